@@ -1,12 +1,13 @@
 import { execFile } from "node:child_process";
-import { accessSync, constants, existsSync, realpathSync, statSync } from "node:fs";
+import { existsSync, realpathSync } from "node:fs";
 import { mkdir, mkdtemp, rename, rm } from "node:fs/promises";
 import { createRequire } from "node:module";
 import { homedir } from "node:os";
-import { delimiter, dirname, join } from "node:path";
+import { dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { messageOf, UserError } from "../fleet/errors.ts";
 import { packageRoot } from "../host/package-root.ts";
+import { findOnPath } from "../host/path.ts";
 
 const CONDA_PACKAGE = "pulumi-core=3.125.0";
 const INSTALL_TIMEOUT_MS = 10 * 60_000;
@@ -30,20 +31,6 @@ function toolsFolder(): string {
 
 function engineIn(root: string): string {
   return join(root, "bin", "pulumi");
-}
-
-function findOnPath(program: string): string | undefined {
-  const folders = (process.env.PATH ?? "").split(delimiter).filter(Boolean);
-  return folders.map((folder) => join(folder, program)).find(isExecutable);
-}
-
-function isExecutable(path: string): boolean {
-  try {
-    accessSync(path, constants.X_OK);
-    return statSync(path).isFile();
-  } catch {
-    return false;
-  }
 }
 
 /** Each caller installs into a folder of its own and renames it, so that no one sees half an engine. */

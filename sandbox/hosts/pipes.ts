@@ -1,12 +1,12 @@
 // sshd gives a command pipes. Node can only give it sockets, on which /dev/stdin and /dev/stderr cannot be opened.
-// So bash makes pipes, a batch at a time, and this process takes them over through /proc.
+// So perl makes pipes, a batch at a time, and this process takes them over through /proc.
 import { spawn } from "node:child_process";
 import { constants, openSync } from "node:fs";
 import { text } from "node:stream/consumers";
 import pLimit from "p-limit";
 
 const BATCH = 48;
-const MAKE_PIPES = `for _ in {1..${BATCH}}; do exec {fd}< <(:); echo $fd; done; exec >&-; read; wait`;
+const MAKE_PIPES = `for (1..${BATCH}) { pipe my $r, my $w or die $!; push @kept, $r; print fileno $r, " " } close STDOUT; <STDIN>`;
 
 export interface Pipe {
   read: number;
@@ -20,13 +20,13 @@ export function takePipe(): Promise<Pipe> {
   return inTurn(async () => {
     if (spare.length === 0) await refill();
     const pipe = spare.pop();
-    if (!pipe) throw new Error("bash made no pipes");
+    if (!pipe) throw new Error("perl made no pipes");
     return pipe;
   });
 }
 
 async function refill(): Promise<void> {
-  const maker = spawn("bash", ["--norc", "-c", MAKE_PIPES], {
+  const maker = spawn("perl", ["-e", MAKE_PIPES], {
     env: { PATH: process.env.PATH },
     stdio: ["pipe", "pipe", "inherit"],
   });

@@ -1,19 +1,10 @@
 import { createHash, randomBytes } from "node:crypto";
-import { afterEach, describe, expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { shapeOfType } from "../../sandbox/cloud/shapes.ts";
-import { DEFAULT_SETTINGS } from "../../sandbox/protocol.ts";
-import { useSandbox } from "../support/sandbox.ts";
-import { eventually, nodeBody, tpuApi, ZONE } from "./support.ts";
+import { eventually, failure, nodeBody, projectsIn, tpuApi, useCalmSandbox, ZONE } from "./support.ts";
 
-const world = useSandbox();
-let projects = 0;
-const newProject = (zone?: string) => tpuApi(world.sandbox, `project-${++projects}`, zone);
-const failure = (code: number, text: string) => ({ error: { code, message: expect.stringContaining(text) } });
-
-afterEach(async () => {
-  await world.sandbox.fault("clear");
-  await world.sandbox.configure(DEFAULT_SETTINGS);
-});
+const world = useCalmSandbox();
+const newProject = projectsIn(world);
 
 describe("nodes", () => {
   test.each([

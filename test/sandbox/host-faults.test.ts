@@ -1,26 +1,19 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { afterEach, beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, test } from "vitest";
 import type { HostView } from "../../sandbox/client.ts";
-import { DEFAULT_SETTINGS } from "../../sandbox/protocol.ts";
-import { useSandbox } from "../support/sandbox.ts";
-import { connect, eventually, exec, isAlive, runOn, startJob, tpuApi } from "./support.ts";
+import { connect, eventually, exec, isAlive, runOn, startJob, tpuApi, useCalmSandbox } from "./support.ts";
 
 /** Less the one file that every host boots with. */
 const listHome = "ls --hide=ray_bootstrap_config.yaml";
-const world = useSandbox();
+const world = useCalmSandbox();
 let api: ReturnType<typeof tpuApi>;
 let host: HostView;
 
 beforeAll(async () => {
   api = tpuApi(world.sandbox, "lab");
   host = (await api.boot("plain")).host;
-});
-
-afterEach(async () => {
-  await world.sandbox.fault("clear");
-  await world.sandbox.configure(DEFAULT_SETTINGS);
 });
 
 describe("faults", () => {

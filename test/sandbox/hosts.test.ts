@@ -4,15 +4,13 @@ import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { connect as dial } from "node:net";
 import { join } from "node:path";
 import ssh2 from "ssh2";
-import { afterEach, beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, test } from "vitest";
 import type { HostView } from "../../sandbox/client.ts";
 import { generateKeyPair } from "../../sandbox/hosts/keys.ts";
-import { DEFAULT_SETTINGS } from "../../sandbox/protocol.ts";
 import { needs } from "../support/programs.ts";
-import { useSandbox } from "../support/sandbox.ts";
-import { connect, eventually, exec, isAlive, key, run, runOn, tpuApi } from "./support.ts";
+import { connect, eventually, exec, isAlive, key, run, runOn, tpuApi, useCalmSandbox } from "./support.ts";
 
-const world = useSandbox();
+const world = useCalmSandbox();
 const REFUSED = "authentication methods failed";
 let api: ReturnType<typeof tpuApi>;
 let host: HostView;
@@ -20,11 +18,6 @@ let host: HostView;
 beforeAll(async () => {
   api = tpuApi(world.sandbox, "lab");
   host = (await api.boot("plain")).host;
-});
-
-afterEach(async () => {
-  await world.sandbox.fault("clear");
-  await world.sandbox.configure(DEFAULT_SETTINGS);
 });
 
 test("every generated key can be read", () => {

@@ -18,8 +18,8 @@ const step = (timeoutMs?: number) => ({
   cancelled: new AbortController().signal,
   log: (_: string, line: string) => void logged.push(line),
 });
-const stateAfterAWhile = (run: Promise<unknown>) =>
-  Promise.race([run.then(() => "done").catch(() => "failed"), sleep(1000, "running")]);
+const stateAfterAWhile = (run: Promise<unknown>, ms = 1000) =>
+  Promise.race([run.then(() => "done").catch(() => "failed"), sleep(ms, "running")]);
 
 beforeEach(() => {
   logged = [];
@@ -162,7 +162,7 @@ describe.runIf(needs("sshd", "ssh-keygen"))("remote.Command, against OpenSSH", (
   ])("reports the failure of `%s`", (create, message) => expect(run({ create })).rejects.toThrow(message));
 
   test("a lost connection fails it", async () => {
-    const running = run({ create: "echo started; sleep 2" });
+    const running = run({ create: "while echo started; do sleep 0.1; done" });
     await expect.poll(() => logged, { timeout: 60_000 }).toContain("started");
     sockets.at(-1)?.destroy();
     await expect(running).rejects.toThrow("without exit status");
@@ -184,7 +184,8 @@ describe.runIf(needs("sshd", "ssh-keygen"))("remote.Command, against OpenSSH", (
   test("nothing bounds a silent handshake", async () => {
     const { server, port } = await listen(() => {});
     onTestFinished(() => void server.close());
-    expect(await stateAfterAWhile(run({}, { port, perDialTimeout: 0.1, dialErrorLimit: 0 }, 100))).toBe("running");
+    const running = run({}, { port, perDialTimeout: 5, dialErrorLimit: 0 }, 100);
+    expect(await stateAfterAWhile(running, 6000)).toBe("running");
   });
 
   test("a stale SSH_AUTH_SOCK fails it at once, even with a key", async () => {

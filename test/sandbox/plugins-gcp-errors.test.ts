@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { readSettings } from "../../sandbox/plugins/gcp/settings.ts";
 import { vmResource } from "../../sandbox/plugins/gcp/vm.ts";
 
@@ -15,16 +15,19 @@ const pending: Reply = [200, { name: "operations/1" }];
 const done: Reply = [200, { name: "operations/1", done: true }];
 const ready: Reply = [200, { state: "READY" }];
 
-/** An API that gives these replies in turn, and the last one from then on. */
-async function vmFacing(replies: Reply[], pollInterval = "10ms") {
+/** An API that gives these replies in turn, and the last one from then on. Each moves the clock on by `replyMs`. */
+async function vmFacing(replies: Reply[], config = {}, replyMs = 0) {
+  if (replyMs) vi.useFakeTimers({ toFake: ["Date"] });
+  onTestFinished(() => void vi.useRealTimers());
   const server = createServer((_, response) => {
+    if (replyMs) vi.setSystemTime(Date.now() + replyMs);
     const [status, body] = (replies.length > 1 ? replies.shift() : replies[0]) as Reply;
     response.writeHead(status).end(JSON.stringify(body));
   }).listen(0, "127.0.0.1");
   await once(server, "listening");
   onTestFinished(() => void server.close());
   const tpuV2CustomEndpoint = `http://127.0.0.1:${(server.address() as AddressInfo).port}/v2alpha1/`;
-  return vmResource(readSettings({ tpuV2CustomEndpoint, accessToken: "token", pollInterval }, {}));
+  return vmResource(readSettings({ tpuV2CustomEndpoint, accessToken: "token", pollInterval: "10ms", ...config }, {}));
 }
 
 test("a create rides out a 503, and a 404 from its operation", async () => {
@@ -33,13 +36,18 @@ test("a create rides out a 503, and a 404 from its operation", async () => {
 });
 
 test("the first poll does not wait for the interval", async () => {
-  const vm = await vmFacing([pending, done, ready], "1h");
+  const vm = await vmFacing([pending, done, ready], { pollInterval: "1h" });
   expect((await vm.create(inputs, step())).id).toBe(stored.id);
 });
 
 test("a quota refusal is retried until the timeout, and the error has the last message", async () => {
-  const vm = await vmFacing([refusal(429, "first"), refusal(429, "last")]);
-  await expect(vm.create(inputs, step(3000))).rejects.toThrow("Error creating Vm: googleapi: Error 429: last");
+  const vm = await vmFacing([refusal(429, "first"), refusal(429, "last")], { requestTimeout: "20s" }, 16_000);
+  await expect(vm.create(inputs, step(15_000))).rejects.toThrow("Error creating Vm: googleapi: Error 429: last");
+});
+
+test("with the default requestTimeout, a short timeout hides the refusal", async () => {
+  const vm = await vmFacing([refusal(429, "quota")], {}, 16_000);
+  await expect(vm.create(inputs, step(15_000))).rejects.toThrow("state to become 'success' (timeout: 15s)");
 });
 
 test("a 409 fails at once, unless an operation is in progress", async () => {
@@ -58,7 +66,7 @@ test("a failed operation is quoted", async () => {
 });
 
 test("a create gives up on its operation at the timeout", async () => {
-  const vm = await vmFacing([pending], "1h");
+  const vm = await vmFacing([pending], { pollInterval: "1h" });
   await expect(vm.create(inputs, step(200))).rejects.toThrow("timeout while waiting for state to become 'done: true'");
 });
 

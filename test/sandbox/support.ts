@@ -2,14 +2,34 @@ import { execFile } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import ssh2 from "ssh2";
-import { expect } from "vitest";
+import { afterEach, expect } from "vitest";
 import type { HostView, Sandbox } from "../../sandbox/client.ts";
 import { generateKeyPair } from "../../sandbox/hosts/keys.ts";
+import { DEFAULT_SETTINGS } from "../../sandbox/protocol.ts";
+import { type TestSandbox, useSandbox } from "../support/sandbox.ts";
 
 export const ZONE = "europe-west4-a";
 export const key = generateKeyPair();
 
 export const eventually = <T>(read: () => T | Promise<T>) => expect.poll(read, { timeout: 60_000, interval: 20 });
+
+export const failure = (code: number, text: string) => ({ error: { code, message: expect.stringContaining(text) } });
+
+/** No test inherits another's faults or settings. */
+export function useCalmSandbox() {
+  const world = useSandbox();
+  afterEach(async () => {
+    await world.sandbox.fault("clear");
+    await world.sandbox.configure(DEFAULT_SETTINGS);
+  });
+  return world;
+}
+
+/** Each call of the result gives the API of a project that no test has used. */
+export function projectsIn(world: TestSandbox) {
+  let projects = 0;
+  return (zone?: string) => tpuApi(world.sandbox, `project-${++projects}`, zone);
+}
 
 export function nodeBody(fields: object = {}) {
   return {

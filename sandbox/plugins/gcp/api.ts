@@ -5,6 +5,7 @@ import type { Settings } from "./settings.ts";
 
 /** How long a GET is retried. `customTimeouts` does not reach it. */
 const READ_TIMEOUT_MS = 5 * 60_000;
+const GRACE_MS = 30_000;
 const FIRST_RETRY_MS = 500;
 const LONGEST_RETRY_MS = 10_000;
 const RETRIED_STATUSES = [429, 500, 502, 503];
@@ -35,15 +36,32 @@ interface Request {
   readonly timeoutMs?: number;
 }
 
-/** Retries what may pass until the timeout, even a POST and even a quota refusal, then throws the last error. */
+/**
+ * Retries what may pass, even a POST and even a quota refusal, at two levels: each try goes on for `requestTimeout`, and
+ * tries go on until the timeout. One that is under way then has a grace. If none has ended by that, the reason is lost.
+ */
 export async function send(settings: Settings, request: Request): Promise<unknown> {
-  const deadlineMs = Date.now() + (request.timeoutMs ?? READ_TIMEOUT_MS);
+  const { timeoutMs = READ_TIMEOUT_MS } = request;
+  const deadlineMs = Date.now() + timeoutMs;
+  const graceEndMs = deadlineMs + GRACE_MS;
+  const firstTryEndMs = Date.now() + settings.requestTimeoutMs;
+  const tryOnce = (): Promise<unknown> =>
+    retry(Math.min(Date.now() + settings.requestTimeoutMs, graceEndMs), () => sendOnce(settings, request));
+  return retry(deadlineMs, tryOnce).catch((error: unknown) => {
+    if (!isRetryable(error) || firstTryEndMs <= graceEndMs) throw error;
+    throw new Error(`timeout while waiting for state to become 'success' (timeout: ${goDuration(timeoutMs)})`);
+  });
+}
+
+const isRetryable = (error: unknown): boolean => error instanceof ApiError && error.retryable;
+
+/** Throws the last error at the deadline. */
+async function retry(deadlineMs: number, attempt: () => Promise<unknown>): Promise<unknown> {
   for (let waitMs = FIRST_RETRY_MS; ; waitMs = Math.min(waitMs * 2, LONGEST_RETRY_MS)) {
     try {
-      return await sendOnce(settings, request);
+      return await attempt();
     } catch (error) {
-      if (!(error instanceof ApiError && error.retryable)) throw error;
-      if (!(await pause(waitMs, deadlineMs))) throw error;
+      if (!isRetryable(error) || !(await pause(waitMs, deadlineMs))) throw error;
     }
   }
 }

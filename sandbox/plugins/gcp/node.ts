@@ -7,6 +7,16 @@ const MAPS = ["labels", "metadata", "effectiveLabels", "pulumiLabels"];
 const PATCHABLE = ["description", "dataDisks", "metadata", "tags", "labels"];
 /** Inputs that the API spells as Pulumi does. */
 const VERBATIM = INPUTS.filter((key) => !["name", "project", "zone", "labels", "deletionPolicy"].includes(key));
+/** Outputs that only the server sets, and that are kept as it reports them. */
+export const REPORTED = [
+  "state",
+  "health",
+  "healthDescription",
+  "apiVersion",
+  "queuedResource",
+  "multisliceNode",
+  "symptoms",
+];
 
 export interface Address {
   readonly project: string;
@@ -88,15 +98,7 @@ export function toOutputs(node: Properties, address: Address, known: Properties)
     symptoms: [],
     ...withoutEmpty({
       ...pick(node, VERBATIM),
-      ...pick(node, [
-        "state",
-        "health",
-        "healthDescription",
-        "apiVersion",
-        "queuedResource",
-        "multisliceNode",
-        "symptoms",
-      ]),
+      ...pick(node, REPORTED),
       serviceAccount: { email, scopes: scope },
       labels: pick(labels, Object.keys(mapOf(known.labels))),
     }),

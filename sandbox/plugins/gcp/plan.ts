@@ -13,7 +13,7 @@ import {
 } from "../properties.ts";
 import type { Diff, Revision } from "../resource.ts";
 import { FIXED_INPUTS, INPUTS, isAutoNamed } from "./inputs.ts";
-import { ATTRIBUTION_LABEL, mapOf, withoutZeros } from "./node.ts";
+import { ATTRIBUTION_LABEL, mapOf, REPORTED, withoutZeros } from "./node.ts";
 import type { Settings } from "./settings.ts";
 
 type LabelSettings = Pick<Settings, "defaultLabels" | "addsAttributionLabel">;
@@ -22,16 +22,6 @@ const PLANNED = [...INPUTS, "effectiveLabels", "pulumiLabels"];
 /** Leaving one of these out accepts whatever the node has. */
 const SERVER_FILLED = ["project", "zone", "acceleratorType", "acceleratorConfig", "cidrBlock"];
 const SERVER_FILLED_BLOCKS = ["networkConfig", "serviceAccount"];
-const REPORTED = [
-  "state",
-  "health",
-  "healthDescription",
-  "apiVersion",
-  "queuedResource",
-  "multisliceNode",
-  "symptoms",
-  "networkEndpoints",
-];
 const PUBSUB_SCOPE = "https://www.googleapis.com/auth/pubsub";
 
 /** The outputs that a new node should have, as far as its inputs decide them. */
@@ -41,7 +31,10 @@ export function planCreate(inputs: Properties, settings: LabelSettings): Propert
 }
 
 export function previewCreate(inputs: Properties, settings: LabelSettings): Properties {
-  return { ...unknowns([...SERVER_FILLED, ...SERVER_FILLED_BLOCKS, ...REPORTED]), ...planCreate(inputs, settings) };
+  return {
+    ...unknowns([...SERVER_FILLED, ...SERVER_FILLED_BLOCKS, ...REPORTED, "networkEndpoints"]),
+    ...planCreate(inputs, settings),
+  };
 }
 
 /** The outputs that an existing node should have. */
