@@ -5,6 +5,8 @@ shopt -s nullglob
 
 root=$HOME/.tpu-fleet
 login_umask=
+# For the user's commands, as in a login shell: `pip install` puts its programs there.
+users_path=PATH=$HOME/.local/bin:$PATH
 read -r boot_id </proc/sys/kernel/random/boot_id
 
 say() { printf 'tpu-fleet: %s\n' "$*" >&2; }

@@ -14,13 +14,13 @@ select_running_job() {
 
 exec_request() {
   if ((!in_job)); then
-    exec_with "${run_env[@]}" -- "$BASH" -c "$run_command"
+    exec_with "$users_path" "${run_env[@]}" -- "$BASH" -c "$run_command"
   elif [[ $image ]]; then
     exec_in_container "${run_env[@]}" "TPU_FLEET_RUN=$run_id" -- "$run_command"
   else
     job_environment 0
     cd "$folder" || exit
-    exec_with "${environment[@]}" "${run_env[@]}" -- "$BASH" -c "$run_command"
+    exec_with "$users_path" "${environment[@]}" "${run_env[@]}" -- "$BASH" -c "$run_command"
   fi
 }
 

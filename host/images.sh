@@ -15,15 +15,18 @@ exec_docker() {
   done
   shift
   program=$(type -P docker) || die "Docker is not installed on this host" 127
-  outside_docker_group || exec_with "${pairs[@]}" -- "$program" "$@"
-  for word in "$program" "$@"; do line+=" '${word//\'/\'\\\'\'}'"; done
+  set -- "$program" "$@"
+  [[ -z ${docker_seconds-} ]] || set -- timeout --foreground -s KILL "$docker_seconds" "$@"
+  outside_docker_group || exec_with "${pairs[@]}" -- "$@"
+  for word; do line+=" '${word//\'/\'\\\'\'}'"; done
   exec_with "${pairs[@]}" -- "$(type -P sg)" docker -c "$line"
 }
 
-docker() (exec_docker -- "$@")
+# For a call that is quick unless the daemon hangs.
+docker() (docker_seconds=60 exec_docker -- "$@")
 
 # Credentials stay in our own folder, apart from the user's.
-docker_logged_in() { docker --config "$root/docker" "$@"; }
+docker_logged_in() (exec_docker -- --config "$root/docker" "$@")
 
 docker_answers() {
   local user

@@ -56,11 +56,41 @@ stage_job() {
   unlock_job
 }
 
+# end_init PID START
+end_init() {
+  say "ending an earlier init, whose request is out of date"
+  # A dpkg that is killed must be mended by hand.
+  within 300000 unlocked /var/lib/dpkg/lock{,-frontend}
+  alive "$1" && [[ $process_start == "$2" ]] || return 0
+  find_descendants "$1"
+  send KILL "$1" "${tree[@]}"
+}
+
+# Runs take turns, so an init that is at work on another request is one whose run was cut short. Its `setup` may hang.
+take_turn() {
+  local request holder start theirs
+  request=$(printf '%s\n' "$wanted" "${specs[@]}" | cksum)
+  replace "$root/latest-request" "$request" || rm -f "$root/latest-request"
+  exec {init_lock}>>"$root/lock" || return
+  if ! flock -n "$init_lock"; then
+    read -r holder start theirs <"$root/lock"
+    if [[ $theirs == "$request" ]]; then
+      say "waiting for an earlier init to finish"
+    else
+      end_init "$holder" "$start"
+    fi
+    flock "$init_lock" || return
+    [[ ! -f $root/latest-request ]] || holds "$root/latest-request" "$request" || die "a later init has replaced this one"
+  fi
+  alive $$
+  echo "$$ $process_start $request" >"$root/lock" || :
+}
+
 command_init() {
   local identity logins='' wanted=' ' specs=() spec receipt
   read_request
   trap 'die "init did not finish in time, or was interrupted" 124' TERM
-  exec {init_lock}>>"$root/lock" && flock "$init_lock" || exit
+  take_turn || exit
   make_room
   { replace "$root/identity" "$identity" && replace "$root/logins" "$logins"; } || die "cannot write to $root"
   # Otherwise systemd removes the user's shared memory when the last login ends.

@@ -15,13 +15,15 @@ end_attempt() {
   # The supervisor is dead or stuck, so its work is done from here.
   if [[ ${record[state]} == lost ]]; then
     find_marked "$job"
+    spare_tee
     send TERM "${tree[@]}"
     within "$grace_ms" all_dead "${tree[@]}"
   fi
   within 20000 killed find_marked "$job" || die "process ${tree[*]} of $replica survives SIGKILL"
   [[ -z $image ]] || remove_containers || die "cannot remove the containers of $replica"
   clock
-  record[state]=ended record[exitCode]=null record[endedAt]=$now
+  record[state]=ended
+  [[ ${record[endedAt]} != null ]] || record[endedAt]=$now
   save_record || die "cannot write $job/record"
 }
 

@@ -10,12 +10,13 @@ ask_metadata() {
     printf 'GET /computeMetadata/v1/instance/%s HTTP/1.0\r\nHost: %s\r\nMetadata-Flavor: Google\r\n\r\n' \
       "$1" "$metadata" >&0
     read -r -t 330 _ status _ && [[ $status == 200 ]] || return
-    while read -r -t 5 line && line=${line%$'\r'} && [[ $line ]]; do
+    while read -r -t 5 line || return; line=${line%$'\r'} && [[ $line ]]; do
       [[ ${line,,} != etag:* ]] || tag=${line#*: }
     done
     answer=
+    # It has no newline, so only a time-out is a failure.
     read -r -t 5 answer
-    [[ $answer ]] && etag=$tag
+    (($? <= 128)) && [[ $answer ]] && etag=$tag
   } <>"/dev/tcp/${metadata%:*}/$port"
 }
 

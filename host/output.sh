@@ -16,19 +16,29 @@ recent() {
   printf '%s\n' "${text#$'\n'}"
 }
 
+# Adds to $values, which stay longest first because an array is read in the order of its indexes.
+add_by_length() {
+  local index=$(((2 ** 30 - ${#1}) * 2 ** 20 + ${#values[@]}))
+  values[index]=$1
+}
+
 # Hides the job's values, any of which may be a secret, in text that leaves the host unasked.
+# The longest go first, since one may lie inside another.
 mask() {
-  local text entry part
+  local text entry part values=()
   text=$(tr -d '\0')
   for entry in "${job_env[@]}" "${process_env[@]#*:}"; do
     [[ $entry != FLEET_* ]] || continue
     entry=${entry#*=}
-    ((${#entry} < 6)) || text=${text//"$entry"/[hidden]}
+    add_by_length "$entry"
     while [[ $entry ]]; do
       part=${entry%%$'\n'*}
-      ((${#part} < 6)) || text=${text//"$part"/[hidden]}
+      add_by_length "$part"
       entry=${entry:${#part}+1}
     done
+  done
+  for part in "${values[@]}"; do
+    ((${#part} < 6)) || text=${text//"$part"/[hidden]}
   done
   printf '%s\n' "$text"
 }
@@ -40,7 +50,7 @@ excerpt() { recent "$1" 16384 "$2" | mask | tr '\r' '\n' | tail -n 20 | cut -c 1
 exec_beside_job() {
   job_environment 0
   cd "$folder" || exit
-  exec_with "${environment[@]}" -- "$BASH" -c "$1" </dev/null
+  exec_with "$users_path" "${environment[@]}" -- "$BASH" -c "$1" </dev/null
 }
 
 # bounded SECONDS COMMAND...: runs a function, then kills whatever is left of its process group.

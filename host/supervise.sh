@@ -1,6 +1,7 @@
 # The supervisor: one for each running job. It sleeps on a FIFO, to which its helpers and `stop` write events.
 
 checkpoint_ms=$((65 * 60 * 1000))
+stuck_ms=$((2 * 60 * 1000))
 
 # Runs process $1 and reports its exit. Its output goes to stdout; stderr gets bash's remark on a process that is killed.
 run_process() {
@@ -11,7 +12,7 @@ run_process() {
     job_environment "$1"
     cd "$folder" || exit
     [[ -z $image ]] || exec_container "$1"
-    exec_with "${environment[@]}" -- "$setsid" "$BASH" -c "$command"
+    exec_with "$users_path" "${environment[@]}" -- "$setsid" "$BASH" -c "$command"
   ) 2>&1
   echo "exit $1 $?" >&"$events"
 }
@@ -45,9 +46,9 @@ launch() {
   helpers=" ${pumps[*]} ${running[*]} ${pollers[*]} "
 }
 
-# Sends SIGTERM to each of the job's processes, once. `tee` is spared, so that a checkpoint can still print.
+# Sends SIGTERM to each of the job's processes, once.
 terminate() {
-  local each name
+  local each
   if [[ $image ]]; then
     for each in "${!running[@]}"; do
       [[ ${told[each]-} ]] || ! terminate_container "$each" || told[each]=1
@@ -55,9 +56,8 @@ terminate() {
   elif ((!terminated && started == processes)); then
     terminated=1
     find_descendants $$
-    for each in "${tree[@]}"; do
-      read -r name <"/proc/$each/comm" && [[ $name != tee ]] && signalled+=("$each")
-    done
+    spare_tee
+    signalled=("${tree[@]}")
     send TERM "${signalled[@]}"
   fi
 }
@@ -77,9 +77,11 @@ on_exit() {
   ((deadline || ${#running[@]} == 0)) || wind_down "$grace_ms"
 }
 
-# `init` may have changed onNotice and stopGrace since the start, so both handlers read the spec again.
+# `init` may have changed onNotice and stopGrace since the start. A later release's spec must not end this supervisor.
+reload_spec() { if (load_spec); then load_spec; fi; }
+
 on_notice() {
-  load_spec
+  reload_spec
   [[ $on_notice == signal && ${record[noticeAt]} == null ]] || return 0
   clock
   record[noticeAt]=$now
@@ -89,7 +91,10 @@ on_notice() {
 }
 
 on_stop() {
-  load_spec
+  reload_spec
+  clock
+  # It has saved on a notice and carried on, so it has new work to save.
+  if ((deadline == never && now - record[noticeAt] > grace_ms)); then terminated=0 told=(); fi
   # A job that has already failed was not stopped by us, even if some of its processes linger.
   if [[ ${record[exitCode]} == null ]]; then
     record[stopped]=true
@@ -138,23 +143,40 @@ await_end() {
   done
 }
 
-# There is no bound here: a process stuck in the kernel still holds the chips, so its job has not ended.
-clear_away() {
+settle_exit_code() {
   clock
   [[ ${record[endedAt]} != null ]] || record[endedAt]=$now
-  [[ ${record[exitCode]} != null ]] || record[exitCode]=$((${#running[@]} ? 137 : 0))
-  kill -KILL "${pollers[@]}"
-  # A filter such as `2> >(tee errors)` may still be passing on the job's last words.
+  [[ ${record[exitCode]} == null ]] || return 0
+  # A job that saves and exits 0 as the machine shuts down has not finished.
+  record[exitCode]=$((${#running[@]} ? 137 : shutting_down ? 143 : 0))
+}
+
+# A filter such as `2> >(tee errors)` may still be passing on the job's last words.
+await_filters() {
   find_descendants $$
-  within 200 all_dead "${tree[@]}"
-  until killed find_descendants $$; do nap 0.05; done
-  [[ -z $image ]] || until remove_containers; do nap 2; done
-  within 2000 all_dead "${pumps[@]}" || kill -KILL "${pumps[@]}"
+  within 200 all_dead "${tree[@]}" && return
+  spare_tee
+  send KILL "${tree[@]}"
+  find_descendants $$
+  within 5000 all_dead "${tree[@]}"
+}
+
+# A process that is stuck in the kernel still holds the chips, so its job has not ended, and this fails.
+clear_away() {
+  kill -KILL "${pollers[@]}"
+  await_filters
+  if ! within "$stuck_ms" killed find_descendants $$; then
+    identify "${tree[@]}" >"$job/strays"
+    return 1
+  fi
+  [[ -z $image ]] || within "$stuck_ms" remove_containers || return
+  within 10000 all_dead "${pumps[@]}" || kill -KILL "${pumps[@]}" || :
 }
 
 # supervise REPLICA ATTEMPT LOCK: `start` lends its lock until the record is written, and waits for stdout to close.
 command_supervise() {
-  local running=() pumps=() pollers=() signalled=() told=() started=0 terminated=0 deadline=0 never=$((1 << 62))
+  local running=() pumps=() pollers=() signalled=() told=() started=0 terminated=0 shutting_down=0
+  local deadline=0 never=$((1 << 62))
   select_job "$1"
   job_lock=$3
   load_spec && exec {events}<>"$job/events" || exit
@@ -170,11 +192,14 @@ command_supervise() {
   exec >/dev/null 2>&1
   trap - PIPE
   ulimit -S -c 0
-  trap 'echo shutdown >&"$events"' TERM
+  trap 'shutting_down=1; echo shutdown >&"$events"' TERM
   launch
   await_end
-  clear_away
-  note 0 "ended with exit code ${record[exitCode]}"
-  record[state]=ended
+  settle_exit_code
+  # Otherwise the job shows as lost, with its exit code, and the next stop says what is in the way.
+  if clear_away; then
+    note 0 "ended with exit code ${record[exitCode]}"
+    record[state]=ended
+  fi
   save_record
 }

@@ -33,15 +33,34 @@ find_descendants() {
   done
 }
 
+# Prints the live ones among these processes in a form that outlasts reboots and reused pids, parents first.
+identify() {
+  local each
+  for each; do ! alive "$each" || echo "$boot_id $process_start $each"; done | sort -u -k 2,2n -k 3,3n
+}
+
 # Sets $tree to what was started under TPU_FLEET_TREE=$1. This reads every process, so it is only for a tree
 # whose supervisor is of no help.
+# What it finds is kept in $job/strays, since a process with no mark may lose its parent to our own signal.
 find_marked() {
-  local file marked=()
+  local file boot start each marked=()
   while read -r file; do
     marked+=("${file//[!0-9]/}")
   done < <(printf '%s\0' /proc/[0-9]*/environ | xargs -0 grep -lszxF "TPU_FLEET_TREE=$1")
+  [[ ! -f $job/strays ]] || while read -r boot start each; do
+    if alive "$each" && [[ "$boot $start" == "$boot_id $process_start" ]]; then marked+=("$each"); fi
+  done <"$job/strays"
   find_descendants "${marked[@]}"
-  tree+=("${marked[@]}")
+  mapfile -t tree < <(identify "${marked[@]}" "${tree[@]}" | tee "$job/strays" | cut -d ' ' -f 3)
+}
+
+# Takes `tee` out of $tree, so that a job can still print as it ends.
+spare_tee() {
+  local each name others=()
+  for each in "${tree[@]}"; do
+    { read -r name <"/proc/$each/comm"; } 2>/dev/null && [[ $name != tee ]] && others+=("$each")
+  done
+  tree=("${others[@]}")
 }
 
 # send SIGNAL PID...: a job may have become root through sudo.

@@ -1,6 +1,7 @@
 # A job's folder: fetching its snapshot, unpacking it, and running `setup` there.
 
 # retry SECONDS WHAT COMMAND...: the command explains a failure in $problem, and returns 2 if it is final.
+# $tries tells it which try this is.
 retry() {
   local give_up=$((SECONDS + $1)) what=$2 pause=1 status
   shift 2

@@ -101,3 +101,37 @@ test("an init that was killed resumes, after ending the setup that it left", asy
   await eventually(() => expect(isAlive(setup)).toBe(false));
   expect((await host.record()).state).toBe("staged");
 });
+
+test("a corrected init does not wait for one whose setup hangs", async () => {
+  const host = await localHost();
+  const hanging = host.initCall([spec({ setup: "echo $$ >pid; exec sleep 600" })]);
+  const hung = host.open(hanging);
+  const pid = await host.read("pid");
+  const repeat = host.open(hanging);
+  await eventually(() => expect(repeat.output.stderr).toContain("waiting for an earlier init"));
+  await host.ok(host.initCall([spec({ hash: "h2", setup: "true" })]));
+  expect((await hung.done).code).not.toBe(0);
+  expect((await repeat.done).stderr).toContain("a later init has replaced this one");
+  expect([isAlive(pid), (await host.record()).hash]).toEqual([false, "h2"]);
+});
+
+test("an init that is out of date is not ended in the middle of installing a package", async () => {
+  const host = await localHost();
+  host.editRunner("/var/lib/dpkg/", "~/");
+  const setup = "exec 9>lock; flock 9; echo 1 >began; until [ -e go ]; do sleep 0.02; done; sleep 0.3; touch installed";
+  host.open(host.initCall([spec({ setup: `(${setup}); sleep 600` })]));
+  await host.read("began");
+  const corrected = host.open(host.initCall([spec({ hash: "h2" })]));
+  await eventually(() => expect(corrected.output.stderr).toContain("ending an earlier init"));
+  writeFileSync(join(host.home, "go"), "");
+  expect([(await corrected.done).code, host.has("installed")]).toEqual([0, true]);
+});
+
+test("a program that setup installs for the user is found by the job and by run", async () => {
+  const host = await localHost();
+  const setup = "mkdir -p .local/bin; ln -s /bin/echo .local/bin/tool; tool";
+  await host.launch({ setup, command: "tool ran >ran" });
+  expect(await host.read("ran")).toBe("ran\n");
+  for (const inJob of [true, undefined] as const)
+    expect((await host.exec({ command: "tool ran", env: {}, inJob }).done).stdout).toBe("ran\n");
+});

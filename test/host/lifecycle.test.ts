@@ -100,9 +100,9 @@ test("a job that signals its own process group still has its exit recorded", asy
   expect((await host.ended()).exitCode).toBe(137);
 });
 
-test("a shutdown's SIGTERM to the supervisor ends the job in good order", async () => {
+test("a job that a shutdown ends has not finished, even if it saves and exits 0", async () => {
   const host = await localHost();
-  await host.launch({ command: "echo up >up; sleep 600" });
+  await host.launch({ command: "trap 'exit 0' TERM; echo up >up; while :; do sleep 0.05; done" });
   await host.read("up");
   await eventually(() => expect(host.google.longPolls()).toBe(2));
   process.kill((await host.record()).pid as number, "SIGTERM");
@@ -119,6 +119,36 @@ test("a job whose supervisor died is lost, and stop clears it away", async () =>
   expect(isAlive(pid)).toBe(false);
   expect(await host.record()).toMatchObject({ state: "ended", exitCode: null, stopped: false });
   expect(host.processes()).toEqual([]);
+});
+
+test("a lost job's process that has no environment is told once, and killed by a later stop if need be", async () => {
+  const host = await localHost();
+  const stubborn = `trap "echo TERM >>signals" TERM; echo $$ >pid; while [ -e pid ]; do sleep 0.05; done`;
+  const job = await host.launch({ command: `env -i sh -c '${stubborn}'; :`, stopGraceMs: 600_000 });
+  const pid = await host.read("pid");
+  process.kill((await host.record()).pid as number, "SIGKILL");
+  await eventually(async () => expect((await host.record()).state).toBe("lost"));
+
+  const first = host.open(stop(job, 1));
+  await host.read("signals");
+  first.child.kill("SIGKILL");
+  expect([isAlive(pid), await host.read("signals")]).toEqual([true, "TERM\n"]);
+  await host.ok(host.initCall([{ ...job, stopGraceMs: 1 }]));
+  await host.ok(stop(job, 1));
+  expect(isAlive(pid)).toBe(false);
+});
+
+test("a job whose container cannot be removed keeps its exit code, and ends only once that is gone", async () => {
+  const host = await localHost();
+  host.editRunner("stuck_ms=$((2 * 60 * 1000))", "stuck_ms=100");
+  const docker = "#!/bin/sh\ncase $1 in run) touch ~/down ;; ps) [ ! -e ~/down ] ;; esac\n";
+  writeFileSync(join(host.home, "bin/docker"), docker, { mode: 0o755 });
+  const job = await host.launch({ image: "box" });
+  await eventually(async () => expect(await host.record()).toMatchObject({ state: "lost", exitCode: 0 }));
+  expect((await host.run(start(job, 2))).stderr).toContain("cannot remove the containers");
+  rmSync(join(host.home, "down"));
+  await host.ok(stop(job, 1));
+  expect(await host.record()).toMatchObject({ state: "ended", attempt: 1, exitCode: 0, stopped: false });
 });
 
 test.each([{ bootId: "an-earlier-boot" }, { pidStart: 1 }])("a live pid proves nothing with %o", async (change) => {

@@ -137,5 +137,11 @@ export async function localHost() {
   });
   const host = drive(home, (command) => spawn("sh", ["-c", command], { cwd: home, env }));
   await host.ok(protocol.installRunner());
-  return { ...host, google, env, processes };
+  /** For a limit that is too long to wait for, or a path that is the machine's own. */
+  function editRunner(text: string, replacement: string) {
+    const file = join(home, ".tpu-fleet/runner");
+    expect(readFileSync(file, "utf8")).toContain(text);
+    writeFileSync(file, readFileSync(file, "utf8").replaceAll(text, replacement));
+  }
+  return { ...host, google, env, processes, editRunner };
 }

@@ -1,4 +1,4 @@
-import { writeFileSync } from "node:fs";
+import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
@@ -49,10 +49,27 @@ test("stop still ends a job that has had a notice, and the next attempt is not s
   await host.read("signals");
   await host.ok(stop(job, 1));
   await eventually(() => expect(host.google.longPolls()).toBe(0));
+  rmSync(join(host.home, "signals"));
   await host.ok(start(job, 2));
   await listening();
   finish();
   expect(await host.ended()).toMatchObject({ attempt: 2, exitCode: 0, noticeAt: null });
+  expect(host.has("signals")).toBe(false);
+});
+
+test("a job that has carried on after a notice is told again when it is stopped", async () => {
+  const { host, job } = await training({ command: TRAINER, stopGraceMs: 4000 });
+  host.google.set(...MAINTENANCE);
+  await host.read("signals");
+  await sleep(4100);
+  await host.ok(stop(job, 1));
+  expect(await host.read("signals")).toBe("TERM\nTERM\n");
+});
+
+test("a spec in a later release's format does not keep a running job from its notice", async () => {
+  const { host } = await training();
+  writeFileSync(join(host.home, ".tpu-fleet/jobs/lab.train.0/spec"), "spec_version=2\n");
+  host.google.set("preempted", "TRUE");
   expect(await host.read("signals")).toBe("TERM\n");
 });
 

@@ -4,9 +4,9 @@ import { expect, test } from "vitest";
 import { evidence, logs, parseEvidence, start } from "../../host/protocol.ts";
 import { eventually, localHost, spec } from "./local-host.ts";
 
-test("a gigabyte on one line leaves bounded logs and evidence", async () => {
+test("200 MB on one line leaves bounded logs and evidence", async () => {
   const host = await localHost();
-  const job = await host.launch({ command: "head -c 1G /dev/zero; echo; echo last words", onError: "seq 999999" });
+  const job = await host.launch({ command: "head -c 200M /dev/zero; echo; echo last words", onError: "seq 999999" });
   expect((await host.ended()).exitCode).toBe(0);
   const folder = join(host.home, ".tpu-fleet/logs/lab.train.0");
   const kept = readdirSync(folder).reduce((sum, name) => sum + statSync(join(folder, name)).size, 0);
@@ -56,4 +56,12 @@ test("following picks up a later job, an unfinished line and a rotation, and end
   expect(host.has(".tpu-fleet/logs/lab.train.0/0.log.1")).toBe(true);
   follower.child.stdout?.destroy();
   await follower.done;
+});
+
+test("a value that holds another is hidden whole", async () => {
+  const host = await localHost();
+  const env = { A_USER: "trainer", B_URL: "db://trainer:hunter2@db", C_USER: "trainer" };
+  const job = await host.launch({ command: "echo $B_URL $A_USER; exit 1", env });
+  await host.ended();
+  expect(parseEvidence(await host.ok(evidence(job.replica))).log).toMatch(/^\[hidden] \[hidden]\n/);
 });
