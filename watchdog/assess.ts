@@ -42,6 +42,8 @@ export interface GangView {
   /** The host that failed first, and its exit code if it has one. */
   readonly culprit?: string;
   readonly exitCode?: number;
+  /** Only some of its hosts report that attempt. */
+  readonly uneven?: boolean;
 }
 
 interface Member {
@@ -137,13 +139,13 @@ function judge(
   gang: Gang,
   members: readonly Member[],
   attempt: number,
-): Pick<GangView, "state" | "why" | "culprit" | "exitCode"> {
+): Pick<GangView, "state" | "why" | "culprit" | "exitCode" | "uneven"> {
   const absent = gang.hosts.find((host, rank) => members[rank]?.host !== host);
   if (absent) return { state: "unset", why: `${absent} does not have the job` };
   const rebooted = members.find(({ record, report }) => record.state === "lost" && record.bootId !== report.bootId);
   if (rebooted) return { state: "unset", why: `${rebooted.host} was rebooted` };
   if (members.some(({ record }) => record.attempt !== attempt))
-    return { state: "interrupted", why: "a restart was cut short" };
+    return { state: "interrupted", why: "a restart was cut short", uneven: true };
 
   const noticed = ({ record, report }: Member): boolean =>
     record.noticeAt !== null && (record.endedAt ?? report.now) - record.noticeAt < noticeMs;

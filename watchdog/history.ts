@@ -33,6 +33,10 @@ const replicaHistory = z.object({
   /** Its failures on its latest node, and when the last of them was judged. */
   here: z.object({ node: z.string(), failures: z.number(), longestRunMs: z.number(), at: z.number() }).optional(),
   outage: outage.optional(),
+  /** Its stop or start has failed every time since then. A start that reaches only some hosts begins a new outage. */
+  setback: z.object({ since: z.number(), error: z.string() }).optional(),
+  /** Since when only some of its hosts have reported its latest attempt, with no start of ours under way. */
+  unevenSince: z.number().optional(),
   down: z.object({ since: z.number(), cause: z.string() }).optional(),
   /** The work that it finished, until the ledger has that. */
   finished: z.string().optional(),

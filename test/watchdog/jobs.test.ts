@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { deviceError } from "../simulation/model/machine.ts";
-import { gaps, hour, launched, minute, pods, Scene, second, vms } from "./scene.ts";
+import { configOf, gaps, hour, launched, minute, pods, Scene, second, vms } from "./scene.ts";
 
 const lone = (role = {}) => ({ quota: { a: vms(1) }, roles: { job: role } });
 const five = (role = {}) => ({ quota: { a: vms(5) }, roles: { job: { count: 5, ...role } } });
@@ -84,6 +84,30 @@ describe("whose fault", () => {
     scene.host("a-1").spoil();
     scene.wait(10 * minute);
     expect([scene.deleted(), scene.running()]).toEqual([["a-1"], 1]);
+  });
+
+  test("a verdict from before the watchdog was restarted does not cost the slice that has since taken the job", () => {
+    const scene = launched(five());
+    scene.host("a-2").spoil();
+    scene.until(() => scene.said("crashed").some((line) => line.includes("replaced")));
+    scene.world.killWatchdog();
+    scene.wait(5 * minute).world.up(configOf(five()), "pulumi up");
+    scene.until(() => scene.running() === 5);
+    const ids = scene.ids();
+
+    // Its host is the last to answer the new watchdog.
+    const { rules } = scene.world;
+    const late = (seen) => ({ ...seen, sights: new Map([...seen.sights].filter(([host]) => host !== "a-2")) });
+    scene.world.rules = { ...rules, decide: (seen, ...rest) => rules.decide(late(seen), ...rest) };
+    scene.world.startWatchdog();
+    expect(
+      scene
+        .wait(10 * second)
+        .cloud.list()
+        .nodes.map(({ state }) => state),
+    ).toEqual(Array(5).fill("READY"));
+    scene.world.rules = rules;
+    expect(scene.wait(10 * minute).ids()).toEqual(ids);
   });
 
   test("running out of memory is the job's fault, not the device's", () => {
@@ -218,6 +242,57 @@ describe("gangs", () => {
     for (const machine of scene.world.machines()) machine.notice();
     expect(scene.wait(20 * second).ranks("job/0")).toMatchObject([{ record: { stopped: false } }]);
     expect(scene.wait(10 * second).where("job/0")).toBe("p-1");
+  });
+
+  test.each([
+    ["is a few seconds late is waited for", 5 * second, 2],
+    ["never starts has its gang restarted", undefined, 3],
+  ])("in a restart by someone else, a host that %s", (_, lateMs, attempt) => {
+    const scene = launched({ ...pod(), watchdog: { backoff: "60s" } });
+    const { clock } = scene.world;
+    const { hash } = scene.ranks("job/0")[0].record;
+    const [late, ...prompt] = scene.node("p-1").machines;
+    scene.world.killWatchdog();
+    for (const machine of [late, ...prompt]) clock.spawn(machine.stop("d/job/0", hash, 1));
+    scene.wait(minute);
+    for (const machine of prompt) clock.spawn(machine.start("d/job/0", hash, 2, "person"));
+    scene.wait(second).world.startWatchdog();
+    if (lateMs) {
+      scene.wait(lateMs);
+      clock.spawn(late.start("d/job/0", hash, 2, "person"));
+    }
+    const ranks = scene.wait(2 * minute).ranks("job/0");
+    expect(ranks.map(({ record }) => record.attempt)).toEqual(Array(4).fill(attempt));
+  });
+
+  test("a gang that cannot be stopped on one host is started on none, and someone is told", () => {
+    const scene = launched(pod());
+    const host = scene.host("p-1-w2");
+    host.stop = function* () {
+      yield second;
+      return "process 7 survives SIGKILL";
+    };
+    scene.exit("job/0", 143);
+    expect(scene.wait(minute).incidents()).toEqual([]);
+    expect(scene.wait(hour).incidents()).toEqual(["restart-failed"]);
+    expect(scene.troubles()).toEqual([expect.stringMatching(/survives SIGKILL.*tpu-fleet replace p-1/)]);
+    expect([scene.starts("job/0").length, scene.deleted()]).toEqual([1, []]);
+    delete host.stop;
+    expect([scene.wait(minute).where("job/0"), scene.troubles()]).toEqual(["p-1", []]);
+  });
+
+  test("a gang that cannot be started on one host is one incident, however often the others start", () => {
+    const scene = launched(pod());
+    const host = scene.host("p-1-w2");
+    host.start = function* () {
+      yield second;
+      return "cannot write its record";
+    };
+    scene.exit("job/0", 143);
+    expect(scene.wait(hour).incidents()).toEqual(["restart-failed"]);
+    expect(scene.troubles()).toEqual([expect.stringMatching(/cannot be restarted.*cannot write its record/)]);
+    delete host.start;
+    expect([scene.wait(10 * minute).where("job/0"), scene.troubles(), scene.deleted()]).toEqual(["p-1", [], []]);
   });
 
   test("a replica of one host is restarted without its neighbours on the pod", () => {

@@ -42,14 +42,14 @@ export function notePhases(
     const { name, slice, node, zone } = plan;
     const past = pass.slice(name);
     const gangs = (onSlice.get(name) ?? []).filter(({ gang }) => !gang.role.serves);
-    const { chips = past.phase?.chips ?? 0, hosts = 1 } = slice?.pool.acceleratorType ?? {};
+    const { chips = past.phase?.chips ?? 0, hosts } = slice?.pool.acceleratorType ?? {};
     const atWork = gangs.filter(({ state }) => state === "running" || state === "draining");
     const now = {
       phase: phaseOf(pass, plan, gangs),
       zone,
       // Google charges while a node is READY.
       chips: node?.state === "READY" && plan.condition !== "foreign" ? chips : 0,
-      usefulChips: (sum(atWork.map(({ gang }) => gang.hosts.length)) * chips) / hosts,
+      usefulChips: (sum(atWork.map(({ gang }) => gang.hosts.length)) * chips) / (hosts ?? 1),
     };
     phases.set(name, now.phase);
     // Hosts that are still being dialled have not changed, as far as anyone knows.

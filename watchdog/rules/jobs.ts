@@ -13,10 +13,20 @@ import { newReplicaHistory, type Outage, type ReplicaHistory } from "../history.
 import type { GangAction, Outcome } from "../types.ts";
 import { nextStep, suspectsMachine } from "./ladder.ts";
 import { healthySpellMs, type Pass } from "./pass.ts";
+import { noteSetback } from "./setbacks.ts";
 
 type Views = ReadonlyMap<string, GangView>;
 
+/** A gang's hosts start and report one by one, which for a moment looks like a start that was cut short. */
+const unevenMs = 10_000;
+
 const outageKey = ({ node, hash, attempt }: GangView): string => digest([node?.id, hash, attempt]);
+
+/** The verdict may be from before this watchdog woke, so it counts only while that very attempt is seen to be down. */
+export function accusesItsSlice({ history }: Pass, view: GangView): boolean {
+  const outage = history.replicas[view.gang.replica]?.outage;
+  return outage?.step === "replace" && view.state !== "unknown" && outage.key === outageKey(view);
+}
 
 export function tendJobs(pass: Pass, views: Views): void {
   const { running, outcomes } = pass.seen;
@@ -28,6 +38,8 @@ export function tendJobs(pass: Pass, views: Views): void {
     const { replica, slice } = view.gang;
     const past = pass.history.replicas[replica];
     if (!past) continue;
+    const inHand = busy.has(replica) || repairing.has(slice.name);
+    past.unevenSince = view.uneven && !inHand ? (past.unevenSince ?? pass.now) : undefined;
     past.attempt = Math.max(past.attempt, view.attempt);
     if (past.outage && view.state !== "unknown" && past.outage.key !== outageKey(view)) {
       // Someone has started it again, which earns it a fresh budget.
@@ -35,11 +47,12 @@ export function tendJobs(pass: Pass, views: Views): void {
       past.outage = undefined;
     }
     const outcome = ended.get(replica);
+    noteSetback(pass, view, past, outcome);
     if (outcome) takeOutcome(pass, view, views, past, outcome);
 
     if (view.state === "running" && !past.outage) noteRunning(pass, view, past);
     else if (view.state === "finished") noteFinished(pass, view, past);
-    else if (!busy.has(replica) && !repairing.has(slice.name)) tendOutage(pass, view, views, past);
+    else if (!inHand) tendOutage(pass, view, views, past);
     flagFailures(pass, view, past);
   }
 }
@@ -110,6 +123,10 @@ function tendOutage(pass: Pass, view: GangView, views: Views, past: ReplicaHisto
     if (state !== "crashed" && state !== "hung" && state !== "interrupted" && state !== "unset") return;
     // A person's run starts a gang's hosts one by one.
     if (state === "unset" && pass.seen.lockHolder) return;
+    if (past.unevenSince !== undefined && !pass.isDue(past.unevenSince + unevenMs)) {
+      pass.expecting = true;
+      return;
+    }
     const excused = (state === "crashed" || state === "hung") && !needsAreUp(view, views);
     const reason = excused ? `${why}, while a role that it needs is down` : why;
     past.outage = {
@@ -154,12 +171,6 @@ function takeOutcome(
   if (!outage || action.kind === "archive") return;
   if (error) {
     outage.dueAt = pass.now + Math.max(1000, pass.settings.backoff);
-    pass.say({
-      kind: "retry",
-      replica,
-      slice: slice.name,
-      message: `${replica}: the ${action.kind} failed, and will be tried again: ${error}`,
-    });
     return;
   }
   // The hosts report a start at once. This only keeps a report that is on its way from causing a second one.

@@ -8,12 +8,13 @@ import { revisionOf } from "../../fleet/repair.ts";
 import { type Refusal, shortageKey, withRefusals } from "../../fleet/shortage.ts";
 import { foldNames } from "../../fleet/text.ts";
 import { type GangView, reportOf } from "../assess.ts";
+import { companionsOf } from "./companions.ts";
 import type { Pass } from "./pass.ts";
 
 type Views = ReadonlyMap<string, GangView>;
 type Facts = NonNullable<PlanInput["repair"]>;
 
-/** One project's limit was found to be 91. */
+/** Users have reported a limit of 91 for a project. */
 const createsPerMinute = 80;
 /** Pulumi matches every target against every resource. */
 const mostSlices = 100;
@@ -155,7 +156,9 @@ export function scheduleRepair(pass: Pass, plan: Plan, facts: Facts, views: View
   for (const slice of chosen) pass.slice(slice.name).repairs = pass.tried(pass.slice(slice.name).repairs, keyOf(slice));
   history.creates.push(...chosen.filter(({ node }) => !node).map(() => now));
   const names = chosen.map(({ name }) => name);
-  const scope = [...new Set([...names, ...stale, ...neededSlices(names, views, facts)])];
+  const scope = [
+    ...new Set([...names, ...stale, ...companionsOf(names, plan, views).filter((name) => !unfit.has(name))]),
+  ];
   const nodes = [...chosen.filter(({ action }) => action !== "keep").map(({ name }) => name), ...stale];
   pass.actions.push({
     kind: "repair",
@@ -186,16 +189,6 @@ function wantsRepair(pass: Pass, plan: Plan, { name, slice, node, action }: Slic
   }
   // Waiting for a host to boot is done here, where it does not hold the stack's lock.
   return slice.hosts.every((host) => reportOf(host, node, sights));
-}
-
-/** A role is known to be ready only through its own Commands, so the slices of needed roles come along. */
-function neededSlices(names: readonly string[], views: Views, { unfit }: Facts): string[] {
-  const gangs = new Set(
-    [...views.values()].filter(({ gang, state }) => names.includes(gang.slice.name) && state !== "running"),
-  );
-  for (const { gang } of gangs)
-    for (const view of gang.needs.flatMap((replica) => views.get(replica) ?? [])) gangs.add(view);
-  return [...gangs].flatMap(({ gang, node }) => (node && !unfit.includes(gang.slice.name) ? gang.slice.name : []));
 }
 
 /** A Command hangs on a host that dies under it, and would hold the lock until the run's deadline. */

@@ -1,8 +1,10 @@
 // Slices that only we think are bad. They get patience, a brake and a budget, because we may be the ones at fault.
+
 import type { TpuNode } from "../../fleet/cloud.ts";
 import type { Finding } from "../../fleet/plan/types.ts";
 import { foldNames, plural, span } from "../../fleet/text.ts";
 import { type GangView, reportOf } from "../assess.ts";
+import { accusesItsSlice } from "./jobs.ts";
 import { askDelete } from "./losses.ts";
 import { healthySpellMs, type Pass } from "./pass.ts";
 
@@ -28,7 +30,7 @@ interface Checkup {
 /** Returns the slices that should be given no new work. */
 export function tendSickness(pass: Pass, findings: readonly Finding[], views: ReadonlyMap<string, GangView>): string[] {
   const { history, seen, now, settings } = pass;
-  const accusers = [...views.values()].filter(({ gang }) => history.replicas[gang.replica]?.outage?.step === "replace");
+  const accusers = [...views.values()].filter((view) => accusesItsSlice(pass, view));
   const checkups = findings.flatMap((finding) => checkUp(pass, finding, accusers) ?? []);
   const isOverdue = (c: Checkup, from = 0): boolean =>
     c.silent.length > 0 && pass.isDue(Math.max(c.silentSince, from) + c.patienceMs);
