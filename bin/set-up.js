@@ -1,4 +1,5 @@
 // Makes a fresh clone ready for its npm scripts. It runs before any package is installed, so it imports none.
+import "./check-node.js";
 import { spawnSync } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";

@@ -1,4 +1,5 @@
 #!/usr/bin/env node
+import "./check-node.js";
 import { existsSync } from "node:fs";
 
 // A checkout runs its sources, so that an edit needs no build. The package ships only dist/.
