@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import type { Build } from "../fleet/cloud.ts";
 import { foldNames, naturalOrder, plural } from "../fleet/text.ts";
+import type { Inventory } from "../operator/down.ts";
 import { interruption, type StackOption, stackCommand } from "./common.ts";
 
 export function registerDown(program: Command): void {
@@ -23,20 +24,21 @@ const sortedNames = (builds: readonly Build[]): string =>
 
 async function down(stack: string, confirmed: boolean): Promise<void> {
   const { takeDown, takeInventory } = await import("../operator/down.ts");
-  const inventory = await takeInventory(stack);
-  const { nodes, requests, strays, foreign } = inventory;
+  if (confirmed) {
+    await takeDown(stack, interruption(), console.error, (inventory) => show(inventory, "Deleting"));
+    console.log("Nothing of this fleet is left.");
+  } else {
+    show(await takeInventory(stack), "Would delete");
+    console.error("Nothing was changed. To do this, run again with --confirm.");
+  }
+}
 
-  const verb = confirmed ? "Deleting" : "Would delete";
+function show({ nodes, requests, strays, foreign, holdings }: Inventory, verb: string): void {
+  console.error(`Looked in ${holdings.zones.join(", ") || "no zone"}.`);
   console.log(`${verb} ${plural(nodes.length, "slice")}${nodes.length > 0 ? `: ${sortedNames(nodes)}` : "."}`);
   if (strays.length > 0) console.log(`Of those, the state does not know ${sortedNames(strays)}.`);
   if (requests.length > 0)
     console.log(`${verb} ${plural(requests.length, "queued request")}: ${sortedNames(requests)}`);
   if (foreign.length > 0)
     console.log(`Leaving ${sortedNames(foreign)}: in the state, but no longer labelled as this stack's.`);
-  if (!confirmed) {
-    console.error("Nothing was changed. To do this, run again with --confirm.");
-    return;
-  }
-  await takeDown(stack, inventory, interruption(), console.error);
-  console.log("Nothing of this fleet is left.");
 }

@@ -48,6 +48,11 @@ async function createStack(stack: string): Promise<string | undefined> {
     console.log(`created stack ${stack}`);
     return undefined;
   } catch (error) {
+    if (messageOf(error).includes("already exists"))
+      throw new UserError(
+        `Stack ${stack} exists already. If it is another folder's, an up from here would release its TPUs: ` +
+          `run init again with another --stack. If it is this folder's, run pulumi stack select ${stack}.`,
+      );
     console.error(`Stack ${stack} was not created: ${messageOf(error)}`);
     return `pulumi stack init ${stack}`;
   }

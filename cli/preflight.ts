@@ -1,12 +1,13 @@
 // What a first create needs, checked beforehand, so that it is all said at once and in plain words.
 import { existsSync, readFileSync, realpathSync } from "node:fs";
 import { createRequire } from "node:module";
-import { delimiter, dirname, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { parse } from "yaml";
 import { z } from "zod";
 import { ApiError, projectFromEnvironment } from "../cloud/google.ts";
 import { TpuApi } from "../cloud/tpu.ts";
 import { UserError } from "../fleet/errors.ts";
+import { findOnPath } from "../host/path.ts";
 import { projectRoot } from "../stack/project.ts";
 import { runPulumi } from "../stack/pulumi.ts";
 import { types } from "../stack/resources.ts";
@@ -27,7 +28,7 @@ const warning = (message: string): Lack[] => [{ fatal: false, message }];
 
 /** For the Pulumi project in the current folder. It fetches absent plugins, as the first run would. */
 export async function preflight(project: string | undefined, stack: string): Promise<Lack[]> {
-  return (await Promise.all([pulumiLacks(stack), googleLacks(project)])).flat();
+  return (await Promise.all([pulumiLacks(stack), googleLacks(project), identityLacks()])).flat();
 }
 
 /** Does nothing for a stack that has TPUs: a fleet that exists must stay within reach, whatever is amiss. */
@@ -44,7 +45,7 @@ export async function preflightFirstRun(stack: string): Promise<void> {
 }
 
 async function pulumiLacks(stack: string): Promise<Lack[]> {
-  const engine = onPath("pulumi");
+  const engine = findOnPath("pulumi");
   if (!engine) return fatal(`pulumi is not on PATH. Install it: ${install}`);
   return (await Promise.all([versionLacks(), pluginLacks(engine), backendLacks(stack)])).flat();
 }
@@ -68,7 +69,7 @@ async function pluginLacks(engine: string): Promise<Lack[]> {
   const cached = (await ask(["plugin", "ls", "--json"], namedSchema)) ?? [];
   const host = "pulumi-language-nodejs";
   const hasHost =
-    onPath(host) ||
+    findOnPath(host) ||
     existsSync(join(dirname(realpathSync(engine)), host)) ||
     cached.some(({ kind, name }) => kind === "language" && name === "nodejs") ||
     // Behind a version manager's shim, only the engine knows where it looks. This is slow, so it comes last.
@@ -81,7 +82,7 @@ async function pluginLacks(engine: string): Promise<Lack[]> {
     const isThere =
       cached.some((plugin) => plugin.name === name && plugin.version === version) ||
       pinned.some((plugin) => plugin.name === name) ||
-      onPath(`pulumi-resource-${name}`) ||
+      findOnPath(`pulumi-resource-${name}`) ||
       process.env.PULUMI_DEBUG_PROVIDERS?.includes(`${name}:`);
     return isThere ? [] : fetchPlugin(name, version);
   });
@@ -105,7 +106,7 @@ async function backendLacks(stack: string): Promise<Lack[]> {
   const backend = await ask(["whoami", "--json"], z.object({ url: z.string() }));
   if (!backend)
     return fatal("Pulumi cannot reach a place for its state. Run pulumi login gs://BUCKET, or pulumi login --local.");
-  const secrets = secretsSchema.safeParse(readYaml(`Pulumi.${stack.split("/").at(-1)}.yaml`)).data;
+  const secrets = secretsSchema.safeParse(readYaml(`Pulumi.${basename(stack)}.yaml`)).data;
   const byDefault = secrets?.encryptionsalt || !backend.url.startsWith("http") ? "passphrase" : "service";
   const { PULUMI_CONFIG_PASSPHRASE: passphrase, PULUMI_CONFIG_PASSPHRASE_FILE: file } = process.env;
   if ((secrets?.secretsprovider ?? byDefault) !== "passphrase" || passphrase !== undefined || file) return [];
@@ -128,6 +129,14 @@ async function googleLacks(project: string | undefined): Promise<Lack[]> {
   }
 }
 
+function identityLacks(): Lack[] {
+  const account = process.env.GOOGLE_IMPERSONATE_SERVICE_ACCOUNT;
+  if (!account) return [];
+  return warning(
+    `Only Pulumi's provider heeds GOOGLE_IMPERSONATE_SERVICE_ACCOUNT, so tpu-fleet lists and deletes TPUs as you. To have both use that account, run gcloud auth application-default login --impersonate-service-account ${account}`,
+  );
+}
+
 async function ask<T>(args: readonly string[], schema: z.ZodType<T>): Promise<T | undefined> {
   const { stdout } = await runPulumi(args);
   try {
@@ -144,11 +153,6 @@ function readYaml(file: string): unknown {
   } catch {
     return undefined;
   }
-}
-
-function onPath(program: string): string | undefined {
-  const folders = (process.env.PATH ?? "").split(delimiter).filter(Boolean);
-  return folders.map((folder) => join(folder, program)).find((path) => existsSync(path));
 }
 
 function lastLine(text: string): string {

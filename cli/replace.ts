@@ -5,7 +5,7 @@ import { UserError } from "../fleet/errors.ts";
 import { shortageKey } from "../fleet/shortage.ts";
 import { foldNames, namesOf, plural, span } from "../fleet/text.ts";
 import type { Look } from "../operator/look.ts";
-import type { Doomed } from "../operator/replace.ts";
+import type { DoomedSlice } from "../operator/replace.ts";
 import { exitCodes, type HostOptions, hostCommand, interruption, selectorHelp, selectorsOf } from "./common.ts";
 import { withProgress } from "./terminal.ts";
 
@@ -75,7 +75,7 @@ async function replace(names: string[], flags: ReplaceFlags): Promise<void> {
   if (failures.length > 0) throw new UserError(`${plural(failures.length, "slice")} could not be replaced.`);
 }
 
-function describe({ at, decision }: Look, doomed: readonly Doomed[], confirmed: boolean): void {
+function describe({ at, decision }: Look, doomed: readonly DoomedSlice[], confirmed: boolean): void {
   const replicas = doomed.flatMap((slice) => slice.replicas);
   console.log(`${confirmed ? "Replacing" : "Would replace"} ${plural(doomed.length, "slice")}: ${namesOf(doomed)}`);
   console.log(`That erases their disks${replicas.length > 0 ? `, and interrupts ${foldNames(replicas)}` : ""}.`);
@@ -84,8 +84,8 @@ function describe({ at, decision }: Look, doomed: readonly Doomed[], confirmed: 
       console.error(`warning: Google refused a create for ${key} ${span(at - refusedAt)} ago (${kind}).`);
 }
 
-function report({ decision: { plan, gangs } }: Look, replaced: readonly Doomed[]): void {
-  const fateOf = ({ name }: Doomed): string => {
+function report({ decision: { plan, gangs } }: Look, replaced: readonly DoomedSlice[]): void {
+  const fateOf = ({ name }: DoomedSlice): string => {
     const condition = plan?.slices.find((slice) => slice.name === name)?.condition;
     if (condition === "queued") return "In Google's queue, from which the watchdog takes it";
     return condition ? "Replaced" : "Released, having no work";

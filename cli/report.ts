@@ -1,8 +1,9 @@
 import { writeFileSync } from "node:fs";
-import { resolve } from "node:path";
+import { basename, resolve } from "node:path";
 import type { Command } from "commander";
 import { messageOf, UserError } from "../fleet/errors.ts";
 import { harmless } from "../operator/harmless.ts";
+import { watcherOf } from "../watchdog/claim.ts";
 import { type StackOption, stackCommand } from "./common.ts";
 
 export function registerReport(program: Command): void {
@@ -26,7 +27,7 @@ async function report(given: string | undefined, file: string): Promise<void> {
   ]);
   // By name, not through the ledger, which goes when the fleet does.
   const project = await projectName();
-  const stack = (given ?? (await selectedStack())).replace(/.*\//, "");
+  const stack = basename(given ?? (await selectedStack()));
   const journal = new Journal(project, stack);
   const events = journal
     .readEvents()
@@ -34,7 +35,7 @@ async function report(given: string | undefined, file: string): Promise<void> {
   if (events.length === 0)
     throw new UserError(`There is no event log in ${journal.home}. Run this where tpu-fleet watch has run.`);
   // A watchdog with nothing to say has still seen everything up to now.
-  if (journal.watcher()) events.push({ version: 1, at: Date.now(), kind: "alive", message: "", log: undefined });
+  if (watcherOf(journal)) events.push({ version: 1, at: Date.now(), kind: "alive", message: "", log: undefined });
 
   const page = renderPage(`${project}/${stack}`, buildReport(events));
   try {

@@ -31,12 +31,13 @@ async function restart(names: string[], flags: HostOptions): Promise<void> {
   const { lookOnce, Reach, restartGangs, select } = operator;
   const { replicas, gangHosts } = select(session.ledger, selectorsOf(names, flags));
   if (replicas.length === 0) throw new UserError("No job is on those hosts. See tpu-fleet status.");
-  const look = await withProgress(lookOnce(session, gangHosts), () => "waiting for Google and the hosts");
+  // Patient, because giving up on a host refuses its gang, or between the stop and the start leaves the job down.
+  const reach = new Reach(session.dialer, 10_000);
+  const look = await withProgress(lookOnce(session, gangHosts, reach), () => "waiting for Google and the hosts");
 
   const signal = interruption();
   signal.addEventListener("abort", () => console.error("Finishing the restarts that have begun."));
-  // Patient, because giving up on a host between the stop and the start would leave the job down.
-  const begun = restartGangs(session, new Reach(session.dialer, 10_000), look, replicas, signal);
+  const begun = restartGangs(session, reach, look, replicas, signal);
   const left = new Set(begun.keys());
   const ending = [...begun].map(([replica, verdict]) => verdict.finally(() => left.delete(replica)));
   const verdicts = await withProgress(Promise.all(ending), () => `restarting ${foldNames([...left])}`);

@@ -1,5 +1,4 @@
 import type { Command } from "commander";
-import parseDuration from "parse-duration";
 import { UserError } from "../fleet/errors.ts";
 import { quote } from "../host/scripts.ts";
 import { COMMAND_FAULTS } from "../sandbox/fault-kinds.ts";
@@ -31,8 +30,8 @@ export function registerSandbox(program: Command): void {
     .addHelpText("after", "\nExample:\n  tpu-fleet sandbox start --create-time 20s")
     .action(async ({ createTime, deleteTime }: { createTime: string; deleteTime: string }) => {
       const settings = {
-        createMs: milliseconds("--create-time", createTime),
-        deleteMs: milliseconds("--delete-time", deleteTime),
+        createMs: await milliseconds("--create-time", createTime),
+        deleteMs: await milliseconds("--delete-time", deleteTime),
       };
       const { dir } = await (await client()).startSandbox({ settings, outlivesCaller: true });
       console.log(`The sandbox is running in ${dir}. To point this shell at it:\n  eval "$(tpu-fleet sandbox env)"`);
@@ -82,9 +81,9 @@ function faultTable(): string {
     .join("\n");
 }
 
-function milliseconds(flag: string, text: string): number {
-  const ms = /^(0|(\d+(\.\d+)? ?(ms|s|m|h) ?)+)$/.test(text) ? parseDuration(text) : null;
-  if (ms === null || ms > DAY_MS)
+async function milliseconds(flag: string, text: string): Promise<number> {
+  const ms = (await import("../fleet/config/fields.ts")).readDuration(text);
+  if (ms === undefined || ms > DAY_MS)
     throw new UserError(`${flag} is "${text}"; give a time of up to a day, such as 20s or 1.5m.`);
   return ms;
 }

@@ -9,8 +9,12 @@ import { packageRoot } from "../host/package-root.ts";
 import { template } from "./template.ts";
 
 const require = createRequire(import.meta.url);
-const versionOf = (name: string): string => (require(`${name}/package.json`) as { version: string }).version;
+const versionOf = (nameOrFolder: string): string =>
+  (require(`${nameOrFolder}/package.json`) as { version: string }).version;
 const companions = ["@pulumi/command", "@pulumi/gcp", "@pulumi/pulumi", "tsx"];
+
+/** Beside a Pulumi.yml, our Pulumi.yaml would take over that project's stacks. */
+const programFiles = ["Pulumi.yaml", "Pulumi.yml", "Pulumi.json", "index.ts"];
 
 const names = z.record(z.string(), z.string()).optional();
 const manifestSchema = z.object({ dependencies: names, devDependencies: names });
@@ -29,9 +33,9 @@ export function scaffold(dir: string, stack: string, project: string | undefined
     "tpu-fleet": `file:${copy}`,
   };
   const manifest = { private: true, type: "module", dependencies, allowScripts: { "@pulumi/command": false } };
-  const program = { "Pulumi.yaml": template("Pulumi.yaml", { name }), "index.ts": template("index.ts") };
-  const files = {
-    ...program,
+  const files: Record<string, string> = {
+    "Pulumi.yaml": template("Pulumi.yaml", { name }),
+    "index.ts": template("index.ts"),
     [`Pulumi.${stack}.yaml`]: template("stack.yaml", { project: project ?? "my-project" }),
     "package.json": `${JSON.stringify(manifest, null, 2)}\n`,
     ".gitignore": template("gitignore"),
@@ -39,13 +43,13 @@ export function scaffold(dir: string, stack: string, project: string | undefined
 
   let wanted: string | undefined;
   try {
-    for (const [file, text] of Object.entries(program))
-      if (existsSync(join(dir, file)) && readFileSync(join(dir, file), "utf8") !== text)
-        throw new Error(`it has its own ${file}. Name a new folder, or add a Fleet to that program`);
+    const theirs = programFiles.find(
+      (file) => existsSync(join(dir, file)) && readFileSync(join(dir, file), "utf8") !== files[file],
+    );
+    if (theirs) throw new Error(`it has its own ${theirs}. Name a new folder, or add a Fleet to that program`);
+    wanted = existsSync(join(dir, "package.json")) ? listedCopy(dir) : dependencies["tpu-fleet"];
     mkdirSync(dir, { recursive: true });
     for (const [file, text] of Object.entries(files)) writeIfAbsent(dir, file, text);
-    const listed = manifestSchema.parse(JSON.parse(readFileSync(join(dir, "package.json"), "utf8")));
-    wanted = { ...listed.dependencies, ...listed.devDependencies }["tpu-fleet"];
   } catch (error) {
     throw new UserError(`Cannot start a project in ${dir}: ${messageOf(error)}.`);
   }
@@ -61,6 +65,17 @@ export function scaffold(dir: string, stack: string, project: string | undefined
     npm(dir, "install", "--ignore-scripts", "--no-audit", "--no-fund");
   }
   return undefined;
+}
+
+/** Where the folder's package.json says that tpu-fleet comes from. */
+function listedCopy(dir: string): string | undefined {
+  try {
+    const listed = manifestSchema.parse(JSON.parse(readFileSync(join(dir, "package.json"), "utf8")));
+    return { ...listed.dependencies, ...listed.devDependencies }["tpu-fleet"];
+  } catch (error) {
+    const why = error instanceof z.ZodError ? "its dependencies are not names with versions" : messageOf(error);
+    throw new Error(`its package.json cannot be read (${why}). Correct or remove it`);
+  }
 }
 
 function writeIfAbsent(dir: string, file: string, text: string): void {

@@ -5,6 +5,7 @@ import { plural } from "../fleet/text.ts";
 import { harmless } from "../operator/harmless.ts";
 import { types } from "../stack/resources.ts";
 import type { UpOptions } from "../stack/up.ts";
+import { watcherOf } from "../watchdog/claim.ts";
 import { interruption, type StackOption, stackCommand } from "./common.ts";
 import { eventLine } from "./event-line.ts";
 
@@ -37,7 +38,8 @@ async function preview(stack: string): Promise<void> {
     stack,
   ];
   if (!process.stdout.isTTY || process.env.NO_COLOR) args.push("--color=never");
-  const { ok } = await runPulumi(args, { show: true, deadlineMs: 30 * 60_000 });
+  const { ok, stderr } = await runPulumi(args, { show: true, deadlineMs: 30 * 60_000 });
+  if (stderr) console.error(stderr);
   if (!ok) throw new UserError("The preview failed. Nothing was changed.");
   console.error("Nothing was changed. To do this, run again with --confirm.");
 }
@@ -55,7 +57,7 @@ async function up(stack: string): Promise<void> {
   const session = await Session.open(stack);
   const problems = await followUp(session, result, { ...options, onEvent: showEvent });
   for (const problem of problems.slice(0, 20)) console.error(`problem: ${harmless(problem)}`);
-  if (!session.journal.watcher())
+  if (!watcherOf(session.journal))
     console.error(
       `Nothing on this machine is watching the fleet. To keep it working, run: tpu-fleet watch --stack ${stack}`,
     );

@@ -4,6 +4,7 @@ import type { Command } from "commander";
 import { UserError } from "../fleet/errors.ts";
 import type { FleetEvent } from "../fleet/events.ts";
 import { packageRoot } from "../host/package-root.ts";
+import { claimWatch, watcherOf } from "../watchdog/claim.ts";
 import type { Session } from "../watchdog/session.ts";
 import { interruption, type StackOption, stackCommand } from "./common.ts";
 import { eventLine } from "./event-line.ts";
@@ -39,9 +40,9 @@ async function watch(stack: string, once: boolean): Promise<void> {
   const { watchFleet } = await import("../watchdog/loop.ts");
   const signal = interruption();
   for (let session = await awaitFleet(stack, once, signal); session; session = await awaitFleet(stack, once, signal)) {
-    const release = session.journal.claimWatch();
+    const release = claimWatch(session.journal);
     if (!release)
-      throw new UserError(`A watchdog is already running for stack ${stack} (pid ${session.journal.watcher()}).`);
+      throw new UserError(`A watchdog is already running for stack ${stack} (pid ${watcherOf(session.journal)}).`);
     try {
       if (!once && (await session.api.google.expires()))
         console.error(

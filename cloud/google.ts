@@ -64,7 +64,9 @@ export class Google {
   }
 
   private hint(status: number, said: string): string {
-    if (/has not been used|is disabled/.test(said))
+    if (/requires a quota project/.test(said))
+      return `. Run gcloud auth application-default set-quota-project ${this.project}`;
+    if (/TPU API (has not been used|is disabled)/.test(said))
       return `. Run gcloud services enable tpu.googleapis.com --project ${this.project}`;
     return status === 401 ? `. ${signIn}` : "";
   }
@@ -87,7 +89,9 @@ export function projectFromEnvironment(): string | undefined {
 
 /** From the same variables as Pulumi's provider, so that both act as the same account. */
 async function findCredentials(projectId: string): Promise<AuthClient> {
-  const { GOOGLE_OAUTH_ACCESS_TOKEN: token, GOOGLE_CREDENTIALS: key } = process.env;
+  const { env } = process;
+  const token = env.GOOGLE_OAUTH_ACCESS_TOKEN;
+  const key = env.GOOGLE_CREDENTIALS || env.GOOGLE_CLOUD_KEYFILE_JSON || env.GCLOUD_KEYFILE_JSON;
   if (token) return new OAuth2Client({ credentials: { access_token: token } });
   const credentials = key ? JSON.parse(key.trimStart().startsWith("{") ? key : readFileSync(key, "utf8")) : undefined;
   return new GoogleAuth({

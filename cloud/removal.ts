@@ -32,14 +32,15 @@ interface SweepScope {
   readonly zones: readonly string[];
 }
 
+/** `others` are the nodes in those zones that lack the owner's label. */
 export async function listOwned(
   api: TpuApi,
   { owner, zones }: SweepScope,
-): Promise<{ nodes: TpuNode[]; requests: QueuedRequest[] }> {
-  const ours = <T extends Build>(lists: T[][]): T[] =>
-    lists.flat().filter(({ labels }) => labels[ownerLabel] === owner);
-  const requests = ours(await Promise.all(zones.map((zone) => api.listRequests(zone))));
-  return { requests, nodes: ours(await Promise.all(zones.map((zone) => api.listNodes(zone)))) };
+): Promise<{ nodes: TpuNode[]; requests: QueuedRequest[]; others: TpuNode[] }> {
+  const isOurs = ({ labels }: Build): boolean => labels[ownerLabel] === owner;
+  const requests = (await Promise.all(zones.map((zone) => api.listRequests(zone)))).flat();
+  const all = (await Promise.all(zones.map((zone) => api.listNodes(zone)))).flat();
+  return { requests: requests.filter(isOurs), nodes: all.filter(isOurs), others: all.filter((node) => !isOurs(node)) };
 }
 
 /** Deletes every node and request with this owner's label, waiting out those that are still being created. */

@@ -1,6 +1,15 @@
 // A role's workdir: which files it has, their hash, and their copy in Cloud Storage.
 import { createHash } from "node:crypto";
-import { createReadStream, existsSync, lstatSync, readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
+import {
+  createReadStream,
+  existsSync,
+  lstatSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  realpathSync,
+  statSync,
+} from "node:fs";
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { dirname, join, relative } from "node:path";
@@ -77,7 +86,9 @@ function* walk(root: string, folder: string, inherited: readonly Rules[]): Gener
 function listFiles(root: string): File[] {
   if (!statSync(root, { throwIfNoEntry: false })?.isDirectory()) throw new UserError(`${root} is not a folder`);
   const files: File[] = [];
-  for (const file of walk(root, root, inheritedRules(root))) if (files.push(file) > mostFiles) break;
+  // The rules that apply to a linked folder are those above where it really is.
+  const real = realpathSync(root);
+  for (const file of walk(real, real, inheritedRules(real))) if (files.push(file) > mostFiles) break;
   if (files.length === 0) throw new UserError(`${root} has no file that .gitignore lets through`);
   const bytesOf = (some: readonly File[]): number => sum(some.map(({ bytes }) => bytes));
   if (bytesOf(files) <= mostBytes && files.length <= mostFiles) return files;

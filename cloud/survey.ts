@@ -3,17 +3,12 @@ import pLimit from "p-limit";
 import type { Cloud } from "../fleet/cloud.ts";
 import type { Config } from "../fleet/config/schema.ts";
 import { layoutOf, nodePrefix } from "../fleet/layout.ts";
-import type { Ledger } from "../fleet/ledger.ts";
+import { type Ledger, zonesOf } from "../fleet/ledger.ts";
 import type { Refusal } from "../fleet/shortage.ts";
 import { ApiError } from "./google.ts";
 import type { Located, TpuApi } from "./tpu.ts";
 
 const key = ({ zone, name }: Located): string => `${zone}/${name}`;
-
-export function zonesOf(config: Config, ledger: Ledger): string[] {
-  const configured = Object.values(config.quota).flatMap((pool) => pool.zone);
-  return [...new Set([...configured, ...Object.values(ledger.slices).map(({ zone }) => zone)])].sort();
-}
 
 /** `earlier` spares asking again about nodes that it already lacked. */
 export async function survey(api: TpuApi, config: Config, ledger: Ledger, earlier?: Cloud): Promise<Cloud> {
@@ -27,7 +22,10 @@ export async function survey(api: TpuApi, config: Config, ledger: Ledger, earlie
   const present = new Set(listed.map(key));
   const presentEarlier = earlier && new Set(earlier.nodes.map(key));
   const doubtful = Object.entries(ledger.slices)
-    .map(([slice, { zone }]) => ({ zone, name: nodePrefix(ledger.order.config) + slice }))
+    .flatMap(([slice, entry]) =>
+      // A condemned node may be in another zone than the one that its entry gives its successor.
+      (entry.replacing ? zones : [entry.zone]).map((zone) => ({ zone, name: nodePrefix(ledger.order.config) + slice })),
+    )
     .filter((at) => !present.has(key(at)) && (presentEarlier?.has(key(at)) ?? true));
   const found = await pLimit(16).map(doubtful, (at) => api.getNode(at));
   return { nodes: [...listed, ...found.flatMap((node) => node ?? [])], requests };

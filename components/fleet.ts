@@ -4,20 +4,20 @@ import * as pulumi from "@pulumi/pulumi";
 import { Dialer } from "../cloud/dialer.ts";
 import { publicKeyOf } from "../cloud/keys.ts";
 import { beginRemoval } from "../cloud/removal.ts";
-import { recentRefusals, survey, zonesOf } from "../cloud/survey.ts";
+import { recentRefusals, survey } from "../cloud/survey.ts";
 import { TpuApi } from "../cloud/tpu.ts";
 import { ownerOf } from "../fleet/cloud.ts";
 import type { ConfigInput } from "../fleet/config/schema.ts";
 import { UserError } from "../fleet/errors.ts";
 import { poolNameOf } from "../fleet/layout.ts";
-import { type Ledger, newLedger, type Order } from "../fleet/ledger.ts";
+import { type Ledger, newLedger, type Order, zonesOf } from "../fleet/ledger.ts";
 import { planFleet } from "../fleet/plan/plan.ts";
 import { describePlan, type FleetSummary, summarize } from "../fleet/plan/summary.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
 import { revisionOf, sameIntent } from "../fleet/repair.ts";
 import { withRefusals } from "../fleet/shortage.ts";
-import { backendIdentity } from "../stack/backend.ts";
 import { type Brief, largeFleet, ledgerSaved, outdatedBrief, readBrief } from "../stack/brief.ts";
+import { backendIdentity } from "../stack/location.ts";
 import { types } from "../stack/resources.ts";
 import { readState, type StackState } from "../stack/state.ts";
 import { declareWholly } from "./guard.ts";
@@ -27,6 +27,7 @@ import { type DeepInput, unwrap, urnOf } from "./outputs.ts";
 import { declareLedger, declareSweep, refuseUntargetedOrder } from "./records.ts";
 import { parallelWarning, stateRefusals, warnAll } from "./safety.ts";
 import { TpuSlice, type VmTransform } from "./tpu-slice.ts";
+import { withShortTraces } from "./traces.ts";
 
 /** The keys of `tpu-fleet:` config, described in docs/config.md, and two more. Any value may be an Output. */
 export type FleetArgs = { readonly [K in keyof ConfigInput]: DeepInput<ConfigInput[K]> } & {
@@ -86,7 +87,8 @@ export class Fleet extends pulumi.ComponentResource {
     if (!brief) await refuseUntargetedOrder(plan.ledger, sweep);
     await urnOf(declareLedger(plan.ledger, this, sweep));
     const summary = summarize(plan);
-    if (brief?.part === "ledger" || (brief?.part === "all-if-small" && summary.hosts > largeFleet))
+    if (brief?.part === "all-if-small" && summary.hosts > largeFleet) throw new UserError(ledgerSaved);
+    if (brief?.part === "all-if-saved" && !(state.ledger && sameIntent(plan.ledger, state.ledger)))
       throw new UserError(ledgerSaved);
 
     await withShortTraces(() => this.carryOut(plan, { state, api, brief, sweep, transform }));
@@ -167,15 +169,4 @@ export class Fleet extends pulumi.ComponentResource {
 function orderToRepair({ ledger }: StackState, revision: string): Order {
   if (!ledger || revisionOf(ledger) !== revision) throw new UserError(outdatedBrief);
   return ledger.order;
-}
-
-/** The SDK takes a stack trace for every promise that it makes, which is a quarter of a large run's time. */
-async function withShortTraces(work: () => Promise<void>): Promise<void> {
-  const { stackTraceLimit } = Error;
-  Error.stackTraceLimit = 1;
-  try {
-    await work();
-  } finally {
-    Error.stackTraceLimit = stackTraceLimit;
-  }
 }

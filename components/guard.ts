@@ -9,10 +9,11 @@ const deadlineMs = 3 * 3_600_000;
  * exits 0. Until `declare` is done, the timer keeps an idle process from ending, and the hook makes any exit a failure.
  */
 export async function declareWholly<T>(declare: () => Promise<T>): Promise<T> {
+  let hasThrown = false;
   const failExit = (code: number): void => {
-    if (code !== 0 || process.exitCode) return;
+    if (code !== 0 || (hasThrown && process.exitCode)) return;
     console.error("The program ended before the fleet was declared. Nothing is deleted.");
-    process.exitCode = 1;
+    process.exitCode ||= 1;
   };
   process.on("exit", failExit);
   const timer = setTimeout(() => {
@@ -23,6 +24,7 @@ export async function declareWholly<T>(declare: () => Promise<T>): Promise<T> {
     process.off("exit", failExit);
     return declared;
   } catch (error) {
+    hasThrown = true;
     if (!(error instanceof UserError)) throw error;
     // The SDK shows even a RunError's stack if the program's own code has already run to its end.
     throw Object.assign(new pulumi.RunError(error.message), { stack: error.message });

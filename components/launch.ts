@@ -9,6 +9,7 @@ import { type Gang, gangsOf } from "../fleet/gangs.ts";
 import type { JobSpec } from "../fleet/job.ts";
 import { locate, sliceOf } from "../fleet/layout.ts";
 import type { Departure } from "../fleet/ledger.ts";
+import { once } from "../fleet/memo.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
 import { loginsFor, specsOf } from "../fleet/specs.ts";
 import { type HostCall, retire, stop } from "../host/protocol.ts";
@@ -30,15 +31,6 @@ interface LaunchArgs {
 }
 
 const usualPatienceMs = 15_000;
-
-/** Works each thing out once, when it is first needed. */
-function once<K, T>(make: (key: K) => T): (key: K) => T {
-  const made = new Map<K, T>();
-  return (key) => {
-    if (!made.has(key)) made.set(key, make(key));
-    return made.get(key) as T;
-  };
-}
 
 const all = async (steps: readonly Promise<boolean>[]): Promise<boolean> => (await Promise.all(steps)).every(Boolean);
 
@@ -113,9 +105,15 @@ export async function launch({
 
   /** A replica never runs twice: it starts here only once its old hosts have confirmed the stop, or are gone. */
   const vacated = async ({ replica, hosts }: Departure, gang: Gang, hash: string): Promise<boolean> => {
-    const node = plans.get(sliceOf(hosts))?.node;
+    const { node, condition } = plans.get(sliceOf(hosts)) ?? {};
     if (pulumi.runtime.isDryRun() || !node) return true;
     if (replica === "*") return all(hosts.map(initialized));
+    const isGone = async (): Promise<boolean> => {
+      const now = await api.getNode(node);
+      return now?.id !== node.id || isDead(now);
+    };
+    // Its successor may have its address by now, and this very replica.
+    if (condition === "outdated" && (await isGone())) return true;
     try {
       // On hosts that it has come back to, the earlier attempt may never have been stopped.
       const leave = (host: string): HostCall =>
@@ -127,13 +125,19 @@ export async function launch({
       return true;
     } catch (error) {
       if (!(error instanceof UserError)) throw error;
-      const now = await api.getNode(node);
-      if (now?.id !== node.id || isDead(now)) return true;
+      if (await isGone()) return true;
       troubles.push(
         `${replica} was not started, because ${node.name} has not confirmed that it stopped there: ${error.message}`,
       );
       return false;
     }
+  };
+
+  /** A Ray role's later replicas find its head by themselves, and the head may not be ready without them. */
+  const isUpFor = ({ role }: Gang, needed: string): Promise<boolean> => {
+    const other = gangs.get(needed);
+    if (other?.role.id !== role.id) return started(needed);
+    return all(inScope(other.slice.name) ? other.hosts.map(initialized) : []);
   };
 
   const started = once(async (replica: string): Promise<boolean> => {
@@ -146,7 +150,8 @@ export async function launch({
       return receipts.every((receipt) => receipt?.replica === replica && receipt.node === nodeId);
     }
     // Not before its new hosts are ready, so that a move which cannot succeed stops nothing sooner than it must.
-    if (!(await all([...gang.hosts.map(initialized), ...gang.needs.map(started)]))) return false;
+    if (!(await all([...gang.hosts.map(initialized), ...gang.needs.map((other) => isUpFor(gang, other))])))
+      return false;
     const left = [...(departures.get(replica) ?? []), ...(departures.get("*") ?? [])];
     if (!(await all(left.map((departure) => vacated(departure, gang, hash))))) return false;
     const job = { replica, hash, attempt: gang.attempt };

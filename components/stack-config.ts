@@ -5,6 +5,7 @@ import { isRecord } from "../fleet/collections.ts";
 import type { FleetArgs } from "./fleet.ts";
 
 const namespace = "tpu-fleet:";
+const keysWithEnv = ["quota", "deployments"].map((name) => namespace + name);
 const textKeys = ["bucket", "namePrefix"];
 
 /** Every key under `tpu-fleet:` in the stack's config, misspelt ones too. `Fleet` checks them. */
@@ -16,9 +17,19 @@ export function fleetConfig(): FleetArgs {
     .map(([key, text]) => {
       const name = key.slice(namespace.length);
       const written = isMap(source) ? (source.get(key, true) ?? source.get(name, true)) : undefined;
+      if (hidesSecret(key, written))
+        void pulumi.log.warn(
+          `${key} holds a secret, and ${file} in this folder does not show which value it is. So it is not masked in logs and run: move it to tpu-fleet:secrets.`,
+        );
       return [name, asWritten(textKeys.includes(name) ? text : parseJson(text), written)];
     });
   return Object.fromEntries(entries) as FleetArgs;
+}
+
+/** Pulumi names only the top key of a secret, as when the config comes from --config-file or an environment. */
+function hidesSecret(key: string, written: unknown): boolean {
+  const isMarked = process.env.PULUMI_CONFIG_SECRET_KEYS?.includes(`"${key}"`) ?? false;
+  return isMarked && keysWithEnv.includes(key) && !JSON.stringify(written ?? "").includes('"secure":');
 }
 
 function parseJson(text: string): unknown {

@@ -83,8 +83,9 @@ export class TpuSlice extends pulumi.ComponentResource {
     const { action, node, zone, nodeName } = plan;
     if (live && plan.clear) {
       await api.finish(await beginRemoval(api, plan));
-      // A node whose state changed meanwhile was spared. Its successor, if made in another zone, would leave it to bill.
+      // What changed its state meanwhile was spared. A successor, if made in another zone, would leave it to bill.
       if (node && (await api.getNode(node))?.id === node.id) return undefined;
+      if (plan.request && (await api.getRequest(plan.request))) return undefined;
     }
     // Before the import, since older engines refuse to import a node that needs a change.
     if (live && node && plan.condition === "ready" && !isClaimed(node, claim))

@@ -1,6 +1,7 @@
 // The names of a fleet's slices and hosts. They are part of resource names, so they never change.
 import { range } from "./collections.ts";
 import type { Config, Pool } from "./config/schema.ts";
+import { memo } from "./memo.ts";
 
 export interface Slice {
   readonly name: string;
@@ -14,11 +15,9 @@ export interface Slice {
 /** Every slice that the config allows, by name, in the order in which hosts are numbered. */
 export type Layout = ReadonlyMap<string, Slice>;
 
-const layouts = new WeakMap<Config, Layout>();
+export const layoutOf = (config: Config): Layout => memo(config, "layout", () => layOut(config));
 
-export function layoutOf(config: Config): Layout {
-  const known = layouts.get(config);
-  if (known) return known;
+function layOut(config: Config): Layout {
   const slices = Object.entries(config.quota)
     .sort(([a], [b]) => (a < b ? -1 : 1))
     .flatMap(([poolName, pool]) =>
@@ -30,9 +29,7 @@ export function layoutOf(config: Config): Layout {
           return { name, number, poolName, pool, hosts: hostNames(name, pool.acceleratorType.hosts) };
         }),
     );
-  const layout = new Map(slices.map((slice) => [slice.name, slice]));
-  layouts.set(config, layout);
-  return layout;
+  return new Map(slices.map((slice) => [slice.name, slice]));
 }
 
 export function hostNames(slice: string, hosts: number): string[] {

@@ -3,7 +3,6 @@ import { z } from "zod";
 import { digest, isRecord } from "./collections.ts";
 import { type Config, configSchema } from "./config/schema.ts";
 import { UserError } from "./errors.ts";
-import { mask } from "./text.ts";
 
 const ledgerVersion = 1;
 
@@ -45,8 +44,8 @@ const placement = z.object({
 });
 export type Placement = z.infer<typeof placement>;
 
-/** Hosts that may still be running a replica that has left them. `*` stands for any replica. */
-const departure = z.object({ replica: z.string(), hosts: z.array(z.string()), epoch: z.number() });
+/** Hosts, of the node with that numeric id, that may still be running a replica that has left them. `*` stands for any replica. */
+const departure = z.object({ replica: z.string(), node: z.string(), hosts: z.array(z.string()), epoch: z.number() });
 export type Departure = z.infer<typeof departure>;
 
 const entriesSchema = z.object({
@@ -56,6 +55,8 @@ const entriesSchema = z.object({
   /** The value of our label on its nodes. */
   owner: z.string(),
   slices: z.record(z.string(), sliceEntry),
+  /** Zones that no slice is meant for any more, and in which something with our label is still to be deleted. */
+  formerZones: z.array(z.string()).default([]),
   placements: z.record(z.string(), placement),
   departures: z.array(departure),
   /** By replica, the work that it finished. */
@@ -73,7 +74,14 @@ interface StoredLedger {
 }
 
 export function newLedger(id: string, stack: string, owner: string, order: Order): Ledger {
-  return { id, stack, owner, order, slices: {}, placements: {}, departures: [], finished: {}, lastEndpoints: {} };
+  const empty = { slices: {}, formerZones: [], placements: {}, departures: [], finished: {}, lastEndpoints: {} };
+  return { id, stack, owner, order, ...empty };
+}
+
+/** Wherever the fleet may have something, or may want it. */
+export function zonesOf(config: Config, { slices, formerZones }: Ledger): string[] {
+  const configured = Object.values(config.quota).flatMap((pool) => pool.zone);
+  return [...new Set([...configured, ...Object.values(slices).map(({ zone }) => zone), ...formerZones])].sort();
 }
 
 /** As JSON text, which Pulumi neither reorders nor inflates. */
@@ -99,10 +107,4 @@ export function openLedger(stored: unknown): Ledger {
 /** Changes when a person gives a new order. The key salts it, since the config holds secrets. */
 export function orderDigest({ privateKey, written, snapshots }: Order): string {
   return digest([privateKey, written, snapshots]);
-}
-
-/** For any text from a host or from Pulumi that we show or store. */
-export function withoutSecrets(text: string, { config, secrets }: Order): string {
-  const logins = Object.values(config.registries).flatMap(({ password }) => password ?? []);
-  return mask(text, [...secrets, ...Object.values(config.secrets), ...logins]);
 }

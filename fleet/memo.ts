@@ -12,3 +12,12 @@ export function memo<T>(owner: object, name: string, make: () => T, inputs = "")
   memos.set(owner, known.set(name, { inputs, value }));
   return value;
 }
+
+/** Works each thing out once, when it is first needed. */
+export function once<K, T>(make: (key: K) => T): (key: K) => T {
+  const made = new Map<K, T>();
+  return (key) => {
+    if (!made.has(key)) made.set(key, make(key));
+    return made.get(key) as T;
+  };
+}

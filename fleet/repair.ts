@@ -27,11 +27,10 @@ export function revisionOf(ledger: Ledger): string {
 /** Whether a run that carried out `planned` and was killed before saving it would leave `saved` true enough. */
 export function sameIntent(planned: Ledger, saved: Ledger): boolean {
   const intent = (ledger: Ledger): string => {
-    const slices = Object.entries(ledger.slices).map(([name, entry]) => [
-      name,
-      { ...entry, asked: Boolean(entry.asked) },
-    ]);
-    return revisionOf({ ...ledger, slices: {}, departures: [] }) + digest(Object.fromEntries(slices));
+    const { order: _, departures: __, slices, ...rest } = ledger;
+    const entries = Object.entries(slices).map(([name, entry]) => [name, { ...entry, asked: Boolean(entry.asked) }]);
+    // Not by their stored text, since a plan may list the same placements in another order.
+    return digest([storeLedger(ledger).order, rest, Object.fromEntries(entries)]);
   };
   return intent(planned) === intent(saved);
 }

@@ -1,6 +1,7 @@
 import { digest, range } from "./collections.ts";
 import type { Config, RoleConfig } from "./config/schema.ts";
 import type { Snapshot } from "./job.ts";
+import { memo } from "./memo.ts";
 
 export interface Role extends RoleConfig {
   /** `deployment/role`. */
@@ -18,32 +19,28 @@ export interface Role extends RoleConfig {
   readonly replicas: readonly string[];
 }
 
-const known = new WeakMap<Config, readonly Role[]>();
-
 /** Every role, those of disabled deployments too. */
-export function rolesOf(config: Config): readonly Role[] {
-  const roles =
-    known.get(config) ??
-    Object.entries(config.deployments)
-      .flatMap(([deployment, { enabled, roles }]) =>
-        Object.entries(roles).map(([name, role]): Role => {
-          const id = `${deployment}/${name}`;
-          const served = role.alongside && Object.hasOwn(roles, role.alongside) ? roles[role.alongside] : undefined;
-          const pools = (served ?? role).pool ?? onlyPool(config);
-          const splits = served?.per === "slice" && role.per === "host";
-          const stride = splits
-            ? Math.max(1, ...pools.map((pool) => config.quota[pool]?.acceleratorType?.hosts ?? 1))
-            : 1;
-          const room = served ? Math.min(10_000, (served.count ?? 1) * stride) : undefined;
-          const count = Math.min(role.count ?? room ?? 1, room ?? Number.POSITIVE_INFINITY);
-          const replicas = range(count).map((index) => `${id}/${index}`);
-          const serves = role.alongside && `${deployment}/${role.alongside}`;
-          return { ...role, id, deployment, name, enabled, pools, serves, stride, replicas };
-        }),
-      )
-      .sort((a, b) => (a.id < b.id ? -1 : 1));
-  known.set(config, roles);
-  return roles;
+export const rolesOf = (config: Config): readonly Role[] => memo(config, "roles", () => listRoles(config));
+
+function listRoles(config: Config): Role[] {
+  return Object.entries(config.deployments)
+    .flatMap(([deployment, { enabled, roles }]) =>
+      Object.entries(roles).map(([name, role]): Role => {
+        const id = `${deployment}/${name}`;
+        const served = role.alongside && Object.hasOwn(roles, role.alongside) ? roles[role.alongside] : undefined;
+        const pools = (served ?? role).pool ?? onlyPool(config);
+        const splits = served?.per === "slice" && role.per === "host";
+        const stride = splits
+          ? Math.max(1, ...pools.map((pool) => config.quota[pool]?.acceleratorType?.hosts ?? 1))
+          : 1;
+        const room = served ? Math.min(10_000, (served.count ?? 1) * stride) : undefined;
+        const count = Math.min(role.count ?? room ?? 1, room ?? Number.POSITIVE_INFINITY);
+        const replicas = range(count).map((index) => `${id}/${index}`);
+        const serves = role.alongside && `${deployment}/${role.alongside}`;
+        return { ...role, id, deployment, name, enabled, pools, serves, stride, replicas };
+      }),
+    )
+    .sort((a, b) => (a.id < b.id ? -1 : 1));
 }
 
 function onlyPool(config: Config): string[] {
@@ -59,7 +56,7 @@ export function servedReplica(helper: Role, replica: string): string {
   return `${helper.serves}/${Math.floor(indexOf(replica) / helper.stride)}`;
 }
 
-/** The replicas that must be ready before this one starts. */
+/** The replicas that must be ready before this one starts, and a Ray role's head, which must have an address. */
 export function neededReplicas(role: Role, replica: string, roles: readonly Role[]): string[] {
   const needed = roles.filter((other) => other.deployment === role.deployment && role.needs.includes(other.name));
   const rayHead = role.framework === "ray" && indexOf(replica) > 0 ? [`${role.id}/0`] : [];

@@ -28,7 +28,8 @@ export interface Refusal {
 /** Stockout, quota and rate limit share one error code, so only the words tell them apart. */
 export function classify(message: string): Pick<Shortage, "kind" | "metric" | "limit"> {
   if (/requests per minute/i.test(message)) return { kind: "rate-limit" };
-  if (/no more capacity|insufficient reserved capacity|in state PREEMPTED/i.test(message)) return { kind: "stockout" };
+  if (/no more capacity|insufficient (reserved )?capacity|in state PREEMPTED/i.test(message))
+    return { kind: "stockout" };
   const metric = /Quota (?:limit )?'([^']+)'|'([^']+)' quota/.exec(message);
   if (!metric) return { kind: "rejected" };
   const limit = /Limit:? (\d+)/.exec(message)?.[1];
@@ -63,6 +64,8 @@ export function explain({ kind, metric, limit, message }: Shortage, zone: string
     case "rate-limit":
       return "rate limit: too many creates in a minute";
     case "rejected":
+      if (message.includes("state to become 'success'"))
+        return `the create timed out in ${zone}, which may hide a refusal for quota; set gcp:requestTimeout to 20s to see it`;
       return `the create failed in ${zone}: ${message}`;
   }
 }

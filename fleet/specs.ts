@@ -1,6 +1,7 @@
 // Turns a gang into the jobs that its hosts run.
 import type { TpuNode } from "./cloud.ts";
 import { digest, groupBy, range } from "./collections.ts";
+import { hostPort } from "./frameworks/site.ts";
 import { type Endpoint, frameworkLaunch, portsPerProcess } from "./frameworks.ts";
 import type { Gang } from "./gangs.ts";
 import type { Env, JobSpec, RegistryLogin } from "./job.ts";
@@ -179,7 +180,7 @@ function neededVariables(needed: ReadonlyMap<string, readonly Endpoint[]>, role:
       const prefix = `FLEET_ROLE_${name.toUpperCase().replaceAll("-", "_")}`;
       return [
         [`${prefix}_HOSTS`, addressesOf(endpoints)],
-        [`${prefix}_ENDPOINTS`, endpoints.map(({ address, port }) => `${address}:${port}`).join(",")],
+        [`${prefix}_ENDPOINTS`, endpoints.map((endpoint) => hostPort(endpoint)).join(",")],
       ];
     }),
   );

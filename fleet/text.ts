@@ -40,11 +40,3 @@ export const namesOf = (some: readonly { name: string }[]): string => foldNames(
 export function naturalOrder(): (a: string, b: string) => number {
   return new Intl.Collator("en", { numeric: true }).compare;
 }
-
-/** Hides each secret, and each line of one that has several. Very short ones would only shred the text. */
-export function mask(text: string, secrets: readonly string[]): string {
-  return secrets
-    .flatMap((secret) => [secret, ...secret.split("\n").map((line) => line.trim())])
-    .filter((secret) => secret.length >= 4)
-    .reduce((masked, secret) => masked.replaceAll(secret, "[secret]"), text);
-}

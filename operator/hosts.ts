@@ -5,7 +5,8 @@ import { type Cloud, ownerLabel } from "../fleet/cloud.ts";
 import { groupBy } from "../fleet/collections.ts";
 import { messageOf, UserError } from "../fleet/errors.ts";
 import { locate, nodePrefix } from "../fleet/layout.ts";
-import { type Ledger, withoutSecrets } from "../fleet/ledger.ts";
+import type { Ledger } from "../fleet/ledger.ts";
+import { withoutSecrets } from "../fleet/secrets.ts";
 import { plural } from "../fleet/text.ts";
 import type { Session } from "../watchdog/session.ts";
 import { harmless } from "./harmless.ts";
@@ -17,7 +18,7 @@ export interface Failure {
   readonly why: string;
 }
 
-export interface Located {
+export interface LocatedHosts {
   /** All of them, in fleet order. */
   readonly hosts: readonly string[];
   readonly targets: readonly Target[];
@@ -25,7 +26,7 @@ export interface Located {
 }
 
 /** Hosts of released slices are left out: the config allows them, and nothing is wrong with them. */
-export function locateHosts(session: Session, cloud: Cloud, selected: readonly string[]): Located {
+export function locateHosts(session: Session, cloud: Cloud, selected: readonly string[]): LocatedHosts {
   const { slices, owner, order } = session.ledger;
   const up = new Map(session.targets(cloud).map((target) => [target.host, target]));
   const ours = new Map(cloud.nodes.filter(({ labels }) => labels[ownerLabel] === owner).map((n) => [n.name, n]));
@@ -42,7 +43,7 @@ export function locateHosts(session: Session, cloud: Cloud, selected: readonly s
 }
 
 /** For a command that can do nothing without a host. */
-export async function findHosts(session: Session, { hosts }: Pick<Selection, "hosts">): Promise<Located> {
+export async function findHosts(session: Session, { hosts }: Pick<Selection, "hosts">): Promise<LocatedHosts> {
   const located = locateHosts(session, await surveyOf(session), hosts);
   if (located.hosts.length > 0) return located;
   throw new UserError(
@@ -55,7 +56,7 @@ export class FanOut {
 
   constructor(
     private readonly ledger: Ledger,
-    private readonly located: Located,
+    private readonly located: LocatedHosts,
   ) {
     this.unfinished = new Set(located.targets.map(({ host }) => host));
   }

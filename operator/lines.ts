@@ -1,6 +1,7 @@
 // Turns a host's output into lines that are safe to show.
 import { StringDecoder } from "node:string_decoder";
-import { type Order, withoutSecrets } from "../fleet/ledger.ts";
+import type { Order } from "../fleet/ledger.ts";
+import { withoutSecrets } from "../fleet/secrets.ts";
 import { harmless } from "./harmless.ts";
 
 const longestLine = 1 << 20;

@@ -6,6 +6,7 @@ import { locate } from "../fleet/layout.ts";
 import type { Refusal } from "../fleet/shortage.ts";
 import { Backend } from "../stack/backend.ts";
 import { selectedStack } from "../stack/pulumi.ts";
+import { watcherOf } from "../watchdog/claim.ts";
 import { decide } from "../watchdog/decide.ts";
 import type { History } from "../watchdog/history.ts";
 import { glance } from "../watchdog/monitor.ts";
@@ -65,7 +66,7 @@ export async function lookOnce(
   };
   const [found, lockHolder] = await Promise.all([lookAtHosts(), backendOf(session).then((b) => b.lockHolder())]);
   const look = judge({ ...found, ledger, applied: state, lockHolder }, journal.loadHistory(), Date.now());
-  return { ...look, watcher: journal.watcher() };
+  return { ...look, watcher: watcherOf(journal) };
 }
 
 interface LookOptions {
@@ -119,6 +120,6 @@ export class Lookout {
     const { journal } = this.session;
     const all = { ...seen, sights: new Map([...known, ...seen.sights]), refusals: this.refusals };
     const look = judge(all, history ?? journal.loadHistory(), Date.now(), outcomes);
-    return { ...look, watcher: journal.watcher() };
+    return { ...look, watcher: watcherOf(journal) };
   }
 }

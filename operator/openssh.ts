@@ -7,6 +7,7 @@ import { join } from "node:path";
 import type { Dialer, Target } from "../cloud/dialer.ts";
 import type { Login } from "../cloud/ssh.ts";
 import { messageOf, UserError } from "../fleet/errors.ts";
+import { findOnPath } from "../host/path.ts";
 import { Reach } from "./reach.ts";
 
 const bastionAlias = "tpu-fleet.bastion";
@@ -16,11 +17,7 @@ const agentScript = 'ssh-agent -D -a "$1/agent" & exec >&-; read -r _; kill $!; 
 const inConfig = (path: string): string => `"${path.replaceAll("%", "%%")}"`;
 
 export function requireProgram(program: string, from: string): void {
-  try {
-    execFileSync("sh", ["-c", 'command -v "$1"', "sh", program], { stdio: "ignore" });
-  } catch {
-    throw new UserError(`${program} is not on PATH. Install ${from}.`);
-  }
+  if (!findOnPath(program)) throw new UserError(`${program} is not on PATH. Install ${from}.`);
 }
 
 /** The keys are handed to an agent of our own, and so are never in a file. */

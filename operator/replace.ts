@@ -15,7 +15,7 @@ import type { Outcome } from "../watchdog/types.ts";
 import type { Look, Lookout } from "./look.ts";
 import { troublesOf } from "./troubles.ts";
 
-export interface Doomed extends SlicePlan {
+export interface DoomedSlice extends SlicePlan {
   readonly node: TpuNode;
   /** Those that are interrupted. */
   readonly replicas: readonly string[];
@@ -27,7 +27,7 @@ const deadlineMs = 60 * 60_000;
 const setbacks = ["shortage", "withheld", "foreign", "stuck", "set-up-failed", "repair-failed", "blind"];
 
 /** Refuses the whole request if any part of it is doubtful. */
-export function chooseDoomed({ at, seen: { ledger }, decision }: Look, hosts: readonly string[]): Doomed[] {
+export function chooseDoomed({ at, seen: { ledger }, decision }: Look, hosts: readonly string[]): DoomedSlice[] {
   const names = new Set(hosts.map((host) => locate(host).slice));
   const gangs = [...gangsOf(ledger).values()];
   const plans = decision.plan?.slices.filter(({ name, node }) => names.has(name) && node) ?? [];
@@ -55,7 +55,7 @@ const handsOf = (session: Session, stack: string, signal: AbortSignal): Hands =>
 export async function deleteSlice(
   lookout: Lookout,
   look: Look,
-  doomed: Doomed,
+  doomed: DoomedSlice,
   signal: AbortSignal,
 ): Promise<string | undefined> {
   const { name, node, request, replicas, zone } = doomed;
@@ -76,10 +76,10 @@ export async function deleteSlice(
 }
 
 /** Whether there is nothing more to wait for, or else a setback that concerns these slices. */
-export function progressOf(look: Look, doomed: readonly Doomed[]): "done" | "waiting" | { setbacks: string[] } {
+export function progressOf(look: Look, doomed: readonly DoomedSlice[]): "done" | "waiting" | { setbacks: string[] } {
   const { plan, gangs } = look.decision;
   const plans = new Map(plan?.slices.map((slice) => [slice.name, slice]));
-  const isRenewed = ({ name, node: old }: Doomed): boolean => {
+  const isRenewed = ({ name, node: old }: DoomedSlice): boolean => {
     const { node, slice, condition = "released" } = plans.get(name) ?? {};
     if (condition === "released" || (condition === "queued" && !node)) return true;
     const isSetUp = (host: string): boolean => look.seen.applied.inits.get(host)?.node === node?.id;
@@ -103,8 +103,8 @@ export function progressOf(look: Look, doomed: readonly Doomed[]): "done" | "wai
   return met.length > 0 && !trying ? { setbacks: met.map(({ reason }) => reason) } : "waiting";
 }
 
-function statesOf({ decision }: Look, doomed: readonly Doomed[]): string {
-  const stateOf = ({ name }: Doomed): string =>
+function statesOf({ decision }: Look, doomed: readonly DoomedSlice[]): string {
+  const stateOf = ({ name }: DoomedSlice): string =>
     decision.plan?.slices.find((slice) => slice.name === name)?.node?.state ?? "gone";
   return [...groupBy(doomed, stateOf)].map(([state, alike]) => `${namesOf(alike)}: ${state}`).join("; ");
 }
@@ -116,7 +116,7 @@ function statesOf({ decision }: Look, doomed: readonly Doomed[]): string {
 export async function awaitRenewal(
   lookout: Lookout,
   before: Look,
-  doomed: readonly Doomed[],
+  doomed: readonly DoomedSlice[],
   signal: AbortSignal,
   say: (line: string) => void,
 ): Promise<Look> {

@@ -1,7 +1,9 @@
 // Restarts gangs as the watchdog does: stopped on every host, and only then started on any.
 import pLimit from "p-limit";
 import { messageOf } from "../fleet/errors.ts";
-import { withoutSecrets } from "../fleet/ledger.ts";
+import type { Gang } from "../fleet/gangs.ts";
+import { once } from "../fleet/memo.ts";
+import { withoutSecrets } from "../fleet/secrets.ts";
 import { foldNames } from "../fleet/text.ts";
 import * as protocol from "../host/protocol.ts";
 import { onEveryHost } from "../watchdog/act.ts";
@@ -14,7 +16,7 @@ import type { Reach } from "./reach.ts";
 import { replicaStates } from "./replicas.ts";
 
 type Verdict = { readonly replica: string } & (
-  | { readonly outcome: "restarted"; readonly slice: string; readonly attempt: number }
+  | ({ readonly outcome: "restarted" } & GangAction)
   | { readonly outcome: "finished" }
   | { readonly outcome: "failed"; readonly why: string }
 );
@@ -48,39 +50,44 @@ export function restartGangs(
 ): Map<string, Promise<Verdict>> {
   const states = replicaStates(look);
   const hands = { session, onHost: reach.visit.bind(reach) };
-  const limit = pLimit(gangsAtOnce);
+  const [limit, waiting] = [pLimit(gangsAtOnce), pLimit(gangsAtOnce)];
   const chosen = new Set(replicas.filter((replica) => states.has(replica)));
-  const needed = new Set([...chosen].flatMap((replica) => look.decision.gangs.get(replica)?.gang.needs ?? []));
-  const verdicts = new Map<string, Promise<Verdict>>();
+  const gangOf = (replica: string): Gang | undefined => look.decision.gangs.get(replica)?.gang;
+  // A Ray role's head may not be ready without its other replicas, so they wait only for its start.
+  const awaitsReady = (replica: string, other: string): boolean => gangOf(replica)?.role.id !== gangOf(other)?.role.id;
+  const needsOf = (replica: string): string[] => gangOf(replica)?.needs.filter((other) => chosen.has(other)) ?? [];
+  const awaited = new Set([...chosen].flatMap((replica) => needsOf(replica).filter((o) => awaitsReady(replica, o))));
+  const failure = (replica: string, error: unknown): Verdict => {
+    const why = withoutSecrets(harmless(messageOf(error)), session.ledger.order);
+    return { replica, outcome: "failed", why };
+  };
 
-  const restart = async (replica: string): Promise<Verdict> => {
-    const failed = (why: string): Verdict => ({ replica, outcome: "failed", why });
+  const started = once(async (replica: string): Promise<Verdict> => {
     if (states.get(replica) === "finished") return { replica, outcome: "finished" };
-    const view = look.decision.gangs.get(replica);
-    const action = restartable(view);
-    if (typeof action === "string" || !view) return failed(String(action));
-    const before = await Promise.all(view.gang.needs.filter((other) => chosen.has(other)).map(verdictOf));
+    const action = restartable(look.decision.gangs.get(replica));
+    if (typeof action === "string") return failure(replica, action);
+    const before = await Promise.all(needsOf(replica).map((o) => (awaitsReady(replica, o) ? ready(o) : started(o))));
     const lacking = before.find(({ outcome }) => outcome === "failed");
-    if (lacking) return failed(`it needs ${lacking.replica}, so it was left as it is`);
+    if (lacking) return failure(replica, `it needs ${lacking.replica}, so it was left as it is`);
 
-    return limit(async () => {
-      if (signal.aborted) return failed("interrupted, so it was left as it is");
-      const attempt = action.attempt + 1;
-      // With a receipt, a start waits for the role's `ready` command.
-      const start = protocol.start(action, attempt, needed.has(replica) ? { receipt: "ready" } : undefined);
-      try {
-        await onEveryHost(action, protocol.stop(action, action.attempt), hands);
-        await onEveryHost(action, start, hands);
-        return { replica, outcome: "restarted", slice: view.gang.slice.name, attempt };
-      } catch (error) {
-        return failed(withoutSecrets(harmless(messageOf(error)), session.ledger.order));
-      }
-    });
-  };
-  const verdictOf = (replica: string): Promise<Verdict> => {
-    const verdict = verdicts.get(replica) ?? restart(replica);
-    verdicts.set(replica, verdict);
-    return verdict;
-  };
-  return new Map([...chosen].map((replica) => [replica, verdictOf(replica)]));
+    return limit(async (): Promise<Verdict> => {
+      if (signal.aborted) return failure(replica, "interrupted, so it was left as it is");
+      const next = { ...action, attempt: action.attempt + 1 };
+      await onEveryHost(action, protocol.stop(action, action.attempt), hands);
+      await onEveryHost(next, protocol.start(next, next.attempt), hands);
+      return { ...next, outcome: "restarted" };
+    }).catch((error: unknown) => failure(replica, error));
+  });
+
+  const ready = once(async (replica: string): Promise<Verdict> => {
+    const verdict = await started(replica);
+    if (verdict.outcome !== "restarted" || !awaited.has(replica)) return verdict;
+    // With a receipt, the same start again only waits for the role's `ready` command.
+    const call = protocol.start(verdict, verdict.attempt, { receipt: "ready" });
+    return waiting(() => onEveryHost(verdict, call, hands)).then(
+      () => verdict,
+      (error: unknown) => failure(replica, error),
+    );
+  });
+  return new Map([...chosen].map((replica) => [replica, ready(replica)]));
 }

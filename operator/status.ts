@@ -1,8 +1,8 @@
 // What `status --json` prints. Scripts rely on it: add fields freely, and raise `version` to change or remove one.
 import type { Phase } from "../fleet/events.ts";
 import { layoutOf, locate } from "../fleet/layout.ts";
-import { withoutSecrets } from "../fleet/ledger.ts";
 import { roleIdOf } from "../fleet/roles.ts";
+import { withoutSecrets } from "../fleet/secrets.ts";
 import { selectHosts } from "../fleet/selector.ts";
 import type { Sight } from "../watchdog/types.ts";
 import { harmless } from "./harmless.ts";

@@ -93,6 +93,13 @@ function* downGangs(look: Look): Generator<Told> {
         reason: `${replica} has had a notice`,
         next: "it restarts once it has ended",
       };
+    if (state === "starting" && !look.seen.lockHolder)
+      yield {
+        ...subject,
+        kind: "not-set-up",
+        reason: `${replica} has not started with its current settings`,
+        next: "it is set up and started; if that fails, tpu-fleet up --confirm says why",
+      };
     if (state !== "interrupted" && state !== "crashed" && state !== "hung") continue;
     const { at = look.at, why = view.why } = history.replicas[replica]?.outage ?? {};
     yield {

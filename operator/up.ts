@@ -1,17 +1,20 @@
 // `tpu-fleet up --confirm`: the Pulumi runs, and then whatever they left for later.
+import { basename } from "node:path";
 import { UserError } from "../fleet/errors.ts";
 import type { FleetEvent } from "../fleet/events.ts";
-import { layoutOf } from "../fleet/layout.ts";
+import { layoutOf, nodePrefix } from "../fleet/layout.ts";
 import { plural } from "../fleet/text.ts";
 import { type ApplyOptions, applyConfig } from "../stack/apply.ts";
 import { Backend } from "../stack/backend.ts";
 import { projectName } from "../stack/project.ts";
 import type { UpResult } from "../stack/up.ts";
 import { resultOf } from "../watchdog/act.ts";
+import { claimWatch, watcherOf } from "../watchdog/claim.ts";
 import { Journal } from "../watchdog/journal.ts";
 import { watchFleet } from "../watchdog/loop.ts";
 import type { Session } from "../watchdog/session.ts";
 import { harmless } from "./harmless.ts";
+import { surveyOf } from "./look.ts";
 
 type Options = Omit<ApplyOptions, "backend" | "home" | "shortages">;
 
@@ -19,7 +22,7 @@ type Options = Omit<ApplyOptions, "backend" | "home" | "shortages">;
 export async function applyStack(options: Options): Promise<UpResult> {
   const { stack, signal } = options;
   const project = await projectName();
-  const journal = new Journal(project, stack.split("/").at(-1) ?? stack);
+  const journal = new Journal(project, basename(stack));
   const backend = await Backend.open(project, stack);
   const result = await applyConfig({
     ...options,
@@ -43,17 +46,17 @@ export async function followUp(
   result: UpResult,
   { stack, signal, say, onEvent }: Pick<Options, "stack" | "signal" | "say"> & { onEvent: (event: FleetEvent) => void },
 ): Promise<string[]> {
-  if (result.failures.length === 0 && isSetUp(session)) return [];
+  if (result.failures.length === 0 && (await isSettled(session))) return [];
   const outcome = resultOf(result, session);
-  const release = session.journal.claimWatch();
+  const release = claimWatch(session.journal);
   if (!release) {
-    say(`The watchdog (pid ${session.journal.watcher()}) will see to the rest. Follow it with tpu-fleet status.`);
-    const isMerelySlow = /timeout while waiting|deadline exceeded/;
+    say(`The watchdog (pid ${watcherOf(session.journal)}) will see to the rest. Follow it with tpu-fleet status.`);
+    const isMerelySlow = /timeout while waiting for state to become 'done|deadline exceeded/;
     const failures = outcome.failures?.filter(({ message }) => !isMerelySlow.test(message)) ?? [];
     return failures.map(({ slice, message }) => `${slice}: ${message}`);
   }
 
-  say("Waiting for the slices that are not working yet.");
+  say("Waiting for the slices that are not working, or not gone, yet.");
   const repair = { revision: "", scope: [], setUp: [], attempts: {}, finished: [], dead: [], unfit: [] };
   const action = { kind: "repair", repair, shortages: {}, nodes: [], at: Date.now() } as const;
   const options = { stack, once: true, passing: true, signal, onEvent, outcomes: [{ ...outcome, action }] };
@@ -65,9 +68,16 @@ export async function followUp(
   return troubles.map(({ reason, next }) => `${reason}; ${next}`);
 }
 
-function isSetUp({ ledger, state }: Session): boolean {
+/** Every slice in the config is set up, and every other is gone: one that was still being created could not be released. */
+async function isSettled(session: Session): Promise<boolean> {
+  const { ledger, state } = session;
   const layout = layoutOf(ledger.order.config);
-  return Object.entries(ledger.slices).every(
+  const entries = Object.entries(ledger.slices);
+  const isSetUp = entries.every(
     ([name, { epoch }]) => layout.get(name)?.hosts.every((host) => state.inits.get(host)?.epoch === epoch) ?? true,
   );
+  const dropped = entries.flatMap(([name]) => (layout.has(name) ? [] : nodePrefix(ledger.order.config) + name));
+  if (!isSetUp || dropped.length === 0) return isSetUp;
+  const { nodes, requests } = await surveyOf(session);
+  return ![...nodes, ...requests].some(({ name }) => dropped.includes(name));
 }

@@ -79,7 +79,7 @@ export function buildReport(events: readonly FleetEvent[]): Report {
     rows: [...history.spells]
       .sort(([a], [b]) => byName(a, b))
       .map(([slice, own]) => rowOf(slice, own, history, watched)),
-    zones: zonesOf(spells, events),
+    zones: zoneFigures(spells, events),
     recoveries: [...groupBy(recovered, ({ cause }) => cause ?? "unknown")]
       .map(([cause, group]) => recoveryOf(cause, group))
       .sort((a, b) => b.count - a.count),
@@ -112,8 +112,8 @@ function rowOf(slice: string, spells: readonly Spell[], whole: Interval, watched
     const most = Math.max(...own);
     const longest = most > 0 ? shownPhases[own.indexOf(most)] : undefined;
     const cell: Shade | undefined = (watched[i] ?? 0) < 0.5 ? "unknown" : longest;
+    // Waiting comes first: each try for capacity is a brief repair, and is part of the wait.
     const mark = (["waiting", "repairing"] as const).find((phase) => own[shownPhases.indexOf(phase)]);
-    // Each try for capacity is a brief repair, and is part of the wait.
     return { cell, mark: mark === cell ? undefined : mark };
   });
   return {
@@ -124,7 +124,7 @@ function rowOf(slice: string, spells: readonly Spell[], whole: Interval, watched
   };
 }
 
-function zonesOf(spells: readonly Spell[], events: readonly FleetEvent[]): ZoneFigures[] {
+function zoneFigures(spells: readonly Spell[], events: readonly FleetEvent[]): ZoneFigures[] {
   const holding = groupBy(spells, ({ zone }) => zone);
   const losses = groupBy(
     events.filter(({ kind }) => kind === "preempted" || kind === "vanished"),

@@ -19,9 +19,9 @@ const mostTries = 60;
 const splitTries = 3;
 
 /**
- * Pulumi rewrites the whole state twice for each resource, which is quadratic. So for a large fleet, a first run saves
- * the ledger and the sweep alone, and a second does the work and writes once. Killing the second loses only receipts:
- * its nodes carry our label, so the next run imports them and a destroy sweeps them, and every Command is safe to repeat.
+ * Pulumi rewrites the whole state twice for each resource, which is quadratic. So a large fleet's work is done in a run
+ * that writes once, after another has saved any new ledger and the sweep. Killing the work loses only receipts: its
+ * nodes carry our label, so the next run imports them and a destroy sweeps them, and every Command is safe to repeat.
  */
 export async function applyConfig(options: ApplyOptions): Promise<UpResult> {
   const { stack, home, backend, shortages, signal, say } = options;
@@ -36,7 +36,7 @@ export async function applyConfig(options: ApplyOptions): Promise<UpResult> {
       await mendState(stack);
     }
     // If the cloud keeps changing between the two runs, one slow run is better than none.
-    const part = tries >= splitTries ? undefined : state.inits.size > largeFleet ? "ledger" : "all-if-small";
+    const part = tries >= splitTries ? undefined : state.inits.size > largeFleet ? "all-if-saved" : "all-if-small";
     result = await runUp({ ...options, brief: { shortages, part } });
     if (result.failures.some(({ message }) => message.includes(ledgerSaved)))
       result = await runUp({ ...options, brief: { shortages, part: "rest" } });

@@ -1,10 +1,11 @@
-// Where the stack's state is kept: its locks, and the history that nothing else prunes.
+// What is kept beside the stack's state: its locks, and the history that nothing else prunes.
 import { readdir, readFile, rm, stat } from "node:fs/promises";
-import { homedir, hostname, userInfo } from "node:os";
-import { basename, dirname, join, resolve } from "node:path";
+import { hostname, userInfo } from "node:os";
+import { basename, dirname, join } from "node:path";
 import { z } from "zod";
 import { Google } from "../cloud/google.ts";
 import { Bucket } from "../cloud/storage.ts";
+import { findBackend } from "./location.ts";
 import { mayBeAlive } from "./processes.ts";
 import { askPulumi, runPulumi } from "./pulumi.ts";
 
@@ -37,14 +38,6 @@ const keptUpdates = 1000;
 
 const stacksSchema = z.array(z.object({ name: z.string(), updateInProgress: z.boolean().optional() }));
 
-async function locate(): Promise<{ scheme: string; place: string }> {
-  const whoami = async (): Promise<string> =>
-    z.object({ url: z.string() }).parse(JSON.parse(await askPulumi(["whoami", "--json"]))).url;
-  const [, scheme = "", place = ""] =
-    /^(\w+):\/\/([^?]*)/.exec(process.env.PULUMI_BACKEND_URL || (await whoami())) ?? [];
-  return { scheme, place: scheme === "file" ? resolve(place.replace(/^~/, homedir())) : place.replace(/\/+$/, "") };
-}
-
 /** A container's user may have no name. */
 function localUser(): string | undefined {
   try {
@@ -52,13 +45,6 @@ function localUser(): string | undefined {
   } catch {
     return process.env.USER;
   }
-}
-
-/** The same for everyone who shares the state, and for no one else. */
-export async function backendIdentity(): Promise<string> {
-  const { scheme, place } = await locate();
-  // Pulumi Cloud's URL names the user, and its stacks are told apart by their organization.
-  return scheme.startsWith("http") ? "service" : `${scheme}://${scheme === "file" ? hostname() : ""}${place}`;
 }
 
 /** Only file:// and gs:// show their files. On s3:// and the like, a run learns of a lock when it is refused. */
@@ -72,7 +58,7 @@ export class Backend {
   ) {}
 
   static async open(project: string, stack: string, google = new Google(project)): Promise<Backend> {
-    const { scheme, place } = await locate();
+    const { scheme, place } = await findBackend();
     const path = `${project}/${basename(stack)}`;
     if (scheme === "file") return new Backend(folderStore, join(place, ".pulumi"), path);
     if (scheme !== "gs") return new Backend(undefined, "", path, scheme.startsWith("http") ? stack : undefined);

@@ -12,10 +12,10 @@ const briefSchema = z.object({
   repair: repairSchema.optional(),
   shortages: z.record(z.string(), shortageSchema).default({}),
   /**
-   * `ledger` saves the plan and stops. `all-if-small` does the same for a large fleet, and everything for a small one.
-   * `rest` carries out a plan that is saved already, and refuses any other.
+   * `all-if-small` saves the plan and stops if the fleet is large, and `all-if-saved` does so if the plan is new.
+   * `rest` follows such a stop: it carries out the plan that was saved, and refuses any other.
    */
-  part: z.enum(["ledger", "all-if-small", "rest"]).optional(),
+  part: z.enum(["all-if-small", "all-if-saved", "rest"]).optional(),
 });
 export type Brief = z.infer<typeof briefSchema>;
 

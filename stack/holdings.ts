@@ -2,7 +2,7 @@ import { z } from "zod";
 import { projectFromEnvironment } from "../cloud/google.ts";
 import { ownerOf } from "../fleet/cloud.ts";
 import { UserError } from "../fleet/errors.ts";
-import { backendIdentity } from "./backend.ts";
+import { backendIdentity } from "./location.ts";
 import { askPulumi } from "./pulumi.ts";
 import type { StackState } from "./state.ts";
 

@@ -1,84 +1,40 @@
-// Runs the Pulumi CLI. The Automation API can neither enforce a deadline nor end the plugins of a run.
-import { spawn } from "node:child_process";
-import { createInterface } from "node:readline";
+// Pulumi's commands, on a state that another run may be writing.
+import { readdir, rm, stat } from "node:fs/promises";
+import { join } from "node:path";
 import { z } from "zod";
 import { UserError } from "../fleet/errors.ts";
-import { span } from "../fleet/text.ts";
+import { findBackend } from "./location.ts";
+import { outputOf, type PulumiOptions, type PulumiResult, spawnPulumi } from "./spawn.ts";
 
-interface PulumiOptions {
-  readonly deadlineMs?: number;
-  readonly env?: Readonly<Record<string, string>>;
-  readonly stdin?: string;
-  /** Takes stdout, which is then not collected. */
-  readonly onLine?: (line: string) => void;
-  /** Passes both streams through to ours. */
-  readonly show?: boolean;
-  readonly signal?: AbortSignal;
+/** Said before the command has done anything. */
+const metEmptySidecar = /^error: (failed to load checkpoint: )?EOF$/m;
+const mostTries = 5;
+
+export async function runPulumi(args: readonly string[], options?: PulumiOptions): Promise<PulumiResult> {
+  for (let tries = 1; ; tries++) {
+    const result = await spawnPulumi(args, options);
+    if (result.ok || !metEmptySidecar.test(result.stderr) || tries === mostTries) return result;
+    await removeEmptySidecars();
+  }
 }
 
-interface PulumiResult {
-  readonly ok: boolean;
-  /** It did not get to clean up: its lock and its plugins may be left. */
-  readonly killed: boolean;
-  readonly stdout: string;
-  readonly stderr: string;
-}
-
-export function runPulumi(args: readonly string[], options: PulumiOptions = {}): Promise<PulumiResult> {
-  const { deadlineMs = 120_000, onLine, show, signal } = options;
-  // A stale agent socket makes every remote Command fail, and ours never use the agent.
-  const { SSH_AUTH_SOCK: _, ...inherited } = process.env;
-  const child = spawn("pulumi", [...args, "--non-interactive"], {
-    env: { PULUMI_SKIP_UPDATE_CHECK: "true", ...inherited, ...options.env },
-    stdio: ["pipe", show ? "inherit" : "pipe", show ? "inherit" : "pipe"],
-  });
-  const stdout: Buffer[] = [];
-  let stderr = "";
-  if (onLine && child.stdout) createInterface({ input: child.stdout }).on("line", onLine);
-  else child.stdout?.on("data", (chunk: Buffer) => stdout.push(chunk));
-  child.stderr?.on("data", (chunk: Buffer) => {
-    stderr = (stderr + chunk).slice(-20_000);
-  });
-  child.stdin?.on("error", () => {}).end(options.stdin);
-
-  const kill = (why: string): void => {
-    stderr += `\npulumi ${args[0]} was ended: ${why}`;
-    child.kill("SIGKILL");
-  };
-  const abort = (): void => kill(String(signal?.reason));
-  const timer = setTimeout(kill, deadlineMs, `it took more than ${span(deadlineMs)}`);
-  if (signal?.aborted) abort();
-  signal?.addEventListener("abort", abort);
-
-  return new Promise<PulumiResult>((resolve, reject) => {
-    const settle = (code: number | null): void =>
-      resolve({
-        ok: code === 0,
-        killed: code === null,
-        stdout: Buffer.concat(stdout).toString(),
-        stderr: stderr.trim(),
-      });
-    child.on("error", (error: NodeJS.ErrnoException) =>
-      reject(
-        error.code === "ENOENT"
-          ? new UserError("pulumi is not on PATH. Install it: https://www.pulumi.com/docs/install/")
-          : error,
-      ),
-    );
-    child.on("close", settle);
-    // A plugin that outlives the engine could hold its pipes open for ever.
-    child.on("exit", (code) => setTimeout(settle, code === null ? 0 : 10_000, code).unref());
-  }).finally(() => {
-    clearTimeout(timer);
-    signal?.removeEventListener("abort", abort);
-  });
+/**
+ * A file:// backend replaces the state in one step, but first empties and refills the `.attrs` file beside it.
+ * Nothing can read the state meanwhile, nor ever again if the writer is killed. Pulumi does without a missing one.
+ */
+async function removeEmptySidecars(): Promise<void> {
+  const { scheme, place } = await findBackend();
+  if (scheme !== "file") return;
+  const folder = join(place, ".pulumi/stacks");
+  for (const name of await readdir(folder, { recursive: true })) {
+    const file = join(folder, name);
+    if (name.endsWith(".attrs") && (await stat(file).catch(() => {}))?.size === 0) await rm(file, { force: true });
+  }
 }
 
 /** For a short command that must succeed. Returns its stdout. */
 export async function askPulumi(args: readonly string[], options?: PulumiOptions): Promise<string> {
-  const { ok, stdout, stderr } = await runPulumi(args, options);
-  if (ok) return stdout;
-  throw new UserError(`pulumi ${args.slice(0, 2).join(" ")} failed: ${stderr.replace(/^error: /, "")}`);
+  return outputOf(args, await runPulumi(args, options));
 }
 
 export const stackFlag = (stack: string | undefined): string[] => (stack ? ["--stack", stack] : []);

@@ -15,6 +15,14 @@ export const types = {
 /** No host's name has a dot, so `host.*` matches one host's Commands and no other's. */
 export const commandName = (host: string, step: string): string => `${host}.${step}`;
 
+export const sweepUrnEnd = `${types.fleet}$${types.local}::sweep`;
+const underOurComponents = `${types.fleet}$tpu-fleet:`;
+
+/** Whether the Fleet made it, which a user's own child of the Fleet is not. */
+export const isInFleet = (urn: string): boolean => urn.includes(underOurComponents) || urn.endsWith(sweepUrnEnd);
+/** The same, as URN patterns. */
+export const fleetPatterns = [`**${underOurComponents}**`, `**${sweepUrnEnd}`];
+
 interface RepairTarget {
   readonly slice: string;
   readonly pod: boolean;

@@ -5,7 +5,7 @@ import { isRecord } from "../fleet/collections.ts";
 import { type Ledger, openLedger } from "../fleet/ledger.ts";
 import { type Applied, type Receipt, readReceipt } from "../fleet/receipt.ts";
 import { exportState } from "./pulumi.ts";
-import { types } from "./resources.ts";
+import { isInFleet, sweepUrnEnd, types } from "./resources.ts";
 
 const properties = z.record(z.string(), z.unknown());
 const exportSchema = z.object({
@@ -47,6 +47,8 @@ export interface StackState extends Applied {
   readonly slices: ReadonlySet<string>;
   /** Paths of nodes whose replacement was begun and not finished. */
   readonly halfReplaced: readonly string[];
+  /** The program has resources of its own, beside the fleet. */
+  readonly hasNeighbours: boolean;
   /** A run was cut short, and left marks that would trip up the next. */
   readonly needsMending: boolean;
 }
@@ -86,14 +88,11 @@ export function parseState(exported: string): StackState {
     pulumiProject: resources[0]?.urn.split("::")[1],
     // A run that has renamed the Fleet has put the new one in the state by the time that it reads this.
     fleetUrn: ofType(types.slice)[0]?.parent ?? ofType(types.fleet)[0]?.urn,
-    sweep: z
-      .string()
-      .safeParse(
-        ofType(types.local).find(({ urn }) => urn.endsWith(`${types.fleet}$${types.local}::sweep`))?.inputs?.stdin,
-      ).data,
+    sweep: z.string().safeParse(resources.find(({ urn }) => urn.endsWith(sweepUrnEnd))?.inputs?.stdin).data,
     providerUrn: vms[0]?.provider?.replace(/::[^:]*$/, ""),
     nodes: new Set(vms.flatMap(({ id }) => id ?? [])),
     slices: new Set(ofType(types.slice).map(({ urn }) => nameOf(urn))),
+    hasNeighbours: resources.some(({ urn, type }) => !/^(pulumi|tpu-fleet):/.test(type) && !isInFleet(urn)),
     needsMending: halfReplaced.length > 0 || Boolean(deployment?.pending_operations?.length),
     receipts,
     inits,

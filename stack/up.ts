@@ -64,7 +64,8 @@ export async function runUp(options: UpOptions): Promise<UpResult> {
     "--color=never",
     "--continue-on-error",
     `--parallel=${parallel}`,
-    `--refresh=${brief.part !== "ledger"}`,
+    // The run that stopped has just done it.
+    `--refresh=${brief.part !== "rest"}`,
     "--message",
     brief.repair ? "tpu-fleet repair" : "tpu-fleet up",
     ...stackFlag(stack),
@@ -74,7 +75,7 @@ export async function runUp(options: UpOptions): Promise<UpResult> {
     [briefVariable]: file,
     PULUMI_DIY_BACKEND_DISABLE_CHECKPOINT_BACKUPS: "true",
     PULUMI_DISABLE_CHECKPOINT_BACKUPS: "true",
-    PULUMI_SKIP_CHECKPOINTS: String(brief.part === "rest"),
+    PULUMI_SKIP_CHECKPOINTS: String(brief.part === "all-if-saved" || brief.part === "rest"),
   };
 
   const failures: UpFailure[] = [];

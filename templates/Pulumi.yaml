@@ -10,3 +10,6 @@ main: index.ts
 options:
   # A TPU can vanish at any time, so every `pulumi up` first looks at what is there.
   refresh: always
+config:
+  # With its default of 120s, the provider reports a refusal for quota as a bare timeout, and takes longer to.
+  gcp:requestTimeout: { value: 20s }

@@ -3,7 +3,7 @@ config:
   gcp:project: __PROJECT__
   # The TPUs to hold. This pool's one slice is named tpu-1.
   tpu-fleet:quota:
-    tpu: { count: 1, acceleratorType: v5e-8, zone: europe-west4-b, capacity: spot }
+    tpu: { count: 1, acceleratorType: v5e-4, zone: europe-west4-b, capacity: spot }
   # What to keep running on them. A job should save and resume its work under the name $FLEET_RUN_ID.
   tpu-fleet:deployments:
     first:

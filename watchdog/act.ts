@@ -5,8 +5,8 @@ import { beginRemoval } from "../cloud/removal.ts";
 import type { Connection } from "../cloud/ssh.ts";
 import { messageOf, UserError } from "../fleet/errors.ts";
 import { layoutOf, locate } from "../fleet/layout.ts";
-import { withoutSecrets } from "../fleet/ledger.ts";
 import { roleIdOf, rolesOf } from "../fleet/roles.ts";
+import { withoutSecrets } from "../fleet/secrets.ts";
 import * as protocol from "../host/protocol.ts";
 import { mendState } from "../stack/mend.ts";
 import { targetPatterns } from "../stack/resources.ts";
@@ -45,7 +45,7 @@ function perform(action: Exclude<Action, { kind: "abort" }>, hands: Hands): Prom
     case "stop":
       return stop(action, hands);
     case "start":
-      return onEveryHost(action, protocol.start(action, action.attempt), hands).then(() => ({}));
+      return start(action, hands);
     case "archive":
       return archive(action, hands);
     case "delete":
@@ -94,6 +94,11 @@ async function stop(action: Of<"stop">, hands: Hands): Promise<Result> {
   );
   await onEveryHost(action, protocol.stop(action, action.attempt), hands);
   return found[hosts.indexOf(culprit ?? "")] ?? {};
+}
+
+async function start(action: Of<"start">, hands: Hands): Promise<Result> {
+  await onEveryHost(action, protocol.start(action, action.attempt), hands);
+  return {};
 }
 
 async function archive({ replica, hosts, node }: Of<"archive">, { session, onHost }: Hands): Promise<Result> {

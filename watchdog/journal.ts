@@ -1,4 +1,4 @@
-// The watchdog's files: its history, the event log, saved evidence, and which process is watching.
+// The watchdog's files: its history, the event log and saved evidence.
 import {
   appendFileSync,
   mkdirSync,
@@ -11,7 +11,6 @@ import {
 } from "node:fs";
 import { join, resolve } from "node:path";
 import { eventSchema, type FleetEvent } from "../fleet/events.ts";
-import { mayBeAlive } from "../stack/processes.ts";
 import { projectRoot } from "../stack/project.ts";
 import { type History, historySchema, newHistory } from "./history.ts";
 
@@ -100,29 +99,8 @@ export class Journal {
     });
   }
 
-  /** The process id of the watchdog that runs on this machine, if one does. */
-  watcher(): number | undefined {
-    const folder = join(this.home, "watchers");
-    const claims = (statSync(folder, { throwIfNoEntry: false }) ? readdirSync(folder).sort() : []).map((name) => {
-      const [at = 0, pid = 0] = name.split(".").map(Number);
-      return { at, pid };
-    });
-    return claims.find(({ at, pid }) => pid > 0 && mayBeAlive(pid, at))?.pid;
-  }
-
-  /** The earliest live claim wins, so that two starts at once cannot both clear a stale one. Returns how to let go. */
-  claimWatch(): (() => void) | undefined {
-    const file = this.prepare("watchers", `${Date.now()}.${process.pid}`);
-    writeFileSync(file, "");
-    const release = (): void => rmSync(file, { force: true });
-    if (this.watcher() !== process.pid) return void release();
-    const folder = join(this.home, "watchers");
-    for (const name of readdirSync(folder).filter((other) => join(folder, other) < file))
-      rmSync(join(folder, name), { force: true });
-    return release;
-  }
-
-  private prepare(...path: string[]): string {
+  /** Makes the folder of a file under `home`, and returns the file's path. */
+  prepare(...path: string[]): string {
     if (
       mkdirSync(join(this.home, ...path.slice(0, -1)), { recursive: true, mode: 0o700 }) &&
       !process.env.TPU_FLEET_HOME

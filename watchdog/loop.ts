@@ -80,7 +80,7 @@ class Watchdog {
         const idle = !decision.expecting && this.running.size + this.outcomes.length === 0;
         const blind = decision.troubles.some(({ kind }) => kind === "blind") && this.running.size === 0;
         if (once && (idle || blind || Date.now() - began > onceDeadlineMs)) break;
-        await this.sleepUntil(Math.min(this.pollAt, decision.wakeAt ?? this.pollAt));
+        await this.sleepUntil(Math.min(this.pollAt, decision.wakeAt ?? this.pollAt, this.loggedAt + aliveEveryMs));
       }
     } finally {
       for (const { abort } of this.running.values()) abort.abort("the watchdog is stopping");
@@ -126,7 +126,7 @@ class Watchdog {
     this.history = decision.history;
     this.record(decision.events);
     for (const action of decision.actions) this.begin(action);
-    if (Date.now() - this.loggedAt > aliveEveryMs) this.log({ kind: "alive", message: "still watching" });
+    if (Date.now() - this.loggedAt >= aliveEveryMs) this.log({ kind: "alive", message: "still watching" });
     return decision;
   }
 

@@ -4,12 +4,13 @@ import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../../fleet/errors.ts";
+import { span } from "../../fleet/text.ts";
 import { endProcessesWith } from "../../stack/processes.ts";
 
 const commandLimitMs = 240_000;
 const checkLimitMs = 30_000;
 const marker = "TPU_FLEET_DEMO_COMMAND";
-const styles = { bold: 1, dim: 2, green: 32, cyan: 36 };
+const styles = { bold: 1, green: 32, cyan: 36 };
 
 function paint(style: keyof typeof styles, text: string): string {
   return process.stdout.isTTY && !process.env.NO_COLOR ? `\x1b[${styles[style]}m${text}\x1b[0m` : text;
@@ -53,7 +54,10 @@ export class Terminal {
         output += text;
       });
     const end = (): void => endProcessesWith(marker, id);
-    const timer = setTimeout(end, commandLimitMs);
+    const timer = setTimeout(() => {
+      output += `\nIt was ended after ${span(commandLimitMs)}.`;
+      end();
+    }, commandLimitMs);
     this.stop.addEventListener("abort", end);
     const [code] = await once(child, "close").finally(() => {
       clearTimeout(timer);

@@ -1,7 +1,8 @@
 import type { z } from "zod";
 import { isRecord } from "../collections.ts";
 import { UserError } from "../errors.ts";
-import { mask, plural } from "../text.ts";
+import { mask } from "../secrets.ts";
+import { plural } from "../text.ts";
 import { crossCheck, type Mistake } from "./cross-check.ts";
 import { type Config, configSchema } from "./schema.ts";
 

@@ -122,5 +122,6 @@ def main(settings):
 export function rayNodeCommand(node: RayNode): string {
   // Encoded twice, it is a Python string on one line, so no text of the user's can end the here-document.
   const settings = JSON.stringify(JSON.stringify(node));
-  return `exec python3 - <<'RAY_NODE'${program}\n\nmain(${settings})\nRAY_NODE`;
+  // -I keeps a resource.py in the job's folder from standing in for Python's own.
+  return `exec python3 -I - <<'RAY_NODE'${program}\n\nmain(${settings})\nRAY_NODE`;
 }

@@ -33,16 +33,21 @@ export function rayLaunch(site: LaunchSite): Launch {
     `--resources=${JSON.stringify({ TPU: role.serves ? 0 : chipsPerHost(accelerator) })}`,
   ];
   const raylets = endpoints.map((endpoint) => [endpoint.address, portOf(endpoint, "raylet")] as const);
-  const headIsUp = `python3 -c 'import socket; socket.create_connection(${JSON.stringify(beacon)}, 5)'`;
+  const headIsUp = `python3 -I -c 'import socket; socket.create_connection(${JSON.stringify(beacon)}, 5)'`;
   return {
     command: rayNodeCommand({ options, beacon, ...(isHead && { driver: role.command, raylets }) }),
     // The role's own `ready` is about its command, which only the head runs.
     ready: isHead ? `${headIsUp} || exit\n${role.ready ?? ""}` : "true",
-    variables: () => ({ RAY_ADDRESS: hostPort(head), RAY_AUTH_TOKEN: tokenOf(site), ...identity(site) }),
+    variables: () => ({
+      RAY_ADDRESS: hostPort(head),
+      RAY_AUTH_MODE: "token",
+      RAY_AUTH_TOKEN: tokenOf(site),
+      ...identity(site),
+    }),
   };
 }
 
-/** Ray will not start without a token that all its nodes share, a pod that joins next week among them. */
+/** All the nodes must share it, a pod that joins next week among them. */
 function tokenOf({ seed, role }: LaunchSite): string {
   return createHmac("sha256", seed).update(`ray ${role.id}`).digest("hex");
 }

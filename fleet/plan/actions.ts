@@ -1,5 +1,6 @@
 // What to do about each slice, and in which zone.
 import { findAccelerator } from "../accelerators.ts";
+import { ownerLabel } from "../cloud.ts";
 import { sortBy } from "../collections.ts";
 import { Grant, hasExpired, type Use } from "../grant.ts";
 import type { Slice } from "../layout.ts";
@@ -76,7 +77,8 @@ export function chooseActions(
     const zone = (node ?? request)?.zone ?? "";
     if (!slice || !isWanted(finding)) {
       if (!node && !request) continue;
-      if (condition === "foreign" && !inState) continue;
+      // Even one that could be adopted: it becomes ours to delete only once it has been put to use.
+      if (!inState && (node ?? request)?.labels[ownerLabel] !== input.ledger.owner) continue;
       const unsettled = ["CREATING", "DELETING", "PROVISIONING"].includes((node ?? request)?.state ?? "");
       const action = condition === "foreign" || unsettled ? "wait" : "release";
       plans.set(finding.name, { ...finding, zone, action, unwanted: true, clear: action === "release" && !inState });

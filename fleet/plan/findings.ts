@@ -10,6 +10,7 @@ import {
   type TpuNode,
 } from "../cloud.ts";
 import { digest, groupBy } from "../collections.ts";
+import type { Pool } from "../config/schema.ts";
 import { layoutOf, nodePrefix, type Slice } from "../layout.ts";
 import type { Finding, PlanInput } from "./types.ts";
 
@@ -51,7 +52,7 @@ function judgeRequest(request: QueuedRequest | undefined, slice: Slice | undefin
   const reason = `its request is ${request.state}`;
   if (isSpent(request)) return { condition: "dead", holds: false, reason };
   const changed = slice ? mismatches(request, slice.pool) : [];
-  // A request that is being granted cannot be withdrawn; its node is judged when it arrives.
+  // A request that is being granted cannot be withdrawn, so an edit to it is refused.
   return changed.length > 0 && request.state === "WAITING_FOR_RESOURCES"
     ? { condition: "outdated", holds: false, reason: `${changed.join(" and ")} changed` }
     : { condition: "queued", holds: false, reason };
@@ -99,5 +100,10 @@ export function condemningChanges(node: TpuNode, name: string, { order, ledger }
   if (!slice || !before) return [];
   const condemned = ledger.slices[name]?.replacing === node.id;
   if (!condemned && before === slice.pool) return [];
-  return mismatches(node, slice.pool).filter((key) => condemned || digest([before[key]]) !== digest([slice.pool[key]]));
+  return condemned ? mismatches(node, slice.pool) : editedMismatches(node, before, slice.pool);
+}
+
+/** The settings that a person has just changed, and in which this node or request is not what they now ask for. */
+export function editedMismatches(build: Build, before: Pool, after: Pool): (keyof Pool)[] {
+  return mismatches(build, after).filter((key) => digest([before[key]]) !== digest([after[key]]));
 }

@@ -1,8 +1,9 @@
 // What a person's run should refuse, or mention.
 import { type Build, isSpent, mismatches, ownerLabel } from "../cloud.ts";
 import { expiryWarning, hasExpired } from "../grant.ts";
-import { nodePrefix, poolNameOf } from "../layout.ts";
+import { nodePrefix, poolNameOf, sliceOf } from "../layout.ts";
 import { namesOf } from "../text.ts";
+import { editedMismatches } from "./findings.ts";
 import type { PlanInput, SlicePlan } from "./types.ts";
 
 export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Generator<string> {
@@ -21,14 +22,26 @@ export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Gen
   }
   for (const { condition, reason } of slices) if (condition === "foreign" && reason) yield reason;
 
-  const doomed = slices.filter(({ name, slice, holds, condition, action }) => {
+  const working = new Set(Object.values(ledger.placements).map(({ hosts }) => sliceOf(hosts)));
+  const doomed = slices.filter(({ name, slice, holds, condition, action, unwanted }) => {
     const poolName = poolNameOf(name);
     const pool = order.config.quota[poolName] ?? before.config.quota[poolName];
-    const dropped = !slice && (action === "release" || condition === "busy");
+    // A slice that was idle already under `idle: release` is on its way out, whatever the edit.
+    const wasWanted = before.config.quota[poolName]?.idle === "keep" || working.has(name);
+    const dropped = unwanted && (!slice || wasWanted) && (action === "release" || condition === "busy");
     return pool?.protect && holds && (dropped || condition === "outdated");
   });
   if (doomed.length > 0)
     yield `this change would delete ${namesOf(doomed)}, which protect: true forbids: undo it, or set protect: false on the pool`;
+
+  // It can no longer be withdrawn, and its node would arrive too late to be seen to differ by this edit.
+  const arriving = slices.filter(({ slice, node, request, condition }) => {
+    const was = slice && before.config.quota[slice.poolName];
+    if (!was || node || !request || condition !== "queued") return false;
+    return editedMismatches(request, was, slice.pool).length > 0;
+  });
+  if (arriving.length > 0)
+    yield `${namesOf(arriving)}: being granted just now, with the old settings. Run up again once it is READY`;
 
   const expired = hasExpired(order.config.limits, now) && slices.some(({ action }) => action !== "release");
   if (expired) yield expiryWarning(order.config.limits, now) ?? "";

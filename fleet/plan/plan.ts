@@ -36,9 +36,10 @@ export function planFleet(input: PlanInput, found: readonly Finding[] = findSlic
   const placements = placementsOf(seats, roles, findings, input);
   const entries = entriesOf(slices, placements, finished, roles, input);
   const departures = departuresOf(placements, entries, findings, input);
+  const formerZones = formerZonesOf(slices, input);
   return {
     slices,
-    ledger: { ...ledger, order, slices: entries, placements, departures, finished, lastEndpoints },
+    ledger: { ...ledger, order, slices: entries, formerZones, placements, departures, finished, lastEndpoints },
     refusals: [...refusalsOf(slices, input), ...excesses],
     warnings: [...warningsOf(slices, input)],
   };
@@ -133,7 +134,14 @@ function entriesOf(
   );
 }
 
-/** A departure stays on the books until its slice is dead or gone, or its hosts have run a later `init`. */
+/** The ledger is saved before anything is deleted. Without these, a run that stopped there would lose sight of it. */
+function formerZonesOf(slices: readonly SlicePlan[], { cloud, ledger }: PlanInput): string[] {
+  const meant = new Set(slices.map(({ zone }) => zone));
+  const ours = [...cloud.nodes, ...cloud.requests].filter(({ labels }) => labels[ownerLabel] === ledger.owner);
+  return [...new Set(ours.map(({ zone }) => zone))].filter((zone) => !meant.has(zone)).sort();
+}
+
+/** A departure stays on the books until its node is dead or gone, or its hosts have run a later `init`. */
 function departuresOf(
   placements: Readonly<Record<string, Placement>>,
   entries: Readonly<Record<string, SliceEntry>>,
@@ -141,7 +149,8 @@ function departuresOf(
   { ledger, applied }: PlanInput,
 ): Departure[] {
   const leaving = (replica: string, hosts: readonly string[]): Departure => {
-    return { replica, hosts: [...hosts], epoch: entries[sliceOf(hosts)]?.epoch ?? 0 };
+    const slice = sliceOf(hosts);
+    return { replica, node: findings.get(slice)?.node?.id ?? "", hosts: [...hosts], epoch: entries[slice]?.epoch ?? 0 };
   };
   const moved = Object.entries(ledger.placements).flatMap(([replica, { hosts }]) => {
     const kept = new Set(placements[replica]?.hosts);
@@ -154,8 +163,9 @@ function departuresOf(
       ({ name, node }) => node?.labels[ownerLabel] === ledger.owner && !(name in ledger.slices) && name in entries,
     )
     .map(({ slice }) => leaving("*", slice?.hosts ?? []));
-  return [...ledger.departures, ...moved, ...strangers].filter(
-    ({ hosts, epoch }) =>
-      findings.get(sliceOf(hosts))?.holds && hosts.some((host) => (applied.inits.get(host)?.epoch ?? -1) < epoch),
-  );
+  return [...ledger.departures, ...moved, ...strangers].filter(({ node, hosts, epoch }) => {
+    const finding = findings.get(sliceOf(hosts));
+    const stands = finding?.holds && finding.node?.id === node;
+    return stands && hosts.some((host) => (applied.inits.get(host)?.epoch ?? -1) < epoch);
+  });
 }

@@ -1,6 +1,5 @@
 // Each fault strikes a slice that is READY, and resolves once it is over.
-import { existsSync, readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { FaultKind, NodeView } from "../../sandbox/client.ts";
 import type { Project } from "../support/project.ts";
@@ -35,15 +34,13 @@ const preemptDuring = (stage: Stage, kind: FaultKind, target: string) =>
 
 /** Preempts the slice, and returns the pid of the engine that comes to repair it, some way into its run. */
 async function provokeEngine(stage: Stage) {
-  const { world, stack } = stage.project;
-  const locks = join(world.sandbox.dir, "state/.pulumi/locks/organization/tpu-fleet", stack);
   await destroy(stage);
   for (let looks = 0; looks < 600; looks++) {
     await sleep(100);
-    const lock = existsSync(locks) && readdirSync(locks).find((name) => name.endsWith(".json"));
+    const lock = stage.project.locks().find((name) => name.endsWith(".json"));
     if (!lock) continue;
     await sleep(Number(stage.node.id.slice(-4)) / 2);
-    if (existsSync(join(locks, lock))) return JSON.parse(readFileSync(join(locks, lock), "utf8")).pid as number;
+    if (existsSync(lock)) return JSON.parse(readFileSync(lock, "utf8")).pid as number;
   }
   throw new Error("no engine was running");
 }

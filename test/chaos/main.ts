@@ -3,7 +3,6 @@ import assert from "node:assert/strict";
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { isDeepStrictEqual } from "node:util";
 import { Command } from "commander";
 import { messageOf } from "../../fleet/errors.ts";
 import { span } from "../../fleet/text.ts";
@@ -21,7 +20,7 @@ const options = new Command("npm run chaos --")
   .option("--seed <N>", "chooses the faults, but cannot repeat their timing", Number, 1)
   .parse()
   .opts<{ hosts: number; faults: number; seed: number }>();
-assert(options.hosts >= 8 && options.faults > 0, "--hosts must be at least 8, and --faults at least 1");
+assert(options.hosts >= 8 && options.faults >= 4, "--hosts must be at least 8, and --faults at least 4");
 
 const pods = options.hosts < 20 ? 1 : 2;
 const vms = options.hosts - 4 * pods;
@@ -65,19 +64,27 @@ async function rage() {
   const crashes = new Map<string, number>();
   const underWay: Promise<void>[] = [];
   let deck: string[] = [];
+  // Even a short run kills both. They come first, one at a time, and again until they hit.
+  const due = ["kill-engine", "kill-watchdog"];
   for (let struck = 0; struck < options.faults; ) {
     await sleep(dice.between(1000, 7000));
     const node = dice.pick((await world.sandbox.nodes()).filter(({ state }) => state === "READY"));
     const host = dice.pick(node?.hosts ?? [])?.name;
     if (!node || !host) continue;
-    // Dealt from a deck, so that every kind comes up. Even a short run kills both the watchdog and the engine.
+    // Dealt from a deck, so that every kind comes up.
     if (deck.length === 0) deck = Object.keys(faults);
-    const kind = ["kill-engine", "kill-watchdog"][struck] ?? dice.pick(deck) ?? "";
+    const kind = due[0] ?? dice.pick(deck) ?? "";
     deck = deck.filter((other) => other !== kind);
     say(`fault ${++struck}: ${kind} ${host}`);
     const fault = faults[kind]({ project, referee, node, host, crashes, killWatchdog });
-    underWay.push(fault.then(undefined, (error) => say(`${kind} ${host} missed: ${messageOf(error)}`)).then());
+    const over = fault.then(
+      () => void (kind === due[0] && due.shift()),
+      (error) => say(`${kind} ${host} missed: ${messageOf(error)}`),
+    );
+    if (due.length > 0) await over;
+    else underWay.push(over);
   }
+  assert.deepEqual(due, [], "these faults never hit");
   await Promise.all(underWay);
 }
 
@@ -89,26 +96,42 @@ async function converge() {
     referee.events().some(({ kind }) => kind === "finished"),
     "the short job has finished",
   );
-  // Not a preview with no change: a killed run may have started a job and lost the receipt.
-  const before = [await project.nodeIds(), project.jobs()];
-  await project.up();
-  if (!isDeepStrictEqual([await project.nodeIds(), project.jobs()], before))
-    referee.violations.add("an up with no edit changed a node or a job");
+  assert.deepEqual(project.locks(), [], "no repair is under way");
 }
 
-let looking: NodeJS.Timeout | undefined;
+/** Not a preview with no change: a killed run may have started a job and lost the receipt. */
+async function expectIdleUp() {
+  // What the watchdog had yet to do must not be put down to the up.
+  await watchdog?.stop();
+  await project.must("tpu-fleet", "watch", "--once");
+  const before = [await project.nodeIds(), project.jobs()];
+  await project.up();
+  assert.deepEqual([await project.nodeIds(), project.jobs()], before, "an up with no edit changes nothing");
+}
+
+/** One look at a time, since an old answer after a newer one would look like a node that was made again. */
+async function keepLooking(signal: AbortSignal) {
+  while (!signal.aborted) {
+    referee.see(await world.sandbox.nodes());
+    await sleep(200);
+  }
+}
+
+const looking = new AbortController();
 try {
   await project.must("tpu-fleet", "up", "--confirm");
   await killWatchdog();
   say(`${options.hosts} hosts are up`);
-  looking = setInterval(() => world.sandbox.nodes().then((nodes) => referee.see(nodes)), 200);
+  const looks = keepLooking(looking.signal);
   await rage();
 
   await world.sandbox.fault("clear");
   say("the faults have stopped");
   await until(converge, 5 * 60_000);
   say("the fleet is whole again");
-  clearInterval(looking);
+  await expectIdleUp();
+  looking.abort();
+  await looks;
 
   const starts = referee.readLives();
   const count = (kind: string) => referee.events().filter((event) => event.kind === kind).length;
@@ -122,6 +145,6 @@ try {
   console.error(watchdog?.ran.stderr, [...referee.violations], messageOf(error));
   process.exitCode = 1;
 } finally {
-  clearInterval(looking);
+  looking.abort();
   await world.cleanUp();
 }

@@ -52,10 +52,25 @@ test("a package.json of the user's is left as it is, with the command that adds 
   expect(readFileSync(join(dir, "package.json"), "utf8")).toBe('{ "name": "theirs" }');
 });
 
-test("another program's folder and a bad stack name are refused, and nothing is written", async () => {
-  const dir = folderWith("taken", { "Pulumi.yaml": "name: other" });
-  const [taken, misnamed] = await Promise.all([cli(dir, "init"), cli(dir, "init", "new", "--stack", "../up")]);
-  expect(taken).toMatchObject({ code: 1, stderr: expect.stringMatching(/^error: .*has its own Pulumi\.yaml.*\n$/) });
-  expect(misnamed).toMatchObject({ code: 1, stderr: expect.stringMatching(/^error: --stack is "\.\.\/up"; use/) });
-  expect(readdirSync(dir)).toEqual(["Pulumi.yaml"]);
+test("a stack of that name in another folder is not taken over", async () => {
+  const init = (parent: string) => cli(folderWith(`${parent}/twin`, { "package.json": "{}", [copy]: "" }), "init");
+  expect((await init("one")).stdout).toContain("created stack dev");
+  expect(await init("two")).toMatchObject({ code: 1, stderr: expect.stringContaining("with another --stack") });
+});
+
+test.each([
+  ["Pulumi.yaml", /has its own Pulumi\.yaml/],
+  ["Pulumi.yml", /has its own Pulumi\.yml/],
+  ["package.json", /its package\.json cannot be read .*Correct or remove it/],
+])("a folder with a %s that is not ours is refused, and nothing is written", async (file, why) => {
+  const dir = folderWith(`with ${file}`, { [file]: "name: other" });
+  const { code, stderr } = await cli(dir, "init");
+  expect([code, stderr, readdirSync(dir)]).toEqual([1, expect.stringMatching(why), [file]]);
+  expect(stderr).toMatch(/^error: .*\n$/);
+});
+
+test("a bad stack name is refused, and nothing is written", async () => {
+  const { code, stderr } = await cli(world.scratch, "init", "new", "--stack", "../up");
+  expect([code, stderr]).toEqual([1, expect.stringMatching(/^error: --stack is "\.\.\/up"; use/)]);
+  expect(readdirSync(world.scratch)).not.toContain("new");
 });

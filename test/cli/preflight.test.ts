@@ -61,6 +61,11 @@ test("an absent plugin that may not be fetched comes with the command that gets 
   ]);
 });
 
+test("an account that only the provider would impersonate is a warning", async () => {
+  setEnv({ GOOGLE_IMPERSONATE_SERVICE_ACCOUNT: "fleet@example.com" });
+  expect(await lacks()).toEqual([expect.stringMatching(/^warning: .*--impersonate-service-account fleet@/)]);
+});
+
 test("the state needs a place and a passphrase", async () => {
   setEnv({ PULUMI_CONFIG_PASSPHRASE: undefined });
   expect(await lacks()).toEqual([expect.stringMatching(/^fatal: .*Export PULUMI_CONFIG_PASSPHRASE/)]);
@@ -70,6 +75,7 @@ test("the state needs a place and a passphrase", async () => {
 
 test.each([
   [403, "Cloud TPU API has not been used in project 1", /^fatal: .*services enable tpu\S+ --project my-project$/],
+  [403, "The API requires a quota project, which is not set", /^warning: .*set-quota-project my-project$/],
   [401, "Invalid credentials", /^fatal: .*application-default login/],
   [403, "Permission denied on this location", /^warning: .*Permission denied/],
 ])("Google answers %i: %s", async (status, message, said) => {

@@ -137,3 +137,10 @@ test("a folder that is missing or empty is refused", async () => {
   await expect(nameOf(join(world.scratch, "absent"))).rejects.toThrow("is not a folder");
   await expect(nameOf(folderWith({ ".gitignore": "*", "a.py": "" }))).rejects.toThrow("has no file");
 });
+
+test("a linked folder keeps to the rules of the repository that it is really in", async () => {
+  const repository = folderWith({ ...emptyFiles(".git/HEAD", "pkg/a.py", "pkg/.env"), ".gitignore": ".env" });
+  const link = join(folderWith({}), "src");
+  fs.symlinkSync(join(repository, "pkg"), link);
+  expect((await shipped(link)).files).toEqual(["a.py"]);
+});

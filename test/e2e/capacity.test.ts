@@ -61,15 +61,19 @@ test("up returns while requests wait, and the watchdog starts the work and asks 
   const [first] = await project.awaitJobs(1);
   await until(async () => expect(await requests()).toEqual(["q-1 ACTIVE", "q-2 ACTIVE", "theirs SUSPENDED"]));
 
+  const [spare, before] = [first.host === "q-1" ? "q-2" : "q-1", await project.nodeIds()];
+  await project.must("tpu-fleet", "replace", spare, "--confirm");
+  expect(await project.nodeIds()).toEqual({ ...before, [spare]: expect.not.stringMatching(`^${before[spare]}$`) });
+
   await world.sandbox.fault("stockout", zone);
   await world.sandbox.fault("preempt", first.host);
   await until(async () => {
-    expect(project.jobs().map(({ host }) => host)).toEqual([first.host === "q-1" ? "q-2" : "q-1"]);
+    expect(project.jobs().map(({ host }) => host)).toEqual([spare]);
     expect(await requests()).toContain(`${first.host} WAITING_FOR_RESOURCES`);
   });
   await watchdog.stop();
 
-  await project.run("pulumi", "cancel", "--yes");
+  await project.clearKilledRun();
   await project.destroy();
   expect(await requests()).toEqual(["theirs SUSPENDED"]);
   expect(await places()).toEqual([]);

@@ -119,3 +119,16 @@ test("a new type replaces its pool alone, and a removed pool is released", async
     ["a-3", "v2-8", false],
   ]);
 });
+
+test("a VM that becomes a pod at the same address gets its job, and the next up leaves that running", async () => {
+  await world.sandbox.configure({ reuseAddresses: true });
+  const deployments = { d: { roles: { play: { ...play, count: 1 } } } };
+  const a = { ...quota.a, exclude: [1, 3] };
+  project.configure({ quota: { a: { ...a, acceleratorType: "v2-8" } }, deployments });
+  await project.up();
+  project.configure({ quota: { a: { ...a, acceleratorType: "v3-32" } }, deployments });
+  await project.up();
+  const jobs = await project.awaitJobs(4);
+  await project.up();
+  expect(project.jobs()).toEqual(jobs);
+});

@@ -41,6 +41,15 @@ test("plain pulumi runs the example's 58 hosts, and the watchdog brings back a p
   expect(renewed.map(([name]) => name).sort()).toEqual(["alpha-7", "pod-2"]);
 
   await project.up("--expect-no-changes");
+
+  // Without checkpoints, a new plan is saved by a run of its own, and one that is saved already needs none.
+  project.configure({ watchdog: { silence: "4m" } });
+  for (const _ of ["edited", "unchanged"]) await project.must("tpu-fleet", "up", "--confirm");
+  const runs = JSON.parse((await project.must("pulumi", "stack", "history", "--json")).stdout);
+  const ours = runs.filter(({ message }) => message === "tpu-fleet up").reverse();
+  expect(ours.map(({ result }) => result)).toEqual(["failed", "succeeded", "succeeded"]);
+  expect(project.jobs()).toEqual(after);
+
   await world.sandbox.fault("preempt", "alpha-2");
   await world.sandbox.fault("silence", "alpha-3");
   await project.destroy();

@@ -1,5 +1,6 @@
 // Each known way to lose a fleet, tried on one that is running. Each test starts where the last one ended.
-import { readFileSync } from "node:fs";
+import { once } from "node:events";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, beforeAll, expect, test } from "vitest";
 import { idleJob, library, Project, until, zone } from "../support/project.ts";
@@ -46,8 +47,7 @@ afterEach(async () => {
 
 test("a program that exits 0 before the fleet is declared deletes nothing", async () => {
   programWith('new Fleet("fleet", fleetConfig()); setTimeout(() => process.exit(0), 50);');
-  const { code } = await harmless(() => project.tryUp());
-  expect(code).not.toBe(0);
+  await refused(/The program ended before the fleet was declared/);
 });
 
 test("a program that waits on a promise that never settles does not end, so it deletes nothing", async () => {
@@ -73,6 +73,13 @@ test("another provider is refused", async () => {
   await refused(/Another provider would replace them all/);
 });
 
+test("a run that was killed while it saved the state has not made the state unreadable", async () => {
+  for (const command of [["status"], ["watch", "--once"]]) {
+    writeFileSync(`${project.stateFile}.attrs`, "");
+    await harmless(() => project.must("tpu-fleet", ...command));
+  }
+});
+
 test("a config with mistakes is refused whole", async () => {
   project.configure({ quota: { a: { ...pool, cuont: 2, count: undefined, zone: "europe-west4" } } });
   // Which runs Pulumi with --continue-on-error.
@@ -84,6 +91,15 @@ test("an edit is refused under --target, since the watchdog would carry out the 
   project.configure({ quota: { a: { ...pool, count: 1 } }, deployments: {} });
   await refused(/cannot be applied in part/, () => project.tryUp("--target=**::a-1"));
   await harmless(() => project.must("tpu-fleet", "watch", "--once"));
+});
+
+test("preview warns of a secret in env that cannot be told from the other values, and of no other", async () => {
+  await project.must("pulumi", "config", "set", "--secret", "--path", "tpu-fleet:quota.a.env.KEY", "hunter2");
+  expect((await project.must("pulumi", "preview")).output).not.toContain("holds a secret");
+  project.write("other.yaml", readFileSync(join(project.dir, "Pulumi.test.yaml"), "utf8"));
+  project.configure(config);
+  const { output } = await project.must("pulumi", "preview", "--config-file", "other.yaml");
+  expect(output).toContain("tpu-fleet:quota holds a secret");
 });
 
 test("a list that cannot reach a zone is no empty fleet", async () => {
@@ -147,14 +163,43 @@ test("a destroy that was killed is not undone by a repair", async () => {
   expect(await world.sandbox.nodes()).toEqual([]);
 });
 
+test("down releases the fleet, and leaves the program's other resources", async () => {
+  programWith(`
+    import { Command } from "@pulumi/command/local/index.js";
+    const fleet = new Fleet("fleet", fleetConfig());
+    for (const [name, opts] of Object.entries({ beside: {}, below: { parent: fleet }, after: { dependsOn: fleet } }))
+      new Command(name, { create: fleet.summary.apply(() => "touch " + name), delete: "rm " + name }, opts);`);
+  await project.up();
+  await project.must("tpu-fleet", "down", "--confirm");
+  expect(await world.sandbox.nodes()).toEqual([]);
+  expect(readdirSync(project.dir)).toEqual(expect.arrayContaining(["beside", "below", "after"]));
+  expect(readFileSync(project.stateFile, "utf8")).not.toMatch(/V2Vm|remote:Command|::sweep/);
+});
+
+test("up releases a node of a dropped pool that was still being created", async () => {
+  await world.sandbox.fault("stuck-creating", "a-1");
+  const killed = project.start("tpu-fleet", "up", "--confirm");
+  await until(async () => expect(await world.sandbox.nodes()).toHaveLength(2));
+  await killed.stop("SIGINT");
+
+  project.configure({ quota: { a: { ...pool, exclude: [1] } }, deployments: {} });
+  const up = project.start("tpu-fleet", "up", "--confirm");
+  await until(() => expect(up.ran.code ?? up.ran.stderr).toEqual(expect.stringContaining("Waiting for the slices")));
+  await world.sandbox.fault("clear");
+  expect(await up.ended).toMatchObject({ code: 0 });
+  expect(Object.keys(await project.nodeIds())).toEqual(["a-2"]);
+  await project.must("tpu-fleet", "down", "--confirm");
+});
+
 test("a create that was killed leaves nothing behind a plain destroy", async () => {
   await world.sandbox.fault("stuck-creating", "a-1");
   const up = project.start("pulumi", "up", "--yes", "--skip-preview");
   await until(async () => expect(await world.sandbox.nodes()).toHaveLength(2));
   up.child.kill("SIGKILL");
+  await once(up.child, "exit");
   await world.sandbox.fault("clear");
 
-  await project.must("pulumi", "cancel", "--yes");
+  await project.clearKilledRun();
   await project.destroy();
   expect(await world.sandbox.nodes()).toEqual([]);
 });

@@ -1,6 +1,5 @@
 // Past 30 hosts, `tpu-fleet up` works without Pulumi's checkpoints, so a kill loses all that the run knew.
-import { readdirSync } from "node:fs";
-import { join } from "node:path";
+import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { idleJob, Project, until, zone } from "../support/project.ts";
 import { useSandbox } from "../support/sandbox.ts";
@@ -26,12 +25,12 @@ test("a large up that is killed while it creates, and again while it launches, l
     expect(project.jobs()).toHaveLength(1);
   });
   const [ids, [first]] = [await project.nodeIds(), project.jobs()];
-  expect((await project.must("pulumi", "stack", "export")).stdout).not.toContain("V2Vm");
+  expect(readFileSync(project.stateFile, "utf8")).not.toContain("V2Vm");
 
   await world.sandbox.fault("clear", "a-2");
   await killedUp("SIGINT", () => expect(project.jobs()).toHaveLength(2));
   // A watchdog on another machine could not tell that a lock left here is dead.
-  expect(readdirSync(join(world.sandbox.dir, "state/.pulumi/locks/organization/tpu-fleet/test"))).toEqual([]);
+  expect(project.locks()).toEqual([]);
   expect(await project.nodeIds()).toEqual(ids);
   expect(project.jobs()).toEqual([first, expect.objectContaining({ host: "a-2" })]);
 

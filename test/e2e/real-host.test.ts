@@ -66,6 +66,12 @@ describe.runIf(canRunRealHost())("an image from a registry that wants a password
     expect(output).not.toContain(REGISTRY_LOGIN.password);
   });
 
+  test("is where run --in-job runs", async () => {
+    const script = "echo $FLEET_ROLE; ls -d /run/tpu-fleet";
+    const { stdout } = await project.must("tpu-fleet", "run", "vm-1", "--in-job", "--", script);
+    expect(stdout).toBe("vm-1 | train\nvm-1 | /run/tpu-fleet\n");
+  });
+
   test("runs again on a new, empty machine after a preemption", async () => {
     const before = await container();
     await world.sandbox.fault("preempt", "vm-1");

@@ -4,6 +4,7 @@ import { dirname, join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { AWKWARD, commandLines } from "../host/local-host.ts";
 import { type Bastion, startBastion } from "../support/bastion.ts";
+import { needs } from "../support/programs.ts";
 import { idleJob, Project, until, zone } from "../support/project.ts";
 import { useSandbox } from "../support/sandbox.ts";
 
@@ -69,7 +70,7 @@ beforeAll(async () => {
     "my train/data/big": "ignored",
     "my train/it's $(é).txt": "first",
     "my train/setup.sh": setup,
-    "my train/run.sh": `trap 'echo saved >~/checkpoint; exit' TERM; (${idleJob}) & wait`,
+    "my train/run.sh": `trap 'echo saved >~/checkpoint; exit' TERM; (${idleJob}) & wait; sleep 5`,
     "play/.gitignore": "*.log\n",
     "play/setup.sh": setup,
     "play/run.sh": `${tell}; ${idleJob}`,
@@ -104,6 +105,11 @@ test("up waits out a late key, and ships each folder, value and secret unchanged
   expect(jobOf("train").env).toMatchObject({ AWKWARD, TOKEN: secrets.TOKEN, PEM: secrets.PEM });
   expect(jobOf("train").env.LEAF).toBeUndefined();
   expect(jobOf("play").env).toMatchObject(secrets);
+});
+
+test.runIf(needs("ssh", "ssh-agent", "rsync"))("cp goes through the bastion", async () => {
+  await project.must("tpu-fleet", "cp", "play/setup.sh", "lab/train:~/copied");
+  expect(readFileSync(join(jobOf("train").env.HOME, "copied"), "utf8")).toBe("echo ran >>setups");
 });
 
 test("an edit runs setup again and relaunches that role alone", async () => {

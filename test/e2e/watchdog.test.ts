@@ -18,10 +18,7 @@ let watchdog: ReturnType<Project["start"]>;
 const home = () => join(world.sandbox.env.TPU_FLEET_HOME, "tpu-fleet/test");
 const lines = (file: string) => (existsSync(file) ? readFileSync(file, "utf8").trimEnd().split("\n") : []);
 const incidents = () => lines(join(project.dir, "incidents")).map((line) => JSON.parse(line));
-const isLocked = () => {
-  const folder = join(world.sandbox.dir, "state/.pulumi/locks/organization/tpu-fleet/test");
-  return existsSync(folder) && readdirSync(folder).length > 0;
-};
+const isLocked = () => project.locks().length > 0;
 const jobsOf = (role: string) => project.jobs().filter(({ env }) => env.FLEET_ROLE === role);
 
 /** Strikes, and waits until every process of the role is a new one. The other role's must stay the same. */
@@ -40,7 +37,7 @@ beforeAll(async () => {
   project = await Project.create(world, {
     quota: { a: { acceleratorType: "v3-8", zone }, pod: { acceleratorType: "v3-32", zone } },
     deployments: { d: { roles } },
-    watchdog: { poll: "500ms", silence: "10s", backoff: "200ms", maxSick: "100%", notify: "cat >> incidents" },
+    watchdog: { poll: "500ms", silence: "20s", backoff: "200ms", maxSick: "100%", notify: "cat >> incidents" },
   });
   await project.up();
   watchdog = project.start("tpu-fleet", "watch");

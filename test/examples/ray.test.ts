@@ -12,7 +12,12 @@ let first: Replica;
 let second: Replica;
 
 beforeAll(async () => {
-  ({ project } = await openExample(world, "ray"));
+  const example = await openExample(world, "ray");
+  project = example.project;
+  // A head that is ready only once the other pod has joined.
+  const { deployments } = example.settings;
+  deployments.survey.roles.cluster.ready = "ray status | grep -q pod-2";
+  project.configure({ deployments });
   [first, second] = [0, 1].map((index) => new Replica(project, `survey/cluster/${index}`));
   await project.up();
 });
@@ -90,6 +95,11 @@ test("when the head's pod comes back on other addresses, the other pod follows i
 
   await expectEachHostsOffer();
   expect((await project.nodeIds())["pod-2"]).toBe(before["pod-2"]);
+});
+
+test("restart does not keep the other pod waiting for a head that is not ready without it", async () => {
+  expect((await project.must("tpu-fleet", "restart", "survey")).stdout).toContain("Restarted");
+  await awaitBothPods();
 });
 
 test("every host ends with 0 when the driver succeeds", async () => {

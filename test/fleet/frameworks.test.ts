@@ -179,7 +179,13 @@ describe("Ray", () => {
   test("every host joins one head, under its slice's name and its index in that slice", () => {
     const head = `10.0.1.9:${envsOf("r")[0].FLEET_PORT}`;
     const { RAY_AUTH_TOKEN } = envsOf("r")[0];
-    const shared = { RAY_ADDRESS: head, RAY_AUTH_TOKEN, TPU_ACCELERATOR_TYPE: "v4-16", TPU_TOPOLOGY: "2x2x2" };
+    const shared = {
+      RAY_ADDRESS: head,
+      RAY_AUTH_MODE: "token",
+      RAY_AUTH_TOKEN,
+      TPU_ACCELERATOR_TYPE: "v4-16",
+      TPU_TOPOLOGY: "2x2x2",
+    };
     expect(envsOf("r").map(setFor)).toEqual(
       ["pod-1", "pod-2"].flatMap((TPU_NAME) =>
         ["0", "1"].map((TPU_WORKER_ID) => ({ ...shared, TPU_NAME, TPU_WORKER_ID })),

@@ -1,5 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { ownerLabel } from "../../fleet/cloud.ts";
+import { openLedger, storeLedger } from "../../fleet/ledger.ts";
+import { sameIntent } from "../../fleet/repair.ts";
 import { actionsOf, Planner, placesOf, pods, repair, vms, zoneA, zoneB } from "./planning.ts";
 
 const fleet = (pool, roles = { job: {} }, more = {}) => ({ quota: { a: pool }, roles, ...more });
@@ -115,6 +117,55 @@ describe("placement", () => {
   });
 });
 
+test("a zone that an edit drops stays in sight until our node there is gone, wherever a run stops", () => {
+  const inZone = (zone) => ({
+    quota: { a: vms(1, { zone }), b: vms(1, { zone: zoneB }) },
+    roles: { job: { pool: ["a", "b"] } },
+  });
+  const planner = running(inZone(zoneA));
+  planner.ledger = planner.plan(inZone(zoneB)).ledger;
+  const resumed = planner.plan(inZone(zoneB));
+  expect(resumed.slices[0]).toMatchObject({ action: "replace", zone: zoneB, node: { zone: zoneA } });
+  expect(resumed.ledger).toEqual(planner.ledger);
+  expect(planner.up(inZone(zoneB)).plan(inZone(zoneB)).ledger.formerZones).toEqual([]);
+});
+
+test("after a repair, an unchanged config needs no new ledger, and an edited one does", () => {
+  const jobs = (command) => ({ quota: { a: vms(3) }, roles: { job: { count: 3, command } } });
+  const planner = running(jobs("train"));
+  planner.nodes.delete("a-1");
+  planner.up(jobs("train"), { repair });
+  const saved = openLedger(storeLedger(planner.ledger));
+  expect(sameIntent(planner.plan(jobs("train")).ledger, saved)).toBe(true);
+  expect(sameIntent(planner.plan(jobs("test")).ledger, saved)).toBe(false);
+});
+
+test.each([
+  [vms(1), pods(1)],
+  [pods(1), vms(1)],
+])("a new type whose hosts have other names leaves no departure for the new node to answer for (%#)", (was, is) => {
+  const planner = running(fleet(was));
+  expect(planner.plan(fleet(is)).ledger.departures).toHaveLength(1);
+  expect(planner.up(fleet(is)).plan(fleet(is)).ledger.departures).toEqual([]);
+});
+
+test("an edit to a request that is being granted is refused, and one to a request that waits is made", () => {
+  const queued = (capacity) => fleet(vms(1, { queued: true, capacity }));
+  const planner = running(queued("on-demand"));
+  const request = {
+    name: "a-1",
+    zone: zoneA,
+    capacity: "on-demand",
+    externalIps: true,
+    labels: { [ownerLabel]: "ours" },
+  };
+  planner.requests = [{ ...request, state: "PROVISIONING" }];
+  expect(planner.plan(queued("spot")).refusals).toEqual([expect.stringContaining("a-1: being granted")]);
+  expect(planner.plan(queued("on-demand")).refusals).toEqual([]);
+  planner.requests = [{ ...request, state: "WAITING_FOR_RESOURCES" }];
+  expect(planner.plan(queued("spot"))).toMatchObject({ refusals: [], slices: [{ action: "request", clear: true }] });
+});
+
 describe("protect", () => {
   const guarded = (count, more) => fleet(vms(count, { protect: true, ...more }));
 
@@ -127,6 +178,18 @@ describe("protect", () => {
     expect(running(guarded(2)).plan(edited).refusals).toEqual([expect.stringMatching(/delete a-.*protect: true/)]);
   });
 
+  test("refuses to release a slice that an edit leaves idle, or one that was kept while idle", () => {
+    const refusal = [expect.stringMatching(/delete a-2, which protect: true/)];
+    const releasing = (count) => ({
+      quota: { a: vms(2, { protect: true, idle: "release" }) },
+      roles: { job: { count } },
+    });
+    expect(running(releasing(2)).plan(releasing(1)).refusals).toEqual(refusal);
+    const keeping = { ...releasing(1), quota: { a: vms(2, { protect: true }) } };
+    expect(running(keeping).plan(releasing(1)).refusals).toEqual(refusal);
+    expect(running(releasing(1)).plan(releasing(1)).refusals).toEqual([]);
+  });
+
   test("lets a dead slice go, and a live one once it is switched off", () => {
     expect(running(guarded(2)).set("a-2", { state: "PREEMPTED" }).plan(guarded(1)).refusals).toEqual([]);
     expect(running(guarded(2)).plan(one).refusals).toEqual([]);
@@ -136,6 +199,11 @@ describe("protect", () => {
 describe("nodes that are not ours", () => {
   const adopting = fleet(vms(1, { adopt: true }));
   const theirs = { labels: { [ownerLabel]: "theirs" } };
+
+  test("one that could be adopted, and has no work, is not released", () => {
+    const planner = new Planner().set("a-1", { labels: {} }).set("a-2", { labels: {} });
+    expect(actionsOf(planner.plan(fleet(vms(2, { adopt: true, idle: "release" }))))).toEqual({ "a-1": "import" });
+  });
 
   test("adopt takes a matching node that no stack owns, without recreating it", () => {
     const plan = new Planner().set("a-1", { labels: {} }).plan(adopting);

@@ -1,6 +1,6 @@
 // Plans a fleet, and carries each plan out on a cloud that does just as it is told.
 import { nodePath, ownerLabel } from "../../fleet/cloud.ts";
-import { newLedger } from "../../fleet/ledger.ts";
+import { newLedger, zonesOf } from "../../fleet/ledger.ts";
 import { planFleet } from "../../fleet/plan/plan.ts";
 import { epoch } from "../simulation/model/clock.ts";
 import { orderOf } from "../simulation/model/world.ts";
@@ -28,7 +28,8 @@ export class Planner {
   plan(fleet, more = {}) {
     const order = orderOf(configOf(fleet));
     const ledger = this.ledger ?? newLedger("id", "stack", "ours", order);
-    const cloud = { nodes: [...this.nodes.values()], requests: this.requests };
+    const isListed = ({ zone }) => zonesOf(order.config, ledger).includes(zone);
+    const cloud = { nodes: [...this.nodes.values()].filter(isListed), requests: this.requests.filter(isListed) };
     return planFleet({ order, ledger, cloud, applied: this.applied, shortages: {}, now: epoch, ...more });
   }
 

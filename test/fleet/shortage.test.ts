@@ -14,6 +14,7 @@ const shortageOf = (message) => withRefusals({}, [refusal(message, 1000)])["a/z"
 test.each([
   [stockout, { kind: "stockout" }],
   ["Insufficient reserved capacity. Contact customer support to increase your reservation.", { kind: "stockout" }],
+  ["Insufficient capacity. Try again later.", { kind: "stockout" }],
   ["Cloud TPU received a bad request. update is not supported while in state PREEMPTED", { kind: "stockout" }],
   [zeroQuota, { kind: "quota", metric: "TPUV6EPreemptiblePerProjectPerRegionForTPUAPI", limit: 0 }],
   [
@@ -35,6 +36,7 @@ test.each([
 test("each kind is explained with its limit and a next step", () => {
   expect(explain(shortageOf(stockout), "z")).toMatch(/^stockout.*more zones or queued: true/);
   expect(explain(shortageOf(zeroQuota), "z")).toMatch(/^quota: TPUV6E\w+ \(limit 0\).*raise it/);
+  expect(explain(shortageOf("timeout while waiting for state to become 'success'"), "z")).toContain("requestTimeout");
   expect(explain(shortageOf("code 13"), "z")).toContain("code 13");
 });
 

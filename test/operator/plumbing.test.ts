@@ -1,10 +1,15 @@
 import fc from "fast-check";
 import { afterEach, describe, expect, test, vi } from "vitest";
+import { mask } from "../../fleet/secrets.ts";
 import { parseCopy } from "../../operator/copy.ts";
 import { Lines } from "../../operator/lines.ts";
 import { Reach } from "../../operator/reach.ts";
 import { parseEnv } from "../../operator/run.ts";
 import { Scene } from "./scene.ts";
+
+test("a secret that holds another is hidden whole", () => {
+  expect(mask("db://app1:hunter2@db as app1", ["app1", "db://app1:hunter2@db"])).toBe("[secret] as [secret]");
+});
 
 test("output is whole, harmless and masked wherever it is cut in transit", () => {
   const { order } = new Scene().ledger;

@@ -80,6 +80,12 @@ test.each([
   expect(scene.screen()).not.toContain("shortage");
 });
 
+test("a job that a failed up left on its old settings is trouble", () => {
+  const scene = new Scene();
+  scene.record("pods/learn/1", { hash: "old" });
+  expect(scene.status().troubles).toMatchObject([{ kind: "not-set-up", replica: "pods/learn/1" }]);
+});
+
 test("a thousand hosts in all kinds of trouble fit on a screen", () => {
   const quota = { alpha: { count: 1000, acceleratorType: "v3-8", zone } };
   const scene = new Scene({ quota, deployments: { d: { roles: { r: { count: 990, command } } } } });

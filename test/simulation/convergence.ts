@@ -12,7 +12,12 @@ export function* shortfalls(world: World): Generator<string> {
   const { config } = ledger.order;
   const roles = rolesOf(config).filter(({ enabled }) => enabled);
   const named = (name: string | undefined): Role[] => roles.filter((role) => role.name === name);
-  const isFinished = (replica: string): boolean => referee.finishes.has(replica) && replica in ledger.finished;
+  const wasRerun = (replica: string): boolean =>
+    roles.some(
+      (role) => role.replicas.includes(replica) && referee.reruns.get(replica) === `${role.command} ${role.runId}`,
+    );
+  const isFinished = (replica: string): boolean =>
+    (referee.finishes.has(replica) || wasRerun(replica)) && replica in ledger.finished;
   const isGivenUp = (role: Role, replica: string): boolean =>
     world.decision?.troubles.some((t) => t.kind === "gave-up" && t.replica === replica) === true &&
     (referee.failures.get(replica)?.length ?? 0) > role.restarts;

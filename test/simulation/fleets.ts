@@ -67,7 +67,7 @@ export function randomFleet(dice: Dice): FleetText {
 /** Changes one thing, and says what. */
 export function edit(fleet: FleetText, dice: Dice): string {
   const { main } = fleet.deployments;
-  const { vm } = fleet.quota;
+  const { vm, pod } = fleet.quota;
   const [name, role] = dice.pick(Object.entries(main?.roles ?? {})) ?? [];
   const [poolName, pool] = dice.pick(Object.entries(fleet.quota)) ?? [];
   const play = main?.roles.play;
@@ -78,6 +78,12 @@ export function edit(fleet: FleetText, dice: Dice): string {
     [`the onError of ${name}`]: () => Object.assign(role, { onError: role.onError ? undefined : "dmesg" }),
     "the count of play": () => Object.assign(play, { count: play.count === 1 ? 2 : 1 }),
     "the count of vm": () => Object.assign(vm, { count: vm.count === 3 ? 4 : 3, exclude: [] }),
+    "the zones of vm": () => Object.assign(vm, { zone: vm.zone.includes(first) ? [second] : [first, second] }),
+    "the size of pod": () =>
+      pod &&
+      Object.assign(pod, {
+        acceleratorType: pod.acceleratorType === "v3-32" && main.roles.big?.per !== "host" ? "v3-8" : "v3-32",
+      }),
     "which slice vm excludes": () => Object.assign(vm, { count: 4, exclude: [dice.between(1, 4)] }),
     [`the capacity of ${poolName}`]: () =>
       Object.assign(pool, { capacity: pool.capacity === "spot" ? "on-demand" : "spot" }),

@@ -1,7 +1,16 @@
 // A user's Pulumi project in a sandbox, driven through the real command lines.
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
-import { cpSync, existsSync, mkdtempSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import {
+  cpSync,
+  existsSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
 import { join } from "node:path";
 import { parse, stringify } from "yaml";
 import { packageRoot } from "../../host/package-root.ts";
@@ -109,6 +118,22 @@ export class Project {
 
   destroy() {
     return this.must("pulumi", "destroy", "--yes", "--skip-preview", "--parallel=64");
+  }
+
+  get stateFile() {
+    return join(this.world.sandbox.dir, "state/.pulumi/stacks/tpu-fleet", `${this.stack}.json`);
+  }
+
+  /** What a person does before a plain `pulumi` command, once a run has been killed. */
+  async clearKilledRun() {
+    rmSync(`${this.stateFile}.attrs`, { force: true });
+    await this.must("pulumi", "cancel", "--yes");
+  }
+
+  /** The files of the stack's lock. */
+  locks() {
+    const folder = join(this.world.sandbox.dir, "state/.pulumi/locks/organization/tpu-fleet", this.stack);
+    return existsSync(folder) ? readdirSync(folder).map((name) => join(folder, name)) : [];
   }
 
   /** Each node's numeric id, by name. */

@@ -22,6 +22,13 @@ describe("lost slices", () => {
     expect([scene.running(), scene.referee.starts.length, scene.incidents()]).toEqual([3, 4, [incident]]);
   });
 
+  test("a Ray head that may wait for its other replicas is moved in the same run that tells them where to", () => {
+    const scene = launched({ quota: { a: vms(3) }, roles: { job: { count: 2, framework: "ray", ready: "both" } } });
+    scene.preempt(scene.where("job/0"));
+    scene.until(() => scene.starts("job/1").length === 2);
+    expect([scene.running(), scene.said("repair").length]).toEqual([2, 1]);
+  });
+
   test("a node stuck in DELETING is never used, is reported with its age, and delays no other repair", () => {
     const scene = launched(fleet(3));
     scene.cloud.stuck.delete.set("a-1", 10 * hour);

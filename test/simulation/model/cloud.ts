@@ -41,8 +41,11 @@ export class ModelCloud {
 
   constructor(private readonly world: World) {}
 
-  list(): Cloud {
-    return { nodes: Array.from(this.nodes.values(), ({ seen }) => seen), requests: [...this.requests.values()] };
+  /** Without `zones`, the whole truth, which no one who asks the API is told. */
+  list(zones?: readonly string[]): Cloud {
+    const isAsked = ({ zone }: Located): boolean => zones?.includes(zone) ?? true;
+    const nodes = Array.from(this.nodes.values(), ({ seen }) => seen);
+    return { nodes: nodes.filter(isAsked), requests: [...this.requests.values()].filter(isAsked) };
   }
 
   get(at: Located): Node | undefined {

@@ -97,9 +97,14 @@ export function* launch(run: Run, plan: Plan, nodes: ReadonlyMap<string, Task<Tp
   });
 
   function* vacated({ replica, hosts }: Departure, gang: Gang, hash: string): Steps<boolean> {
-    const node = plan.slices.find(({ name }) => name === locate(hosts[0] ?? "").slice)?.node;
+    const { node, condition } = plan.slices.find(({ name }) => name === locate(hosts[0] ?? "").slice) ?? {};
     if (!node) return true;
     if (replica === "*") return yield* all(hosts.map(initialized));
+    const isGone = (): boolean => {
+      const now = cloud.get(node)?.seen;
+      return !cloud.error && (now?.id !== node.id || isDead(now));
+    };
+    if (condition === "outdated" && isGone()) return true;
     const leave = function* (host: string): Steps<boolean> {
       const machine = world.machineAt(host, node);
       const call = gang.hosts.includes(host)
@@ -109,9 +114,7 @@ export function* launch(run: Run, plan: Plan, nodes: ReadonlyMap<string, Task<Tp
       yield 10 * second;
       return false;
     };
-    if (yield* all(hosts.map((host) => run.spawn(leave(host))))) return true;
-    const now = cloud.get(node)?.seen;
-    return !cloud.error && (now?.id !== node.id || isDead(now));
+    return (yield* all(hosts.map((host) => run.spawn(leave(host))))) || isGone();
   }
 
   const started = once(function* (replica): Steps<boolean> {

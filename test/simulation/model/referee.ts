@@ -33,6 +33,8 @@ const exitedUnprompted = ({ record }: Job): boolean => !record.stopped && record
 export class Referee {
   readonly live = new Map<string, Set<Job>>();
   readonly finishes = new Map<string, Finish>();
+  /** By replica, work that it finished and was started on again by someone who could not know. */
+  readonly reruns = new Map<string, string>();
   /** By replica, when it failed through no doing of ours, and on which node unless it fails everywhere. */
   readonly failures = new Map<string, { at: number; node?: string }[]>();
   readonly deleted: { at: number; slice: string; excuse: string }[] = [];
@@ -66,6 +68,7 @@ export class Referee {
     const finish = this.finishes.get(replica);
     if (finish?.work === workOf(job) && (finish.recorded || finish.shownTo.has(by)))
       throw new Violation(`${replica} had finished, and was run again on ${machine.host}`);
+    if (finish?.work === workOf(job)) this.reruns.set(replica, finish.work);
     this.finishes.delete(replica);
     this.live.set(replica, others.add(job));
     this.starts.push({ at: this.world.clock.now, replica, host: machine.host, attempt: record.attempt });

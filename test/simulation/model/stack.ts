@@ -1,6 +1,6 @@
 // The Pulumi stack, and one run of the program on it, step for step as components/fleet.ts and tpu-slice.ts take them.
 import { nodePath, ownerLabel, type TpuNode } from "../../../fleet/cloud.ts";
-import { type Ledger, newLedger, type Order } from "../../../fleet/ledger.ts";
+import { type Ledger, newLedger, type Order, zonesOf } from "../../../fleet/ledger.ts";
 import type { Plan, SlicePlan } from "../../../fleet/plan/types.ts";
 import type { Receipt } from "../../../fleet/receipt.ts";
 import { revisionOf } from "../../../fleet/repair.ts";
@@ -142,7 +142,8 @@ export class Run {
     if (brief && revisionOf(ledger) !== brief.repair.revision) return { gaveWay: true };
 
     const shortages = brief?.shortages ?? withRefusals({}, world.recentRefusals());
-    const input = { order, ledger, shortages, cloud: cloud.list(), applied: stack.applied(), now: clock.now };
+    const seen = cloud.list(zonesOf(order.config, ledger));
+    const input = { order, ledger, shortages, cloud: seen, applied: stack.applied(), now: clock.now };
     const plan = world.rules.planFleet({ ...input, repair: brief?.repair });
     if (!brief && plan.refusals.length > 0) return { error: plan.refusals.join("\n") };
     yield 0.2 * overheadMs;
@@ -174,6 +175,8 @@ export class Run {
     const uncleared = doomed ? yield* settle(cloud.remove(doomed, this.by)) : undefined;
     if (uncleared) return failed(uncleared);
     if (plan.clear && node && cloud.get(node)?.seen.id === node.id) return undefined;
+    if (plan.clear && plan.request && cloud.list([plan.request.zone]).requests.some((r) => r.name === plan.nodeName))
+      return undefined;
     if (action === "replace" || action === "create" || (!plan.inState && action !== "import")) stack.vms.delete(name);
     if (action === "wait") return undefined;
     if (action === "keep") return node;

@@ -1,7 +1,7 @@
 // One watchdog process: the loop, observer, monitor and actions of watchdog/, around the real `decide`.
 import { type Cloud, ownerLabel, type TpuNode } from "../../../fleet/cloud.ts";
 import { layoutOf } from "../../../fleet/layout.ts";
-import type { Ledger } from "../../../fleet/ledger.ts";
+import { type Ledger, zonesOf } from "../../../fleet/ledger.ts";
 import type { Refusal } from "../../../fleet/shortage.ts";
 import { type History, historySchema, newHistory } from "../../../watchdog/history.ts";
 import type { Action, Decision, GangAction, Observation, Outcome, Sight } from "../../../watchdog/types.ts";
@@ -132,10 +132,10 @@ export class ModelWatchdog {
     this.pollAt = clock.now + (this.state?.ledger.order.config.watchdog.poll ?? second);
     const lockHolder = ownRun ? undefined : stack.run?.by;
     const error = cloud.error ?? (cutOff === "everything" ? "the network is down" : undefined);
-    const before = this.view.cloud;
+    const [before, ledger] = [this.view.cloud, this.state?.ledger];
     if (error)
       this.view = { cloud: before, lockHolder, blind: this.view.blind ?? { since: clock.now, message: error } };
-    else this.view = { cloud: cloud.list(), lockHolder };
+    else this.view = { cloud: cloud.list(ledger ? zonesOf(ledger.order.config, ledger) : []), lockHolder };
     if (!error && (before?.nodes.some((node) => node.state === "CREATING" && !cloud.get(node)) ?? true))
       this.refusals.push(...this.world.recentRefusals());
     if (this.view.cloud && this.state) this.follow(this.view.cloud, this.state.ledger);
