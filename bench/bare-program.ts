@@ -23,7 +23,8 @@ for (const { name, type, hosts } of slices) {
       networkConfig: { enableExternalIps: true },
       metadata: { "ssh-keys": `me:${publicKey}` },
     },
-    { parent: slice, ignoreChanges: ["metadata", "networkConfig"] },
+    // After a refresh, the provider would replace every node over fields that the server fills in.
+    { parent: slice, ignoreChanges: ["metadata", "networkConfig", "networkConfigs"] },
   );
   for (const [worker, host] of hosts.entries()) {
     const parent = new ComponentResource("bare:index:Host", host, {}, { parent: slice });

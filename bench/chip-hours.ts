@@ -17,8 +17,8 @@ interface Trial {
 
 const trials: Record<string, Trial> = {
   "58": { slices: { "v3-8": 50, "v3-32": 2 }, runSeconds: 8 },
-  "1000": { slices: { "v3-64": 125 }, runSeconds: 20 },
-  "1000-single": { slices: { "v3-8": 1000 }, runSeconds: 20 },
+  "1000": { slices: { "v3-64": 125 }, runSeconds: 45 },
+  "1000-single": { slices: { "v3-8": 1000 }, runSeconds: 45 },
 };
 const deleteMs = 60 * second;
 const createMs = 180 * second;
@@ -111,7 +111,7 @@ const command = new Command("npm run bench:chip-hours --")
   .description("Each node lives from a minute to 24 hours, evenly. A delete takes 60s, and a create 180s.")
   .argument("[fleet...]", Object.keys(trials).join(", "), ["58", "1000"])
   .option("--days <N>", "how long", positive, 30)
-  .option("--run <SECONDS>", "what a repair's Pulumi run takes (default: 8 at 58 hosts, 20 at 1,000)", positive)
+  .option("--run <SECONDS>", "what a repair's Pulumi run takes (default: 8 at 58 hosts, 45 at 1,000)", positive)
   .option("--set-up <SECONDS>", "what a new host's set-up takes, during which the lock is held", positive, 1)
   .parse();
 

@@ -28,8 +28,10 @@ async function measureUp(project: Project, [program, ...args]: string[]) {
 export async function measureUps(project: Project, command: string[]) {
   project.patienceMs = 3 * 3_600_000;
   const first = await measureUp(project, command);
-  const stateKb = statSync(join(project.world.sandbox.dir, "state/.pulumi/stacks/tpu-fleet/test.json")).size / 1000;
-  return { first, unchanged: await measureUp(project, command), stateKb };
+  const ids = await project.nodeIds();
+  const unchanged = await measureUp(project, command === plainUp ? [...plainUp, "--expect-no-changes"] : command);
+  assert.deepEqual(await project.nodeIds(), ids);
+  return { first, unchanged, stateKb: statSync(project.stateFile).size / 1000 };
 }
 
 export async function inNewSandbox<T>(work: (world: TestSandbox, starts: Starts) => Promise<T>) {

@@ -2,12 +2,14 @@
 import { cpus } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command } from "commander";
-import { Project } from "../test/support/project.ts";
+import type { Project } from "../test/support/project.ts";
 import { fleetOf } from "./fleet.ts";
 import { cpuSeconds, median, medianOf, megabytes, seconds } from "./gauges.ts";
+import { installedProject } from "./installed.ts";
 import { fleetUp, inNewSandbox, measureFloor, measureUps, plainUp } from "./launch.ts";
 import { measureScript, measureWatchdog, slowCloud } from "./recovery.ts";
 
+const trials = 3;
 const parts = ["up", "commands", "idle", "recovery"];
 const options = new Command("npm run bench --")
   .option("--hosts <N...>", "the sizes of fleet, from 29 up", ["58", "1000"])
@@ -31,7 +33,7 @@ function showUps(command: string, ours: Ups, floor: Ups | undefined) {
   }
 }
 
-async function showCommands(project: Project, trials: number) {
+async function showCommands(project: Project) {
   for (const args of [["status"], ["run", "--", "true"]]) {
     const cpuBefore = cpuSeconds(process.pid);
     const wall = await medianOf(trials, () => seconds(() => project.must("tpu-fleet", ...args)));
@@ -46,11 +48,11 @@ async function showIdle({ world }: Project, pid: number) {
   for (let left = options.idle * 12; left > 0; left--) sizes.push(await sleep(5000).then(() => megabytes(pid)));
   const after = await look();
   const quarter = Math.ceil(sizes.length / 4);
-  const [early, late] = [sizes.slice(0, quarter), sizes.slice(-quarter)].map((some) => median(some).toFixed(0));
+  const medians = [0, 1, 2, 3].map((i) => median(sizes.slice(i * quarter, (i + 1) * quarter)).toFixed(0));
   const share = (100 * (after.cpu - before.cpu)) / (60 * options.idle);
   row(
     `idle watchdog for ${options.idle} min`,
-    `${share.toFixed(1)}% of a core; ${early} MB at first, ${late} MB at last`,
+    `${share.toFixed(1)}% of a core; ${medians.join(", ")} MB by quarter, and ${Math.max(...sizes).toFixed(0)} at most`,
   );
   const calls = Object.entries(after.calls).map(
     ([kind, n]) => [kind, (n - (before.calls[kind] ?? 0)) / sizes.length] as const,
@@ -63,31 +65,32 @@ const script = wanted("recovery") ? await measureScript() : undefined;
 
 for (const hosts of options.hosts.map(Number)) {
   console.log(`\n| ${hosts} hosts | tpu-fleet | Against the baseline |\n| --- | --- | --- |`);
-  const trials = hosts <= 100 ? 3 : 1;
   // Plain `pulumi up` is quadratic, with or without us.
   if (wanted("up") && hosts <= 100) {
     const ups = await inNewSandbox(async (world, starts) =>
-      measureUps(await Project.create(world, fleetOf(hosts, starts)), plainUp),
+      measureUps(await installedProject(world, fleetOf(hosts, starts)), plainUp),
     );
     showUps("pulumi up", ups, await measureFloor(hosts, { checkpoints: true }));
   }
   const floor = wanted("up") ? await measureFloor(hosts, { checkpoints: false }) : undefined;
 
   await inNewSandbox(async (world, starts) => {
-    const project = await Project.create(world, fleetOf(hosts, starts));
+    const project = await installedProject(world, fleetOf(hosts, starts));
     const ups = await measureUps(project, fleetUp);
     showUps("tpu-fleet up", ups, floor);
     row("state for each host", `${(ups.stateKb / hosts).toFixed(1)} KB`);
-    if (wanted("commands")) await showCommands(project, trials);
+    if (wanted("commands")) await showCommands(project);
     if (!wanted("idle") && !script) return;
 
     const { child } = project.start("tpu-fleet", "watch");
-    await sleep(10_000 + 40 * hosts);
+    // Until it has dialled every host, it is not idle.
+    await sleep(10_000 + 100 * hosts);
     if (wanted("idle")) await showIdle(project, child.pid ?? 0);
     if (!script) return;
-    const { crash, preemption, slow, spare } = await measureWatchdog(project, starts, trials);
+    const { crash, preemption, held, slow, spare } = await measureWatchdog(project, starts);
     row("crash", time(crash), versus("the script", crash, script.crash));
     row("preemption, instant cloud", time(preemption), versus("the script", preemption, script.preemption));
+    row("the lock, held for that repair", time(held));
     row(
       "preemption, slow cloud",
       time(slow),

@@ -1,38 +1,44 @@
 // How long chips stand idle after a fault, under the watchdog and under the script.
 import assert from "node:assert/strict";
-import { mkdirSync, readdirSync } from "node:fs";
+import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Project, until, zone } from "../test/support/project.ts";
 import type { Starts } from "./fleet.ts";
-import { medianOf } from "./gauges.ts";
+import { median, medianOf } from "./gauges.ts";
 import { inNewSandbox } from "./launch.ts";
 
 export const slowCloud = { deleteMs: 60_000, createMs: 180_000 };
 const kill = ({ pid }: { pid: number }) => process.kill(pid, "SIGKILL");
 
-/** Each fault gets the watchdog to itself: no run has held the lock for a while. */
-async function awaitCalm({ world }: Project) {
-  const locks = join(world.sandbox.dir, "state/.pulumi/locks/organization/tpu-fleet/test");
+/** Each fault gets the watchdog to itself: no run has held the lock for a while. Returns when one last did. */
+async function awaitCalm(project: Project) {
   let busyAt = Date.now();
   await until(() => {
-    if (readdirSync(locks).length > 0) busyAt = Date.now();
+    if (project.locks().length > 0) busyAt = Date.now();
     assert(Date.now() - busyAt > 8000, "the watchdog is still busy");
   }, 600_000);
+  return busyAt;
 }
 
-export async function measureWatchdog(project: Project, starts: Starts, trials: number) {
+export async function measureWatchdog(project: Project, starts: Starts) {
   const { sandbox } = project.world;
   const preempt = async (name: string) => {
     await awaitCalm(project);
     return starts.recovery(name, ({ slice }) => sandbox.fault("preempt", slice));
   };
   const crash = await medianOf(3, (index) => sleep(1000).then(() => starts.recovery(`play/${index}`, kill)));
-  const preemption = await medianOf(trials, (index) => preempt(`play/${3 + index}`));
+  const holds: number[] = [];
+  const preemption = await medianOf(3, async (index) => {
+    const locked = until(() => assert(project.locks().length > 0), 600_000).then(Date.now);
+    const recovery = await preempt(`play/${3 + index}`);
+    holds.push(((await awaitCalm(project)) - (await locked)) / 1000);
+    return recovery;
+  });
   await sandbox.configure(slowCloud);
   const slow = await preempt("play/6");
   const spare = await preempt("serve/0");
-  return { crash, preemption, slow, spare };
+  return { crash, preemption, held: median(holds), slow, spare };
 }
 
 /** With one slice, and so at its best: a loop for every slice would take more cores than the fleet's hosts leave. */
