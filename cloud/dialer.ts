@@ -1,9 +1,10 @@
 // Finds a host's address and host key, and connects to it, within the bounds on handshakes.
-import pLimit, { type LimitFunction } from "p-limit";
+import pLimit from "p-limit";
 import type { TpuNode } from "../fleet/cloud.ts";
 import { messageOf } from "../fleet/errors.ts";
 import { locate } from "../fleet/layout.ts";
 import type { Order } from "../fleet/ledger.ts";
+import { once } from "../fleet/memo.ts";
 import { ApiError } from "./google.ts";
 import { Connection, type Login, SshError } from "./ssh.ts";
 import type { TpuApi } from "./tpu.ts";
@@ -21,13 +22,10 @@ export const hostKeyId = (nodeId: string, host: string): string => `${nodeId}/${
 /** Large pods drop connections when many arrive at once. */
 class Handshakes {
   private readonly fleet = pLimit(128);
-  private readonly slices = new Map<string, LimitFunction>();
+  private readonly ofSlice = once((_slice: string) => pLimit(16));
 
   limit<T>(host: string, handshake: () => Promise<T>): Promise<T> {
-    const { slice } = locate(host);
-    const limit = this.slices.get(slice) ?? pLimit(16);
-    this.slices.set(slice, limit);
-    return limit(() => this.fleet(handshake));
+    return this.ofSlice(locate(host).slice)(() => this.fleet(handshake));
   }
 }
 

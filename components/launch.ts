@@ -11,6 +11,7 @@ import { locate, sliceOf } from "../fleet/layout.ts";
 import type { Departure } from "../fleet/ledger.ts";
 import { once } from "../fleet/memo.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
+import { isOwnHead } from "../fleet/roles.ts";
 import { loginsFor, specsOf } from "../fleet/specs.ts";
 import { type HostCall, retire, stop } from "../host/protocol.ts";
 import { commandName } from "../stack/resources.ts";
@@ -133,10 +134,10 @@ export async function launch({
     }
   };
 
-  /** A Ray role's later replicas find its head by themselves, and the head may not be ready without them. */
-  const isUpFor = ({ role }: Gang, needed: string): Promise<boolean> => {
+  /** A Ray role's later replicas find its head by themselves, so it need only be set up. */
+  const isUpFor = (replica: string, needed: string): Promise<boolean> => {
     const other = gangs.get(needed);
-    if (other?.role.id !== role.id) return started(needed);
+    if (!other || !isOwnHead(replica, needed)) return started(needed);
     return all(inScope(other.slice.name) ? other.hosts.map(initialized) : []);
   };
 
@@ -150,7 +151,7 @@ export async function launch({
       return receipts.every((receipt) => receipt?.replica === replica && receipt.node === nodeId);
     }
     // Not before its new hosts are ready, so that a move which cannot succeed stops nothing sooner than it must.
-    if (!(await all([...gang.hosts.map(initialized), ...gang.needs.map((other) => isUpFor(gang, other))])))
+    if (!(await all([...gang.hosts.map(initialized), ...gang.needs.map((other) => isUpFor(replica, other))])))
       return false;
     const left = [...(departures.get(replica) ?? []), ...(departures.get("*") ?? [])];
     if (!(await all(left.map((departure) => vacated(departure, gang, hash))))) return false;

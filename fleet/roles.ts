@@ -63,6 +63,9 @@ export function neededReplicas(role: Role, replica: string, roles: readonly Role
   return [...rayHead, ...needed.flatMap((other) => other.replicas)];
 }
 
+/** Whether a replica that it needs is its Ray role's head, which may not be ready until this one has joined. */
+export const isOwnHead = (replica: string, needed: string): boolean => roleIdOf(needed) === roleIdOf(replica);
+
 /** The roles that need this one. */
 export function clientsOf(role: Role, roles: readonly Role[]): Role[] {
   return roles.filter((other) => other.deployment === role.deployment && other.needs.includes(role.name));

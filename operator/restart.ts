@@ -1,8 +1,8 @@
 // Restarts gangs as the watchdog does: stopped on every host, and only then started on any.
 import pLimit from "p-limit";
 import { messageOf } from "../fleet/errors.ts";
-import type { Gang } from "../fleet/gangs.ts";
 import { once } from "../fleet/memo.ts";
+import { isOwnHead } from "../fleet/roles.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
 import { foldNames } from "../fleet/text.ts";
 import * as protocol from "../host/protocol.ts";
@@ -52,11 +52,9 @@ export function restartGangs(
   const hands = { session, onHost: reach.visit.bind(reach) };
   const [limit, waiting] = [pLimit(gangsAtOnce), pLimit(gangsAtOnce)];
   const chosen = new Set(replicas.filter((replica) => states.has(replica)));
-  const gangOf = (replica: string): Gang | undefined => look.decision.gangs.get(replica)?.gang;
-  // A Ray role's head may not be ready without its other replicas, so they wait only for its start.
-  const awaitsReady = (replica: string, other: string): boolean => gangOf(replica)?.role.id !== gangOf(other)?.role.id;
-  const needsOf = (replica: string): string[] => gangOf(replica)?.needs.filter((other) => chosen.has(other)) ?? [];
-  const awaited = new Set([...chosen].flatMap((replica) => needsOf(replica).filter((o) => awaitsReady(replica, o))));
+  const needsOf = (replica: string): string[] =>
+    look.decision.gangs.get(replica)?.gang.needs.filter((other) => chosen.has(other)) ?? [];
+  const awaited = new Set([...chosen].flatMap((replica) => needsOf(replica).filter((o) => !isOwnHead(replica, o))));
   const failure = (replica: string, error: unknown): Verdict => {
     const why = withoutSecrets(harmless(messageOf(error)), session.ledger.order);
     return { replica, outcome: "failed", why };
@@ -66,7 +64,7 @@ export function restartGangs(
     if (states.get(replica) === "finished") return { replica, outcome: "finished" };
     const action = restartable(look.decision.gangs.get(replica));
     if (typeof action === "string") return failure(replica, action);
-    const before = await Promise.all(needsOf(replica).map((o) => (awaitsReady(replica, o) ? ready(o) : started(o))));
+    const before = await Promise.all(needsOf(replica).map((o) => (isOwnHead(replica, o) ? started(o) : ready(o))));
     const lacking = before.find(({ outcome }) => outcome === "failed");
     if (lacking) return failure(replica, `it needs ${lacking.replica}, so it was left as it is`);
 

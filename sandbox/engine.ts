@@ -6,7 +6,7 @@ import { homedir } from "node:os";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { messageOf, UserError } from "../fleet/errors.ts";
-import { packageRoot } from "../host/package-root.ts";
+import { isCheckout, packageRoot } from "../host/package-root.ts";
 import { findOnPath } from "../host/path.ts";
 
 const CONDA_PACKAGE = "pulumi-core=3.125.0";
@@ -24,8 +24,7 @@ export async function ensureEngine(tools: string = toolsFolder()): Promise<strin
 }
 
 function toolsFolder(): string {
-  const isCheckout = existsSync(join(packageRoot, "sandbox", "engine.ts"));
-  if (isCheckout) return join(packageRoot, ".tools");
+  if (isCheckout()) return join(packageRoot, ".tools");
   return join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "tpu-fleet");
 }
 

@@ -46,6 +46,9 @@ export interface GangView {
   readonly uneven?: boolean;
 }
 
+/** By replica. */
+export type Views = ReadonlyMap<string, GangView>;
+
 interface Member {
   readonly host: string;
   readonly report: HostReport;

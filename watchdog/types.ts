@@ -7,7 +7,7 @@ import type { Plan } from "../fleet/plan/types.ts";
 import type { Applied } from "../fleet/receipt.ts";
 import type { Repair } from "../fleet/repair.ts";
 import type { Refusal, Shortages } from "../fleet/shortage.ts";
-import type { GangView } from "./assess.ts";
+import type { Views } from "./assess.ts";
 import type { History } from "./history.ts";
 
 /** What a host last said, or why it says nothing. A host that is still being dialled has no sight. */
@@ -115,6 +115,6 @@ export interface Decision {
   /** The fleet as it was judged, for `status`. The plan is absent while the cloud has never been read. */
   readonly troubles: readonly Trouble[];
   readonly plan?: Plan;
-  readonly gangs: ReadonlyMap<string, GangView>;
+  readonly gangs: Views;
   readonly phases: ReadonlyMap<string, Phase>;
 }

@@ -1,9 +1,7 @@
 // The demo's story. No stage is taken on a command's word: each is checked against the nodes and the jobs' processes.
-import { existsSync } from "node:fs";
-import { join } from "node:path";
 import { isDeepStrictEqual as same } from "node:util";
 import { span } from "../../fleet/text.ts";
-import { packageRoot } from "../../host/package-root.ts";
+import { isCheckout } from "../../host/package-root.ts";
 import type { DemoProject, Job } from "./project.ts";
 import type { Terminal } from "./terminal.ts";
 
@@ -75,7 +73,6 @@ export async function tour(terminal: Terminal, project: DemoProject, listNodes: 
   await terminal.run("pulumi destroy --yes --skip-preview", (output) => `${tpus(output)}\n${totals(output)}`);
   await terminal.check("no TPU and no job is left", nothingExists);
 
-  const isCheckout = existsSync(join(packageRoot, "cli"));
-  const init = isCheckout ? "npm run -s fleet -- init ../my-fleet" : "npx tpu-fleet init my-fleet";
+  const init = isCheckout() ? "npm run -s fleet -- init ../my-fleet" : "npx tpu-fleet init my-fleet";
   console.log(`\nThat took ${span(Date.now() - began)}. To start a project of your own: ${init}`);
 }

@@ -2,7 +2,7 @@
 import { groupBy, sum } from "../../fleet/collections.ts";
 import type { FleetEvent, Phase } from "../../fleet/events.ts";
 import type { SlicePlan } from "../../fleet/plan/types.ts";
-import type { GangView } from "../assess.ts";
+import type { GangView, Views } from "../assess.ts";
 import type { Pass } from "./pass.ts";
 
 const openers = ["preempted", "vanished", "crashed", "hung", "gave-up"];
@@ -31,11 +31,7 @@ export function noteIncidents(pass: Pass): void {
     pass.say({ kind: "resolved", message: `no longer a problem: ${before[key]?.kind}` });
 }
 
-export function notePhases(
-  pass: Pass,
-  slices: readonly SlicePlan[],
-  views: ReadonlyMap<string, GangView>,
-): Map<string, Phase> {
+export function notePhases(pass: Pass, slices: readonly SlicePlan[], views: Views): Map<string, Phase> {
   const onSlice = groupBy(views.values(), ({ gang }) => gang.slice.name);
   const phases = new Map<string, Phase>();
   for (const plan of slices) {

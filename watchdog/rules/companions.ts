@@ -1,10 +1,8 @@
 // The slices that a repair must take along, although nothing is wrong with them.
 import { sliceOf } from "../../fleet/layout.ts";
 import type { Plan } from "../../fleet/plan/types.ts";
-import { roleIdOf } from "../../fleet/roles.ts";
-import type { GangView } from "../assess.ts";
-
-type Views = ReadonlyMap<string, GangView>;
+import { isOwnHead } from "../../fleet/roles.ts";
+import type { GangView, Views } from "../assess.ts";
 
 export function companionsOf(repaired: readonly string[], plan: Plan, views: Views): string[] {
   const gangs = [...neededBy(repaired, views), ...followersOf(repaired, plan, views)];
@@ -25,7 +23,7 @@ function neededBy(repaired: readonly string[], views: Views): Set<GangView> {
 function followersOf(repaired: readonly string[], { ledger }: Plan, views: Views): GangView[] {
   const isRepaired = (replica: string): boolean => repaired.includes(sliceOf(ledger.placements[replica]?.hosts ?? []));
   return [...views.values()].filter(
-    ({ gang: { role, needs } }) =>
-      role.ready && needs.some((other) => roleIdOf(other) === role.id && isRepaired(other)),
+    ({ gang: { replica, role, needs } }) =>
+      role.ready && needs.some((other) => isOwnHead(replica, other) && isRepaired(other)),
   );
 }

@@ -8,14 +8,12 @@ import { memo } from "../../fleet/memo.ts";
 import { type Role, workOf } from "../../fleet/roles.ts";
 import { launchDigest } from "../../fleet/specs.ts";
 import { plural, span } from "../../fleet/text.ts";
-import { type GangView, reportOf } from "../assess.ts";
+import { type GangView, reportOf, type Views } from "../assess.ts";
 import { newReplicaHistory, type Outage, type ReplicaHistory } from "../history.ts";
 import type { GangAction, Outcome } from "../types.ts";
 import { nextStep, suspectsMachine } from "./ladder.ts";
 import { healthySpellMs, type Pass } from "./pass.ts";
 import { noteSetback } from "./setbacks.ts";
-
-type Views = ReadonlyMap<string, GangView>;
 
 /** A gang's hosts start and report one by one, which for a moment looks like a start that was cut short. */
 const unevenMs = 10_000;

@@ -4,7 +4,7 @@ import { sliceOf } from "../../fleet/layout.ts";
 import type { Finding, SlicePlan } from "../../fleet/plan/types.ts";
 import { explain, shortageKey, withRefusals } from "../../fleet/shortage.ts";
 import { span } from "../../fleet/text.ts";
-import type { GangView } from "../assess.ts";
+import type { Views } from "../assess.ts";
 import type { Action } from "../types.ts";
 import type { Pass } from "./pass.ts";
 
@@ -12,7 +12,7 @@ import type { Pass } from "./pass.ts";
 const stuckAfterMs = 20 * 60_000;
 
 /** Compares each slice's node with the one last seen. */
-export function noteNodes(pass: Pass, findings: readonly Finding[], views: ReadonlyMap<string, GangView>): void {
+export function noteNodes(pass: Pass, findings: readonly Finding[], views: Views): void {
   const lost = new Map<string, string>();
   for (const { name, slice, node, request, condition } of findings) {
     const past = pass.slice(name);

@@ -7,11 +7,10 @@ import type { Finding, Plan, PlanInput, SlicePlan } from "../../fleet/plan/types
 import { revisionOf } from "../../fleet/repair.ts";
 import { type Refusal, shortageKey, withRefusals } from "../../fleet/shortage.ts";
 import { foldNames } from "../../fleet/text.ts";
-import { type GangView, reportOf } from "../assess.ts";
+import { type GangView, reportOf, type Views } from "../assess.ts";
 import { companionsOf } from "./companions.ts";
 import type { Pass } from "./pass.ts";
 
-type Views = ReadonlyMap<string, GangView>;
 type Facts = NonNullable<PlanInput["repair"]>;
 
 /** Users have reported a limit of 91 for a project. */

@@ -1,9 +1,8 @@
 // Slices that only we think are bad. They get patience, a brake and a budget, because we may be the ones at fault.
-
 import type { TpuNode } from "../../fleet/cloud.ts";
 import type { Finding } from "../../fleet/plan/types.ts";
 import { foldNames, plural, span } from "../../fleet/text.ts";
-import { type GangView, reportOf } from "../assess.ts";
+import { type GangView, reportOf, type Views } from "../assess.ts";
 import { accusesItsSlice } from "./jobs.ts";
 import { askDelete } from "./losses.ts";
 import { healthySpellMs, type Pass } from "./pass.ts";
@@ -28,7 +27,7 @@ interface Checkup {
 }
 
 /** Returns the slices that should be given no new work. */
-export function tendSickness(pass: Pass, findings: readonly Finding[], views: ReadonlyMap<string, GangView>): string[] {
+export function tendSickness(pass: Pass, findings: readonly Finding[], views: Views): string[] {
   const { history, seen, now, settings } = pass;
   const accusers = [...views.values()].filter((view) => accusesItsSlice(pass, view));
   const checkups = findings.flatMap((finding) => checkUp(pass, finding, accusers) ?? []);
@@ -96,12 +95,7 @@ function isUnheard({ seen }: Pass, host: string, node: TpuNode): boolean {
   return seen.sights.get(host)?.node === node.id && !reportOf(host, node, seen.sights);
 }
 
-function replace(
-  pass: Pass,
-  { finding, node, overdue, answering, accuser }: Checkup,
-  why: string,
-  views: ReadonlyMap<string, GangView>,
-): void {
+function replace(pass: Pass, { finding, node, overdue, answering, accuser }: Checkup, why: string, views: Views): void {
   const past = pass.slice(finding.name);
   const firstTry = past.deletes?.key !== node.id;
   const gangs = [...views.values()].map(({ gang }) => gang).filter(({ slice }) => slice.name === finding.name);
