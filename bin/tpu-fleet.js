@@ -1,13 +1,13 @@
 #!/usr/bin/env node
 import "./check-node.js";
 import { existsSync } from "node:fs";
+import { fileURLToPath } from "node:url";
 
 // A checkout runs its sources, so that an edit needs no build. The package ships only dist/.
 const source = new URL("../cli/main.ts", import.meta.url);
 const built = new URL("../dist/cli/main.js", import.meta.url);
 if (existsSync(source)) {
-  (await import("tsx/esm/api")).register();
-  await import(source.href);
+  await (await import("./bundled.js")).runBundled(fileURLToPath(source));
 } else if (existsSync(built)) {
   await import(built.href);
 } else {

@@ -1,9 +1,8 @@
 // Fills a sandbox's folder and starts its daemon.
 import { spawn } from "node:child_process";
 import { closeSync, mkdirSync, openSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
-import { createRequire } from "node:module";
 import { extname, join } from "node:path";
-import { fileURLToPath, pathToFileURL } from "node:url";
+import { fileURLToPath } from "node:url";
 import { packageRoot } from "../host/package-root.ts";
 import { quote } from "../host/scripts.ts";
 import { ensureEngine } from "./engine.ts";
@@ -30,13 +29,11 @@ function writeScript(path: string, body: string): void {
 }
 
 export async function launchDaemon(dir: string, { id }: Manifest, outlivesCaller: boolean): Promise<Daemon> {
-  const extension = extname(fileURLToPath(import.meta.url));
-  const loader =
-    extension === ".ts" ? ["--import", pathToFileURL(createRequire(import.meta.url).resolve("tsx")).href] : [];
-  const entry = fileURLToPath(new URL(`./daemon${extension}`, import.meta.url));
+  const entry = fileURLToPath(new URL(`./daemon${extname(import.meta.url)}`, import.meta.url));
+  const owner = outlivesCaller ? [] : [String(process.pid)];
   const logPath = pathIn(dir, "daemon.log");
   const log = openSync(logPath, "a");
-  const child = spawn(process.execPath, [...loader, entry, dir, ...(outlivesCaller ? [] : [String(process.pid)])], {
+  const child = spawn(process.execPath, [join(packageRoot, "bin", "run.js"), entry, dir, ...owner], {
     cwd: packageRoot,
     env: { ...process.env, [MARKER]: `${id}/daemon` },
     detached: true,

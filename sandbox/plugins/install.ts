@@ -2,7 +2,7 @@ import { existsSync, mkdirSync, rmSync, symlinkSync, writeFileSync } from "node:
 import { createRequire } from "node:module";
 import { extname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
-import { buildSync } from "esbuild";
+import { packageRoot } from "../../host/package-root.ts";
 import { quote } from "../../host/scripts.ts";
 
 interface Plugin {
@@ -43,17 +43,7 @@ export function installPlugins(binDir: string, pulumiHome?: string): void {
 
 /** Every Pulumi run starts each plugin, one after another, and one file loads far faster than hundreds. */
 function writeStandIn({ name }: Plugin, version: string, launcher: string): void {
-  const bundle = `${launcher}.cjs`;
-  buildSync({
-    entryPoints: [fileURLToPath(new URL(`${name}/main${extname(import.meta.url)}`, import.meta.url))],
-    outfile: bundle,
-    bundle: true,
-    platform: "node",
-    minifyWhitespace: true,
-    // ssh2 does without its native add-ons.
-    external: ["*.node", "cpu-features"],
-    logLevel: "error",
-  });
-  const command = [process.execPath, bundle, version].map(quote).join(" ");
+  const entry = fileURLToPath(new URL(`${name}/main${extname(import.meta.url)}`, import.meta.url));
+  const command = [process.execPath, join(packageRoot, "bin", "run.js"), entry, version].map(quote).join(" ");
   writeFileSync(launcher, `#!/bin/sh\nexec ${command} "$@"\n`, { mode: 0o755 });
 }

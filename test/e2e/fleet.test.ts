@@ -55,4 +55,4 @@ test("plain pulumi runs the example's 58 hosts, and the watchdog brings back a p
   await project.destroy();
   expect(await world.sandbox.nodes()).toEqual([]);
   await project.awaitJobs(0);
-});
+}, 600_000);

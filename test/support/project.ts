@@ -1,19 +1,11 @@
 // A user's Pulumi project in a sandbox, driven through the real command lines.
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
-import {
-  cpSync,
-  existsSync,
-  mkdtempSync,
-  readdirSync,
-  readFileSync,
-  rmSync,
-  symlinkSync,
-  writeFileSync,
-} from "node:fs";
+import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { parse, stringify } from "yaml";
 import { packageRoot } from "../../host/package-root.ts";
+import { quote } from "../../host/scripts.ts";
 import type { TestSandbox } from "./world.ts";
 
 export interface Ran {
@@ -45,7 +37,9 @@ export class Project {
   static async create(world: TestSandbox, config: object, stack = "test") {
     const project = new Project(world, stack);
     symlinkSync(join(packageRoot, "node_modules"), join(project.dir, "node_modules"));
-    cpSync(join(packageRoot, "Pulumi.yaml"), join(project.dir, "Pulumi.yaml"));
+    const settings = parse(readFileSync(join(packageRoot, "Pulumi.yaml"), "utf8"));
+    settings.runtime.options.nodeargs = quote(join(packageRoot, "test/support/program/launch.mjs"));
+    project.write("Pulumi.yaml", stringify(settings));
     project.write("package.json", '{ "type": "module" }');
     project.write(
       "index.ts",
