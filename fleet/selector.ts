@@ -40,19 +40,44 @@ export function selectHosts(
 
 function byName(selector: string, named: ReadonlyMap<string, string[]>, slices: readonly string[]): string[] {
   if (!selector) throw new UserError("A selector is empty: name a host, slice, pool, deployment or role, or * for all");
-  const [, stem, first, last] = /^(.*?)(\d+)\.\.(\d+)$/.exec(selector) ?? [];
-  if (Number(first) > Number(last)) throw new UserError(`${selector} runs backwards; write ${stem}${last}..${first}`);
-  const inRun = (name: string): boolean => {
-    const number = name.startsWith(stem ?? "") ? name.slice(stem?.length) : "";
-    return /^\d+$/.test(number) && Number(first) <= Number(number) && Number(number) <= Number(last);
-  };
-  const hosts = named.get(selector) ?? [...named].flatMap(([name, group]) => (inRun(name) ? group : []));
+  const matches = matcher(selector);
+  const hosts = named.get(selector) ?? [...named].flatMap(([name, group]) => (matches(name) ? group : []));
   if (hosts.length > 0) return hosts;
   const names = [...named.keys()];
   const broad = names.filter((name) => !/[-/]w?\d+$/.test(name));
   const near = suggest(selector, [...broad, ...names]);
   const fix = near.endsWith("?") ? near : `use ${[...broad, foldNames(slices)].join(", ")}`;
   throw new UserError(`${selector} matches no host, slice, pool, deployment or role: ${fix}`);
+}
+
+/** Matches that one name, or each name in a run such as `alpha-5..10`. */
+function matcher(selector: string): (name: string) => boolean {
+  const [, stem, first, last] = /^(.*?)(\d+)\.\.(\d+)$/.exec(selector) ?? [];
+  if (stem === undefined) return (name) => name === selector;
+  if (Number(first) > Number(last)) throw new UserError(`${selector} runs backwards; write ${stem}${last}..${first}`);
+  return (name) => {
+    const number = name.startsWith(stem) ? name.slice(stem.length) : "";
+    return /^\d+$/.test(number) && Number(first) <= Number(number) && Number(number) <= Number(last);
+  };
+}
+
+/** People name pools and deployments, so one name can stand for several things. `roles` are `deployment/role`. */
+export function refuseAmbiguous(selector: string, layout: Layout, roles: readonly string[]): void {
+  if (/^[\d*-]/.test(selector)) return;
+  const matches = matcher(selector);
+  const slices = [...layout.values()];
+  const numbers = slices
+    .flatMap(({ name, hosts }) => hosts.map((host) => matches(name) || matches(host)))
+    .flatMap((isNamed, i) => (isNamed ? String(i + 1) : []));
+  const meanings = [
+    ["pool", foldNames(slices.filter(({ poolName }) => matches(poolName)).map(({ name }) => name))],
+    ["slice or host", foldNames(numbers).replaceAll("..", "-")],
+    ["deployment", roles.filter((role) => matches(role.slice(0, role.indexOf("/")))).join(",")],
+  ].filter(([, exact]) => exact);
+  if (meanings.length < 2) return;
+  const kinds = meanings.map(([kind]) => `a ${kind}`).join(" and ");
+  const ways = meanings.map(([kind, exact]) => `for the ${kind} write ${exact?.replaceAll(" ", "")}`).join("; ");
+  throw new UserError(`${selector} names both ${kinds}: ${ways}`);
 }
 
 function byNumber(selector: string, all: readonly string[]): readonly string[] {

@@ -3,8 +3,8 @@ import { groupBy } from "../fleet/collections.ts";
 import { UserError } from "../fleet/errors.ts";
 import { layoutOf, locate } from "../fleet/layout.ts";
 import type { Ledger } from "../fleet/ledger.ts";
-import { rolesOf } from "../fleet/roles.ts";
-import { selectHosts } from "../fleet/selector.ts";
+import { roleIdOf, rolesOf } from "../fleet/roles.ts";
+import { refuseAmbiguous, selectHosts } from "../fleet/selector.ts";
 import { foldNames } from "../fleet/text.ts";
 
 export interface Selection {
@@ -29,6 +29,9 @@ export function select(ledger: Ledger, selectors: readonly string[]): Selection 
   );
   if (off && !Object.hasOwn(ledger.order.config.quota, off.deployment))
     throw new UserError(`Deployment ${off.deployment} is switched off: set enabled: true on it, and run tpu-fleet up`);
+
+  const running = [...new Set(replicas.map(roleIdOf))];
+  for (const part of parts) refuseAmbiguous(part, layout, running);
 
   // Each replica stands in for its hosts here, so that one that has none can still be named.
   const named = new Set(selectHosts(layout, parts, new Map(replicas.map((replica) => [replica, [replica]]))));

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { parseConfig } from "../../fleet/config/parse.ts";
 import { layoutOf } from "../../fleet/layout.ts";
-import { selectHosts } from "../../fleet/selector.ts";
+import { refuseAmbiguous, selectHosts } from "../../fleet/selector.ts";
 import { foldNames } from "../../fleet/text.ts";
 
 const zone = "europe-west4-a";
@@ -38,3 +38,18 @@ test.each([
   ["aplha", /did you mean alpha\?/],
   ["alpha-11", /matches no host/],
 ])("%s is an error that says what would work", (selector, fix) => expect(() => select(selector)).toThrow(fix));
+
+test.each([
+  [
+    "alpha",
+    "a pool and a deployment: for the pool write alpha-1..10,alpha-12; for the deployment write alpha/a,alpha/b",
+  ],
+  ["pod-1", "a slice or host and a deployment: for the slice or host write 12-15; for the deployment write pod-1/c"],
+  ["pod-1..2", "for the slice or host write 12-15; for the deployment write pod-1/c"],
+])("%s is refused when it names two things", (selector, words) => {
+  expect(() => refuseAmbiguous(selector, layout, ["alpha/a", "alpha/b", "pod-1/c"])).toThrow(words);
+});
+
+test.each(["alpha-1..10", "alpha/a", "pod", "pod-1-w0", "12-15", "*"])("%s names one thing", (selector) => {
+  expect(() => refuseAmbiguous(selector, layout, ["alpha/a", "pod-1/c"])).not.toThrow();
+});
