@@ -1,13 +1,15 @@
 // What a first create needs, checked beforehand, so that it is all said at once and in plain words.
-import { existsSync, readFileSync, realpathSync } from "node:fs";
+import { existsSync, realpathSync } from "node:fs";
 import { createRequire } from "node:module";
 import { basename, dirname, join } from "node:path";
-import { parse } from "yaml";
 import { z } from "zod";
 import { ApiError, projectFromEnvironment } from "../cloud/google.ts";
 import { TpuApi } from "../cloud/tpu.ts";
+import { sortBy } from "../fleet/collections.ts";
+import { longestVariable } from "../fleet/config/cross-check.ts";
 import { UserError } from "../fleet/errors.ts";
 import { findOnPath } from "../host/path.ts";
+import { type ConfigFile, configFiles, projectFile } from "../stack/config-files.ts";
 import { projectRoot } from "../stack/project.ts";
 import { runPulumi } from "../stack/pulumi.ts";
 import { types } from "../stack/resources.ts";
@@ -31,17 +33,52 @@ export async function preflight(project: string | undefined, stack: string): Pro
   return (await Promise.all([pulumiLacks(stack), googleLacks(project), identityLacks()])).flat();
 }
 
-/** Does nothing for a stack that has TPUs: a fleet that exists must stay within reach, whatever is amiss. */
+/**
+ * For a stack that has TPUs, checks only that Pulumi can pass its config on: a fleet that exists must stay within
+ * reach, whatever else is amiss.
+ */
 export async function preflightFirstRun(stack: string): Promise<void> {
   const [state, configured] = await Promise.all([
     runPulumi(["stack", "export", "--stack", stack]),
-    runPulumi(["config", "get", "gcp:project", "--stack", stack]),
+    runPulumi(["config", "--json", "--show-secrets", "--stack", stack]),
   ]);
-  if (state.stdout.includes(types.vm)) return;
-  const lacks = await preflight(configured.ok ? configured.stdout.trim() : projectFromEnvironment(), stack);
+  const config = parsed(configured.stdout, configSchema) ?? {};
+  const project = config["gcp:project"]?.value ?? projectFromEnvironment();
+  const lacks = configured.ok ? sizeLacks(config) : valueLacks(configured.stderr, stack);
+  if (!state.stdout.includes(types.vm)) lacks.push(...(await preflight(project, stack)));
   for (const lack of lacks) if (!lack.fatal) console.error(`warning: ${lack.message}`);
   const stoppers = lacks.filter((lack) => lack.fatal).map(({ message }) => `\n  ${message}`);
   if (stoppers.length > 0) throw new UserError(`Nothing was changed, because:${stoppers.join("")}`);
+}
+
+const configSchema = z.record(z.string(), z.object({ value: z.string().optional() }));
+
+/** Pulumi hands the program all its config as JSON in one variable, in which Go escapes `<`, `>` and `&`. */
+function sizeLacks(config: z.infer<typeof configSchema>): Lack[] {
+  const values = Object.entries(config).map(([key, { value = "" }]) => [key, value] as const);
+  const variable = `PULUMI_CONFIG=${JSON.stringify(Object.fromEntries(values))}`;
+  const bytes = Buffer.byteLength(variable.replace(/[<>&]/g, "\\u0000"));
+  if (bytes <= longestVariable || process.platform !== "linux") return [];
+  const [largest] = sortBy(values, ([, value]) => [-value.length])[0] ?? [];
+  return fatal(
+    `The stack's config is ${Math.ceil(bytes / 1024)} KB, and Pulumi can pass a program 128 KB. The largest key is ${largest}: move long scripts and values into files in a role's workdir.`,
+  );
+}
+
+/** Pulumi gives up on a few numbers, the older engines with a crash, and does not say where they are. */
+function valueLacks(complaint: string, stack: string): Lack[] {
+  const isInfinite = (text: string): boolean => /^[+-]?\.(inf|nan)$/i.test(text);
+  const isHuge = (text: string): boolean => /^(\d+|0x[\da-f]+)$/i.test(text) && BigInt(text) >> 63n === 1n;
+  const isBlamed = (text: string): boolean =>
+    (isInfinite(text) && complaint.includes("unsupported value")) || (isHuge(text) && complaint.includes("uint64"));
+  return Object.values(configFiles(projectRoot(), basename(stack))).flatMap((file: ConfigFile) =>
+    file
+      .unquoted()
+      .filter(({ text }) => isBlamed(text))
+      .flatMap(({ text, line }) =>
+        fatal(`Pulumi cannot read ${text} on line ${line} of ${file.name}: write "${text}".`),
+      ),
+  );
 }
 
 async function pulumiLacks(stack: string): Promise<Lack[]> {
@@ -76,7 +113,7 @@ async function pluginLacks(engine: string): Promise<Lack[]> {
     (await ask(["about", "--json"], aboutSchema));
   if (!hasHost) return fatal(`${engine} came without ${host}, so it cannot run this program. Reinstall it: ${install}`);
 
-  const pinned = projectSchema.safeParse(readYaml("Pulumi.yaml")).data?.plugins.providers ?? [];
+  const pinned = projectSchema.safeParse(projectFile(projectRoot()).content).data?.plugins.providers ?? [];
   const lacks = ["gcp", "command"].map(async (name) => {
     const { version } = createRequire(import.meta.url)(`@pulumi/${name}/package.json`) as { version: string };
     const isThere =
@@ -106,7 +143,7 @@ async function backendLacks(stack: string): Promise<Lack[]> {
   const backend = await ask(["whoami", "--json"], z.object({ url: z.string() }));
   if (!backend)
     return fatal("Pulumi cannot reach a place for its state. Run pulumi login gs://BUCKET, or pulumi login --local.");
-  const secrets = secretsSchema.safeParse(readYaml(`Pulumi.${basename(stack)}.yaml`)).data;
+  const secrets = secretsSchema.safeParse(configFiles(projectRoot(), basename(stack)).stack.content).data;
   const byDefault = secrets?.encryptionsalt || !backend.url.startsWith("http") ? "passphrase" : "service";
   const { PULUMI_CONFIG_PASSPHRASE: passphrase, PULUMI_CONFIG_PASSPHRASE_FILE: file } = process.env;
   if ((secrets?.secretsprovider ?? byDefault) !== "passphrase" || passphrase !== undefined || file) return [];
@@ -138,18 +175,12 @@ function identityLacks(): Lack[] {
 }
 
 async function ask<T>(args: readonly string[], schema: z.ZodType<T>): Promise<T | undefined> {
-  const { stdout } = await runPulumi(args);
-  try {
-    return schema.parse(JSON.parse(stdout));
-  } catch {
-    return undefined;
-  }
+  return parsed((await runPulumi(args)).stdout, schema);
 }
 
-/** Pulumi has better words for a file that is missing or malformed. */
-function readYaml(file: string): unknown {
+function parsed<T>(json: string, schema: z.ZodType<T>): T | undefined {
   try {
-    return parse(readFileSync(join(projectRoot(), file), "utf8"));
+    return schema.parse(JSON.parse(json));
   } catch {
     return undefined;
   }

@@ -7,6 +7,11 @@ const listingSchema = z.object({
   nextPageToken: z.string().optional(),
 });
 
+const layoutSchema = z.object({
+  location: z.string().optional(),
+  customPlacementConfig: z.object({ dataLocations: z.array(z.string()) }).optional(),
+});
+
 /** One Cloud Storage bucket. */
 export class Bucket {
   private readonly root = (process.env.STORAGE_EMULATOR_HOST || "https://storage.googleapis.com").replace(/\/$/, "");
@@ -15,6 +20,13 @@ export class Bucket {
     private readonly google: Google,
     readonly name: string,
   ) {}
+
+  /** Such as `us` or `europe-west4`. An account that may only use its objects can read its layout, but not the bucket. */
+  async locations(): Promise<string[]> {
+    const answer = await this.google.call(`${this.root}/storage/v1/b/${this.name}/storageLayout`, { timeoutMs: 5000 });
+    const { location, customPlacementConfig } = layoutSchema.safeParse(answer).data ?? {};
+    return (customPlacementConfig?.dataLocations ?? (location ? [location] : [])).map((name) => name.toLowerCase());
+  }
 
   async has(object: string): Promise<boolean> {
     return (await this.google.find(this.url(object))) !== undefined;

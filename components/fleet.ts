@@ -11,6 +11,8 @@ import type { ConfigInput } from "../fleet/config/schema.ts";
 import { UserError } from "../fleet/errors.ts";
 import { poolNameOf } from "../fleet/layout.ts";
 import { type Ledger, newLedger, type Order, zonesOf } from "../fleet/ledger.ts";
+import { describeCosts } from "../fleet/plan/costs.ts";
+import { addressWarnings } from "../fleet/plan/places.ts";
 import { planFleet } from "../fleet/plan/plan.ts";
 import { describePlan, type FleetSummary, summarize } from "../fleet/plan/summary.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
@@ -25,7 +27,7 @@ import { launch } from "./launch.ts";
 import { storeSnapshots, takeOrder } from "./order.ts";
 import { type DeepInput, unwrap, urnOf } from "./outputs.ts";
 import { declareLedger, declareSweep, refuseUntargetedOrder } from "./records.ts";
-import { parallelWarning, stateRefusals, warnAll } from "./safety.ts";
+import { bucketWarning, parallelWarning, refusal, stateRefusals, warnAll } from "./safety.ts";
 import { TpuSlice, type VmTransform } from "./tpu-slice.ts";
 import { withShortTraces } from "./traces.ts";
 
@@ -152,15 +154,13 @@ export class Fleet extends pulumi.ComponentResource {
     const provider = this.getProvider(types.vm);
     const identity = { fleetUrn: await urnOf(this), providerUrn: provider && (await urnOf(provider)) };
     const refusals = [...stateRefusals(plan, state, identity), ...(brief?.repair ? [] : plan.refusals)];
-    if (refusals.length > 0)
-      throw new UserError(
-        ["Nothing was changed, because:", ...refusals.slice(0, 20).map((why) => `  ${why}`)].join("\n"),
-      );
+    if (refusals.length > 0) throw refusal(refusals);
     if (brief?.part === "rest" && !sameIntent(plan.ledger, ledger)) throw new UserError(outdatedBrief);
 
     if (!brief?.repair && brief?.part !== "rest") {
-      await pulumi.log.info(describePlan(plan), this);
-      await warnAll([brief ? undefined : parallelWarning(plan), ...plan.warnings], this);
+      await pulumi.log.info([describePlan(plan), ...describeCosts(plan, ledger, state)].join("\n"), this);
+      const places = [await bucketWarning(order.config, api.google), ...addressWarnings(plan, cloud)];
+      await warnAll([brief ? undefined : parallelWarning(plan), ...places, ...plan.warnings], this);
     }
     return plan;
   }

@@ -1,7 +1,12 @@
 // Ways in which the program or the engine, rather than the config, could cost a fleet.
 import { existsSync } from "node:fs";
 import * as pulumi from "@pulumi/pulumi";
+import { ApiError, type Google } from "../cloud/google.ts";
+import { Bucket } from "../cloud/storage.ts";
 import { nodePath } from "../fleet/cloud.ts";
+import type { Config } from "../fleet/config/schema.ts";
+import { UserError } from "../fleet/errors.ts";
+import { transferWarning } from "../fleet/plan/places.ts";
 import type { Plan } from "../fleet/plan/types.ts";
 import { plural } from "../fleet/text.ts";
 import type { StackState } from "../stack/state.ts";
@@ -28,12 +33,26 @@ export function* stateRefusals(plan: Plan, state: StackState, { fleetUrn, provid
     yield `SSH_AUTH_SOCK is ${agent}, which does not exist and would make every remote Command fail: unset it`;
 }
 
+export function refusal(reasons: readonly string[]): UserError {
+  return new UserError(["Nothing was changed, because:", ...reasons.slice(0, 20).map((why) => `  ${why}`)].join("\n"));
+}
+
 /** A create holds its slot for minutes. */
 export function parallelWarning(plan: Plan): string | undefined {
   const slots = Number(process.env.PULUMI_NODEJS_PARALLEL);
   const creates = plan.slices.filter(({ action }) => action === "create" || action === "replace").length;
   if (!(slots > 0 && creates > slots)) return undefined;
   return `With --parallel ${slots}, ${plural(creates, "slice")} are created in ${Math.ceil(creates / slots)} waves. Use tpu-fleet up, or --parallel ${creates}.`;
+}
+
+export async function bucketWarning(config: Config, google: Google): Promise<string | undefined> {
+  const [name] = config.bucket?.replace("gs://", "").split("/") ?? [];
+  if (!name) return undefined;
+  // The same run may be about to create the bucket, and no run should fail for want of a warning.
+  const locations = await new Bucket(google, name)
+    .locations()
+    .catch((error: unknown) => (error instanceof ApiError ? [] : Promise.reject(error)));
+  return transferWarning(config, locations);
 }
 
 export async function warnAll(warnings: readonly (string | undefined)[], resource: pulumi.Resource): Promise<void> {

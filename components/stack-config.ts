@@ -1,35 +1,85 @@
-import { existsSync, readFileSync } from "node:fs";
+// The fleet's arguments from the stack's config: Pulumi's values, with what it lost put back from the files.
 import * as pulumi from "@pulumi/pulumi";
-import { isCollection, isMap, isScalar, parseDocument } from "yaml";
 import { isRecord } from "../fleet/collections.ts";
+import { isReading, keepSpellings, readsAs } from "../fleet/config/spelling.ts";
+import { type Entry, strayKeys } from "../fleet/config/strays.ts";
+import { childOf, isEnv, mapChildren, nameOf, type Path } from "../fleet/config/tree.ts";
+import type { Order } from "../fleet/ledger.ts";
+import { type ConfigFiles, configFiles } from "../stack/config-files.ts";
+import { projectRoot } from "../stack/project.ts";
 import type { FleetArgs } from "./fleet.ts";
+import { refusal } from "./safety.ts";
 
 const namespace = "tpu-fleet:";
 const keysWithEnv = ["quota", "deployments"].map((name) => namespace + name);
 const textKeys = ["bucket", "namePrefix"];
 
+/** What `fleetConfig` saw besides the values. It refuses nothing itself, because a repair calls it too. */
+interface Remarks {
+  readonly entries: readonly Entry[];
+  readonly unquoted: Set<string>;
+}
+
+let remarks: Remarks = { entries: [], unquoted: new Set() };
+
 /** Every key under `tpu-fleet:` in the stack's config, misspelt ones too. `Fleet` checks them. */
 export function fleetConfig(): FleetArgs {
-  const file = `Pulumi.${pulumi.getStack()}.yaml`;
-  const source = existsSync(file) ? parseDocument(readFileSync(file, "utf8")).get("config") : undefined;
-  const entries = Object.entries(pulumi.runtime.allConfig())
+  const files = configFiles(pulumi.getRootDirectory() || projectRoot(), pulumi.getStack());
+  const config = pulumi.runtime.allConfig();
+  const typed = typedValues(files);
+  remarks = { entries: entriesOf(files, config), unquoted: new Set() };
+  const entries = Object.entries(config)
     .filter(([key]) => key.startsWith(namespace))
     .map(([key, text]) => {
       const name = key.slice(namespace.length);
-      const written = isMap(source) ? (source.get(key, true) ?? source.get(name, true)) : undefined;
-      if (hidesSecret(key, written))
+      if (hidesSecret(key, typed.get(key)))
         void pulumi.log.warn(
-          `${key} holds a secret, and ${file} in this folder does not show which value it is. So it is not masked in logs and run: move it to tpu-fleet:secrets.`,
+          `${key} holds a secret, and ${files.stack.name} does not show which value it is. So it is not masked in logs and run: move it to tpu-fleet:secrets.`,
         );
-      return [name, asWritten(textKeys.includes(name) ? text : parseJson(text), written)];
+      return [name, asTyped(textKeys.includes(name) ? text : parseJson(text), typed.get(key), [name])];
     });
   return Object.fromEntries(entries) as FleetArgs;
 }
 
+/** The config as its author meant it: with no key gone astray, and with no edit that is only a spelling. */
+export async function asMeant(
+  given: unknown,
+  before: Order | undefined,
+): Promise<{ written: unknown; misread: string[] }> {
+  const strays = strayKeys(remarks.entries, pulumi.getProject(), given);
+  if (strays.length > 0) throw refusal(strays);
+  const { written, misread, notes } = keepSpellings(given, before, remarks.unquoted);
+  for (const note of notes.slice(0, 20)) await pulumi.log.warn(note);
+  return { written, misread };
+}
+
+const fullKey = (key: string): string => (key.includes(":") ? key : `${pulumi.getProject()}:${key}`);
+const isInside = ({ isOutside }: Entry): boolean => !isOutside;
+
+/** By full key. The stack's value takes the place of the project's. */
+function typedValues({ project, stack }: ConfigFiles): Map<string, unknown> {
+  const defaults = project
+    .entries()
+    .map((entry) => ({ ...entry, value: childOf(entry.value, "default") ?? childOf(entry.value, "value") }));
+  return new Map([...defaults, ...stack.entries()].filter(isInside).map(({ key, value }) => [fullKey(key), value]));
+}
+
+/** The stack file's keys in their order, and then those that came from elsewhere. */
+function entriesOf({ project, stack }: ConfigFiles, config: Readonly<Record<string, string>>): Entry[] {
+  const keysOf = (entries: Entry[]): Set<string> => new Set(entries.filter(isInside).map(({ key }) => fullKey(key)));
+  const [declared, inFile] = [keysOf(project.entries()), keysOf(stack.entries())];
+  const entries: Entry[] = [
+    ...stack.entries(),
+    ...project.entries().filter(({ key, isOutside }) => isOutside && key.includes(":")),
+    ...Object.entries(config).flatMap(([key, text]) => (inFile.has(key) ? [] : { key, value: parseJson(text) })),
+  ];
+  return entries.map((entry) => ({ ...entry, hasUse: entry.hasUse || declared.has(fullKey(entry.key)) }));
+}
+
 /** Pulumi names only the top key of a secret, as when the config comes from --config-file or an environment. */
-function hidesSecret(key: string, written: unknown): boolean {
+function hidesSecret(key: string, typed: unknown): boolean {
   const isMarked = process.env.PULUMI_CONFIG_SECRET_KEYS?.includes(`"${key}"`) ?? false;
-  return isMarked && keysWithEnv.includes(key) && !JSON.stringify(written ?? "").includes('"secure":');
+  return isMarked && keysWithEnv.includes(key) && !JSON.stringify(typed ?? "").includes('"secure":');
 }
 
 function parseJson(text: string): unknown {
@@ -41,22 +91,26 @@ function parseJson(text: string): unknown {
 }
 
 /**
- * Pulumi loses two things on the way from the file: which values were secret, and how a number or date was
- * typed (`1.10` arrives as 1.1, `010` as 8). The file's syntax tree still has both.
+ * Pulumi loses two things on the way from the file: which values were secret, and how a value without quotes was
+ * typed (`1.10` arrives as 1.1, `010` as 8, `~` as null).
  */
-function asWritten(value: unknown, node: unknown): unknown {
-  if (isMap(node) && node.has("secure")) return pulumi.secret(value);
-  const child = (key: string | number): unknown => (isCollection(node) ? node.get(key, true) : undefined);
-  if (Array.isArray(value)) return value.map((item, i) => asWritten(item, child(i)));
-  if (isRecord(value))
-    return Object.fromEntries(Object.entries(value).map(([k, inner]) => [k, asWritten(inner, child(k))]));
-  const typed = isScalar(node) && node.type === "PLAIN" ? node.source : undefined;
-  if (!typed || typed === String(value)) return value;
+function asTyped(value: unknown, typed: unknown, path: Path): unknown {
+  if (isRecord(typed) && Object.keys(typed).join() === "secure") return pulumi.secret(value);
+  if (typeof value === "object" && value)
+    return mapChildren(value, (child, key) => asTyped(child, childOf(typed, key), [...path, key]));
+
+  const name = nameOf(path);
+  const isVariable = isEnv(path.slice(0, -1));
   // Only where it is the same value, since the config may have come from another file.
-  const digits = typed.replaceAll("_", "");
-  const sameNumber = typeof value === "number" && [Number(digits), Number.parseInt(digits, 8)].includes(value);
-  const sameDate = /^\d{4}-\d\d-\d\d/.test(typed) && String(value).startsWith(typed.slice(0, 10));
-  return sameNumber || sameDate || (typeof value === "boolean" && typed.toLowerCase() === String(value))
-    ? typed
-    : value;
+  if (typeof typed !== "string" || !readsAs(typed, value)) {
+    if (isVariable && isReading(value) && value !== null && typeof value !== "boolean")
+      void pulumi.log.warn(
+        `${name} is not from the stack's own file, so the job gets it as Pulumi read it, ${value}. Put it in quotes.`,
+      );
+    return value;
+  }
+  if (isReading(value) || typed !== value) remarks.unquoted.add(name);
+  // Outside `env`, a null means the default.
+  if (value === null) return isVariable && typed ? typed : null;
+  return typed === String(value) ? value : typed;
 }

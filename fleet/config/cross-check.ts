@@ -1,4 +1,5 @@
 // Mistakes that only show when keys are read together.
+import { regionOf } from "../accelerators.ts";
 import { sum } from "../collections.ts";
 import { messageOf, UserError } from "../errors.ts";
 import { layoutOf } from "../layout.ts";
@@ -6,7 +7,7 @@ import { idleSeats, place } from "../placement.ts";
 import { type Role, rolesOf } from "../roles.ts";
 import { selectHosts } from "../selector.ts";
 import { plural, suggest } from "../text.ts";
-import { type Config, maxHosts } from "./schema.ts";
+import { type Config, maxHosts, type Pool } from "./schema.ts";
 
 export interface Mistake {
   readonly path: readonly string[];
@@ -30,7 +31,17 @@ export function crossCheck(config: Config, dropped: readonly (readonly string[])
   );
   const checked = judged.map((role) => ({ role, mistakes: [...roleMistakes(role, roles, config)] }));
   const sound = checked.filter(({ mistakes }) => mistakes.length === 0).map(({ role }) => role);
-  return [...fleetMistakes(config), ...checked.flatMap(({ mistakes }) => mistakes), ...misfits(sound, config)];
+  const located = Object.entries(config.quota).filter(
+    ([name, pool]) =>
+      pool.count > 0 && !dropped.some(([top, bad, key]) => top === "quota" && bad === name && key === "zone"),
+  );
+  return [
+    ...fleetMistakes(config),
+    ...located.flatMap(([name, pool]) => [...outOfReach(name, pool, config)]),
+    ...oversized(config),
+    ...checked.flatMap(({ mistakes }) => mistakes),
+    ...misfits(sound, config),
+  ];
 }
 
 function pathOf(role: Role, ...keys: string[]): string[] {
@@ -51,6 +62,56 @@ function* fleetMistakes(config: Config): Generator<Mistake> {
     if (key && !/^(\s*\{|gs:\/\/[^/]+\/.)/.test(key))
       yield { path: ["registries", name, "key"], fix: "give the key file's JSON as a secret, or its gs:// path" };
   }
+}
+
+/** What a pool needs, and could not have in a zone that it may use. */
+function* outOfReach(name: string, pool: Pool, { ssh }: Config): Generator<Mistake> {
+  const at = (...keys: string[]): string[] => ["quota", name, ...keys];
+  const needs = [
+    { path: at("subnetwork"), link: pool.subnetwork ?? "" },
+    ...pool.dataDisks.map(({ sourceDisk }, i) => ({
+      path: at("dataDisks", String(i), "sourceDisk"),
+      link: sourceDisk,
+    })),
+  ];
+  for (const { path, link } of needs) {
+    const [, place] = /(?:^|\/)(?:zones|regions)\/([^/]+)\/[^/]+\/[^/]+$/.exec(link) ?? [];
+    const beyond = place ? pool.zone.filter((zone) => zone !== place && regionOf(zone) !== place) : [];
+    if (beyond.length > 0)
+      yield {
+        path,
+        fix: `it is in ${place}, and a TPU in ${beyond.join(" or ")} cannot use it; keep the pool's zone to ${place}, or use a pool for each place`,
+      };
+  }
+  if (!pool.externalIps && ssh.address === "external")
+    yield {
+      path: at("externalIps"),
+      fix: "its hosts would have no address to dial; set tpu-fleet:ssh.address to internal",
+    };
+}
+
+/** Linux starts no program with a longer variable or argument. */
+export const longestVariable = 128 * 1024 - 1;
+
+function* oversized(config: Config): Generator<Mistake> {
+  const maps = [
+    { path: ["secrets"], texts: config.secrets },
+    ...Object.entries(config.quota).map(([name, { env }]) => ({ path: ["quota", name, "env"], texts: env })),
+    ...rolesOf(config).flatMap((role) => [
+      { path: pathOf(role, "env"), texts: role.env },
+      {
+        path: pathOf(role),
+        texts: { command: role.command, setup: role.setup, onError: role.onError, ready: role.ready },
+      },
+    ]),
+  ];
+  for (const { path, texts } of maps)
+    for (const [name, text] of Object.entries(texts))
+      if (Buffer.byteLength(`${name}=${text}`) > longestVariable)
+        yield {
+          path: [...path, name],
+          fix: "Linux passes a program at most 128 KB in one piece; put it in a file in workdir",
+        };
 }
 
 function* roleMistakes(role: Role, roles: readonly Role[], config: Config): Generator<Mistake> {

@@ -113,8 +113,11 @@ export function list<T extends z.ZodType>(item: T): z.ZodType<z.output<T>[], z.i
   ) as z.ZodType<z.output<T>[], z.input<T> | readonly z.input<T>[]>;
 }
 
+/** It has no prototype, so that looking up a name such as `constructor` finds only what the user wrote. */
 export function map<T extends z.ZodType>(keys: RegExp, keyFix: string, value: T): z.ZodRecord<z.ZodString, T> {
-  return z.record(z.string().regex(keys, keyFix), value, "use a map of names to values");
+  return z
+    .record(z.string().regex(keys, keyFix), value, "use a map of names to values")
+    .overwrite((entries) => Object.assign(Object.create(null), entries));
 }
 
 /** An empty YAML value arrives as null. */
@@ -142,8 +145,9 @@ export function section<Shape extends z.ZodRawShape>(
   });
   return z.preprocess((value: z.input<typeof object>): unknown => {
     if (typeof value !== "object" || Array.isArray(value)) return value;
-    return Object.fromEntries(Object.entries(value ?? {}).filter(([key, inner]) => !(key in shape && isEmpty(inner))));
+    const entries = Object.entries(value ?? {});
+    return Object.fromEntries(entries.filter(([key, inner]) => !(Object.hasOwn(shape, key) && isEmpty(inner))));
   }, object);
 }
 
-const isEmpty = (value: unknown): boolean => value === null || value === "";
+export const isEmpty = (value: unknown): boolean => value === undefined || value === null || value === "";

@@ -5,8 +5,8 @@ import { mask } from "../secrets.ts";
 import { plural } from "../text.ts";
 import { crossCheck, type Mistake } from "./cross-check.ts";
 import { type Config, configSchema } from "./schema.ts";
+import { nameOf, type Path, valueAt } from "./tree.ts";
 
-type Path = Mistake["path"];
 const mostShown = 50;
 
 /** Checks config, and throws every mistake at once, each with its path, value and fix. */
@@ -19,6 +19,7 @@ export function parseConfig(input: unknown, secrets: readonly string[] = []): Co
     const wrongValues = mistakes.filter(({ fix }) => !fix.startsWith("unknown key")).map(({ path }) => path);
     mistakes.push(...crossCheck(usable, wrongValues));
   }
+  mistakes.push(...lostNames(input));
   if (parsed.success && mistakes.length === 0) return parsed.data;
 
   const lines = mistakes.slice(0, mostShown).map((mistake) => `  ${describe(mistake, input, secrets)}`);
@@ -51,19 +52,24 @@ function drop(input: unknown, path: Path): void {
   const key = path.at(-1);
   if (key === undefined) return;
   if (isRecord(parent) && path[0] === "quota" && path.length === 3 && key === "zone") parent.zone = "any-where1-a";
-  else if (isRecord(parent) && key in parent) delete parent[key];
+  else if (isRecord(parent) && Object.hasOwn(parent, key)) delete parent[key];
   else drop(input, path.slice(0, -1));
 }
 
-function valueAt(input: unknown, path: Path): unknown {
-  return path.reduce((value, key) => (typeof value === "object" && value ? Reflect.get(value, key) : undefined), input);
+/** zod leaves this one name out of a map, without a word. */
+function lostNames(input: unknown, path: Path = []): Mistake[] {
+  return Object.entries(isRecord(input) ? input : {}).flatMap(([key, inner]) =>
+    key === "__proto__"
+      ? { path: [...path, key], fix: "not a usable name: choose another" }
+      : lostNames(inner, [...path, key]),
+  );
 }
 
 function describe({ path, fix }: Mistake, input: unknown, secrets: readonly string[]): string {
   // One item may stand for a list of one, and then the index is ours, not the user's.
   const written = path.filter((key, i) => key !== "0" || Array.isArray(valueAt(input, path.slice(0, i))));
   const value = valueAt(input, written);
-  const name = `tpu-fleet:${written.join(".")}`;
+  const name = nameOf(written);
   if (value === undefined || value === null) return `${name} is not set: ${fix}`;
   if (isRecord(value) || /secrets\.|key$|password/i.test(name)) return `${name}: ${fix}`;
   const shown = JSON.stringify(value, (_, inner: unknown) =>

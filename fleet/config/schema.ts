@@ -12,7 +12,7 @@ const partNameFix = "start with a letter, then use at most 39 letters, digits, _
 const port = whole(1, 65_535);
 
 const dataDisk = section({
-  sourceDisk: word.describe("The disk: `projects/P/zones/Z/disks/NAME`."),
+  sourceDisk: word.describe("The disk: `projects/P/zones/Z/disks/NAME`. It ties the pool to that zone."),
   mode: oneOf(["READ_WRITE", "READ_ONLY"]).prefault("READ_WRITE").describe("A shared disk must be `READ_ONLY`."),
 });
 
@@ -39,7 +39,9 @@ const pool = section(
     runtimeVersion: word.optional().describe("The VM image of slices created from now on; by default the family's."),
     externalIps: flag.prefault(true).describe("Give each host an external address. Changing it replaces the slices."),
     network: word.optional().describe("The VPC network. Changing it replaces the slices."),
-    subnetwork: word.optional().describe("The subnetwork. Changing it replaces the slices."),
+    subnetwork: word
+      .optional()
+      .describe("The subnetwork, which must be in each zone's region. Changing it replaces the slices."),
     serviceAccount: word.optional().describe("The account that slices created from now on run as."),
     labels: map(
       /^(?!tpu-fleet)[a-z][a-z0-9_-]{0,62}$/,
@@ -52,7 +54,9 @@ const pool = section(
       .describe("Labels for each node."),
     tags: list(word).prefault([]).describe("Network tags, for firewall rules."),
     dataDisks: list(dataDisk).prefault([]).describe("Persistent disks to attach."),
-    env: field.variables.prefault({}).describe("Variables for every job in the pool. A role's `env` wins."),
+    env: field.variables
+      .prefault({})
+      .describe("Variables for every job in the pool, expanded as a role's are. A role's `env` wins."),
   },
   {
     reservation: noNamedReservation,
@@ -74,16 +78,20 @@ const role = section({
   per: oneOf(["slice", "host"]).prefault("slice").describe("Whether a replica takes a whole `slice` or one `host`."),
   pool: list(word).optional().describe("A pool, or a list by preference. Required if there are several pools."),
   hosts: list(word).optional().describe("Selectors to stay within, such as `alpha-5..10`."),
-  env: field.variables.prefault({}).describe("Variables for the job. A value may be a secret."),
+  env: field.variables
+    .prefault({})
+    .describe("Variables for the job. `~/`, `$HOME` and a few more are expanded on the host. A value may be a secret."),
   secrets: list(word).prefault([]).describe("Names from `secrets` to pass as variables."),
   workdir: field.anyText.optional().describe("A local folder to ship and run in. Needs `bucket`."),
-  setup: script.optional().describe("Runs before the job, and again when it or `workdir` changes."),
+  setup: script.optional().describe("Runs before the job, and again after a reboot and when it or `workdir` changes."),
   onError: script.optional().describe("Runs when the job fails; its output is saved with the log's tail."),
   restarts: whole(0, 1_000_000).prefault(5).describe("Restarts after failures in a row, before giving up."),
   heartbeat: field
     .duration(1000)
     .optional()
-    .describe("The job is hung if it has touched `$FLEET_HEARTBEAT`, but not for this long."),
+    .describe(
+      "The job is hung if it has touched `$FLEET_HEARTBEAT`, but not for this long. Until its first beat `status` says so, and after an hour that is an incident.",
+    ),
   onNotice: oneOf(["signal", "ignore"])
     .prefault("signal")
     .describe("On a preemption or maintenance notice, `signal` (SIGTERM) or `ignore`."),
@@ -186,6 +194,18 @@ export const configSchema = section({
     .optional()
     .describe("Goes before each node's name, joined by `-`. It cannot change while slices exist."),
 });
+
+const keysOf = ({ out }: { out: z.ZodObject }): string[] => Object.keys(out.shape);
+
+export const sectionKeys = {
+  top: keysOf(configSchema),
+  pool: keysOf(pool),
+  deployment: keysOf(deployment),
+  role: keysOf(role),
+  watchdog: keysOf(watchdog),
+  limits: keysOf(limits),
+  ssh: keysOf(ssh),
+};
 
 /** Config as it is written. */
 export type ConfigInput = z.input<typeof configSchema>;

@@ -107,3 +107,9 @@ export function condemningChanges(node: TpuNode, name: string, { order, ledger }
 export function editedMismatches(build: Build, before: Pool, after: Pool): (keyof Pool)[] {
   return mismatches(build, after).filter((key) => digest([before[key]]) !== digest([after[key]]));
 }
+
+/** It has a TPU that works or soon will, or a place in the queue. Neither may be had again. */
+export function isLive({ condition, node, request }: Finding): boolean {
+  const state = (node ?? request)?.state ?? "";
+  return ["ready", "busy", "outdated", "queued"].includes(condition) && !["DELETING", "SUSPENDING"].includes(state);
+}

@@ -1,9 +1,11 @@
 // What a person's run should refuse, or mention.
+
 import { type Build, isSpent, mismatches, ownerLabel } from "../cloud.ts";
 import { expiryWarning, hasExpired } from "../grant.ts";
 import { nodePrefix, poolNameOf, sliceOf } from "../layout.ts";
 import { namesOf } from "../text.ts";
 import { editedMismatches } from "./findings.ts";
+import { isStated, omissions } from "./omissions.ts";
 import type { PlanInput, SlicePlan } from "./types.ts";
 
 export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Generator<string> {
@@ -25,7 +27,8 @@ export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Gen
   const working = new Set(Object.values(ledger.placements).map(({ hosts }) => sliceOf(hosts)));
   const doomed = slices.filter(({ name, slice, holds, condition, action, unwanted }) => {
     const poolName = poolNameOf(name);
-    const pool = order.config.quota[poolName] ?? before.config.quota[poolName];
+    // Only `protect: false` lifts it for the edit that it comes with.
+    const pool = (isStated(order, "quota", poolName, "protect") ? order : before).config.quota[poolName];
     // A slice that was idle already under `idle: release` is on its way out, whatever the edit.
     const wasWanted = before.config.quota[poolName]?.idle === "keep" || working.has(name);
     const dropped = unwanted && (!slice || wasWanted) && (action === "release" || condition === "busy");
@@ -33,6 +36,8 @@ export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Gen
   });
   if (doomed.length > 0)
     yield `this change would delete ${namesOf(doomed)}, which protect: true forbids: undo it, or set protect: false on the pool`;
+
+  yield* omissions(slices, input);
 
   // It can no longer be withdrawn, and its node would arrive too late to be seen to differ by this edit.
   const arriving = slices.filter(({ slice, node, request, condition }) => {

@@ -1,13 +1,18 @@
-// As much of Cloud Storage's JSON API as shipping code takes. Every bucket exists.
+// As much of Cloud Storage's JSON API as shipping code takes. Every bucket exists: in the US, as
+// Google has it by default, unless it was created elsewhere.
 import { createHash } from "node:crypto";
 import { createReadStream, createWriteStream, renameSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
-import type { Call, Route } from "../http.ts";
+import { z } from "zod";
+import { type Call, type Route, readJson } from "../http.ts";
 import { ApiError, badRequest, withHttpCode } from "./errors.ts";
+import { parseBody } from "./spec.ts";
 
 const LARGEST_BYTES = 2 ** 30;
+
+const bucketSchema = z.object({ name: z.string(), location: z.string().toUpperCase().default("US") });
 
 interface StoredObject {
   kind: "storage#object";
@@ -22,6 +27,7 @@ interface StoredObject {
 
 export function storageRoutes(dir: string): Route[] {
   const objects = new Map<string, StoredObject>();
+  const locations = new Map<string, string>();
   let generations = Date.now() * 1000;
   // An object's name may be anything, so it never becomes part of a path.
   const fileOf = (bucket: string, name: string): string =>
@@ -68,7 +74,25 @@ export function storageRoutes(dir: string): Route[] {
     }
   }
 
+  async function create({ request }: Call): Promise<object> {
+    const { name, location } = parseBody(bucketSchema, await readJson(request));
+    if (locations.has(name)) throw withHttpCode(409, "You already own a bucket of this name.");
+    locations.set(name, location);
+    return { kind: "storage#bucket", name, location };
+  }
+
+  function layout({ params: { bucket = "" } }: Call): object {
+    return { kind: "storage#storageLayout", bucket, location: locations.get(bucket) ?? "US" };
+  }
+
   return [
+    { kind: "buckets.insert", method: "POST", path: /^\/storage\/v1\/b$/, handle: create },
+    {
+      kind: "buckets.getStorageLayout",
+      method: "GET",
+      path: /^\/storage\/v1\/b\/(?<bucket>[^/]+)\/storageLayout$/,
+      handle: layout,
+    },
     {
       kind: "objects.get",
       method: "GET",

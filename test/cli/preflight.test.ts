@@ -96,3 +96,12 @@ test("a first up stops at what is missing, and creates nothing", async () => {
   expect(code).toBe(1);
   expect(await world.sandbox.nodes()).toEqual([]);
 });
+
+test("up names what keeps Pulumi from passing the config on", async () => {
+  const project = await Project.create(world, { quota: {}, secrets: { A: "&".repeat(20_000) } }, "odd");
+  const said = async () => (await project.run("tpu-fleet", "up")).stderr;
+  expect(await said()).toMatch(/config is 13\d KB, and Pulumi can pass a program 128 KB.*tpu-fleet:secrets/);
+  expect((await project.run("pulumi", "preview")).output).toContain("past the 128 KB");
+  project.write("Pulumi.odd.yaml", "config:\n  tpu-fleet:quota:\n    a: { env: { CLIP: -.inf } }");
+  expect(await said()).toContain('Pulumi cannot read -.inf on line 3 of Pulumi.odd.yaml: write "-.inf".');
+});

@@ -37,7 +37,7 @@ test("up reads a file from Windows, and gives jobs their variables as they were 
   const pod = (await world.sandbox.nodes()).find(({ name }) => name === "pod-1");
   expect(jobs.map(({ host }) => host)).toEqual(["a-1", "a-2", "pod-1-w0", "pod-1-w1", "pod-1-w2", "pod-1-w3"]);
   expect(jobs[4].env).toMatchObject({
-    ...{ V: "1.10", N: "010", DAY: "2026-12-31", YES: "true", NONE: "" },
+    ...{ V: "1.10", N: "010", DAY: "2026-12-31", YES: "true", NONE: "null" },
     ...{
       FLEET_SLICE: "pod-1",
       FLEET_ZONE: zone,
@@ -108,9 +108,11 @@ test("plain up replaces a preempted slice, also after a stockout has made it fai
   expect(await project.nodeIds()).toEqual({ ...ids, "a-3": expect.not.stringMatching(ids["a-3"]) });
 });
 
-test("a new type replaces its pool alone, and a removed pool is released", async () => {
+test("a new type replaces its pool alone, and an emptied pool is released", async () => {
   const ids = await project.nodeIds();
-  project.configure({ quota: { a: { ...quota.a, exclude: [1], acceleratorType: "v2-8" } } });
+  project.configure({
+    quota: { a: { ...quota.a, exclude: [1], acceleratorType: "v2-8" }, pod: { ...quota.pod, count: 0 } },
+  });
   await project.up();
   await project.awaitJobs(2);
   const nodes = await world.sandbox.nodes();

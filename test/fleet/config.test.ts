@@ -8,6 +8,7 @@ import { UserError } from "../../fleet/errors.ts";
 import { layoutOf } from "../../fleet/layout.ts";
 
 const pool = { acceleratorType: "v3-8", zone: "europe-west4-a" };
+const disk = "projects/p/zones/europe-west4-a/disks/d";
 const withPool = (keys: object) => ({ quota: { a: { ...pool, ...keys } } });
 const withRoles = (roles: object, rest = {}) => ({ ...withPool({ count: 4 }), deployments: { d: { roles } }, ...rest });
 const roleOf = (keys: object) => parseConfig(withRoles({ r: { command: "x", ...keys } })).deployments.d.roles.r;
@@ -151,6 +152,21 @@ describe("mistakes", () => {
     [{ quota: { Big_Pool: pool } }, /Big_Pool: not a usable name/],
     [withPool({ count: 3000, acceleratorType: "v3-32" }), /12,000 hosts are past the limit of 10,000/],
     [withPool({ count: 1e9 }), /from 0 to 10000/],
+    [
+      withPool({ dataDisks: { sourceDisk: "projects/p/zones/europe-west4-b/disks/d" } }),
+      /a TPU in europe-west4-a cannot/,
+    ],
+    [
+      withPool({ zone: [pool.zone, "us-east1-d"], dataDisks: [{ sourceDisk: disk }] }),
+      /a TPU in us-east1-d cannot use/,
+    ],
+    [withPool({ subnetwork: "projects/p/regions/us-east1/subnetworks/s" }), /it is in us-east1, and a TPU in europe/],
+    [withPool({ zone: "europe-west4", dataDisks: [{ sourceDisk: disk }] }), /that is a region/],
+    [{ ...withPool({ externalIps: false }), ssh: { address: "external" } }, /no address to dial/],
+    [withPool({ constructor: null }), /constructor is not set: unknown key/],
+    [withPool({ env: JSON.parse('{"__proto__": "x"}') }), /env.__proto__ is "x": not a usable name/],
+    [withRoles({ r: { command: "x", pool: "constructor" } }), /there is no pool constructor/],
+    [withRoles({ r: { command: "x", secrets: "toString" } }), /tpu-fleet:secrets.toString/],
     [withRoles({ r: {} }), /command is not set: give the role a command, an image or both/],
     [withRoles({ r: { command: "x", pool: "b" } }), /there is no pool b: did you mean a/],
     [withRoles({ r: { command: "x", env: { "A-B": 1 } } }), /env.A-B is 1: not a usable name/],
@@ -166,6 +182,20 @@ describe("mistakes", () => {
     [withRoles({ r: { command: "x", count: 3 }, s: { command: "x", count: 2 } }), /r.count is 3: only 2 of 3/],
   ])("%j", (config, expected) => {
     expect(mistakes(config)).toEqual([expect.stringMatching(expected)]);
+  });
+
+  test("a disk and a subnetwork that every zone of the pool can reach are none", () => {
+    const subnetwork = "https://www.googleapis.com/compute/v1/projects/p/regions/europe-west4/subnetworks/s";
+    expect(mistakes(withPool({ subnetwork, dataDisks: [{ sourceDisk: disk }] }))).toEqual([]);
+    expect(mistakes(withPool({ subnetwork: "default", zone: [pool.zone, "us-east1-d"] }))).toEqual([]);
+  });
+
+  test("a variable or script is at most 128 KB", () => {
+    const long = "x".repeat(128 * 1024);
+    expect(mistakes(withRoles({ r: { command: long, env: { A: long, B: long.slice(3) } } }))).toEqual([
+      expect.stringMatching(/env.A is "x+\.\.\.: Linux passes a program at most 128 KB/),
+      expect.stringMatching(/command is "x+\.\.\.: Linux/),
+    ]);
   });
 
   test("a disabled deployment takes no room", () => {

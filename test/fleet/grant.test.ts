@@ -59,7 +59,7 @@ test("16 public hosts with 8 addresses are refused, with the offer of internal o
 
 test("with the grant full, a dead slice is replaced, and a new pool waits until the old one is gone", () => {
   const limits = { chips: [allow(8)] };
-  const [before, after] = [{ a: vms(2) }, { b: vms(2) }].map((quota) => ({ quota, limits }));
+  const [before, after] = [{ a: vms(2) }, { a: vms(0), b: vms(2) }].map((quota) => ({ quota, limits }));
   const planner = new Planner().up(before).set("a-1", { state: "PREEMPTED" });
   expect(actionsOf(planner.plan(before))).toEqual({ "a-1": "replace", "a-2": "keep" });
   expect(actionsOf(planner.plan(after))).toEqual({ "a-1": "release", "a-2": "release", "b-1": "wait", "b-2": "wait" });

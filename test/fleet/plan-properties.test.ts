@@ -1,7 +1,9 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { ownerLabel } from "../../fleet/cloud.ts";
-import { sum } from "../../fleet/collections.ts";
+import { isRecord, sum } from "../../fleet/collections.ts";
+import { valueAt } from "../../fleet/config/tree.ts";
+import { UserError } from "../../fleet/errors.ts";
 import { locate } from "../../fleet/layout.ts";
 import { Planner, placesOf, pods, repair, vms, zoneA, zoneB } from "./planning.ts";
 
@@ -104,5 +106,31 @@ test("in whatever order a plan's deletes and creates happen, no zone passes its 
         .filter(({ node }) => node?.zone !== zone)
         .map(({ slice }) => slice.pool.acceleratorType.chips);
       expect(held + sum(added)).toBeLessThanOrEqual(limit);
+    }
+  }));
+
+/** The path of every value in a config. */
+const pathsIn = (value, path = []) =>
+  Object.entries(isRecord(value) ? value : {}).flatMap(([key, inner]) => [
+    [...path, key],
+    ...pathsIn(inner, [...path, key]),
+  ]);
+
+test("whichever key is left out or emptied, the run is refused or deletes no live TPU", () =>
+  holds([fleets, fc.boolean(), fc.nat(), pick(undefined, null, "", {}, [])], (fleet, externalIps, place, blank) => {
+    const config = { ...fleet, quota: { ...fleet.quota, a: { ...fleet.quota.a, externalIps } } };
+    const planner = new Planner().up(config);
+    const edited = structuredClone(config);
+    const path = pathsIn(config).at(place % pathsIn(config).length);
+    const parent = valueAt(edited, path.slice(0, -1));
+    if (blank === undefined) delete parent[path.at(-1)];
+    else parent[path.at(-1)] = blank;
+    edited.roles ||= {};
+    try {
+      const { refusals, slices } = planner.plan(edited);
+      const lost = slices.filter(({ action, clear }) => clear || action === "replace" || action === "release");
+      expect(refusals.length > 0 ? [] : lost).toEqual([]);
+    } catch (error) {
+      if (!(error instanceof UserError)) throw error;
     }
   }));

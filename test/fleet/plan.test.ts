@@ -1,6 +1,9 @@
 import { describe, expect, test } from "vitest";
 import { ownerLabel } from "../../fleet/cloud.ts";
+import { parseConfig } from "../../fleet/config/parse.ts";
 import { openLedger, storeLedger } from "../../fleet/ledger.ts";
+import { describeCosts } from "../../fleet/plan/costs.ts";
+import { addressWarnings, transferWarning } from "../../fleet/plan/places.ts";
 import { sameIntent } from "../../fleet/repair.ts";
 import { actionsOf, Planner, placesOf, pods, repair, vms, zoneA, zoneB } from "./planning.ts";
 
@@ -173,7 +176,8 @@ describe("protect", () => {
     ["a lower count", guarded(1)],
     ["an exclusion", guarded(2, { exclude: [2] })],
     ["another type", guarded(2, { acceleratorType: "v2-8" })],
-    ["renaming the pool", { quota: { b: vms(2) } }],
+    ["a lower count, with protect left empty", guarded(1, { protect: null })],
+    ["a lower count, with protect left out", one],
   ])("refuses %s", (_, edited) => {
     expect(running(guarded(2)).plan(edited).refusals).toEqual([expect.stringMatching(/delete a-.*protect: true/)]);
   });
@@ -192,7 +196,7 @@ describe("protect", () => {
 
   test("lets a dead slice go, and a live one once it is switched off", () => {
     expect(running(guarded(2)).set("a-2", { state: "PREEMPTED" }).plan(guarded(1)).refusals).toEqual([]);
-    expect(running(guarded(2)).plan(one).refusals).toEqual([]);
+    expect(running(guarded(2)).plan(guarded(1, { protect: false })).refusals).toEqual([]);
   });
 });
 
@@ -237,4 +241,143 @@ describe("nodes that are not ours", () => {
     const plan = running(one).set("old-7").plan(one);
     expect([actionsOf(plan), plan.warnings]).toEqual([{ "a-1": "keep" }, [expect.stringContaining("old-7")]]);
   });
+});
+
+describe("a missing key or an empty value", () => {
+  const blanks = [undefined, null, ""];
+  const request = { name: "a-1", zone: zoneA, capacity: "spot", externalIps: true, labels: { [ownerLabel]: "ours" } };
+  const gone = [expect.stringMatching(/quota\.a is gone, which would delete a-1.*first set its count: 0/)];
+
+  test.each([{ b: vms(1) }, {}])("is no wish to delete a pool, as in quota: %j", (quota) => {
+    for (const state of ["READY", "CREATING", "REPAIRING", "STOPPED"])
+      expect(running(one).set("a-1", { state }).plan({ quota }).refusals).toEqual(gone);
+    const queued = running(fleet(vms(1, { queued: true })));
+    queued.requests = [{ ...request, state: "WAITING_FOR_RESOURCES" }];
+    expect(queued.plan({ quota }).refusals).toEqual(gone);
+  });
+
+  test("a pool may go once it has nothing alive, or had count: 0, even in a run that was cut short", () => {
+    const renamed = { quota: { b: vms(1) } };
+    expect(running(one).set("a-1", { state: "PREEMPTED" }).plan(renamed).refusals).toEqual([]);
+    const planner = running(one);
+    const emptied = planner.plan(fleet(vms(0), {}));
+    planner.ledger = emptied.ledger;
+    expect([emptied.refusals, planner.plan(renamed).refusals]).toEqual([[], []]);
+  });
+
+  test.each([
+    ["capacity", "spot", "a-1..3: write capacity: spot to keep them, or capacity: on-demand"],
+    ["externalIps", false, "a-1..3: write externalIps: false to keep them"],
+    ["count", 3, "a-2..3: write count: 3 to keep them"],
+  ])("is no wish to change %s", (key, value, words) => {
+    const planner = running(fleet(vms(3, { [key]: value })));
+    for (const blank of blanks)
+      expect(planner.plan(fleet(vms(3, { [key]: blank }))).refusals).toEqual([expect.stringContaining(words)]);
+  });
+
+  test("is accepted where the default is what the slices have", () => {
+    const planner = running(fleet(vms(1, { capacity: "on-demand", externalIps: true })));
+    const plan = planner.plan(fleet(vms(null, { capacity: null })));
+    expect([plan.refusals, actionsOf(plan)]).toEqual([[], { "a-1": "keep" }]);
+  });
+
+  test("is no wish to release the slices of a role", () => {
+    const releasing = (roles) => fleet(vms(2, { idle: "release" }), roles);
+    const planner = running(releasing({ job: { count: 2 } }));
+    const refusalsOf = (roles) => planner.plan(releasing(roles)).refusals;
+    expect(refusalsOf({})).toEqual([expect.stringMatching(/roles\.job is gone.*delete a-1\.\.2.*count: 0/)]);
+    for (const count of blanks)
+      expect(refusalsOf({ job: { count } })).toEqual([expect.stringMatching(/count is missing.*delete a-2:/)]);
+    expect([refusalsOf({ job: { count: 0 } }), refusalsOf({ renamed: { count: 2 } })]).toEqual([[], []]);
+  });
+});
+
+describe("a preview names", () => {
+  const roles = { serve: {}, train: { needs: "serve" }, other: {} };
+  const config = fleet(vms(4), roles);
+  const costsOf = (edited, planner = running(config)) =>
+    describeCosts(planner.plan(edited), planner.ledger, planner.applied);
+
+  test.each([
+    ["no edit", config, []],
+    ["an edit that restarts nothing", fleet(vms(5), { ...roles, other: { onError: "dmesg" } }), []],
+    ["a spare that goes", fleet(vms(3), roles), ["This deletes 1 live TPU: a-4"]],
+    ["a role that goes", fleet(vms(4), { ...roles, other: { count: 0 } }), ["This stops 1 running job: d/other/0"]],
+    [
+      "a new command",
+      fleet(vms(4), { ...roles, other: { command: "new" } }),
+      ["This stops 1 running job, to start again: d/other/0"],
+    ],
+    [
+      "a job that moves, and the one that needs it",
+      fleet(vms(4, { exclude: 2 }), roles),
+      ["This deletes 1 live TPU: a-2", "This stops 2 running jobs, to start again: d/serve/0, d/train/0"],
+    ],
+    [
+      "a pool's env",
+      fleet(vms(4, { env: { A: 1 } }), roles),
+      ["This stops 3 running jobs, to start again: d/other/0, d/serve/0, d/train/0"],
+    ],
+    [
+      "a new type",
+      fleet(vms(4, { acceleratorType: "v2-8" }), roles),
+      ["This deletes 4 live TPUs: a-1, a-2, a-3, a-4", expect.stringContaining("stops 3 running jobs")],
+    ],
+  ])("what it costs to make %s", (_, edited, lines) => expect(costsOf(edited)).toEqual(lines));
+
+  test("no TPU that is dead, and no job that has died or finished", () => {
+    expect(costsOf(config, running(config).set("a-1", { state: "PREEMPTED" }))).toEqual([]);
+    const finished = running(one).up(one, { repair: { ...repair, finished: ["d/job/0"] } });
+    expect(costsOf(fleet(vms(1), {}), finished)).toEqual([]);
+  });
+});
+
+describe("a preview warns", () => {
+  const warningsOf = (config, planner = new Planner()) => [
+    ...addressWarnings(planner.plan(config), { nodes: [...planner.nodes.values()], requests: [] }),
+  ];
+
+  test("of more than 8 external addresses in a region, those of other TPUs included", () => {
+    const quota = { a: vms(5), p: pods(1, { zone: "europe-west4-b" }) };
+    expect(warningsOf({ quota })).toEqual([expect.stringContaining("9 external addresses in europe-west4")]);
+    const shared = new Planner().set("theirs", { labels: {}, workers: [{ internal: "x", external: "y" }] });
+    expect(warningsOf(fleet(vms(8)), shared)).toEqual([expect.stringContaining("beside 1 on other TPUs")]);
+  });
+
+  test("of no addresses that fit, that are not needed, or where the quota is plainly higher", () => {
+    for (const config of [
+      fleet(vms(8)),
+      fleet(vms(9, { externalIps: false })),
+      fleet(vms(9, { idle: "release" })),
+      { quota: { a: vms(5), b: vms(5, { zone: zoneB }) } },
+      { quota: { a: vms(9) }, limits: { externalIps: { "europe-west4": 16 } } },
+    ])
+      expect(warningsOf(config)).toEqual([]);
+    const large = running(fleet(vms(9)));
+    for (const name of large.nodes.keys()) large.set(name, { workers: [{ internal: name, external: name }] });
+    expect(warningsOf(fleet(vms(10)), large)).toEqual([]);
+  });
+
+  test.each([
+    [["europe-west4"], [zoneA], undefined],
+    [["eur4"], [zoneA], undefined],
+    [[], [zoneA], undefined],
+    [
+      ["europe-west4"],
+      [zoneA, zoneB],
+      expect.stringContaining("is in EUROPE-WEST4, and pool a may run in us-central1."),
+    ],
+    [["us"], [zoneB], expect.stringContaining("is in US, and pool a may run in us-central1.")],
+  ])("of transfer between a bucket in %j and a pool in %j, if it is charged", (locations, zone, warning) => {
+    const config = parseConfig({ quota: { a: vms(1, { zone }) }, bucket: "gs://code" });
+    expect(transferWarning(config, locations)).toEqual(warning);
+  });
+});
+
+test("a pool called constructor can be added, emptied and removed", () => {
+  const planner = running(one);
+  const withPool = (count) => ({ quota: { a: vms(1), constructor: vms(count) }, roles: { job: { pool: "a" } } });
+  expect([...planner.up(withPool(1)).nodes.keys()]).toEqual(["a-1", "constructor-1"]);
+  expect(planner.plan(one).refusals).toEqual([expect.stringContaining("quota.constructor is gone")]);
+  expect([...planner.up(withPool(0)).up(one).nodes.keys()]).toEqual(["a-1"]);
 });

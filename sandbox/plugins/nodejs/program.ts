@@ -25,7 +25,12 @@ export async function runProgram(request: pb.RunRequest, engine: string, stop: A
     if (signal) return response.setError(`Program was ended by ${signal}`);
     return code === 0 ? response : response.setError(`Program exited with non-zero exit code: ${code}`);
   } catch (error) {
-    return response.setError(`Problem executing program: ${messageOf(error)}`);
+    // The real host passes the config in one variable too, and meets the same limit.
+    const isTooLong = error instanceof Error && "code" in error && error.code === "E2BIG";
+    const why = isTooLong
+      ? "argument list too long. The stack's config is past the 128 KB that Linux allows: move long scripts and values into files in a role's workdir"
+      : messageOf(error);
+    return response.setError(`Problem executing program: ${why}`);
   }
 }
 

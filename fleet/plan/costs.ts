@@ -1,0 +1,58 @@
+// What a plan takes away: the live TPUs that it deletes, and the running jobs that it stops.
+import type { TpuNode } from "../cloud.ts";
+import { doneReplicas, type Gang, gangsOf } from "../gangs.ts";
+import { sliceOf } from "../layout.ts";
+import type { Ledger } from "../ledger.ts";
+import type { Applied } from "../receipt.ts";
+import { launchDigest, wiringOf } from "../specs.ts";
+import { foldNames, naturalOrder, plural } from "../text.ts";
+import { isLive } from "./findings.ts";
+import type { Plan, SlicePlan } from "./types.ts";
+
+const isRemoved = ({ action, clear }: SlicePlan): boolean => clear || action === "replace" || action === "release";
+
+/** Lines for a preview. `before` is the ledger that the plan was made from. */
+export function describeCosts(plan: Plan, before: Ledger, applied: Applied): string[] {
+  const lost = plan.slices.filter((slice) => isLive(slice) && isRemoved(slice));
+  const { stopped, restarted } = stopsOf(plan, before, applied);
+  const costs: [verb: string, noun: string, names: string[], end?: string][] = [
+    ["deletes", "live TPU", lost.flatMap(({ name, node }) => (node ? name : []))],
+    ["withdraws", "queued request", lost.flatMap(({ name, node }) => (node ? [] : name))],
+    ["stops", "running job", stopped],
+    ["stops", "running job", restarted, ", to start again"],
+  ];
+  return costs
+    .filter(([, , names]) => names.length > 0)
+    .map(([verb, noun, names, end = ""]) => {
+      names.sort(naturalOrder());
+      return `This ${verb} ${plural(names.length, noun)}${end}: ${names.length > 10 ? foldNames(names) : names.join(", ")}`;
+    });
+}
+
+/** A job counts as running if it was started on a slice that is still there, and is not known to have finished. */
+function stopsOf(plan: Plan, before: Ledger, applied: Applied): { stopped: string[]; restarted: string[] } {
+  const slices = new Map(plan.slices.map((slice) => [slice.name, slice]));
+  const [was, will] = [gangsOf(before), gangsOf(plan.ledger)];
+  const nodeNow = (name: string): TpuNode | undefined => slices.get(name)?.node;
+  const nodeAfter = (name: string): TpuNode | undefined => {
+    const slice = slices.get(name);
+    return slice && !isRemoved(slice) ? slice.node : undefined;
+  };
+  const goesOn = (gang: Gang, next: Gang | undefined): boolean => {
+    if (!next || next.attempt !== gang.attempt || String(next.hosts) !== String(gang.hosts)) return false;
+    if (!nodeAfter(gang.slice.name)) return false;
+    const [old, fresh] = [wiringOf(gang, was, before, nodeNow), wiringOf(next, will, plan.ledger, nodeAfter)];
+    if (old || fresh) return old?.hash === fresh?.hash;
+    // A replica that it needs has no address, so only its own settings can be compared.
+    return launchDigest(gang.role, before.order) === launchDigest(next.role, plan.ledger.order);
+  };
+
+  const ending = [...was.values()]
+    .filter((gang) => slices.get(sliceOf(gang.hosts))?.holds && !goesOn(gang, will.get(gang.replica)))
+    .map(({ replica }) => replica);
+  // These include the jobs that an earlier run meant to stop, and did not get to.
+  const leaving = plan.ledger.departures.map(({ replica }) => replica);
+  const finished = new Set([...doneReplicas(before), ...doneReplicas(plan.ledger)]);
+  const all = [...new Set([...ending, ...leaving])].filter((name) => applied.attempts.has(name) && !finished.has(name));
+  return { stopped: all.filter((name) => !will.has(name)), restarted: all.filter((name) => will.has(name)) };
+}
