@@ -5,7 +5,8 @@ import { resolve } from "node:path";
 import { messageOf, UserError } from "../fleet/errors.ts";
 import { type Environment, userEnvironment } from "./environment.ts";
 import type { FaultKind } from "./fault-kinds.ts";
-import { type Daemon, type Manifest, manifestPath, readManifest } from "./folder.ts";
+import { type Daemon, type Manifest, manifestPath, pathIn, readManifest } from "./folder.ts";
+import { confineRealGcp } from "./plugins/confine.ts";
 import type { NodeView, QueuedResourceView, Settings } from "./protocol.ts";
 import { tearDown } from "./teardown.ts";
 
@@ -98,6 +99,7 @@ export async function startSandbox(options: StartOptions = {}): Promise<Sandbox>
     const { furnish, launchDaemon } = await import("./launch.ts");
     await furnish(dir);
     const daemon = await launchDaemon(dir, manifest, options.outlivesCaller ?? false);
+    if (manifest.realPlugins) confineRealGcp(pathIn(dir, "pulumi"), daemon.apiPort);
     writeFileSync(`${manifestPath(dir)}.new`, JSON.stringify({ ...manifest, daemon }), { mode: 0o600 });
     renameSync(`${manifestPath(dir)}.new`, manifestPath(dir));
     const sandbox = new Sandbox(dir, manifest, daemon);

@@ -52,7 +52,7 @@ export function googleEnvironment(apiPort: number, metadataAddress: string, proj
 /** What to add to `current` so that pulumi, tpu-fleet and gcloud act on the sandbox and on nothing else. */
 export function userEnvironment(
   dir: string,
-  { token, realPlugins }: Manifest,
+  { token }: Manifest,
   daemon: Daemon,
   current: NodeJS.ProcessEnv,
 ): Environment {
@@ -86,8 +86,6 @@ export function userEnvironment(
 
     NO_PROXY: noProxy,
     no_proxy: noProxy,
-    // The real gcp provider asks Google whose token it holds, and only a proxy can stop it.
-    ...(realPlugins ? { HTTPS_PROXY: `http://${api}`, https_proxy: `http://${api}` } : {}),
     ...Object.fromEntries(OVERRIDES.filter((name) => current[name]).map((name) => [name, ""])),
   };
 }

@@ -9,6 +9,16 @@ export const settingsSchema = z.strictObject({
   createMs: milliseconds,
   deleteMs: milliseconds,
   maintenanceMs: milliseconds,
+  /** How much longer than a create its refusal takes. */
+  refusalMs: milliseconds,
+  /** How long a refused node is then DELETING. */
+  teardownMs: milliseconds,
+  /** How long after that its operation says why. */
+  operationLagMs: milliseconds,
+  /** By zone, how every create is refused. */
+  refusals: z.record(z.string(), z.enum(["addresses", "no-reservation", "no-access", "internal"])),
+  /** How many of the next reads of a node that exists answer 403. */
+  failedReads: amount,
   /** How long after it boots a host still refuses every key. */
   keyDelayMs: milliseconds,
   /** In the unit of the accelerator type's suffix, for each project. `spot` covers preemptible nodes too. */
@@ -28,6 +38,11 @@ export const DEFAULT_SETTINGS: Settings = {
   createMs: 0,
   deleteMs: 0,
   maintenanceMs: 10_000,
+  refusalMs: 0,
+  teardownMs: 0,
+  operationLagMs: 0,
+  refusals: {},
+  failedReads: 0,
   keyDelayMs: 0,
   quotas: [],
   capacity: {},

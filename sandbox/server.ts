@@ -19,6 +19,12 @@ export function createApiServer(cloud: Cloud, token: string, bucketsDir: string)
 
   async function answer(request: IncomingMessage, response: ServerResponse): Promise<unknown> {
     const { pathname, searchParams: query } = urlOf(request);
+    // Where a login would get its token. The sandbox's own needs none, so any that asks has expired.
+    if (request.method === "POST" && pathname === "/token")
+      return sendJson(response, 400, {
+        error: "invalid_grant",
+        error_description: "Token has been expired or revoked.",
+      });
     const route = routes.find(({ method, path }) => method === request.method && path.test(pathname));
     if (!route) {
       count("unknown");

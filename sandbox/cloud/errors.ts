@@ -55,7 +55,7 @@ export function withHttpCode(httpCode: number, message: string): ApiError {
 }
 
 /** Google ends many messages with an id that differs each time, so that no two compare equal. */
-function traced(status: Status, message: string): ApiError {
+export function traced(status: Status, message: string): ApiError {
   return new ApiError(status, `${message} [EID: 0x${randomBytes(8).toString("hex")}]`);
 }
 

@@ -1,6 +1,6 @@
 // Quota, capacity and the create rate. All three refuse with code 8, and only the wording tells them apart.
 import type { Settings } from "../protocol.ts";
-import { type ApiError, exhausted } from "./errors.ts";
+import { type ApiError, exhausted, internalError, traced } from "./errors.ts";
 import { isSpot, type NodeSpec, regionOf } from "./spec.ts";
 
 const MINUTE_MS = 60_000;
@@ -43,9 +43,25 @@ export function addressShortage(
     Boolean(spec.fields.networkConfig.enableExternalIps);
   if (limit === undefined || !counts(wanted)) return undefined;
   if ([...running, wanted].filter(counts).reduce((sum, spec) => sum + spec.shape.workers, 0) <= limit) return undefined;
-  return exhausted(
-    `You have reached IN_USE_ADDRESSES limit. Please request an increase for the 'IN_USE_ADDRESSES' quota for your project. Limit: ${limit} in region ${region}.`,
-  );
+  return noAddresses();
+}
+
+const noAddresses = (): ApiError => exhausted("You have reached IN_USE_ADDRESSES limit.");
+
+/** Throws the one refusal that comes at once. */
+export function checkAccess({ refusals }: Settings, { zone, shape }: NodeSpec): void {
+  if (refusals[zone] === "no-access")
+    throw traced(
+      "PERMISSION_DENIED",
+      `User does not have permission to submit requests for accelerator type "${shape.acceleratorType}" in location ${zone}.`,
+    );
+}
+
+/** The others, which come inside the operation. */
+export function chosenRefusal({ refusals }: Settings, { zone }: NodeSpec): ApiError | undefined {
+  if (refusals[zone] === "addresses") return noAddresses();
+  if (refusals[zone] === "no-reservation") return traced("NOT_FOUND", "Reservation not found");
+  return refusals[zone] === "internal" ? internalError() : undefined;
 }
 
 /** Counts each project's creates, in all zones together, over the last minute. */

@@ -3,7 +3,7 @@ import { EventEmitter } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Host, type Site } from "../hosts/host.ts";
 import { alreadyExists, busy, notFound, notUpdatable } from "./errors.ts";
-import { addressShortage, stockout } from "./limits.ts";
+import { addressShortage, chosenRefusal, stockout } from "./limits.ts";
 import { type NodeSpec, pathOf } from "./spec.ts";
 
 export type NodeState = "CREATING" | "READY" | "REPAIRING" | "PREEMPTED" | "TERMINATED" | "DELETING";
@@ -55,7 +55,7 @@ export class Nodes extends EventEmitter {
     const { conditions } = this.site;
     this.checkFree(spec);
     const refusal = this.hasRoom(spec.zone, 1)
-      ? addressShortage(conditions.settings, spec, this.running())
+      ? (chosenRefusal(conditions.settings, spec) ?? addressShortage(conditions.settings, spec, this.running()))
       : stockout(spec.zone);
     const node: TpuNode = {
       path: pathOf(spec, "nodes", spec.name),
@@ -75,8 +75,11 @@ export class Nodes extends EventEmitter {
 
     await pause(conditions.settings.createMs);
     await conditions.over("stuck-creating", spec.name);
+    if (refusal) {
+      await this.refuse(node);
+      throw refusal;
+    }
     try {
-      if (refusal) throw refusal;
       if (node.turn === 0) await Promise.all(node.hosts.map((host) => host.start()));
     } catch (error) {
       await this.vanish(node);
@@ -135,6 +138,15 @@ export class Nodes extends EventEmitter {
       if (node.turn === turn) node.state = "READY";
     };
     recover().catch(console.error);
+  }
+
+  private async refuse(node: TpuNode): Promise<void> {
+    const { refusalMs, teardownMs, operationLagMs } = this.site.conditions.settings;
+    await pause(refusalMs);
+    node.state = "DELETING";
+    await pause(teardownMs);
+    await this.vanish(node);
+    await pause(operationLagMs);
   }
 
   private running(): NodeSpec[] {

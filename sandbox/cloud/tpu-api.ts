@@ -3,7 +3,7 @@ import { z } from "zod";
 import type { Conditions } from "../conditions.ts";
 import { type Call, type Route, readJson } from "../http.ts";
 import { ApiError, badTpuRequest, notFound, notUpdatable } from "./errors.ts";
-import { CreateRate, checkQuota } from "./limits.ts";
+import { CreateRate, checkAccess, checkQuota } from "./limits.ts";
 import type { Nodes, TpuNode } from "./nodes.ts";
 import { EMPTY, type Operation, Operations, type Result } from "./operations.ts";
 import { type Queue, queuedResource, requestBody } from "./queue.ts";
@@ -38,7 +38,7 @@ export class TpuApi {
     return [
       route("POST", "nodes", "create", (call) => this.createNode(call)),
       route("GET", "nodes", "list", (call) => this.listNodes(call)),
-      route("GET", "nodes", "get", ({ path }) => nodeJson(nodes.get(path))),
+      route("GET", "nodes", "get", (call) => this.getNode(call)),
       route("PATCH", "nodes", "patch", (call) => this.patchNode(call)),
       route("DELETE", "nodes", "delete", (call) => this.deleteNode(call)),
       route("POST", "nodes", "getGuestAttributes", ({ path, body }) => guestAttributes(nodes.get(path), body)),
@@ -69,6 +69,7 @@ export class TpuApi {
   private createNode(call: TpuCall): Promise<object> {
     const { conditions, nodes } = this.cloud;
     const spec = nodeSpec(call.location, call.query.get("nodeId") ?? "", parseBody(nodeBody, call.body));
+    checkAccess(conditions.settings, spec);
     this.createRate.admit(conditions.settings, spec.project, Date.now());
     nodes.checkFree(spec);
     checkQuota(conditions.settings, [spec], this.holdingQuota(), "node");
@@ -76,11 +77,23 @@ export class TpuApi {
       await conditions.over("open-operation", spec.name);
       return { type: "Node", message: nodeJson(node) };
     });
+    const { createMs, refusalMs, teardownMs, operationLagMs } = conditions.settings;
+    const isRefused = nodes.byPath.get(call.path + spec.name)?.hosts.length === 0;
     const slow =
-      conditions.settings.createMs > 0 ||
+      createMs > 0 ||
+      (isRefused && refusalMs + teardownMs + operationLagMs > 0) ||
       conditions.has("stuck-creating", spec.name) ||
       conditions.has("open-operation", spec.name);
     return this.operate(call, "create", call.path + spec.name, work, slow);
+  }
+
+  private getNode({ path }: TpuCall): object {
+    const { conditions, nodes } = this.cloud;
+    const node = nodes.get(path);
+    const { failedReads } = conditions.settings;
+    if (failedReads === 0) return nodeJson(node);
+    conditions.configure({ failedReads: failedReads - 1 });
+    throw new ApiError("PERMISSION_DENIED", `Permission 'tpu.nodes.get' denied on '${path}'`);
   }
 
   private listNodes({ location, path, query }: TpuCall): object {
@@ -119,6 +132,7 @@ export class TpuApi {
     const { conditions, queue } = this.cloud;
     const name = call.query.get("queuedResourceId") ?? "";
     const request = queuedResource(call.location, name, parseBody(requestBody, call.body));
+    for (const spec of request.specs) checkAccess(conditions.settings, spec);
     queue.checkFree(request);
     checkQuota(conditions.settings, request.specs, this.holdingQuota(), "queue");
     // The operation ends with the request still waiting, however soon it is served.

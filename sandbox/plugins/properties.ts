@@ -16,6 +16,25 @@ export function isObject(value: unknown): value is Properties {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
+const SIGNATURE_KEY = "4dabf18193072939515e22adb298388d";
+const SECRET_SIGNATURE = "1b47061264138c4ac30d75fd1eb44270";
+
+export const secret = (value: unknown): Properties => ({ [SIGNATURE_KEY]: SECRET_SIGNATURE, value });
+
+export function isSecret(value: unknown): value is { value: unknown } {
+  return isObject(value) && value[SIGNATURE_KEY] === SECRET_SIGNATURE;
+}
+
+/** With plain values in place of secrets, at every depth. */
+export function revealed(properties: Properties): Properties {
+  const reveal = (value: unknown): unknown => {
+    if (isSecret(value)) return reveal(value.value);
+    if (Array.isArray(value)) return value.map(reveal);
+    return isObject(value) ? revealed(value) : value;
+  };
+  return Object.fromEntries(Object.entries(properties).map(([key, value]) => [key, reveal(value)]));
+}
+
 export function unknowns(keys: readonly string[]): Properties {
   return Object.fromEntries(keys.map((key) => [key, UNKNOWN]));
 }

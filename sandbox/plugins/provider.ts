@@ -6,16 +6,14 @@ import providerRpc from "@pulumi/pulumi/proto/provider_grpc_pb.js";
 import pb from "@pulumi/pulumi/proto/provider_pb.js";
 import empty from "google-protobuf/google/protobuf/empty_pb.js";
 import struct, { type Struct } from "google-protobuf/google/protobuf/struct_pb.js";
-import { formatPath, isObject, type Properties } from "./properties.ts";
-import type { Diff, Resource, Revision, Step } from "./resource.ts";
-import { engineAddress, GRPC_OPTIONS, serve, unary } from "./serve.ts";
-
-const SIGNATURE_KEY = "4dabf18193072939515e22adb298388d";
+import { formatPath, type Properties, revealed } from "./properties.ts";
+import { type Diff, HalfMade, type Resource, type Revision, type Step } from "./resource.ts";
+import { DetailedError, engineAddress, GRPC_OPTIONS, serve, unary } from "./serve.ts";
 
 type Resources = Readonly<Record<string, Resource>>;
 
 /** Serves resources, by type token. `pulumi.provider.main` will not do: it cannot say which keys changed. */
-export function serveProvider(configure: (config: Properties) => Resources): void {
+export function serveProvider(configure: (config: Properties) => Resources, { acceptsSecrets = false } = {}): void {
   let resources: Resources | undefined;
   const run = new AbortController();
   setMaxListeners(0, run.signal);
@@ -32,10 +30,10 @@ export function serveProvider(configure: (config: Properties) => Resources): voi
     checkConfig: unary((request: pb.CheckRequest) => new pb.CheckResponse().setInputs(request.getNews())),
     // A changed setting updates the provider, and never replaces its resources.
     diffConfig: unary(() => new pb.DiffResponse()),
-    // Secrets are not accepted, so the engine unwraps them, and marks secret each output named like a secret input.
+    // Unless secrets are accepted, the engine unwraps them, and marks secret each output named like a secret input.
     configure: unary((request: pb.ConfigureRequest) => {
       resources = configure(revealed(decode(request.getArgs())));
-      return new pb.ConfigureResponse().setSupportspreview(true);
+      return new pb.ConfigureResponse().setSupportspreview(true).setAcceptsecrets(acceptsSecrets);
     }),
     cancel: unary(() => {
       run.abort();
@@ -54,12 +52,14 @@ export function serveProvider(configure: (config: Properties) => Resources): voi
       const [resource, inputs] = [resourceOf(request), decode(request.getProperties())];
       const { id, outputs } = request.getPreview()
         ? { id: "", outputs: resource.previewCreate(inputs) }
-        : await takeStep(request, run.signal, (step) => resource.create(inputs, step));
+        : await takeStep(request, run.signal, (step) => resource.create(inputs, step)).catch(withPartialState);
       return new pb.CreateResponse().setId(id).setProperties(encode(outputs));
     }),
     read: unary(async (request: pb.ReadRequest) => {
       const [outputs, inputs] = [decode(request.getProperties()), decode(request.getInputs())];
-      const found = await resourceOf(request).read({ id: request.getId(), outputs, inputs });
+      const found = await takeStep(request, run.signal, (step) =>
+        resourceOf(request).read({ id: request.getId(), outputs, inputs }, step),
+      );
       if (!found) return new pb.ReadResponse();
       return new pb.ReadResponse().setId(found.id).setProperties(encode(found.outputs)).setInputs(encode(found.inputs));
     }),
@@ -78,11 +78,21 @@ export function serveProvider(configure: (config: Properties) => Resources): voi
   });
 }
 
+function withPartialState(error: unknown): never {
+  if (!(error instanceof HalfMade)) throw error;
+  const { id, outputs } = error.stored;
+  const partial = new pb.ErrorResourceInitFailed()
+    .setId(id)
+    .setProperties(encode(outputs))
+    .setReasonsList([error.message]);
+  throw new DetailedError(error.message, "pulumirpc.ErrorResourceInitFailed", partial.serializeBinary());
+}
+
 let engineClient: engineRpc.EngineClient | undefined;
 
 /** Ends once the engine has the step's log lines, which it would otherwise lose or show late. */
 async function takeStep<Result>(
-  request: { getUrn(): string; getTimeout(): number },
+  request: { getUrn(): string; getTimeout?(): number },
   cancelled: AbortSignal,
   act: (step: Step) => Promise<Result>,
 ): Promise<Result> {
@@ -92,10 +102,10 @@ async function takeStep<Result>(
     engineClient ??= new engineRpc.EngineClient(engineAddress(), credentials.createInsecure(), GRPC_OPTIONS);
     const entry = new engine.LogRequest().setUrn(urn).setMessage(line);
     if (severity === "status") entry.setSeverity(engine.LogSeverity.INFO).setEphemeral(true);
-    else entry.setSeverity(engine.LogSeverity.WARNING);
+    else entry.setSeverity(severity === "error" ? engine.LogSeverity.ERROR : engine.LogSeverity.WARNING);
     delivered = delivered.then(() => new Promise((done) => engineClient?.log(entry, done)));
   };
-  const timeoutMs = Math.ceil(request.getTimeout() * 1000) || undefined;
+  const timeoutMs = Math.ceil((request.getTimeout?.() ?? 0) * 1000) || undefined;
   return act({ name: parseUrn(urn).name, timeoutMs, cancelled, log }).finally(() => delivered);
 }
 
@@ -113,15 +123,11 @@ function encode(properties: Properties): Struct {
   return struct.Struct.fromJavaScript(JSON.parse(JSON.stringify(properties)));
 }
 
-function revealed(config: Properties): Properties {
-  const reveal = (value: unknown): unknown => (isObject(value) && SIGNATURE_KEY in value ? value.value : value);
-  return Object.fromEntries(Object.entries(config).map(([key, value]) => [key, reveal(value)]));
-}
-
 function revisionOf(request: pb.DiffRequest | pb.UpdateRequest): Revision {
   return {
     id: request.getId(),
     outputs: decode(request.getOlds()),
+    oldInputs: decode(request.getOldInputs()),
     news: decode(request.getNews()),
     ignoreChanges: request.getIgnorechangesList(),
   };

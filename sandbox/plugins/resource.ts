@@ -26,8 +26,19 @@ export interface Found extends Stored {
 
 /** A stored resource, and what the program now wants of it. */
 export interface Revision extends Stored {
+  readonly oldInputs?: Properties;
   readonly news: Properties;
   readonly ignoreChanges: readonly string[];
+}
+
+/** A create that failed after it had made something. The engine stores that, with `initErrors`. */
+export class HalfMade extends Error {
+  constructor(
+    message: string,
+    readonly stored: Stored,
+  ) {
+    super(message);
+  }
 }
 
 export interface Step {
@@ -37,7 +48,7 @@ export interface Step {
   /** Fires when the whole run is cancelled. */
   readonly cancelled: AbortSignal;
   /** Shows a line beside the resource. */
-  log(severity: "status" | "warning", line: string): void;
+  log(severity: "status" | "warning" | "error", line: string): void;
 }
 
 /** One type of resource, in plain values. */
@@ -48,7 +59,7 @@ export interface Resource {
   previewUpdate(revision: Revision): Properties;
   create(inputs: Properties, step: Step): Promise<Stored>;
   /** Undefined when it is gone. An import passes nothing but the id. */
-  read(known: Found): Promise<Found | undefined>;
+  read(known: Found, step?: Step): Promise<Found | undefined>;
   update(revision: Revision, step: Step): Promise<Properties>;
   delete(stored: Stored, step: Step): Promise<void>;
 }

@@ -1,5 +1,7 @@
 import * as grpc from "@grpc/grpc-js";
 import plugin from "@pulumi/pulumi/proto/plugin_pb.js";
+import rpc from "@pulumi/pulumi/proto/status_pb.js";
+import any from "google-protobuf/google/protobuf/any_pb.js";
 import { messageOf } from "../../fleet/errors.ts";
 
 export const GRPC_OPTIONS = { "grpc.max_receive_message_length": 400 * 1024 * 1024 };
@@ -9,6 +11,19 @@ const ORPHAN_LIFE_MS = 60_000;
 /** The launcher puts the plugin's version before the engine's arguments, of which its address is the last. */
 export function engineAddress(): string {
   return process.argv.at(-1) ?? "";
+}
+
+/** An error that carries a message of that protobuf type. */
+export class DetailedError extends Error {
+  readonly metadata = new grpc.Metadata();
+
+  constructor(message: string, type: string, detail: Uint8Array) {
+    super(message);
+    const packed = new any.Any();
+    packed.pack(detail, type);
+    const status = new rpc.Status().setCode(grpc.status.UNKNOWN).setMessage(message).setDetailsList([packed]);
+    this.metadata.set("grpc-status-details-bin", Buffer.from(status.serializeBinary()));
+  }
 }
 
 let callsInFlight = 0;
@@ -24,7 +39,8 @@ export function unary<Request, Response>(
     try {
       reply(null, await handle(call.request, cancellation.signal));
     } catch (error) {
-      reply({ code: grpc.status.UNKNOWN, details: messageOf(error) });
+      const metadata = error instanceof DetailedError ? error.metadata : undefined;
+      reply({ code: grpc.status.UNKNOWN, details: messageOf(error), metadata });
     } finally {
       callsInFlight--;
     }

@@ -84,3 +84,14 @@ test("deletionPolicy prevents or skips a delete", async () => {
   await expect(remove("PREVENT")).rejects.toThrow("cannot destroy");
   await expect(remove("ABANDON")).resolves.toBeUndefined();
 });
+
+test("a create whose last read fails hands over its node, and says its error twice", async () => {
+  const vm = await vmFacing([done, refusal(403, "denied")]);
+  const logged: string[] = [];
+  const creating = vm.create(inputs, { ...step(), log: (_, line) => logged.push(line) });
+  await expect(creating).rejects.toMatchObject({
+    stored: { id: stored.id },
+    message: expect.stringContaining("denied"),
+  });
+  expect(logged).toEqual([expect.stringMatching(/sdk\.helper_schema: .*denied: provider=google-beta/)]);
+});

@@ -137,12 +137,14 @@ describe("check and read", () => {
     expect(parseNodeId(id, { project: "p", zone: "z" })).toEqual(address);
   });
 
-  test("an import has no labels and no acceleratorType, and then no diff", () => {
+  test("an import has no labels and no acceleratorType, and takes no label for its own", () => {
     const outputs = toOutputs(node, address, {});
     const news = importedInputs(outputs);
     expect(news).toMatchObject({ acceleratorConfig: node.acceleratorConfig, schedulingConfig: { spot: true } });
     for (const key of ["labels", "acceleratorType", "description"]) expect(news).not.toHaveProperty(key);
-    expect(diffVm({ id: "id", outputs, news, ignoreChanges: [] }, settings).changes).toEqual([]);
+    expect(diffVm({ id: "id", outputs, news, ignoreChanges: [] }, settings).changes).toMatchObject([
+      { path: ["pulumiLabels"], kind: "add" },
+    ]);
   });
 
   test("a refresh changes only the inputs that are there", () => {

@@ -109,7 +109,7 @@ export function toOutputs(node: Properties, address: Address, known: Properties)
       accessConfigs: isEmpty(accessConfig) ? [] : [accessConfig],
     })),
     effectiveLabels: labels,
-    pulumiLabels: pick(labels, known.pulumiLabels ? Object.keys(mapOf(known.pulumiLabels)) : [ATTRIBUTION_LABEL]),
+    pulumiLabels: pick(labels, Object.keys(mapOf(known.pulumiLabels))),
     deletionPolicy: known.deletionPolicy ?? "DELETE",
   };
 }

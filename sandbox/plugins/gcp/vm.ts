@@ -1,6 +1,6 @@
 import { messageOf } from "../../../fleet/errors.ts";
 import type { Properties } from "../properties.ts";
-import type { Found, Resource, Revision, Step, Stored } from "../resource.ts";
+import { type Found, HalfMade, type Resource, type Revision, type Step, type Stored } from "../resource.ts";
 import { allowMissing, awaitOperation, send } from "./api.ts";
 import { checkVm } from "./inputs.ts";
 import {
@@ -26,14 +26,14 @@ export function vmResource(settings: Settings): Resource {
     diff: (revision) => diffVm(revision, settings),
     previewCreate: (inputs) => previewCreate(inputs, settings),
     previewUpdate: (revision) => planUpdate(revision, settings),
-    create: (inputs, step) => create(settings, inputs, step).catch(asErrorList),
-    read: (known) => read(settings, known).catch(asErrorList),
-    update: (revision, step) => update(settings, revision, step).catch(asErrorList),
-    delete: (stored, step) => remove(settings, stored, step).catch(asErrorList),
+    create: (inputs, step) => create(settings, inputs, step).catch(reportIn(step)),
+    read: (known, step) => read(settings, known).catch(reportIn(step)),
+    update: (revision, step) => update(settings, revision, step).catch(reportIn(step)),
+    delete: (stored, step) => remove(settings, stored, step).catch(reportIn(step)),
   };
 }
 
-/** Never looks at the node's state. On a failure or a timeout nothing is stored, though the node may yet come up. */
+/** Never looks at the node's state. If the operation fails or times out nothing is stored, though the node may yet come. */
 async function create(settings: Settings, inputs: Properties, step: Step): Promise<Stored> {
   const { timeoutMs = DEFAULT_TIMEOUT_MS } = step;
   const planned = planCreate(inputs, settings);
@@ -49,7 +49,10 @@ async function create(settings: Settings, inputs: Properties, step: Step): Promi
     failWith("Error waiting to create Vm: Error waiting for Creating Vm"),
   );
   const id = nodeId(address);
-  return { id, outputs: await readBack(settings, id, planned) };
+  const outputs = await readBack(settings, id, planned).catch((error: unknown) => {
+    throw new HalfMade(messageOf(error), { id, outputs: planned });
+  });
+  return { id, outputs };
 }
 
 /** A dead node is still a node. Only a 404 drops it from state. */
@@ -105,7 +108,14 @@ function failWith(prefix: string): (error: unknown) => never {
   };
 }
 
-/** The Terraform bridge reports even a single error as a list, so the reason is never on the first line. */
-function asErrorList(error: unknown): never {
-  throw new Error(`1 error occurred:\n\t* ${messageOf(error)}\n\n`);
+/** The Terraform bridge logs each error, and then reports it again as a list, even of one. */
+function reportIn(step: Step | undefined): (error: unknown) => never {
+  return (error) => {
+    step?.log(
+      "error",
+      `  sdk-v2/provider2.go:571: sdk.helper_schema: ${messageOf(error)}: provider=google-beta@10.1.0`,
+    );
+    const list = `1 error occurred:\n\t* ${messageOf(error)}\n\n`;
+    throw error instanceof HalfMade ? new HalfMade(list, error.stored) : new Error(list);
+  };
 }
