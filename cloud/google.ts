@@ -3,6 +3,7 @@ import { readFileSync } from "node:fs";
 import { type AuthClient, GoogleAuth, OAuth2Client, UserRefreshClient } from "google-auth-library";
 import { z } from "zod";
 import { messageOf, UserError } from "../fleet/errors.ts";
+import { signIn } from "./login.ts";
 
 export class ApiError extends UserError {
   constructor(
@@ -21,9 +22,15 @@ interface Request {
   readonly timeoutMs?: number;
 }
 
-const failureSchema = z.object({ response: z.object({ status: z.number(), data: z.unknown() }) });
+const failureSchema = z.object({
+  response: z.object({
+    status: z.number(),
+    data: z.unknown(),
+    config: z.object({ url: z.coerce.string() }).optional(),
+  }),
+});
 const bodySchema = z.object({ error: z.object({ message: z.string() }) });
-const signIn = "Run gcloud auth application-default login, or set GOOGLE_APPLICATION_CREDENTIALS";
+const tokenErrorSchema = z.object({ error: z.string() });
 
 export class Google {
   private client?: Promise<AuthClient>;
@@ -41,6 +48,8 @@ export class Google {
       const said = bodySchema.safeParse(response?.data).data?.error.message ?? messageOf(error);
       const what = `${method} ${new URL(url).pathname}`;
       if (!response) throw new ApiError(undefined, `Google did not answer ${what}: ${said}`);
+      // Getting a token is part of the call. What that server answers says nothing of the thing asked for.
+      if (!response.config?.url.startsWith(new URL(url).href)) throw tokenFailure(response.status, response.data);
       throw new ApiError(
         response.status,
         `Google answered ${what} with ${response.status}: ${said.replace(/\.$/, "")}${this.hint(response.status, said)}`,
@@ -68,7 +77,10 @@ export class Google {
       return `. Run gcloud auth application-default set-quota-project ${this.project}`;
     if (/TPU API (has not been used|is disabled)/.test(said))
       return `. Run gcloud services enable tpu.googleapis.com --project ${this.project}`;
-    return status === 401 ? `. ${signIn}` : "";
+    if (status !== 401) return "";
+    return process.env.GOOGLE_OAUTH_ACCESS_TOKEN
+      ? ". The token in GOOGLE_OAUTH_ACCESS_TOKEN has expired or is wrong: renew it, or unset it"
+      : `. The Google login has expired or been revoked. ${signIn}`;
   }
 
   private signedIn(): Promise<AuthClient> {
@@ -79,6 +91,14 @@ export class Google {
     });
     return this.client;
   }
+}
+
+function tokenFailure(status: number, body: unknown): ApiError {
+  const code = tokenErrorSchema.safeParse(body).data?.error;
+  if (code === "invalid_grant")
+    return new ApiError(401, `The Google login has expired or been revoked (invalid_grant). ${signIn}`);
+  const what = `No Google token could be had: its source answered ${status}${code ? ` (${code})` : ""}`;
+  return status >= 500 || status === 429 ? new ApiError(undefined, what) : new ApiError(401, `${what}. ${signIn}`);
 }
 
 /** Where the provider looks when `gcp:project` is not set. */

@@ -34,7 +34,7 @@ export async function survey(api: TpuApi, config: Config, ledger: Ledger, earlie
 /** Why creates failed within the last hour, for slices that are still missing. Oldest first. */
 export async function recentRefusals(api: TpuApi, config: Config, ledger: Ledger, cloud: Cloud): Promise<Refusal[]> {
   const layout = layoutOf(config);
-  const present = new Set(cloud.nodes.map(({ name }) => name));
+  const present = new Set(cloud.nodes.flatMap(({ name, state }) => (state === "DELETING" ? [] : name)));
   const missing = Object.keys(ledger.slices).filter((slice) => !present.has(nodePrefix(config) + slice));
   const zones = new Set(missing.flatMap((slice) => layout.get(slice)?.pool.zone ?? []));
   const operations = await Promise.all(
@@ -49,7 +49,9 @@ export async function recentRefusals(api: TpuApi, config: Config, ledger: Ledger
       const [, , , zone = "", , name = ""] = metadata?.target.split("/") ?? [];
       const slice = name.startsWith(nodePrefix(config)) && layout.get(name.slice(nodePrefix(config).length));
       if (!error || metadata?.verb !== "create" || !slice || metadata.endTime < Date.now() - 3_600_000) return [];
-      return [{ pool: slice.poolName, zone, message: error.message, at: metadata.endTime }];
+      return [
+        { pool: slice.poolName, zone, message: error.message, at: metadata.endTime, capacity: slice.pool.capacity },
+      ];
     })
     .sort((a, b) => a.at - b.at);
 }

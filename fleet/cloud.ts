@@ -53,6 +53,12 @@ export function nodePath(project: string, { zone, name }: { zone: string; name: 
   return `projects/${project}/locations/${zone}/nodes/${name}`;
 }
 
+/** The other way. */
+export function locationOf(path: string): { zone: string; name: string } {
+  const [, , , zone = "", , name = ""] = path.split("/");
+  return { zone, name };
+}
+
 export const ownerLabel = "tpu-fleet-stack";
 
 /**

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import type { Guards } from "./guards.ts";
 
 /** A Command's last line of output, and so the state's proof of what a host has carried out. */
 const receiptSchema = z.object({
@@ -27,6 +28,8 @@ export function readReceipt(stdout: string): Receipt | undefined {
 export interface Applied {
   /** The paths of the nodes that it holds. */
   readonly nodes: ReadonlySet<string>;
+  /** Those of them that Pulumi would not delete. */
+  readonly guards?: Guards;
   /** By host, its last `init`. */
   readonly inits: ReadonlyMap<string, Receipt>;
   /** By replica, the last attempt that `work` started. */

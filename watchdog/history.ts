@@ -50,6 +50,8 @@ const sliceHistory = z.object({
   dead: z.boolean().optional(),
   /** We asked for that node's deletion. */
   deleted: z.boolean().optional(),
+  /** That node is being created, and has never been READY. */
+  coming: z.object({ zone: z.string(), since: z.number() }).optional(),
   /** Its hosts have not all answered since it was created or maintained. */
   booting: z.boolean().optional(),
   readySince: z.number().optional(),

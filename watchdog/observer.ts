@@ -12,6 +12,9 @@ import { Monitor, type Pace } from "./monitor.ts";
 import { Session } from "./session.ts";
 import type { Observation, Sight } from "./types.ts";
 
+const reasonsForMs = 10 * 60_000;
+const reasonsEveryMs = 30_000;
+
 function paceOf(ledger: Ledger): Pace {
   const { silence } = ledger.order.config.watchdog;
   const heartbeats = enabledRoles(ledger).flatMap(({ heartbeat }) => (heartbeat ? heartbeat / 2 : []));
@@ -31,6 +34,8 @@ export class Observer {
   private lockHolder?: string;
   private lockedSince?: number;
   private refusals: Refusal[] = [];
+  private createFailedAt = 0;
+  private reasonsReadAt = 0;
 
   constructor(
     public session: Session,
@@ -53,8 +58,7 @@ export class Observer {
       if (this.destroyed) return;
       const { api, ledger } = this.session;
       const cloud = await survey(api, ledger.order.config, ledger, renewed ? undefined : this.cloud);
-      const names = new Set(cloud.nodes.map(({ name }) => name));
-      if (this.cloud?.nodes.some(({ name, state }) => state === "CREATING" && !names.has(name)) ?? true)
+      if (this.wantsReasons(cloud))
         this.refusals.push(...(await recentRefusals(api, ledger.order.config, ledger, cloud)));
       this.cloud = cloud;
       this.blind = undefined;
@@ -86,6 +90,18 @@ export class Observer {
   close(): void {
     this.monitor.close();
     this.session.dialer.close();
+  }
+
+  /** At first, when a create has come to nothing, and now and then for a while after, since operations lag. */
+  private wantsReasons({ nodes }: Cloud): boolean {
+    const now = Date.now();
+    const standing = new Set(nodes.flatMap(({ id, state }) => (state === "DELETING" ? [] : id)));
+    const failed = this.cloud?.nodes.some(({ id, state }) => state === "CREATING" && !standing.has(id));
+    if (failed) this.createFailedAt = now;
+    const isDue = now < this.createFailedAt + reasonsForMs && now >= this.reasonsReadAt + reasonsEveryMs;
+    if (failed === false && !isDue) return false;
+    this.reasonsReadAt = now;
+    return true;
   }
 
   /** Returns whether there is a new one. */

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { backoffMs } from "../../fleet/backoff.ts";
-import { classify, explain, retryAt, withRefusals } from "../../fleet/shortage.ts";
+import { classify, explain, neverReady, retryAt, withRefusals } from "../../fleet/shortage.ts";
 
 const stockout =
   'There is no more capacity in the zone "us-east5-a"; you can try in another zone where Cloud TPU Nodes are offered (see https://cloud.google.com/tpu/docs/regions)';
@@ -26,7 +26,11 @@ test.each([
     { kind: "quota", metric: "IN_USE_ADDRESSES" },
   ],
   [rateLimit, { kind: "rate-limit" }],
-  ["an internal error has occurred", { kind: "rejected" }],
+  ["You have reached IN_USE_ADDRESSES limit.", { kind: "quota", metric: "IN_USE_ADDRESSES" }],
+  ["Reservation not found", { kind: "stockout" }],
+  ['User does not have permission to submit requests for accelerator type "v6e-8"', { kind: "no-access" }],
+  ["an internal error has occurred", { kind: "stockout" }],
+  ["the runtime version is not valid", { kind: "rejected" }],
 ])("%s", (message, expected) => {
   expect(classify(message)).toEqual(expected);
   const wrapped = `Error waiting to create Vm: Error waiting for Creating Vm: Error code 8, message: ${message} [EID: 0x1f]`;
@@ -38,6 +42,16 @@ test("each kind is explained with its limit and a next step", () => {
   expect(explain(shortageOf(zeroQuota), "z")).toMatch(/^quota: TPUV6E\w+ \(limit 0\).*raise it/);
   expect(explain(shortageOf("timeout while waiting for state to become 'success'"), "z")).toContain("requestTimeout");
   expect(explain(shortageOf("code 13"), "z")).toContain("code 13");
+});
+
+test("a reserved pool's missing reservation is no stockout", () => {
+  expect(classify("Reservation not found", "reserved")).toEqual({ kind: "rejected" });
+});
+
+test("a reason that comes after the node has gone takes the guess's place, and is no further try", () => {
+  const guessed = withRefusals({}, [refusal(neverReady, 5000)]);
+  for (const at of [4000, 90_000])
+    expect(withRefusals(guessed, [refusal(zeroQuota, at)])["a/z"]).toMatchObject({ kind: "quota", tries: 1 });
 });
 
 test("a wave of refusals is one try, one that is read again is none, and zones are counted apart", () => {

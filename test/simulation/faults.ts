@@ -155,6 +155,19 @@ export const faults: Record<string, Fault> = {
     cloud.preempt(node);
     lasting(stage.world, () => zone !== stage.deadZone && cloud.setCapacity(zone, undefined), minute);
   }),
+  "a stockout that is refused late": onNode((node, stage) => {
+    const { cloud, dice } = stage.world;
+    const { zone } = node.seen;
+    const [teardownMs, lagMs] = [dice.span(second, 2 * minute), dice.span(second, 5 * minute)];
+    cloud.lateRefusals.set(zone, { ms: dice.span(90 * second, 14 * minute), teardownMs, lagMs });
+    cloud.setCapacity(zone, 0);
+    cloud.preempt(node);
+    const end = (): void => {
+      cloud.lateRefusals.delete(zone);
+      if (zone !== stage.deadZone) cloud.setCapacity(zone, undefined);
+    };
+    lasting(stage.world, end, minute);
+  }),
   "a zone never comes back": (stage) => {
     if (stage.deadZone) return undefined;
     const { cloud } = stage.world;

@@ -74,6 +74,31 @@ describe("shortages", () => {
     expect(zonesOf(scene.wait(30 * minute))).toEqual([zoneA, zoneA, zoneA, zoneB, zoneB]);
   });
 
+  test.each([
+    [90 * second, 0, 0],
+    [5 * minute, minute, 3 * minute],
+    [14 * minute, 2 * minute, day],
+  ])(
+    "zones that take %ims to refuse, %ims to tear down and %ims to say why are each tried once",
+    (ms, teardownMs, lagMs) => {
+      const zones = [zoneA, zoneB, "us-central1-b", "us-central1-c"];
+      const scene = launched(fleet(vms(1, { zone: zones })));
+      for (const zone of zones.slice(0, 3)) {
+        scene.cloud.setCapacity(zone, 0);
+        scene.cloud.lateRefusals.set(zone, { ms, teardownMs, lagMs });
+      }
+      scene.preempt("a-1");
+      scene.until(() => scene.running() === 1, 3 * (ms + teardownMs) + 6 * minute);
+      expect(scene.cloud.asks.slice(1).map(({ zone }) => zone)).toEqual(zones);
+    },
+  );
+
+  test("a node that is preempted once it has been READY is no refusal, and its zone is asked again", () => {
+    const scene = launched(fleet(vms(1, { zone: [zoneA, zoneB] })));
+    scene.cloud.vanish(scene.node("a-1"));
+    expect([zonesOf(scene.wait(5 * minute)), scene.said("refused")]).toEqual([[zoneA], []]);
+  });
+
   test("a zone that never comes back does not keep the fleet from the other, when that one does", () => {
     const scene = launched(fleet(vms(2, { zone: [zoneA, zoneB] })), { stockout: () => 30 * second });
     for (const zone of [zoneA, zoneB]) scene.cloud.setCapacity(zone, 0);

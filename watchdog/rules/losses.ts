@@ -1,8 +1,9 @@
 // Slices that the cloud reports dead are lost already, so no brake holds their replacement back.
 import { ownerLabel } from "../../fleet/cloud.ts";
+import { guardOf, howToLift } from "../../fleet/guards.ts";
 import { sliceOf } from "../../fleet/layout.ts";
 import type { Finding, SlicePlan } from "../../fleet/plan/types.ts";
-import { explain, shortageKey, withRefusals } from "../../fleet/shortage.ts";
+import { explain, neverReady, shortageKey, withRefusals } from "../../fleet/shortage.ts";
 import { span } from "../../fleet/text.ts";
 import type { Views } from "../assess.ts";
 import type { Action } from "../types.ts";
@@ -14,8 +15,12 @@ const stuckAfterMs = 20 * 60_000;
 /** Compares each slice's node with the one last seen. */
 export function noteNodes(pass: Pass, findings: readonly Finding[], views: Views): void {
   const lost = new Map<string, string>();
-  for (const { name, slice, node, request, condition } of findings) {
+  // First, so that Google's own reason stands where there is one.
+  pass.history.shortages = withRefusals(pass.history.shortages, pass.seen.refusals);
+  for (const finding of findings) {
+    const { name, slice, node, request, condition } = finding;
     const past = pass.slice(name);
+    noteCreate(pass, finding);
     const zone = node?.zone ?? pass.seen.ledger.slices[name]?.zone;
     const applied = pass.seen.applied.inits.get(slice?.hosts[0] ?? "")?.node;
     const going = !node || node.state === "DELETING";
@@ -58,9 +63,29 @@ export function noteNodes(pass: Pass, findings: readonly Finding[], views: Views
   }
 }
 
+/** A refusal takes minutes, long after the run has stopped waiting, and its node may go well before Google says why. */
+function noteCreate(pass: Pass, { name, slice, node, condition }: Finding): void {
+  const past = pass.slice(name);
+  const { coming } = past;
+  const isSame = node?.id === past.node;
+  if (node?.state === "CREATING" && isSame && coming) return;
+  past.coming =
+    node?.state === "CREATING" && condition !== "foreign" ? { zone: node.zone, since: pass.now } : undefined;
+  const hasGone = !node || (isSame && (node.state === "DELETING" || condition === "dead"));
+  // It may have come up, and been used, while no one was watching.
+  const wasUsed = pass.seen.applied.inits.get(slice?.hosts[0] ?? "")?.node === past.node;
+  if (!coming || !slice || !hasGone || wasUsed) return;
+
+  const { zone, since } = coming;
+  const isExplained = (pass.history.shortages[shortageKey(slice.poolName, zone)]?.at ?? 0) > since;
+  const refusal = { pool: slice.poolName, zone, message: neverReady, at: pass.now };
+  if (!isExplained) pass.history.shortages = withRefusals(pass.history.shortages, [refusal]);
+  pass.say({ kind: "refused", slice: name, zone, message: `${name} was refused in ${zone}: it never became READY` });
+}
+
 const removalKey = ({ node, request }: Finding): string => node?.id ?? `request ${request?.createdAt}`;
 
-/** Asks for a delete, unless one is under way or has just failed. Returns whether it did. */
+/** Asks for a delete, unless Pulumi forbids it, or one is under way or has just failed. Returns whether it did. */
 export function askDelete(
   pass: Pass,
   plan: Finding,
@@ -70,6 +95,13 @@ export function askDelete(
   const past = pass.slice(name);
   const key = removalKey(plan);
   const ours = (node ?? request)?.labels[ownerLabel] === pass.seen.ledger.owner;
+  const guard = ours && guardOf(node, pass.seen.ledger.order.project, pass.seen.applied.guards);
+  if (guard) {
+    const reason = `${name} would be deleted (${details.why}), which Pulumi's ${guard} forbids`;
+    const next = `it is kept, and bills; to let it go, ${howToLift[guard]}`;
+    pass.flag({ key: `guard/${name}`, kind: "protected", slice: name, reason, next });
+    return false;
+  }
   if (!ours || !pass.mayChangeFleet || pass.deleting.has(name)) return false;
   if (!pass.mayTry(past.deletes, key, Math.max(1000, pass.settings.backoff))) return false;
   Object.assign(past, { deletes: pass.tried(past.deletes, key), deleted: true });
@@ -93,7 +125,15 @@ export function removeLost(pass: Pass, slices: readonly SlicePlan[]): void {
       if (pass.history.shortages[key]?.kind === "quota") delete pass.history.shortages[key];
       const failed =
         request?.state === "FAILED"
-          ? [{ pool: slice.poolName, zone, message: request.failure ?? reason, at: pass.now }]
+          ? [
+              {
+                pool: slice.poolName,
+                zone,
+                message: request.failure ?? reason,
+                at: pass.now,
+                capacity: request.capacity,
+              },
+            ]
           : [];
       pass.history.shortages = withRefusals(pass.history.shortages, failed);
     }

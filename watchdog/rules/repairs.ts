@@ -27,7 +27,6 @@ const longLockMs = 15 * 60_000;
 export function takeRepairOutcomes(pass: Pass, findings: readonly Finding[]): void {
   const { history, seen, now } = pass;
   const refusals: Refusal[] = [];
-  history.shortages = withRefusals(history.shortages, seen.refusals);
   for (const { action, error, gaveWay, failures = [] } of seen.outcomes) {
     if (action.kind === "delete") {
       const past = pass.slice(action.slice);
@@ -52,13 +51,16 @@ export function takeRepairOutcomes(pass: Pass, findings: readonly Finding[]): vo
       // A create that only outlasted our patience has left a node on its way, or the cloud has since said why not.
       const explained = (history.shortages[shortageKey(slice?.poolName ?? "", zone ?? "")]?.at ?? 0) > action.at;
       if (create && slice && zone && condition === "missing" && !explained)
-        refusals.push({ pool: slice.poolName, zone, message, at: now });
+        refusals.push({ pool: slice.poolName, zone, message, at: now, capacity: slice.pool.capacity });
       if (!create && repairs) repairs.error ??= message;
     }
   }
   history.shortages = withRefusals(history.shortages, refusals);
+  // The next zone may take a quarter of an hour to refuse, and a third would never get its turn if the first's were forgotten.
   const short = new Set(
-    findings.filter(({ condition }) => condition === "missing").map(({ slice }) => slice?.poolName),
+    findings
+      .filter(({ name, node }) => !node || pass.slice(name).coming || node.state === "DELETING")
+      .map(({ slice }) => slice?.poolName),
   );
   for (const [key, { at }] of Object.entries(history.shortages))
     if (now - at > (short.has(key.split("/")[0]) ? 86_400_000 : 10 * 60_000)) delete history.shortages[key];

@@ -32,6 +32,8 @@ export class ModelCloud {
   readonly asks: { at: number; name: string; zone: string; refusal?: string }[] = [];
   /** By slice, how much longer than usual its next create or delete takes. */
   readonly stuck = { create: new Map<string, number>(), delete: new Map<string, number>() };
+  /** By zone: how long a refusal takes, how long its node is then DELETING, and how long until Google says why. */
+  readonly lateRefusals = new Map<string, { ms: number; teardownMs: number; lagMs: number }>();
   createsPerMinute = 91;
   /** What every call answers, while there is an outage. */
   error?: string;
@@ -153,11 +155,17 @@ export class ModelCloud {
     this.world.changed();
     const operation = new Task<Problem>();
     if (stockedOut) {
-      clock.after(delays.stockout(), () => {
-        const message = `There is no more capacity in the zone "${zone}"; you can try in another zone`;
+      const { ms, teardownMs = 0, lagMs = 0 } = this.lateRefusals.get(zone) ?? { ms: delays.stockout() };
+      const message = `There is no more capacity in the zone "${zone}"; you can try in another zone`;
+      const explain = (): void => {
         this.refusals.push({ pool: poolOf(name), zone, message, at: clock.now });
-        this.vanish(node);
         operation.finish(message);
+      };
+      if (teardownMs > 0) clock.after(ms, () => this.update(node, { state: "DELETING" }));
+      if (lagMs > 0) clock.after(ms + teardownMs + lagMs, explain);
+      clock.after(ms + teardownMs, () => {
+        this.vanish(node);
+        if (lagMs === 0) explain();
       });
     } else {
       if (wanted.labels[ownerLabel] === owner) this.world.referee.created(node);

@@ -1,5 +1,6 @@
 // The Pulumi stack, and one run of the program on it, step for step as components/fleet.ts and tpu-slice.ts take them.
 import { nodePath, ownerLabel, type TpuNode } from "../../../fleet/cloud.ts";
+import type { Guard } from "../../../fleet/guards.ts";
 import { type Ledger, newLedger, type Order, zonesOf } from "../../../fleet/ledger.ts";
 import type { Plan, SlicePlan } from "../../../fleet/plan/types.ts";
 import type { Receipt } from "../../../fleet/receipt.ts";
@@ -30,6 +31,8 @@ export class Stack {
   ledger?: Ledger;
   /** By slice, where its V2Vm is. */
   vms = new Map<string, { zone: string; name: string }>();
+  /** By slice, the option that its V2Vm has in the state. It goes with the entry. */
+  guards = new Map<string, Guard>();
   components = new Set<string>();
   /** By host, then by step. */
   receipts = new Map<string, Map<string, Receipt>>();
@@ -53,7 +56,12 @@ export class Stack {
         if (replica) attempts.set(replica, Math.max(attempt, attempts.get(replica) ?? 0));
       }
     const nodes = new Set(Array.from(this.vms.values(), (at) => nodePath(project, at)));
-    return { nodes, inits, attempts, slices: new Set(this.components) };
+    const guards = new Map<string, Guard>();
+    for (const [slice, guard] of this.guards) {
+      const at = this.vms.get(slice);
+      if (at) guards.set(nodePath(project, at), guard);
+    }
+    return { nodes, guards, inits, attempts, slices: new Set(this.components) };
   }
 
   written(): void {
@@ -190,6 +198,7 @@ export class Run {
     if (action === "import" && node?.labels[ownerLabel] !== owner)
       cloud.update(made, { labels: { [ownerLabel]: owner } });
     stack.vms.set(name, at);
+    stack.guards.delete(name);
     stack.written();
     return action === "import" ? node : made.seen.state === "READY" ? made.seen : undefined;
   }

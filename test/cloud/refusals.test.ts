@@ -1,0 +1,58 @@
+import { once } from "node:events";
+import { writeFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { join } from "node:path";
+import { afterEach, beforeEach, expect, onTestFinished, test, vi } from "vitest";
+import { TpuApi } from "../../cloud/tpu.ts";
+import { classify } from "../../fleet/shortage.ts";
+import { eventually, tpuApi, useCalmSandbox, ZONE } from "../sandbox/support.ts";
+
+const world = useCalmSandbox();
+beforeEach(() => {
+  for (const [name, value] of Object.entries(world.sandbox.env)) vi.stubEnv(name, value);
+});
+afterEach(() => vi.unstubAllEnvs());
+const getNode = () => new TpuApi("p").getNode({ zone: ZONE, name: "a-1" });
+
+/** A kind of login that names its token's source. */
+function signInAt(port: number) {
+  const file = join(world.scratch, "subject");
+  writeFileSync(file, "subject");
+  const login = { type: "external_account", audience: "a", subject_token_type: "t", credential_source: { file } };
+  vi.stubEnv("GOOGLE_OAUTH_ACCESS_TOKEN", "");
+  vi.stubEnv("GOOGLE_CREDENTIALS", JSON.stringify({ ...login, token_url: `http://127.0.0.1:${port}/token` }));
+}
+
+test.each([
+  ["addresses", { kind: "quota", metric: "IN_USE_ADDRESSES" }],
+  ["no-reservation", { kind: "stockout" }],
+  ["no-access", { kind: "no-access" }],
+  ["internal", { kind: "stockout" }],
+] as const)("the refusal %s is recognised, and leaves no node", async (refusal, expected) => {
+  await world.sandbox.configure({ refusals: { [ZONE]: refusal } });
+  const { error } = await tpuApi(world.sandbox, "p").create("a-1");
+  expect([classify(error.message, "spot"), await world.sandbox.nodes()]).toEqual([expected, []]);
+});
+
+test("a refused node can be gone before its operation says why", async () => {
+  await world.sandbox.configure({ capacity: { [ZONE]: 0 }, refusalMs: 50, teardownMs: 50, operationLagMs: 600_000 });
+  const api = tpuApi(world.sandbox, "p");
+  const { name } = await api.create("a-1");
+  await eventually(() => world.sandbox.nodes()).toEqual([]);
+  expect(await api.get(name)).toMatchObject({ done: false });
+});
+
+test("an expired login or token says so", async () => {
+  vi.stubEnv("GOOGLE_OAUTH_ACCESS_TOKEN", "old");
+  await expect(getNode()).rejects.toThrow("GOOGLE_OAUTH_ACCESS_TOKEN has expired");
+  signInAt(world.sandbox.daemon.apiPort);
+  await expect(getNode()).rejects.toThrow(/login has expired.*gcloud auth application-default login/);
+});
+
+test("a 404 from the token's source is no missing node", async () => {
+  const server = createServer((_, response) => response.writeHead(404).end("Not Found")).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  onTestFinished(() => void server.close());
+  signInAt(server.address().port);
+  await expect(getNode()).rejects.toThrow("No Google token could be had: its source answered 404");
+});
