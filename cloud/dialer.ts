@@ -1,4 +1,5 @@
 // Finds a host's address and host key, and connects to it, within the bounds on handshakes.
+import type { Duplex } from "node:stream";
 import pLimit from "p-limit";
 import type { TpuNode } from "../fleet/cloud.ts";
 import { messageOf } from "../fleet/errors.ts";
@@ -6,6 +7,7 @@ import { locate } from "../fleet/layout.ts";
 import type { Order } from "../fleet/ledger.ts";
 import { once } from "../fleet/memo.ts";
 import { ApiError } from "./google.ts";
+import { withRelay } from "./relay.ts";
 import { Connection, type Login, SshError } from "./ssh.ts";
 import type { TpuApi } from "./tpu.ts";
 
@@ -89,6 +91,20 @@ export class Dialer {
     return this.bastion ? this.atBastion(run) : run();
   }
 
+  /**
+   * Gives another program a login that holds until `use` ends. Behind a bastion it is a local port, which leads through
+   * our one connection. Pulumi's own way logs in there for each Command, never logs out, and fails on an RSA host key.
+   */
+  lend<T>(target: Target, use: (login: Login) => Promise<T>): Promise<T> {
+    const { bastion } = this;
+    const login = this.login(target);
+    if (!bastion) return use(login);
+    return withRelay(
+      () => this.tunnel(bastion, login, 10_000),
+      (port) => use({ ...login, host: "127.0.0.1", port }),
+    );
+  }
+
   /** Connects, does one thing and hangs up. */
   async visit<T>(target: Target, use: (connection: Connection) => Promise<T>, timeoutMs?: number): Promise<T> {
     const connection = await this.connect(target, timeoutMs);
@@ -109,7 +125,10 @@ export class Dialer {
   private async open(login: Login, timeoutMs: number): Promise<Connection> {
     if (!login.host) throw new SshError("blocked", "the API lists no address for it");
     const { bastion } = this;
-    if (!bastion) return Connection.open(login, timeoutMs);
+    return Connection.open(login, timeoutMs, bastion && (await this.tunnel(bastion, login, timeoutMs)));
+  }
+
+  private async tunnel(bastion: Login, { host, port }: Login, timeoutMs: number): Promise<Duplex> {
     if (!this.jump) {
       const forget = (): void => {
         this.jump = undefined;
@@ -120,7 +139,7 @@ export class Dialer {
     const jump = await this.jump.catch((error: unknown) => {
       throw new SshError("blocked", `the bastion cannot be used: ${messageOf(error)}`);
     });
-    return Connection.open(login, timeoutMs, await jump.tunnel(login.host, login.port, timeoutMs));
+    return jump.tunnel(host, port, timeoutMs);
   }
 
   private fetchedKeys({ host, node }: Target): (string | undefined)[] {

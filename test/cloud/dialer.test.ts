@@ -8,6 +8,7 @@ import { groupBy, range } from "../../fleet/collections.ts";
 import { configSchema } from "../../fleet/config/schema.ts";
 import type { Order } from "../../fleet/ledger.ts";
 import { generateKeyPair } from "../../sandbox/hosts/keys.ts";
+import { remoteCommand } from "../../sandbox/plugins/command/remote.ts";
 import { key, tpuApi, ZONE } from "../sandbox/support.ts";
 import { startBastion } from "../support/bastion.ts";
 import { useSandbox } from "../support/sandbox.ts";
@@ -133,4 +134,21 @@ test("a fault of the bastion's is never taken for a silent host", async () => {
   expect(await faultWith()).toBe("blocked");
   bastion.stop();
   expect(await faultWith()).toBe("blocked");
+});
+
+test("Pulumi's Commands share our login at a bastion, even one with an RSA key, and leave nothing open", async () => {
+  const targets = await boot("lent-1", { acceleratorType: "v3-32" });
+  const bastion = await startBastion(world.sandbox.daemon.sshPort, "rsa");
+  onTestFinished(bastion.stop);
+  const dialer = newDialer({ bastion: bastion.config });
+  const step = { name: "n", timeoutMs: undefined, cancelled: new AbortController().signal, log() {} };
+  const run = async (connection: object) =>
+    (await remoteCommand.create({ connection, create: 'printf %s "$HOME"' }, step)).outputs.stdout;
+
+  for (const target of targets) {
+    await homeOf(dialer, target);
+    expect(await dialer.lend(target, run)).toBe(target.home);
+  }
+  expect(bastion.seen.logins).toBe(1);
+  await expect.poll(() => bastion.seen.tunnels, { timeout: patientMs }).toBe(0);
 });

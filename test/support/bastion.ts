@@ -4,17 +4,21 @@ import ssh2 from "ssh2";
 import { admits, generateKeyPair } from "../../sandbox/hosts/keys.ts";
 
 /** A jump host with a user and a key of its own. Whatever port it is asked for, it dials `hostsPort`. */
-export async function startBastion(hostsPort: number) {
-  const [hostKey, userKey] = [generateKeyPair(), generateKeyPair()];
+export async function startBastion(hostsPort: number, keyType: "ed25519" | "rsa" = "ed25519") {
+  const hostKey = keyType === "rsa" ? ssh2.utils.generateKeyPairSync("rsa", { bits: 2048 }) : generateKeyPair();
+  const userKey = generateKeyPair();
   const sockets = new Set<Socket>();
-  const seen = { logins: 0, dialled: [] as string[] };
+  const seen = { logins: 0, tunnels: 0, dialled: [] as string[] };
   const rules = { forwarding: true };
 
   const ssh = new ssh2.Server({ hostKeys: [hostKey.private] }, (client) => {
     client.on("error", () => {});
     client.on("ready", () => seen.logins++);
     client.on("authentication", (attempt) =>
-      attempt.method === "publickey" && admits(`jump:${userKey.public}`, attempt) ? attempt.accept() : attempt.reject(),
+      attempt.method === "publickey" && admits(`jump:${userKey.public}`, attempt)
+        ? attempt.accept()
+        : // Go's client tries only the methods that are listed.
+          attempt.reject(["publickey"]),
     );
     // With no listener, ssh2 answers as OpenSSH does under `AllowTcpForwarding no`.
     if (!rules.forwarding) return;
@@ -25,6 +29,8 @@ export async function startBastion(hostsPort: number) {
       sockets.add(target);
       target.once("connect", () => {
         const channel = accept();
+        seen.tunnels++;
+        target.once("close", () => seen.tunnels--);
         channel.on("error", () => target.destroy()).on("close", () => target.destroy());
         channel.pipe(target).pipe(channel);
       });
