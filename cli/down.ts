@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import type { Build } from "../fleet/cloud.ts";
+import { UserError } from "../fleet/errors.ts";
 import { foldNames, naturalOrder, plural } from "../fleet/text.ts";
 import type { Inventory } from "../operator/down.ts";
 import { interruption, type StackOption, stackCommand } from "./common.ts";
@@ -25,20 +26,31 @@ const sortedNames = (builds: readonly Build[]): string =>
 async function down(stack: string, confirmed: boolean): Promise<void> {
   const { takeDown, takeInventory } = await import("../operator/down.ts");
   if (confirmed) {
-    await takeDown(stack, interruption(), console.error, (inventory) => show(inventory, "Deleting"));
-    console.log("Nothing of this fleet is left.");
+    const { retained } = await takeDown(stack, interruption(), console.error, (found) => show(found, "Deleting"));
+    console.log(
+      retained.length > 0
+        ? `The fleet is gone, except for ${sortedNames(retained)}: retained, and still billed.`
+        : "Nothing of this fleet is left.",
+    );
   } else {
-    show(await takeInventory(stack), "Would delete");
+    const inventory = await takeInventory(stack);
+    show(inventory, "Would delete");
     console.error("Nothing was changed. To do this, run again with --confirm.");
+    if (inventory.unread.length > 0) throw new UserError("This list is incomplete.");
   }
 }
 
-function show({ nodes, requests, strays, foreign, holdings }: Inventory, verb: string): void {
+function show({ nodes, requests, strays, foreign, retained, unread, holdings }: Inventory, verb: string): void {
   console.error(`Looked in ${holdings.zones.join(", ") || "no zone"}.`);
+  for (const { zone, error } of unread) console.error(`warning: ${zone} cannot be read: ${error.message}`);
   console.log(`${verb} ${plural(nodes.length, "slice")}${nodes.length > 0 ? `: ${sortedNames(nodes)}` : "."}`);
   if (strays.length > 0) console.log(`Of those, the state does not know ${sortedNames(strays)}.`);
   if (requests.length > 0)
     console.log(`${verb} ${plural(requests.length, "queued request")}: ${sortedNames(requests)}`);
+  const granting = requests.filter(({ state }) => state === "PROVISIONING");
+  if (granting.length > 0)
+    console.log(`Google deletes no request while it is PROVISIONING, so this waits for ${sortedNames(granting)}.`);
+  if (retained.length > 0) console.log(`Leaving ${sortedNames(retained)}, for retainOnDelete.`);
   if (foreign.length > 0)
     console.log(`Leaving ${sortedNames(foreign)}: in the state, but no longer labelled as this stack's.`);
 }

@@ -1,8 +1,7 @@
 import { text } from "node:stream/consumers";
 import type { Command } from "commander";
 import { z } from "zod";
-import { nodePath, ownerLabel } from "../fleet/cloud.ts";
-import { UserError } from "../fleet/errors.ts";
+import { ownerLabel } from "../fleet/cloud.ts";
 
 const requestSchema = z.object({
   project: z.string(),
@@ -11,7 +10,6 @@ const requestSchema = z.object({
   owner: z.string(),
   body: z.unknown().optional(),
 });
-const sweepSchema = z.object({ project: z.string(), owner: z.string(), zones: z.array(z.string()), stack: z.string() });
 
 /** What the program's local Commands run. Stored states hold these names and their input, so both must keep working. */
 export function registerHook(program: Command): void {
@@ -34,18 +32,13 @@ export function registerHook(program: Command): void {
     await api.finish(await api.deleteRequest(at, request.state === "ACTIVE" || request.state === "SUSPENDING"));
   });
 
+  hook.command("handover").action(async () => {
+    const { beginTeardown, teardownSchema } = await import("../stack/teardown.ts");
+    await beginTeardown(teardownSchema.parse(JSON.parse(await text(process.stdin))));
+  });
+
   hook.command("sweep").action(async () => {
-    const [{ TpuApi }, { listOwned, sweep }, { readState }] = await Promise.all([
-      import("../cloud/tpu.ts"),
-      import("../cloud/removal.ts"),
-      import("../stack/state.ts"),
-    ]);
-    const scope = sweepSchema.parse(JSON.parse(await text(process.stdin)));
-    const [api, state] = [new TpuApi(scope.project), await readState(scope.stack)];
-    if (!state.ledger) return sweep(api, scope, console.log);
-    // Either this Command alone is being replaced, or it is a destroy whose state is saved only at its end.
-    const { nodes } = await listOwned(api, scope);
-    if (nodes.length > 0 && !nodes.some((node) => state.nodes.has(nodePath(scope.project, node))))
-      throw new UserError(`${nodes.map(({ name }) => name).join(", ")} may be left to bill: run tpu-fleet down.`);
+    const { endTeardown, teardownSchema } = await import("../stack/teardown.ts");
+    await endTeardown(teardownSchema.parse(JSON.parse(await text(process.stdin))), console.log);
   });
 }

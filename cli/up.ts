@@ -3,7 +3,7 @@ import { UserError } from "../fleet/errors.ts";
 import type { FleetEvent } from "../fleet/events.ts";
 import { plural } from "../fleet/text.ts";
 import { harmless } from "../operator/harmless.ts";
-import { types } from "../stack/resources.ts";
+import { loginSettings, types } from "../stack/resources.ts";
 import type { UpOptions } from "../stack/up.ts";
 import { watcherOf } from "../watchdog/claim.ts";
 import { interruption, type StackOption, stackCommand } from "./common.ts";
@@ -40,8 +40,16 @@ async function preview(stack: string): Promise<void> {
   if (!process.stdout.isTTY || process.env.NO_COLOR) args.push("--color=never");
   const { ok, stderr } = await runPulumi(args, { show: true, deadlineMs: 30 * 60_000 });
   if (stderr) console.error(stderr);
-  if (!ok) throw new UserError("The preview failed. Nothing was changed.");
+  if (!ok) throw new UserError(`The preview failed. Nothing was changed.${await storedLoginHint(stack)}`);
   console.error("Nothing was changed. To do this, run again with --confirm.");
+}
+
+async function storedLoginHint(stack: string): Promise<string> {
+  const state = await (await import("../stack/state.ts")).readState(stack).catch(() => undefined);
+  const stored = loginSettings.find((key) => state?.providerSettings?.[key]);
+  return stored
+    ? ` A refresh signs in with the gcp:${stored} of the last up. If that no longer works, up --confirm gets past it.`
+    : "";
 }
 
 async function up(stack: string): Promise<void> {

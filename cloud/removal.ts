@@ -1,8 +1,10 @@
 // Every delete that does not go through Pulumi's provider.
 import { setTimeout as sleep } from "node:timers/promises";
 import pLimit from "p-limit";
-import { type Build, ownerLabel, type QueuedRequest, type TpuNode } from "../fleet/cloud.ts";
+import { type Build, isDead, ownerLabel, type QueuedRequest, type TpuNode } from "../fleet/cloud.ts";
 import { UserError } from "../fleet/errors.ts";
+import { type Guards, guardOf } from "../fleet/guards.ts";
+import { once } from "../fleet/memo.ts";
 import { ApiError } from "./google.ts";
 import type { TpuApi } from "./tpu.ts";
 import type { Operation } from "./tpu-wire.ts";
@@ -27,65 +29,128 @@ export async function beginRemoval(api: TpuApi, { node, request }: Doomed): Prom
   return api.deleteRequest(request, false);
 }
 
-interface SweepScope {
+/** Lets a node that is kept leave the fleet. With the label, the watchdog or a sweep would delete it after all. */
+export async function disown(api: TpuApi, node: TpuNode, owner: string): Promise<void> {
+  const { [ownerLabel]: label, ...labels } = node.labels;
+  if (label !== owner || isDead(node) || node.state === "DELETING") return;
+  if (node.state !== "READY")
+    throw new UserError(
+      `${node.name} has retainOnDelete, and cannot leave the fleet while it is ${node.state}. Try again once it is READY.`,
+    );
+  await api.patchNode(node, { labels, metadata: node.metadata });
+}
+
+export interface SweepScope {
   readonly owner: string;
   readonly zones: readonly string[];
+  /** Nodes that may exist. A list can leave one out, so these are also asked for by name. */
+  readonly names?: readonly string[];
+  readonly guards?: Guards;
 }
 
-/** `others` are the nodes in those zones that lack the owner's label. */
-export async function listOwned(
-  api: TpuApi,
-  { owner, zones }: SweepScope,
-): Promise<{ nodes: TpuNode[]; requests: QueuedRequest[]; others: TpuNode[] }> {
-  const isOurs = ({ labels }: Build): boolean => labels[ownerLabel] === owner;
-  const requests = (await Promise.all(zones.map((zone) => api.listRequests(zone)))).flat();
-  const all = (await Promise.all(zones.map((zone) => api.listNodes(zone)))).flat();
-  return { requests: requests.filter(isOurs), nodes: all.filter(isOurs), others: all.filter((node) => !isOurs(node)) };
+export interface Owned {
+  readonly nodes: readonly TpuNode[];
+  readonly requests: readonly QueuedRequest[];
+  /** The nodes that are not to be deleted: they lack the owner's label, or have a guard. */
+  readonly others: readonly TpuNode[];
+  /** The zones that could not be read, and why. */
+  readonly unread: readonly { readonly zone: string; readonly error: ApiError }[];
 }
 
-/** Deletes every node and request with this owner's label, waiting out those that are still being created. */
+/** A zone that cannot be read hides only what is in it. */
+export async function listOwned(api: TpuApi, { owner, zones, names = [], guards }: SweepScope): Promise<Owned> {
+  const unread: Owned["unread"][number][] = [];
+  const read = async <T>(zone: string, ask: () => Promise<T>): Promise<T | undefined> => {
+    if (unread.some((each) => each.zone === zone)) return undefined;
+    return ask().catch((error: unknown) => {
+      if (!(error instanceof ApiError) || error.status === 401) throw error;
+      if (!unread.some((each) => each.zone === zone)) unread.push({ zone, error });
+      return undefined;
+    });
+  };
+  const inEveryZone = async <T>(list: (zone: string) => Promise<T[]>): Promise<T[]> =>
+    (await Promise.all(zones.map((zone) => read(zone, () => list(zone))))).flatMap((items) => items ?? []);
+  const isLabelled = ({ labels }: Build): boolean => labels[ownerLabel] === owner;
+
+  const requests = await inEveryZone((zone) => api.listRequests(zone));
+  const listed = await inEveryZone((zone) => api.listNodes(zone));
+  const present = new Set(listed.map(({ zone, name }) => `${zone}/${name}`));
+  const found = new Set(listed.filter(isLabelled).map(({ name }) => name));
+  const doubtful = names
+    .flatMap((name) => (found.has(name) ? [] : zones.map((zone) => ({ zone, name }))))
+    .filter(({ zone, name }) => !present.has(`${zone}/${name}`));
+  const unlisted = await pLimit(16).map(doubtful, (at) => read(at.zone, () => api.getNode(at)));
+
+  const all = [...listed, ...unlisted.flatMap((node) => node ?? [])];
+  const isOurs = (node: TpuNode): boolean => isLabelled(node) && !guardOf(node, api.project, guards);
+  const others = all.filter((node) => !isOurs(node));
+  // Deleting a request deletes its node.
+  const holdsAnother = ({ zone, name }: QueuedRequest): boolean =>
+    others.some((node) => node.zone === zone && node.request === name);
+  return {
+    nodes: all.filter(isOurs),
+    requests: requests.filter((request) => isLabelled(request) && !holdsAnother(request)),
+    others,
+    unread,
+  };
+}
+
+const sweepMs = 20 * 60_000;
+/** A request can be PROVISIONING for two hours, and then give a node that bills. */
+const provisioningMs = 3 * 3_600_000;
+/** Google refuses to delete what is in one of these. */
+const passingStates = ["CREATING", "PROVISIONING", "SUSPENDING", "DELETING"];
+
+/** Deletes every node and request with this owner's label, waiting out those that cannot be deleted yet. */
 export async function sweep(
   api: TpuApi,
   scope: SweepScope,
   say: (line: string) => void,
   signal?: AbortSignal,
 ): Promise<void> {
-  const deadline = Date.now() + 20 * 60_000;
-  const announced = new Set<string>();
-  let lastRefusal = "";
-  const tolerate = (error: unknown): undefined => {
-    if (!(error instanceof ApiError) || error.status === 401 || error.status === 403) throw error;
-    if (!lastRefusal) say(`still trying: ${error.message}`);
-    lastRefusal = error.message;
+  const began = Date.now();
+  let deadline = began + sweepMs;
+  const sayOnce = once(say);
+  let names = scope.names ?? [];
+  let refusal: ApiError | undefined;
+  const note = (error: unknown): void => {
+    if (!(error instanceof ApiError) || error.status === 401) throw error;
+    if (!refusal) say(`still trying: ${error.message}`);
+    refusal = error;
   };
   for (let waitMs = 100; ; waitMs = Math.min(2 * waitMs, 5000)) {
-    // A zone that cannot be read must not keep the others billing.
-    const unread: string[] = [];
-    const lists = await Promise.all(
-      scope.zones.map((zone) =>
-        listOwned(api, { ...scope, zones: [zone] }).catch((error: unknown) => {
-          unread.push(`whatever is in ${zone}`);
-          return tolerate(error);
-        }),
-      ),
-    );
-    const nodes = lists.flatMap((list) => list?.nodes ?? []);
-    const requests = lists.flatMap((list) => list?.requests ?? []);
-    const left = [...[...requests, ...nodes].map(({ name }) => name), ...unread];
-    if (left.length === 0) return;
-    if (Date.now() > deadline || signal?.aborted)
-      throw new UserError(`These could not be deleted and may still bill: ${left.join(", ")}. ${lastRefusal}`);
-
+    const { nodes, requests, unread } = await listOwned(api, { ...scope, names });
+    if (unread.length === 0) names = nodes.map(({ name }) => name);
+    for (const { error } of unread) note(error);
     // Requests go first, or they would bring new nodes.
     const due: Build[] = [...requests, ...nodes.filter((node) => !requests.some(({ name }) => name === node.request))];
-    await pLimit(16).map(
-      due.filter(({ state }) => state !== "DELETING"),
-      async (build) => {
-        if (!announced.has(build.name)) say(`deleting ${build.name} in ${build.zone}`);
-        announced.add(build.name);
-        await ("id" in build ? api.deleteNode(build) : api.deleteRequest(build, true)).catch(tolerate);
-      },
-    );
+    if (due.length + unread.length === 0) return;
+
+    // Waiting does not cure a lack of permission.
+    let forbidden = unread.filter(({ error }) => error.status === 403).length;
+    await pLimit(16).map(due, async (build) => {
+      const { name, zone, state } = build;
+      if (state === "DELETING" || signal?.aborted) return;
+      if (state === "PROVISIONING") deadline = Math.min(Date.now() + sweepMs, began + provisioningMs);
+      if (passingStates.includes(state)) {
+        const why = state === "PROVISIONING" ? ", which can last 2 hours. The node that it brings would bill" : "";
+        return sayOnce(`waiting to delete ${name} in ${zone}: Google refuses while it is ${state}${why}`);
+      }
+      sayOnce(`deleting ${name} in ${zone}`);
+      await ("id" in build ? api.deleteNode(build) : api.deleteRequest(build, true)).catch((error: unknown) => {
+        note(error);
+        if (refusal?.status === 403) forbidden++;
+      });
+    });
+    if (Date.now() > deadline || signal?.aborted || forbidden === due.length + unread.length) {
+      const left = [
+        ...due.map(({ name, zone, state }) => `${name} in ${zone} (${state})`),
+        ...unread.map(({ zone }) => `whatever is in ${zone}`),
+      ];
+      throw new UserError(
+        `These are not deleted yet and may bill: ${left.join(", ")}. Run tpu-fleet down --confirm to finish. ${refusal?.message ?? ""}`.trim(),
+      );
+    }
     await sleep(waitMs);
   }
 }

@@ -1,23 +1,40 @@
 import * as local from "@pulumi/command/local/index.js";
 import * as pulumi from "@pulumi/pulumi";
 import { UserError } from "../fleet/errors.ts";
+import { layoutOf, nodePrefix } from "../fleet/layout.ts";
 import { type Ledger, orderDigest, storeLedger } from "../fleet/ledger.ts";
 import { types } from "../stack/resources.ts";
+import type { StackState } from "../stack/state.ts";
 import { hookCommand } from "./hook.ts";
 import { settledValue } from "./outputs.ts";
 
+function teardownOf({ order, owner, stack }: Ledger): { project: string; owner: string; stack: string } {
+  return { project: order.project, owner, stack: `${pulumi.getOrganization()}/${pulumi.getProject()}/${stack}` };
+}
+
+/** An `up` with no edit must show no change, so a stack that has no handover gets it with its next edit. */
+function wantsHandover({ order }: Ledger, state: StackState | undefined): boolean {
+  if (!state) return false;
+  const isEdited = !state.ledger || orderDigest(state.ledger.order) !== orderDigest(order);
+  return isEdited || state.hasHandover || [...state.guards.values()].includes("retainOnDelete");
+}
+
 /**
- * Does nothing until it is deleted, which is last of all in a destroy. Then it deletes whatever still carries the
- * stack's label: a create that was killed or timed out leaves a node that bills and that the state knows nothing of.
+ * Does nothing until it is deleted, which is last of all in a destroy. Then it deletes whatever carries the stack's
+ * label. That spares a stranger who has taken a name, and finds the node of a create that was killed or timed out.
  */
 export function declareSweep(
   ledger: Ledger,
   zones: readonly string[],
   opts: pulumi.CustomResourceOptions,
+  state?: StackState,
 ): local.Command {
-  const stack = `${pulumi.getOrganization()}/${pulumi.getProject()}/${ledger.stack}`;
-  const { order, owner } = ledger;
-  const stdin = JSON.stringify({ project: order.project, owner, zones, stack, order: orderDigest(order) });
+  const { project, owner, stack } = teardownOf(ledger);
+  const { config } = ledger.order;
+  const names = wantsHandover(ledger, state)
+    ? [...layoutOf(config).keys()].map((slice) => nodePrefix(config) + slice)
+    : undefined;
+  const stdin = JSON.stringify({ project, owner, zones, stack, order: orderDigest(ledger.order), names });
   return new local.Command("sweep", { delete: hookCommand("sweep"), stdin }, opts);
 }
 
@@ -38,14 +55,22 @@ export async function refuseUntargetedOrder(ledger: Ledger, sweep: local.Command
  * Pulumi deletes the deepest resources first. Two levels below the sweep, this goes before any TPU does,
  * so a destroy that is cut short leaves nothing for a repair to revive.
  */
-export function declareLedger(ledger: Ledger, parent: pulumi.Resource, sweep: pulumi.Resource): pulumi.Resource {
+export function declareLedger(
+  ledger: Ledger,
+  parent: pulumi.Resource,
+  sweep: pulumi.Resource,
+  state?: StackState,
+): pulumi.Resource {
   const records = new pulumi.ComponentResource(types.records, "records", {}, { parent, dependsOn: [sweep] });
-  return new LedgerRecord(ledger, records);
+  // Deleted after the ledger, and while the state still says which TPUs have `retainOnDelete`.
+  const args = { delete: hookCommand("handover"), stdin: JSON.stringify(teardownOf(ledger)) };
+  const dependsOn = wantsHandover(ledger, state) ? [new local.Command("handover", args, { parent: records })] : [];
+  return new LedgerRecord(ledger, { parent: records, dependsOn });
 }
 
 class LedgerRecord extends pulumi.ComponentResource {
-  constructor(ledger: Ledger, parent: pulumi.Resource) {
-    super(types.ledger, "ledger", {}, { parent });
+  constructor(ledger: Ledger, opts: pulumi.ComponentResourceOptions) {
+    super(types.ledger, "ledger", {}, opts);
     const stored = storeLedger(ledger);
     // No await may come before this: the SDK would register empty outputs first, and those would be kept.
     this.registerOutputs({ ...stored, order: pulumi.secret(stored.order) });

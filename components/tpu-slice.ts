@@ -9,7 +9,7 @@ import type { Pool } from "../fleet/config/schema.ts";
 import type { SlicePlan } from "../fleet/plan/types.ts";
 import { types } from "../stack/resources.ts";
 import { type Claim, claimed, isClaimed, requestBody, vmArgs } from "./node-settings.ts";
-import { urnOf } from "./outputs.ts";
+import { unwrap, urnOf } from "./outputs.ts";
 import { QueuedRequest } from "./queued-request.ts";
 
 /**
@@ -34,6 +34,8 @@ export interface TpuSliceArgs {
   readonly live: boolean;
   /** How long Pulumi waits for a create, such as `10m`. The node keeps coming, and a later run imports it. */
   readonly createTimeout: string;
+  /** The state has `protect` on its node, from `pulumi state protect`, which any run would otherwise take off. */
+  readonly protect?: boolean;
   readonly transform?: VmTransform;
   /** What must outlast the node in a destroy. */
   readonly after: readonly pulumi.Resource[];
@@ -71,14 +73,14 @@ export class TpuSlice extends pulumi.ComponentResource {
 
   constructor(name: string, args: TpuSliceArgs, opts?: pulumi.ComponentResourceOptions) {
     super(types.slice, name, {}, opts);
-    this.node = this.declare(name, args).catch((error: unknown) => {
+    this.node = this.declare(name, args, opts?.parent).catch((error: unknown) => {
       if (!(error instanceof ApiError)) throw error;
       this.trouble = `${name}: ${error.message}`;
       return undefined;
     });
   }
 
-  private async declare(name: string, args: TpuSliceArgs): Promise<TpuNode | undefined> {
+  private async declare(name: string, args: TpuSliceArgs, fleet?: pulumi.Resource): Promise<TpuNode | undefined> {
     const { plan, claim, api, live } = args;
     const { action, node, zone, nodeName } = plan;
     if (live && plan.clear) {
@@ -107,8 +109,10 @@ export class TpuSlice extends pulumi.ComponentResource {
 
     // An entry that is left undeclared is deleted by name at the end of the run, when the name may be a new node's.
     if (!plan.inState && action !== "create" && action !== "import") return undefined;
-    const vm = new V2Vm(name, this.vmArgs(name, args), { ...optionsFor(args), parent: this, dependsOn: after });
-    await urnOf(vm);
+    const inputs = this.vmArgs(name, args);
+    // The provider deletes by name, whoever has it by then. So a destroy leaves the node to the sweep.
+    await urnOf(new V2Vm(name, inputs, { ...optionsFor(args), parent: this, dependsOn: after, deletedWith: fleet }));
+    if (live && node && (action === "keep" || action === "import")) await relabel(node, inputs, args);
     if (action === "keep" || action === "import") return node;
     if (!live || (action !== "create" && action !== "replace")) return undefined;
     const made = await api.getNode({ zone, name: nodeName });
@@ -128,18 +132,35 @@ export class TpuSlice extends pulumi.ComponentResource {
   }
 }
 
-function optionsFor({ plan, pool, managed, api, createTimeout }: TpuSliceArgs): pulumi.CustomResourceOptions {
+const managedLabels = (managed: readonly string[]): string[] =>
+  managed.flatMap((setting) => /^labels\.(.*)/.exec(setting)?.[1] ?? []);
+
+/** The provider sets no label in an import, and takes those that it finds there for someone else's, never to remove. */
+async function relabel(seen: TpuNode, inputs: V2VmArgs, { api, managed }: TpuSliceArgs): Promise<void> {
+  const keys = managedLabels(managed);
+  if (keys.length === 0) return;
+  const wanted = ((await unwrap(inputs.labels)).value ?? {}) as TpuNode["labels"];
+  const isRight = ({ labels }: TpuNode): boolean => keys.every((key) => (labels[key] ?? "") === (wanted[key] ?? ""));
+  const node = isRight(seen) ? undefined : await api.getNode(seen);
+  if (node?.id !== seen.id || node.state !== "READY" || isRight(node)) return;
+  const others = Object.entries(node.labels).filter(([key]) => !keys.includes(key));
+  await api.patchNode(node, { labels: { ...Object.fromEntries(others), ...wanted }, metadata: node.metadata });
+}
+
+function optionsFor({ plan, pool, managed, api, createTimeout, protect }: TpuSliceArgs): pulumi.CustomResourceOptions {
   const { action, node } = plan;
   // The provider retries a refusal for quota until its timeout, which is 20 minutes unless we say otherwise.
-  const always = { deleteBeforeReplace: true, customTimeouts: { create: createTimeout } };
-  if (action === "replace") return { ...always, replaceOnChanges: ["description"] };
-  if (action === "create") return always;
+  const fresh = { deleteBeforeReplace: true, customTimeouts: { create: createTimeout } };
+  // The plan replaces a protected node only if it is dead. Its component keeps any `protect` that the program gives.
+  if (action === "replace")
+    return { ...fresh, replaceOnChanges: ["description"], ...(plan.clear && { protect: false }) };
+  if (action === "create") return fresh;
+  const always = { ...fresh, ...(protect && { protect }) };
   // Exactly the id that the provider will store: given another spelling, the engine deletes the "old" node.
   if (action === "import" && node) return { ...always, import: nodePath(api.project, node), ignoreChanges: everything };
   if (action !== "keep" || !node) return { ...always, ignoreChanges: everything };
 
-  const labels = managed.flatMap((setting) => /^labels\.(.*)/.exec(setting)?.[1] ?? []);
-  const relabelled = labels.some((key) => (node.labels[key] ?? "") !== (pool.labels[key] ?? ""));
+  const relabelled = managedLabels(managed).some((key) => (node.labels[key] ?? "") !== (pool.labels[key] ?? ""));
   // The provider clears what is not declared, and an adopted node may have disks that we know nothing of.
   const undeclared = ["tags", "dataDisks"].filter((key) => !managed.includes(key));
   return { ...always, ignoreChanges: [...neverPatched, ...undeclared, ...(relabelled ? [] : labelling)] };

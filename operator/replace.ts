@@ -5,6 +5,7 @@ import { groupBy } from "../fleet/collections.ts";
 import { UserError } from "../fleet/errors.ts";
 import { gangsOf } from "../fleet/gangs.ts";
 import { hasExpired } from "../fleet/grant.ts";
+import { guardOf, howToLift } from "../fleet/guards.ts";
 import { locate } from "../fleet/layout.ts";
 import type { SlicePlan } from "../fleet/plan/types.ts";
 import { namesOf } from "../fleet/text.ts";
@@ -27,7 +28,10 @@ const deadlineMs = 60 * 60_000;
 const setbacks = ["shortage", "withheld", "foreign", "stuck", "set-up-failed", "repair-failed", "blind"];
 
 /** Refuses the whole request if any part of it is doubtful. */
-export function chooseDoomed({ at, seen: { ledger }, decision }: Look, hosts: readonly string[]): DoomedSlice[] {
+export function chooseDoomed(
+  { at, seen: { ledger, applied }, decision }: Look,
+  hosts: readonly string[],
+): DoomedSlice[] {
   const names = new Set(hosts.map((host) => locate(host).slice));
   const gangs = [...gangsOf(ledger).values()];
   const plans = decision.plan?.slices.filter(({ name, node }) => names.has(name) && node) ?? [];
@@ -39,6 +43,8 @@ export function chooseDoomed({ at, seen: { ledger }, decision }: Look, hosts: re
     if (node?.labels[ownerLabel] !== ledger.owner)
       throw new UserError(`${plan.name} does not carry this stack's label, so it is left alone.`);
     if (node.state === "CREATING") throw new UserError(`${plan.name} is still being created. Leave it out, or wait.`);
+    const guard = guardOf(node, ledger.order.project, applied.guards);
+    if (guard) throw new UserError(`${plan.name} has Pulumi's ${guard}. Leave it out, or ${howToLift[guard]}.`);
     const replicas = gangs.filter(({ slice }) => slice.name === plan.name).map(({ replica }) => replica);
     return { ...plan, node, replicas };
   });

@@ -1,8 +1,10 @@
 // `tpu-fleet up --confirm`: the Pulumi runs, and then whatever they left for later.
 import { basename } from "node:path";
+import { ownerLabel } from "../fleet/cloud.ts";
 import { UserError } from "../fleet/errors.ts";
 import type { FleetEvent } from "../fleet/events.ts";
 import { layoutOf, nodePrefix } from "../fleet/layout.ts";
+import { withoutSecrets } from "../fleet/secrets.ts";
 import { plural } from "../fleet/text.ts";
 import { type ApplyOptions, applyConfig } from "../stack/apply.ts";
 import { Backend } from "../stack/backend.ts";
@@ -48,12 +50,16 @@ export async function followUp(
 ): Promise<string[]> {
   if (result.failures.length === 0 && (await isSettled(session))) return [];
   const outcome = resultOf(result, session);
+  const beside = result.failures.flatMap(({ isBeside, message }) =>
+    isBeside ? withoutSecrets(message, session.ledger.order) : [],
+  );
   const release = claimWatch(session.journal);
   if (!release) {
     say(`The watchdog (pid ${watcherOf(session.journal)}) will see to the rest. Follow it with tpu-fleet status.`);
-    const isMerelySlow = /timeout while waiting for state to become 'done|deadline exceeded/;
+    // The node of either is there or on its way, and a later run takes it on.
+    const isMerelySlow = /timeout while waiting for state to become 'done|deadline exceeded|reading or editing TpuV2Vm/;
     const failures = outcome.failures?.filter(({ message }) => !isMerelySlow.test(message)) ?? [];
-    return failures.map(({ slice, message }) => `${slice}: ${message}`);
+    return [...beside, ...failures.map(({ slice, message }) => `${slice}: ${message}`)];
   }
 
   say("Waiting for the slices that are not working, or not gone, yet.");
@@ -64,8 +70,8 @@ export async function followUp(
 
   const queued = last?.plan?.slices.filter(({ condition }) => condition === "queued").length;
   if (queued) say(`${plural(queued, "slice")} in Google's queue. The watchdog starts their work when they arrive.`);
-  const troubles = last?.troubles.filter(({ kind }) => !["grant", "disk", "failing"].includes(kind)) ?? [];
-  return troubles.map(({ reason, next }) => `${reason}; ${next}`);
+  const troubles = last?.troubles.filter(({ kind }) => !["grant", "disk", "failing", "protected"].includes(kind)) ?? [];
+  return [...beside, ...troubles.map(({ reason, next }) => `${reason}; ${next}`)];
 }
 
 /** Every slice in the config is set up, and every other is gone: one that was still being created could not be released. */
@@ -79,5 +85,8 @@ async function isSettled(session: Session): Promise<boolean> {
   const dropped = entries.flatMap(([name]) => (layout.has(name) ? [] : nodePrefix(ledger.order.config) + name));
   if (!isSetUp || dropped.length === 0) return isSetUp;
   const { nodes, requests } = await surveyOf(session);
-  return ![...nodes, ...requests].some(({ name }) => dropped.includes(name));
+  return !dropped.some((name) => {
+    const build = [...nodes, ...requests].find((each) => each.name === name);
+    return build?.labels[ownerLabel] === ledger.owner;
+  });
 }

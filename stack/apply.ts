@@ -4,11 +4,12 @@ import type { Shortages } from "../fleet/shortage.ts";
 import type { Backend } from "./backend.ts";
 import { largeFleet, ledgerSaved } from "./brief.ts";
 import { mendState } from "./mend.ts";
+import { endOrphanedRuns } from "./run-folder.ts";
 import { readState } from "./state.ts";
 import { awaitTurn } from "./turn.ts";
-import { endOrphanedRuns, runUp, type UpOptions, type UpResult } from "./up.ts";
+import { runUp, type UpOptions, type UpResult } from "./up.ts";
 
-export interface ApplyOptions extends Omit<UpOptions, "brief" | "targets"> {
+export interface ApplyOptions extends Omit<UpOptions, "brief" | "targets" | "config"> {
   readonly backend: Backend;
   readonly shortages: Shortages;
   readonly signal: AbortSignal;
@@ -33,7 +34,7 @@ export async function applyConfig(options: ApplyOptions): Promise<UpResult> {
     const state = await readState(stack);
     if (state.needsMending) {
       say("Mending the state after a run that was cut short.");
-      await mendState(stack);
+      if (!(await mendState(stack, backend))) continue;
     }
     // If the cloud keeps changing between the two runs, one slow run is better than none.
     const part = tries >= splitTries ? undefined : state.inits.size > largeFleet ? "all-if-saved" : "all-if-small";

@@ -6,7 +6,7 @@ import { z } from "zod";
 import { Google } from "../cloud/google.ts";
 import { Bucket } from "../cloud/storage.ts";
 import { findBackend } from "./location.ts";
-import { mayBeAlive } from "./processes.ts";
+import { mayHoldLock } from "./processes.ts";
 import { askPulumi, runPulumi } from "./pulumi.ts";
 
 interface Store {
@@ -85,7 +85,7 @@ export class Backend {
       if (!lock) return "a run that is just starting or ending";
       // Laptops often share a name.
       const isLocal = lock.hostname === hostname() && lock.username === localUser();
-      if (!isLocal || mayBeAlive(lock.pid, Date.parse(lock.timestamp)))
+      if (!isLocal || mayHoldLock(lock.pid, Date.parse(lock.timestamp)))
         return `${lock.username}@${lock.hostname} (pid ${lock.pid})`;
       // Not `pulumi cancel`, which would also remove a lock that someone has taken since.
       await this.store?.remove(name);

@@ -1,5 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { uptime } from "node:os";
 
 const hasProc = existsSync("/proc/self/stat");
 
@@ -11,19 +12,52 @@ function readProc(pid: number | string, file: string): string {
   }
 }
 
-/** False only on proof: there is no such process, it is a zombie, or it began after `since` and so reuses the id. */
-export function mayBeAlive(pid: number, since: number): boolean {
+/** The fields of /proc/PID/stat from the state on. The name before them may hold spaces. */
+function statOf(pid: number): string[] {
+  const stat = readProc(pid, "stat");
+  return stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+}
+
+/** Tells a process from any other that had its id, by this boot's id and its start in ticks since. Empty if unknown. */
+export function birthOf(pid: number): string {
+  const ticks = statOf(pid)[19];
+  return ticks ? `${readProc("sys/kernel/random", "boot_id").slice(0, 8)}x${ticks}` : "";
+}
+
+/** False only on proof: there is no such process, it is a zombie, or it is not the one with that `birth`. */
+export function mayBeAlive(pid: number, birth?: string | number): boolean {
   try {
     process.kill(pid, 0);
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code === "ESRCH") return false;
   }
-  const stat = readProc(pid, "stat");
-  const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
-  const bootedAt = Date.now() - 1000 * Number.parseFloat(hasProc ? readFileSync("/proc/uptime", "latin1") : "");
-  // The start is counted in hundredths of a second since boot. The slack allows for a clock that was stepped.
-  const startedAt = bootedAt + 10 * Number(fields[19]);
-  return fields[0] !== "Z" && !(startedAt > since + 60_000);
+  const now = birthOf(pid);
+  return statOf(pid)[0] !== "Z" && !(typeof birth === "string" && birth && now && now !== birth);
+}
+
+/**
+ * Whether the Pulumi that took a lock may still run. A lock has no birth, and its time proves nothing, since clocks
+ * step. So a live process is taken for a stranger only if it is no Pulumi, and the machine has also started since.
+ */
+export function mayHoldLock(pid: number, lockedAt: number): boolean {
+  if (!mayBeAlive(pid)) return false;
+  const name = readProc(pid, "comm") + readProc(pid, "cmdline").split("\0")[0];
+  return !name || name.includes("pulumi") || !(lockedAt < Date.now() - 1000 * uptime());
+}
+
+/** The arguments of the processes that led to this one, nearest first. */
+export function ancestors(): string[][] {
+  const found: string[][] = [];
+  for (let pid = process.ppid; pid > 0 && found.length < 20; ) {
+    const [parent, ...words] = hasProc
+      ? [statOf(pid)[1] ?? "", ...readProc(pid, "cmdline").split("\0")]
+      : execFileSync("ps", ["-ww", "-o", "ppid=,command=", "-p", String(pid)], { encoding: "utf8" })
+          .trim()
+          .split(/\s+/);
+    found.push(words);
+    pid = Number(parent);
+  }
+  return found;
 }
 
 /** Pulumi's plugins have process groups of their own and outlive a killed engine, but they inherit its environment. */

@@ -10,6 +10,9 @@ import { outputOf, type PulumiOptions, type PulumiResult, spawnPulumi } from "./
 const metEmptySidecar = /^error: (failed to load checkpoint: )?EOF$/m;
 const mostTries = 5;
 
+/** How a command says that another holds the stack. */
+export const lockedWords = /currently locked|currently in progress/;
+
 export async function runPulumi(args: readonly string[], options?: PulumiOptions): Promise<PulumiResult> {
   for (let tries = 1; ; tries++) {
     const result = await spawnPulumi(args, options);

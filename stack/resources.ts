@@ -8,6 +8,7 @@ export const types = {
   records: "tpu-fleet:index:Records",
   ledger: "tpu-fleet:index:Ledger",
   vm: "gcp:tpu/v2Vm:V2Vm",
+  provider: "pulumi:providers:gcp",
   remote: "command:remote:Command",
   local: "command:local:Command",
 } as const;
@@ -16,7 +17,21 @@ export const types = {
 export const commandName = (host: string, step: string): string => `${host}.${step}`;
 
 export const sweepUrnEnd = `${types.fleet}$${types.local}::sweep`;
+export const handoverUrnEnd = `${types.records}$${types.local}::handover`;
 const underOurComponents = `${types.fleet}$tpu-fleet:`;
+
+/** The provider's settings that say as whom it calls Google. */
+export const loginSettings = [
+  "accessToken",
+  "credentials",
+  "externalCredentials",
+  "impersonateServiceAccount",
+  "impersonateServiceAccountDelegates",
+  "billingProject",
+  "userProjectOverride",
+];
+
+export const isDefaultProvider = (urn: string): boolean => /::default(_[\d_]+)?$/.test(urn);
 
 /** Whether the Fleet made it, which a user's own child of the Fleet is not. */
 export const isInFleet = (urn: string): boolean => urn.includes(underOurComponents) || urn.endsWith(sweepUrnEnd);

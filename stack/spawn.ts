@@ -1,6 +1,7 @@
 // One process of the Pulumi CLI. The Automation API can neither enforce a deadline nor end the plugins of a run.
 import { spawn } from "node:child_process";
 import { createInterface } from "node:readline";
+import { loginHint } from "../cloud/login.ts";
 import { UserError } from "../fleet/errors.ts";
 import { span } from "../fleet/text.ts";
 
@@ -76,5 +77,7 @@ export function spawnPulumi(args: readonly string[], options: PulumiOptions = {}
 /** The stdout of a command that had to succeed. */
 export function outputOf(args: readonly string[], { ok, stdout, stderr }: PulumiResult): string {
   if (ok) return stdout;
-  throw new UserError(`pulumi ${args.slice(0, 2).join(" ")} failed: ${stderr.replace(/^error: /, "")}`);
+  throw new UserError(
+    `pulumi ${args.slice(0, 2).join(" ")} failed: ${stderr.replace(/^error: /, "")}${loginHint(stderr)}`,
+  );
 }

@@ -2,10 +2,11 @@
 import { z } from "zod";
 import { type HostKeys, hostKeyId } from "../cloud/dialer.ts";
 import { isRecord } from "../fleet/collections.ts";
+import type { Guard, Guards } from "../fleet/guards.ts";
 import { type Ledger, openLedger } from "../fleet/ledger.ts";
 import { type Applied, type Receipt, readReceipt } from "../fleet/receipt.ts";
 import { exportState } from "./pulumi.ts";
-import { isInFleet, sweepUrnEnd, types } from "./resources.ts";
+import { handoverUrnEnd, isDefaultProvider, isInFleet, sweepUrnEnd, types } from "./resources.ts";
 
 const properties = z.record(z.string(), z.unknown());
 const exportSchema = z.object({
@@ -21,6 +22,8 @@ const exportSchema = z.object({
             provider: z.string().optional(),
             delete: z.boolean().optional(),
             pendingReplacement: z.boolean().optional(),
+            protect: z.boolean().optional(),
+            retainOnDelete: z.boolean().optional(),
             inputs: properties.optional(),
             outputs: properties.optional(),
           }),
@@ -40,6 +43,14 @@ export interface StackState extends Applied {
   readonly sweep?: string;
   /** The URN of the provider that its TPUs were made with. */
   readonly providerUrn?: string;
+  /** The `gcp:*` config of the last run that used the default provider. */
+  readonly providerSettings?: Readonly<Record<string, unknown>>;
+  readonly guards: Guards;
+  /** The URNs of the fleet's resources that have `protect`, for which Pulumi refuses a destroy. */
+  readonly protectedUrns: readonly string[];
+  /** The slices whose node has `protect` although its component has not, as `pulumi state protect` leaves it. */
+  readonly protectedByHand: ReadonlySet<string>;
+  readonly hasHandover: boolean;
   /** By the Command's name. */
   readonly receipts: ReadonlyMap<string, Receipt>;
   readonly hostKeys: HostKeys;
@@ -83,6 +94,14 @@ export function parseState(exported: string): StackState {
   const vms = ofType(types.vm).filter(({ urn }) => urn.includes(types.slice));
   const stored = ofType(types.ledger)[0]?.outputs;
   const halfReplaced = vms.filter((vm) => vm.pendingReplacement).flatMap(({ id }) => id ?? []);
+  const protectedUrns = resources.filter(({ urn, protect }) => protect && isInFleet(urn)).map(({ urn }) => urn);
+  const isProtected = new Set<string | undefined>(protectedUrns);
+  const guards = new Map<string, Guard>();
+  for (const { id = "", protect, parent, retainOnDelete } of vms) {
+    if (protect || isProtected.has(parent)) guards.set(id, "protect");
+    else if (retainOnDelete) guards.set(id, "retainOnDelete");
+  }
+  const byHand = vms.filter(({ protect, parent }) => protect && !isProtected.has(parent));
   return {
     ledger: stored?.version === undefined ? undefined : openLedger({ ...stored, order: reveal(stored.order) }),
     pulumiProject: resources[0]?.urn.split("::")[1],
@@ -90,10 +109,15 @@ export function parseState(exported: string): StackState {
     fleetUrn: ofType(types.slice)[0]?.parent ?? ofType(types.fleet)[0]?.urn,
     sweep: z.string().safeParse(resources.find(({ urn }) => urn.endsWith(sweepUrnEnd))?.inputs?.stdin).data,
     providerUrn: vms[0]?.provider?.replace(/::[^:]*$/, ""),
+    providerSettings: ofType(types.provider).findLast(({ urn }) => isDefaultProvider(urn))?.inputs,
+    protectedByHand: new Set(byHand.map(({ urn }) => nameOf(urn))),
+    hasHandover: resources.some(({ urn }) => urn.endsWith(handoverUrnEnd)),
     nodes: new Set(vms.flatMap(({ id }) => id ?? [])),
     slices: new Set(ofType(types.slice).map(({ urn }) => nameOf(urn))),
     hasNeighbours: resources.some(({ urn, type }) => !/^(pulumi|tpu-fleet):/.test(type) && !isInFleet(urn)),
     needsMending: halfReplaced.length > 0 || Boolean(deployment?.pending_operations?.length),
+    guards,
+    protectedUrns,
     receipts,
     inits,
     attempts,

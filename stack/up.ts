@@ -1,14 +1,17 @@
 // One `pulumi up` of ours, from its brief to what failed in it.
-import { randomUUID } from "node:crypto";
-import { mkdirSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
+import { loginHint } from "../cloud/login.ts";
 import { Backend } from "./backend.ts";
 import { type Brief, briefVariable, outdatedBrief } from "./brief.ts";
-import { endProcessesWith, mayBeAlive } from "./processes.ts";
+import { forgetStoredLogin } from "./mend.ts";
+import { endProcessesWith } from "./processes.ts";
 import { projectName } from "./project.ts";
-import { runPulumi, stackFlag } from "./pulumi.ts";
-import { types } from "./resources.ts";
+import { lockedWords, runPulumi, stackFlag } from "./pulumi.ts";
+import { loginSettings, types } from "./resources.ts";
+import { briefFile, makeRunFolder } from "./run-folder.ts";
+import { readState } from "./state.ts";
 
 export interface UpOptions {
   readonly stack: string;
@@ -17,6 +20,8 @@ export interface UpOptions {
   readonly brief: Brief;
   /** URN patterns. Absent means everything; empty means that only the ledger is written. */
   readonly targets?: readonly string[];
+  /** The text of a config file to use in place of the stack's. */
+  readonly config?: string;
   readonly signal?: AbortSignal;
   readonly onMessage?: (text: string) => void;
   readonly onStep?: (step: { type: string; op: string }) => void;
@@ -27,6 +32,8 @@ interface UpFailure {
   readonly subject?: string;
   /** The TPU or its queued request, rather than a Command on a host. */
   readonly create: boolean;
+  /** Of a resource that is no part of any slice, so that no repair will see to it. */
+  readonly isBeside?: boolean;
   readonly message: string;
 }
 
@@ -37,9 +44,11 @@ export interface UpResult {
 }
 
 const diagnosticSchema = z.object({ urn: z.string().default(""), message: z.string(), severity: z.string() });
+const stepSchema = z.object({ metadata: z.object({ type: z.string(), op: z.string() }) });
 const eventSchema = z.object({
   diagnosticEvent: diagnosticSchema.optional(),
-  resOutputsEvent: z.object({ metadata: z.object({ type: z.string(), op: z.string() }) }).optional(),
+  resOutputsEvent: stepSchema.optional(),
+  resOpFailedEvent: stepSchema.optional(),
 });
 
 /** Past a host's own limits on setting up and getting ready. */
@@ -49,12 +58,25 @@ const parallel = 1024;
 // Pulumi takes an empty list of targets for the whole stack.
 const nothing = "**::tpu-fleet-targets-nothing";
 
+const configFile = "config.yaml";
+
 export async function runUp(options: UpOptions): Promise<UpResult> {
-  const { stack, brief, targets, signal } = options;
-  const folder = join(options.home, "runs");
-  const file = join(folder, `${process.pid}-${randomUUID()}.json`);
-  mkdirSync(folder, { recursive: true });
-  writeFileSync(file, JSON.stringify(brief));
+  const { stack, signal } = options;
+  const first = await runOnce(options);
+  if (!first.refreshFailed || signal?.aborted) return first;
+  const { providerSettings = {} } = await readState(stack);
+  if (!loginSettings.some((key) => key in providerSettings)) return first;
+  const forgotten = await forgetStoredLogin(stack, await Backend.open(await projectName(), stack));
+  return forgotten ? runOnce(options) : { outcome: "busy", failures: [] };
+}
+
+async function runOnce(options: UpOptions): Promise<UpResult & { readonly refreshFailed?: boolean }> {
+  const { stack, brief, targets, config, signal } = options;
+  const folder = makeRunFolder(options.home, {
+    [briefFile]: JSON.stringify(brief),
+    ...(config && { [configFile]: config }),
+  });
+  const file = join(folder, briefFile);
 
   const args = [
     "up",
@@ -71,35 +93,51 @@ export async function runUp(options: UpOptions): Promise<UpResult> {
     ...stackFlag(stack),
   ];
   if (targets) args.push(...[nothing, ...targets].map((pattern) => `--target=${pattern}`));
+  if (config) args.push(`--config-file=${join(folder, configFile)}`);
   const env = {
     [briefVariable]: file,
+    // Our own folder could not be written to, and the usual one for such files may be on the same disk.
+    ...(!folder.startsWith(options.home) && { TMPDIR: folder }),
     PULUMI_DIY_BACKEND_DISABLE_CHECKPOINT_BACKUPS: "true",
     PULUMI_DISABLE_CHECKPOINT_BACKUPS: "true",
     PULUMI_SKIP_CHECKPOINTS: String(brief.part === "all-if-saved" || brief.part === "rest"),
   };
 
   const failures: UpFailure[] = [];
+  const told = new Set<string>();
   let began = false;
+  let refreshFailed = false;
   const onLine = (line: string): void => {
     began = true;
-    const { diagnosticEvent: said, resOutputsEvent: step } = parseEvent(line);
+    const { diagnosticEvent: said, resOutputsEvent: step, resOpFailedEvent: failed } = parseEvent(line);
+    refreshFailed ||= failed?.metadata.op === "refresh";
     if (step) options.onStep?.(step.metadata);
     if (!said) return;
     const failure = failureOf(said);
-    if (failure && failures.length < 20_000) failures.push(failure);
-    else if (said.severity !== "debug" && !said.urn.includes(types.remote)) options.onMessage?.(said.message.trimEnd());
+    if (failure && failures.length < 20_000) {
+      const key = `${said.urn} ${failure.message}`;
+      if (!told.has(key)) failures.push(failure);
+      told.add(key);
+    } else if (said.severity !== "debug" && !said.urn.includes(types.remote))
+      options.onMessage?.(said.message.trimEnd());
   };
   try {
     const { ok, killed, stderr } = await runPulumi(args, { env, onLine, signal, deadlineMs });
     if (!ok) endProcessesWith(briefVariable, file);
     if (killed) await (await Backend.open(await projectName(), stack)).clearOwnLock({ held: began });
+    // Whatever slice it names, the run as a whole has failed, and under --continue-on-error Pulumi may exit 0.
+    if (refreshFailed && !killed) {
+      const why = failures[0]?.message ?? stderr.slice(-2000);
+      const message = `Pulumi could not refresh the state: ${why}${loginHint(why)}`;
+      return { outcome: "failed", failures: [{ create: false, message }], refreshFailed };
+    }
     if (ok) return { outcome: "done", failures };
     if (killed || failures.length === 0)
       failures.push({ create: false, message: stderr.slice(-2000) || "pulumi was killed" });
-    const busy = new RegExp(`currently locked|Another update is currently in progress|${outdatedBrief}`);
+    const busy = new RegExp(`${lockedWords.source}|${outdatedBrief}`);
     return { outcome: failures.some(({ message }) => busy.test(message)) ? "busy" : "failed", failures };
   } finally {
-    rmSync(file, { force: true });
+    rmSync(folder, { recursive: true, force: true });
   }
 }
 
@@ -115,24 +153,18 @@ function failureOf({ urn, message, severity }: z.infer<typeof diagnosticSchema>)
   const [, , chain = "", name = ""] = urn.split("::");
   const onHost = chain.includes(types.host);
   const create = !onHost && chain.includes(types.slice);
-  const text = message.replace(/^(error|warning): /, "").trim();
+  // The gcp provider says each error twice: as a line of its log, and as a list of one.
+  const text = message
+    .replace(/^(error|warning): /, "")
+    .trim()
+    .replace(/^sdk-v2\/\S+: sdk\.helper_schema: ([\s\S]*?):? provider=\S+$/, "$1")
+    .replace(/^1 error occurred:\s+\* /, "");
   // A host that cannot be reached has no Command to fail, so the program warns on its component.
   if (severity !== "error" && !(severity === "warning" && chain.endsWith(types.host))) return undefined;
   if (text === "update failed") return undefined;
   // The Command provider quotes the whole script before its output.
   const brief = text.replace(/: running "(?:[^"\\]|\\.)*":\s*/, ": ").slice(-2000);
-  return { subject: onHost || create ? name.split(".")[0] : undefined, create, message: brief };
-}
-
-/** Ends what is left of runs whose tpu-fleet process has died, since nothing would enforce their deadlines. */
-export function endOrphanedRuns(home: string): void {
-  const folder = join(home, "runs");
-  mkdirSync(folder, { recursive: true });
-  for (const name of readdirSync(folder)) {
-    const file = join(folder, name);
-    const writtenAt = statSync(file, { throwIfNoEntry: false })?.mtimeMs;
-    if (writtenAt === undefined || mayBeAlive(Number.parseInt(name, 10), writtenAt)) continue;
-    endProcessesWith(briefVariable, file);
-    rmSync(file, { force: true });
-  }
+  if (onHost || create) return { subject: name.split(".")[0], create, message: brief };
+  const isBeside = chain !== "" && chain !== "pulumi:pulumi:Stack";
+  return { create, isBeside, message: isBeside ? `${name}: ${brief}` : brief };
 }

@@ -8,7 +8,9 @@ import { layoutOf, locate } from "../fleet/layout.ts";
 import { roleIdOf, rolesOf } from "../fleet/roles.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
 import * as protocol from "../host/protocol.ts";
+import { Backend } from "../stack/backend.ts";
 import { mendState } from "../stack/mend.ts";
+import { repairConfig } from "../stack/repair-config.ts";
 import { targetPatterns } from "../stack/resources.ts";
 import { runUp, type UpResult } from "../stack/up.ts";
 import { glance } from "./monitor.ts";
@@ -136,12 +138,14 @@ async function remove(action: Of<"delete">, hands: Hands): Promise<Result> {
 
 async function repair({ repair, shortages, nodes }: Of<"repair">, { session, stack, signal }: Hands): Promise<Result> {
   const { state, ledger, journal } = session;
-  if (state.needsMending) await mendState(stack);
+  const backend = await Backend.open(state.pulumiProject ?? "", stack, session.api.google);
+  if (state.needsMending && !(await mendState(stack, backend))) return { gaveWay: true };
   const layout = layoutOf(ledger.order.config);
   const targets = repair.scope.flatMap((slice) =>
     targetPatterns({ slice, pod: layout.get(slice)?.hosts.length !== 1, node: nodes.includes(slice) }),
   );
-  const result = await runUp({ stack, home: journal.home, brief: { repair, shortages }, targets, signal });
+  const config = state.providerSettings && repairConfig(stack, state.providerSettings);
+  const result = await runUp({ stack, home: journal.home, brief: { repair, shortages }, targets, config, signal });
   return signal.aborted ? { gaveWay: true } : resultOf(result, session);
 }
 

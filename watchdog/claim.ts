@@ -1,29 +1,41 @@
-// Which process on this machine is watching a stack. A claim is an empty file, named for its time and its process.
+// Which process on this machine is watching a stack. A claim is an empty file, named for its turn and its process.
 import { existsSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { mayBeAlive } from "../stack/processes.ts";
+import { birthOf, mayBeAlive } from "../stack/processes.ts";
 import type { Journal } from "./journal.ts";
 
 /** Oldest first. */
-function claimsIn({ home }: Journal): { at: number; pid: number; file: string }[] {
+function claimsIn({ home }: Journal): { pid: number; isLive: boolean; file: string }[] {
   const folder = join(home, "watchers");
-  return (existsSync(folder) ? readdirSync(folder).sort() : []).map((name) => {
-    const [at = 0, pid = 0] = name.split(".").map(Number);
-    return { at, pid, file: join(folder, name) };
-  });
+  const names = existsSync(folder) ? readdirSync(folder) : [];
+  return names
+    .sort((a, b) => Number.parseInt(a, 10) - Number.parseInt(b, 10))
+    .map((name) => {
+      const [, id, birth] = name.split(".");
+      const pid = Number(id);
+      return { pid, isLive: pid > 0 && mayBeAlive(pid, birth), file: join(folder, name) };
+    });
 }
 
 /** The process id of the watchdog, if one runs. */
 export function watcherOf(journal: Journal): number | undefined {
-  return claimsIn(journal).find(({ at, pid }) => pid > 0 && mayBeAlive(pid, at))?.pid;
+  return claimsIn(journal).find(({ isLive }) => isLive)?.pid;
 }
 
-/** The earliest live claim wins, so that two starts at once cannot both clear a stale one. Returns how to let go. */
+/** The earliest live claim wins, so that two starts at once cannot both lose. Returns how to let go. */
 export function claimWatch(journal: Journal): (() => void) | undefined {
-  const ours = journal.prepare("watchers", `${Date.now()}.${process.pid}`);
-  writeFileSync(ours, "");
+  if (watcherOf(journal)) return undefined;
+  let ours: string;
+  try {
+    // This clock is the same for every process, and never steps.
+    ours = journal.prepare("watchers", `${process.hrtime.bigint()}.${process.pid}.${birthOf(process.pid)}`);
+    writeFileSync(ours, "");
+  } catch {
+    // A full disk, which the loop reports. The stack's lock keeps two watchdogs apart, as it does on two machines.
+    return () => {};
+  }
   const release = (): void => rmSync(ours, { force: true });
   if (watcherOf(journal) !== process.pid) return void release();
-  for (const { file } of claimsIn(journal)) if (file < ours) rmSync(file, { force: true });
+  for (const { file, isLive } of claimsIn(journal)) if (!isLive) rmSync(file, { force: true });
   return release;
 }

@@ -7,9 +7,11 @@ import {
   renameSync,
   rmSync,
   statSync,
+  truncateSync,
   writeFileSync,
 } from "node:fs";
 import { join, resolve } from "node:path";
+import { messageOf } from "../fleet/errors.ts";
 import { eventSchema, type FleetEvent } from "../fleet/events.ts";
 import { projectRoot } from "../stack/project.ts";
 import { type History, historySchema, newHistory } from "./history.ts";
@@ -18,6 +20,7 @@ const logBytes = 16 * 2 ** 20;
 /** Newest first. */
 const logFiles = ["events.jsonl", "events.1.jsonl", "events.2.jsonl", "events.3.jsonl"];
 const evidenceKept = 2000;
+const unwrittenKept = 2000;
 
 export interface Evidence {
   readonly at: number;
@@ -47,6 +50,8 @@ export class Journal {
   readonly home: string;
   private readonly root = resolve(process.env.TPU_FLEET_HOME || join(projectRoot(), ".tpu-fleet"));
   private saved = "";
+  private unwritten: FleetEvent[] = [];
+  private readonly failures = new Map<string, string>();
 
   constructor(pulumiProject: string, stack: string) {
     this.home = join(this.root, pulumiProject, stack);
@@ -57,25 +62,49 @@ export class Journal {
     return parseLine(historySchema, readOr(join(this.home, "history.json"), "")) ?? newHistory("");
   }
 
-  saveHistory(history: History): void {
-    const text = JSON.stringify(history);
-    if (text === this.saved) return;
-    const file = this.prepare("history.json");
-    writeFileSync(`${file}.${process.pid}`, text);
-    renameSync(`${file}.${process.pid}`, file);
-    this.saved = text;
+  /** Why something could not be saved, until the same has been. No write throws: a full disk must stop no repair. */
+  get trouble(): string | undefined {
+    return this.failures.get("history") ?? this.failures.get("events");
   }
 
-  append(events: readonly FleetEvent[]): void {
-    if (events.length === 0) return;
-    const [newest = "", ...older] = logFiles.map((name) => this.prepare(name));
-    if ((statSync(newest, { throwIfNoEntry: false })?.size ?? 0) > logBytes) {
-      for (let i = older.length - 1; i >= 0; i--) {
-        const from = older[i - 1] ?? newest;
-        if (statSync(from, { throwIfNoEntry: false })) renameSync(from, older[i] ?? "");
+  saveHistory(history: History): void {
+    const text = JSON.stringify(history);
+    if (text === this.saved && !this.failures.has("history")) return;
+    this.write("history", () => {
+      const file = this.prepare("history.json");
+      try {
+        writeFileSync(`${file}.${process.pid}`, text);
+        renameSync(`${file}.${process.pid}`, file);
+      } finally {
+        rmSync(`${file}.${process.pid}`, { force: true });
       }
-    }
-    appendFileSync(newest, events.map((event) => `${JSON.stringify(event)}\n`).join(""));
+      this.saved = text;
+    });
+  }
+
+  /** Events that cannot be written are kept for the next call. */
+  append(events: readonly FleetEvent[]): void {
+    this.unwritten = [...this.unwritten, ...events];
+    if (this.unwritten.length === 0) return;
+    this.write("events", () => {
+      const [newest = "", ...older] = logFiles.map((name) => this.prepare(name));
+      const sizeOf = (file: string): number => statSync(file, { throwIfNoEntry: false })?.size ?? 0;
+      if (sizeOf(newest) > logBytes) {
+        for (let i = older.length - 1; i >= 0; i--) {
+          const from = older[i - 1] ?? newest;
+          if (statSync(from, { throwIfNoEntry: false })) renameSync(from, older[i] ?? "");
+        }
+      }
+      const before = sizeOf(newest);
+      try {
+        appendFileSync(newest, this.unwritten.map((event) => `${JSON.stringify(event)}\n`).join(""));
+      } catch (error) {
+        if (sizeOf(newest) > before) truncateSync(newest, before);
+        throw error;
+      }
+      this.unwritten = [];
+    });
+    this.unwritten = this.unwritten.slice(-unwrittenKept);
   }
 
   /** Oldest first. A line that a crash cut short is passed over. */
@@ -85,8 +114,10 @@ export class Journal {
   }
 
   saveEvidence(host: string, replica: string, text: string): void {
-    writeFileSync(this.prepare("evidence", `${Date.now()}.${host}.${replica.replaceAll("/", ".")}.txt`), text);
-    for (const { file } of this.listEvidence().slice(0, -evidenceKept)) rmSync(file, { force: true });
+    this.write("evidence", () => {
+      writeFileSync(this.prepare("evidence", `${Date.now()}.${host}.${replica.replaceAll("/", ".")}.txt`), text);
+      for (const { file } of this.listEvidence().slice(0, -evidenceKept)) rmSync(file, { force: true });
+    });
   }
 
   /** Oldest first. */
@@ -107,5 +138,14 @@ export class Journal {
     )
       writeFileSync(join(this.root, ".gitignore"), "*\n");
     return join(this.home, ...path);
+  }
+
+  private write(what: "history" | "events" | "evidence", save: () => void): void {
+    try {
+      save();
+      this.failures.delete(what);
+    } catch (error) {
+      this.failures.set(what, messageOf(error));
+    }
   }
 }

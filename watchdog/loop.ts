@@ -2,7 +2,7 @@
 import { messageOf } from "../fleet/errors.ts";
 import type { EventDraft, FleetEvent } from "../fleet/events.ts";
 import { Backend } from "../stack/backend.ts";
-import { endOrphanedRuns } from "../stack/up.ts";
+import { endOrphanedRuns } from "../stack/run-folder.ts";
 import { act } from "./act.ts";
 import { decide } from "./decide.ts";
 import type { History } from "./history.ts";
@@ -50,6 +50,7 @@ class Watchdog {
   private pollAt = 0;
   private loggedAt = 0;
   private woken = false;
+  private diskIsFull = false;
   private interruptSleep?: () => void;
 
   constructor(
@@ -158,24 +159,27 @@ class Watchdog {
   /** The history is saved before anything is done, so that a crash forgets no count. */
   private record(events: readonly FleetEvent[]): void {
     const { journal, ledger } = this.observer.session;
-    try {
-      journal.saveHistory(this.history);
-      journal.append(events);
-    } catch (error) {
-      // A full disk is no reason to leave chips idle.
-      this.options.onEvent({
-        version: 1,
-        at: Date.now(),
-        kind: "warning",
-        message: `cannot write to ${journal.home}: ${messageOf(error)}`,
-      });
-    }
+    journal.saveHistory(this.history);
+    journal.append(events);
+    const news = this.diskNews();
+    journal.append(news);
     const command = ledger.order.config.watchdog.notify;
-    for (const event of events) {
+    for (const event of [...events, ...news]) {
       this.loggedAt = event.at;
       this.options.onEvent(event);
       if (event.incident && command) this.inBackground("notify", notify(command, { ...event, stack: ledger.stack }));
     }
+  }
+
+  /** One incident for as long as our own files cannot be written. */
+  private diskNews(): FleetEvent[] {
+    const { home, trouble } = this.observer.session.journal;
+    if (this.diskIsFull === Boolean(trouble)) return [];
+    this.diskIsFull = Boolean(trouble);
+    const stamp = { version: 1, at: Date.now() } as const;
+    if (!trouble) return [{ ...stamp, kind: "resolved", message: "no longer a problem: the watchdog's disk" }];
+    const message = `the watchdog cannot write to its own disk, at ${home}: ${trouble}; repairs go on, but free some space`;
+    return [{ ...stamp, kind: "disk", incident: true, message }];
   }
 
   private log(event: EventDraft): void {

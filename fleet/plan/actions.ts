@@ -1,11 +1,13 @@
 // What to do about each slice, and in which zone.
 import { findAccelerator } from "../accelerators.ts";
-import { ownerLabel } from "../cloud.ts";
+import { nodePath, ownerLabel } from "../cloud.ts";
 import { sortBy } from "../collections.ts";
 import { Grant, hasExpired, type Use } from "../grant.ts";
+import { type Guard, guardOf, howToLift } from "../guards.ts";
 import type { Slice } from "../layout.ts";
 import type { Offer } from "../placement.ts";
 import { explain, retryAt, shortageKey } from "../shortage.ts";
+import { namesOf } from "../text.ts";
 import type { Finding, PlanInput, SlicePlan } from "./types.ts";
 
 const needsCreate = ({ condition }: Finding): boolean => ["missing", "dead", "outdated"].includes(condition);
@@ -62,7 +64,11 @@ export function chooseActions(
   working: ReadonlySet<string>,
   input: PlanInput,
 ): { slices: SlicePlan[]; excesses: string[] } {
-  const isWanted = ({ slice, name }: Finding): boolean => slice?.pool.idle === "keep" || working.has(name);
+  const guardOn = ({ node }: Finding): Guard | undefined => guardOf(node, input.order.project, input.applied.guards);
+  // Being idle is no one's wish to delete it, so a slice with a guard stays as a spare.
+  const isWanted = (finding: Finding): boolean =>
+    finding.slice !== undefined &&
+    (finding.slice.pool.idle === "keep" || working.has(finding.name) || guardOn(finding) !== undefined);
   // Pulumi creates before it deletes, so slices on their way out still count against what may be created now.
   const grantNow = grantAfter(findings, input);
   const grantAtEnd = grantAfter(
@@ -100,16 +106,34 @@ export function chooseActions(
       plans.set(finding.name, { zone, action, clear: false, ...finding });
     }
   }
-  return { slices: findings.flatMap(({ name }) => plans.get(name) ?? []), excesses: grantAtEnd.excesses() };
+  const slices = findings.flatMap(({ name }) => plans.get(name) ?? []);
+  return { slices, excesses: [...guardRefusals(slices, guardOn), ...grantAtEnd.excesses()] };
+}
+
+/** The engine would object only after the ledger is saved. A retained node may leave, but its name stays taken. */
+function* guardRefusals(
+  slices: readonly SlicePlan[],
+  guardOn: (finding: Finding) => Guard | undefined,
+): Generator<string> {
+  for (const guard of ["protect", "retainOnDelete"] as const) {
+    const doomed = slices
+      .filter((plan) => guardOn(plan) === guard && plan.condition !== "foreign" && plan.node?.state !== "DELETING")
+      .filter(({ unwanted, condition }) => (unwanted ? guard === "protect" : condition === "outdated"));
+    if (doomed.length > 0)
+      yield `this change would delete ${namesOf(doomed)}, which Pulumi's ${guard} forbids: undo it, or ${howToLift[guard]}`;
+  }
 }
 
 function obtain(finding: Finding, slice: Slice, zone: string, input: PlanInput): SlicePlan {
-  const { order, repair, shortages, now } = input;
+  const { order, repair, shortages, applied, now } = input;
   const occupant = finding.node ?? finding.request;
   const ask = slice.pool.queued ? "request" : "create";
   if (!repair) {
     const byEngine = finding.inState && !finding.request && !slice.pool.queued;
-    return { ...finding, zone, action: byEngine ? "replace" : ask, clear: occupant !== undefined && !byEngine };
+    // The engine would leave a dead node with `retainOnDelete` in its successor's way.
+    const isGuarded = finding.node !== undefined && applied.guards?.has(nodePath(order.project, finding.node));
+    const clear = occupant !== undefined && (!byEngine || Boolean(isGuarded));
+    return { ...finding, zone, action: byEngine ? "replace" : ask, clear };
   }
   // An engine-driven replacement that fails or is killed can leak the node, so the watchdog deletes it first.
   if (occupant) return { ...finding, zone: occupant.zone, action: "wait", clear: false };

@@ -1,13 +1,15 @@
 // A gs:// backend, as Cloud Storage's JSON API shows it.
-import { spawnSync } from "node:child_process";
+import { spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { createServer } from "node:http";
-import { hostname, userInfo } from "node:os";
+import { hostname, uptime, userInfo } from "node:os";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Backend } from "../../stack/backend.ts";
 
 const lockFile = "lab/.pulumi/locks/organization/fleet/prod/1.json";
 const deadPid = spawnSync("true").pid;
+const ago = (ms: number) => new Date(Date.now() - ms).toISOString();
+const longAgo = "2001-01-01T00:00:00Z";
 
 async function backendWith(objects: Map<string, unknown>) {
   const server = createServer(({ method, url = "" }, response) => {
@@ -33,6 +35,8 @@ async function backendWith(objects: Map<string, unknown>) {
 test.each([
   ["a dead process of ours", {}, false],
   ["a live process", { pid: process.pid }, true],
+  ["a live process, after the clock has stepped", { pid: process.pid, timestamp: ago(uptime() * 500) }, true],
+  ["a process from before the last boot, whose id a stranger has", { pid: process.pid, timestamp: longAgo }, false],
   ["another machine", { hostname: "elsewhere" }, true],
   ["someone else's machine of the same name", { username: "someone-else" }, true],
 ])("the lock of %s", async (_, holder, stays) => {
@@ -45,6 +49,13 @@ test.each([
   const objects = new Map([[lockFile, { ...ours, ...holder }]]);
   const said = await (await backendWith(objects)).lockHolder();
   expect([/\(pid \d+\)/.test(said ?? ""), objects.has(lockFile)]).toEqual([stays, stays]);
+});
+
+test("the lock of a live Pulumi stays, however far the clock has stepped", async () => {
+  const engine = spawn("sleep", ["600"], { argv0: "pulumi" });
+  onTestFinished(() => void engine.kill());
+  const lock = { pid: engine.pid, hostname: hostname(), username: userInfo().username, timestamp: longAgo };
+  expect(await (await backendWith(new Map([[lockFile, lock]]))).lockHolder()).toContain(`pid ${engine.pid}`);
 });
 
 test("pruning keeps the last 20 copies of the state, and their records", async () => {

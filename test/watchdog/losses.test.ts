@@ -216,3 +216,49 @@ test("a lock that keeps a lost slice from being repaired becomes an incident, bu
   expect(scene.wait(10 * minute).incidents()).toEqual(["preempted"]);
   expect([scene.wait(10 * minute).incidents(), scene.deleted()]).toEqual([["preempted", "locked"], []]);
 });
+
+describe.each(["protect", "retainOnDelete"])("Pulumi's %s", (guard) => {
+  function guarded(config, slice = "a-2") {
+    const scene = launched(config);
+    scene.world.stack.guards.set(slice, guard);
+    scene.world.stack.written();
+    return scene.wait(minute);
+  }
+
+  test("keeps a silent slice, with an incident, and does not keep a dead one", () => {
+    const scene = guarded(fleet(3));
+    scene.host("a-2").silence(true);
+    expect(scene.wait(hour).deleted()).toEqual([]);
+    expect(scene.troubles()).toContainEqual(expect.stringContaining(`which Pulumi's ${guard} forbids`));
+    scene.preempt("a-2");
+    expect([scene.wait(6 * minute).running(), scene.deleted()]).toEqual([3, ["a-2"]]);
+  });
+
+  test("keeps an idle slice as a spare", () => {
+    const scene = guarded({ quota: { a: vms(2, { idle: "release" }) }, roles: { job: { count: 2 } } });
+    scene.exit("job/0", 0);
+    scene.exit("job/1", 0);
+    expect(scene.wait(hour).deleted()).toEqual(["a-1"]);
+  });
+
+  test("refuses an edit that would rebuild it", () => {
+    const scene = guarded(fleet(2));
+    const run = scene.up({ ...fleet(2), quota: { a: vms(2, { capacity: "on-demand" }) } });
+    expect([scene.wait(hour).deleted(), run.value.error]).toEqual([
+      [],
+      expect.stringContaining(`a-2, which Pulumi's ${guard}`),
+    ]);
+  });
+
+  test("keeps a slice that a failed up has released in the ledger", () => {
+    const scene = launched(fleet(2));
+    scene.world.killWatchdog();
+    scene.cloud.remove = () => "refused";
+    scene.world.up(configOf(fleet(1)));
+    delete scene.wait(minute).cloud.remove;
+    expect(scene.world.stack.ledger.order.config.quota.a.count).toBe(1);
+    scene.world.stack.guards.set("a-2", guard);
+    scene.world.startWatchdog();
+    expect([scene.wait(hour).deleted(), scene.incidents()]).toEqual([[], ["protected"]]);
+  });
+});

@@ -1,0 +1,40 @@
+// Pulumi sets the provider up from the stack's file, and the watchdog's copy of that may be old or half edited.
+import { existsSync, readFileSync } from "node:fs";
+import { basename, join } from "node:path";
+import { isMap, isScalar, parseDocument } from "yaml";
+import { isRecord } from "../fleet/collections.ts";
+import { projectRoot } from "./project.ts";
+import { loginSettings } from "./resources.ts";
+
+type Settings = Readonly<Record<string, unknown>>;
+
+/** Each machine has its own login and its own way to Google, and the last two are not config. */
+const notCarried = [...loginSettings, "tpuV2CustomEndpoint", "version", "pluginDownloadURL"];
+
+/** The text of a stack's file, with the `gcp:*` settings that the provider last had in place of its own. */
+export function withProviderSettings(text: string, settings: Settings): string {
+  const file = parseDocument(text);
+  if (file.errors.length > 0) return text;
+  if (!isMap(file.get("config"))) file.set("config", file.createNode({}));
+  const config = file.get("config");
+  if (!isMap(config)) return text;
+  // A secret must not be written out, so the file's own stays.
+  const isSecret = (value: unknown): boolean => isRecord(value) && "plaintext" in value;
+  const isCarried = (key: string): boolean =>
+    !notCarried.includes(key) && !key.startsWith("__") && !isSecret(settings[key]);
+  config.items = config.items.filter(({ key }) => {
+    const name = /^gcp:(.*)/.exec(String(isScalar(key) ? key.value : key))?.[1];
+    return name === undefined || !isCarried(name);
+  });
+  for (const [key, value] of Object.entries(settings))
+    if (isCarried(key)) config.set(`gcp:${key}`, typeof value === "string" ? value : JSON.stringify(value));
+  return file.toString({ lineWidth: 0 });
+}
+
+export function repairConfig(stack: string, settings: Settings): string {
+  const find = (stem: string): string | undefined =>
+    ["yaml", "yml"].map((ending) => join(projectRoot(), `${stem}.${ending}`)).find((path) => existsSync(path));
+  const read = (path: string | undefined): string => (path ? readFileSync(path, "utf8") : "");
+  const folder = parseDocument(read(find("Pulumi"))).get("stackConfigDir") ?? ".";
+  return withProviderSettings(read(find(join(String(folder), `Pulumi.${basename(stack)}`))), settings);
+}
