@@ -41,6 +41,8 @@ export interface StackState extends Applied {
   readonly fleetUrn?: string;
   /** The input of the sweep's Command, which outlasts the ledger in a destroy. */
   readonly sweep?: string;
+  /** More than one while it is being replaced. */
+  readonly sweeps: number;
   /** The URN of the provider that its TPUs were made with. */
   readonly providerUrn?: string;
   /** The `gcp:*` config of the last run that used the default provider. */
@@ -108,6 +110,7 @@ export function parseState(exported: string): StackState {
     // A run that has renamed the Fleet has put the new one in the state by the time that it reads this.
     fleetUrn: ofType(types.slice)[0]?.parent ?? ofType(types.fleet)[0]?.urn,
     sweep: z.string().safeParse(resources.find(({ urn }) => urn.endsWith(sweepUrnEnd))?.inputs?.stdin).data,
+    sweeps: (deployment?.resources ?? []).filter(({ urn }) => urn.endsWith(sweepUrnEnd)).length,
     providerUrn: vms[0]?.provider?.replace(/::[^:]*$/, ""),
     providerSettings: ofType(types.provider).findLast(({ urn }) => isDefaultProvider(urn))?.inputs,
     protectedByHand: new Set(byHand.map(({ urn }) => nameOf(urn))),

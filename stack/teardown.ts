@@ -1,8 +1,9 @@
 // The fleet's part in a `pulumi destroy`, which runs no program.
 import { z } from "zod";
-import { disown, type SweepScope, sweep } from "../cloud/removal.ts";
+import { disown, listOwned, sweep } from "../cloud/removal.ts";
 import { TpuApi } from "../cloud/tpu.ts";
 import { locationOf } from "../fleet/cloud.ts";
+import { UserError } from "../fleet/errors.ts";
 import { ancestors } from "./processes.ts";
 import { readState, type StackState } from "./state.ts";
 
@@ -33,8 +34,13 @@ export async function beginTeardown({ project, owner, stack }: Teardown): Promis
 /** After they all have. This is what deletes them. */
 export async function endTeardown(scope: Teardown, say: (line: string) => void): Promise<void> {
   const state = await readState(scope.stack);
-  const guarded: SweepScope = { ...scope, guards: state.guards };
-  if (isEnding(state)) await sweep(new TpuApi(scope.project), guarded, say);
+  const [api, guarded] = [new TpuApi(scope.project), { ...scope, guards: state.guards }];
+  if (isEnding(state)) return sweep(api, guarded, say);
+  if (state.sweeps > 1) return;
+  // It has no successor in sight: an `up` that saves only at its end may be removing the Fleet.
+  const { nodes, requests } = await listOwned(api, guarded);
+  const names = new Set([...nodes, ...requests].map(({ name }) => name));
+  if (names.size > 0) throw new UserError(`${[...names].join(", ")} may be left to bill: run tpu-fleet down.`);
 }
 
 /**
