@@ -12,5 +12,8 @@ export default defineConfig(({ mode }) => ({
     hookTimeout: 300_000,
     // One more than a small machine has cores, since the end-to-end tests often wait.
     maxWorkers: 3,
+    // Tests start thousands of short processes. In each, Node would parse every certificate, though nothing here
+    // speaks TLS, and Pulumi would collect garbage while it starts.
+    env: { NODE_EXTRA_CA_CERTS: "", GOGC: "400" },
   },
 }));

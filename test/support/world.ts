@@ -17,9 +17,6 @@ export interface TestSandbox {
   cleanUp(): Promise<void>;
 }
 
-/** Tests start thousands of short processes. Node would parse every certificate in each, and nothing here speaks TLS. */
-const quickStart = { NODE_EXTRA_CA_CERTS: "" };
-
 export async function startTestSandbox(settings: Partial<Settings> = {}): Promise<TestSandbox> {
   const scratch = mkdtempSync(join(tmpdir(), "fleet-"));
   const sandbox = await startSandbox({ dir: join(scratch, "sandbox"), settings });
@@ -29,5 +26,5 @@ export async function startTestSandbox(settings: Partial<Settings> = {}): Promis
     await sandbox.stop();
     await removeTree(scratch);
   };
-  return { sandbox, env: { ...process.env, ...quickStart, ...sandbox.env }, scratch, running, cleanUp };
+  return { sandbox, env: { ...process.env, ...sandbox.env }, scratch, running, cleanUp };
 }
