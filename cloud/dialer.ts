@@ -33,8 +33,6 @@ class Handshakes {
 
 export class Dialer {
   private readonly handshakes = new Handshakes();
-  /** By default, OpenSSH starts to drop connections once ten are logging in. One may be our own. */
-  private readonly atBastion = pLimit(8);
   /** By slice, then by worker. Only the latest node's, so that this does not grow with every preemption. */
   private readonly fetched = new Map<string, { nodeId: string; keys: (string | undefined)[] }>();
   private readonly lookups = new Map<string, Promise<(string | undefined)[]>>();
@@ -85,10 +83,9 @@ export class Dialer {
     });
   }
 
-  /** Gives a turn to another program's login. It cannot share our connection to the bastion, so it makes its own. */
+  /** Gives a turn to another program's login. */
   inTurn<T>(host: string, handshake: () => Promise<T>): Promise<T> {
-    const run = (): Promise<T> => this.handshakes.limit(host, handshake);
-    return this.bastion ? this.atBastion(run) : run();
+    return this.handshakes.limit(host, handshake);
   }
 
   /**

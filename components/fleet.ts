@@ -27,6 +27,7 @@ import { launch } from "./launch.ts";
 import { storeSnapshots, takeOrder } from "./order.ts";
 import { type DeepInput, unwrap, urnOf } from "./outputs.ts";
 import { declareLedger, declareSweep, refuseUntargetedOrder } from "./records.ts";
+import { vetReleases } from "./release.ts";
 import { bucketWarning, parallelWarning, refusal, stateRefusals, warnAll } from "./safety.ts";
 import { TpuSlice, type VmTransform } from "./tpu-slice.ts";
 import { withShortTraces } from "./traces.ts";
@@ -82,12 +83,10 @@ export class Fleet extends pulumi.ComponentResource {
 
     if (!pulumi.runtime.isDryRun() && !brief?.repair) await storeSnapshots(order, api.google);
     // The ledger is saved before anything is done, so that a run may die at any point after.
-    const sweep = declareSweep(plan.ledger, zonesOf(order.config, plan.ledger), {
-      parent: this,
-      dependsOn: given.sources,
-    });
+    const zones = zonesOf(order.config, plan.ledger);
+    const sweep = declareSweep(plan.ledger, zones, { parent: this, dependsOn: given.sources }, state);
     if (!brief) await refuseUntargetedOrder(plan.ledger, sweep);
-    await urnOf(declareLedger(plan.ledger, this, sweep));
+    await urnOf(declareLedger(plan.ledger, this, sweep, state));
     const summary = summarize(plan);
     if (brief?.part === "all-if-small" && summary.hosts > largeFleet) throw new UserError(ledgerSaved);
     if (brief?.part === "all-if-saved" && !(state.ledger && sameIntent(plan.ledger, state.ledger)))
@@ -114,7 +113,8 @@ export class Fleet extends pulumi.ComponentResource {
       if (slice.action === "release" || !pool) return;
       const asked = plan.ledger.slices[slice.name]?.asked;
       const args = { plan: slice, pool, managed, claim, api, asked, live, createTimeout, after: [sweep] };
-      slices.set(slice.name, new TpuSlice(slice.name, { ...args, transform: transform?.vm }, { parent: this }));
+      const more = { transform: transform?.vm, protect: state.protectedByHand.has(slice.name) };
+      slices.set(slice.name, new TpuSlice(slice.name, { ...args, ...more }, { parent: this }));
     };
 
     for (const slice of plan.slices) if (inScope(slice.name)) await declare(slice);
@@ -137,6 +137,7 @@ export class Fleet extends pulumi.ComponentResource {
           "The rest was applied, but nothing was released. Run up again.",
         ].join("\n"),
       );
+    if (!pulumi.runtime.isDryRun()) await vetReleases(plan, state, api, inScope);
   }
 
   private async plan(

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Command } from "@pulumi/command/remote/command.js";
 import * as pulumi from "@pulumi/pulumi";
 import type { Dialer, Target } from "../cloud/dialer.ts";
-import { SshError } from "../cloud/ssh.ts";
+import { type Login, SshError } from "../cloud/ssh.ts";
 import { digest } from "../fleet/collections.ts";
 import { UserError } from "../fleet/errors.ts";
 import type { HostSetup } from "../fleet/job.ts";
@@ -67,13 +67,14 @@ export class Host extends pulumi.ComponentResource {
       const sent = digest([connection(), callWith(""), target.node.id, epoch]);
       return { node: target.node.id, epoch, digest: sent, replica: job?.replica, attempt: job?.attempt };
     };
-    const declare = async (): Promise<boolean> => {
+    const isDone = receipts.get(name)?.digest === expected().digest;
+    const declare = async (login: Login): Promise<boolean> => {
       const receipt = expected();
       const { command, stdin } = callWith(writeReceipt(receipt));
       const resource = new Command(
         name,
         {
-          connection: { ...dialer.login(target), proxy: dialer.bastion },
+          connection: login,
           // A job's hash is made from its secrets.
           create: job ? pulumi.secret(command) : command,
           stdin: stdin ? pulumi.secret(stdin) : undefined,
@@ -81,17 +82,18 @@ export class Host extends pulumi.ComponentResource {
           addPreviousOutputInEnv: false,
           logging: "stderr",
         },
-        { parent: this },
+        // The receipt covers the connection, whose stored form differs by plugin and, behind a bastion, by run.
+        { parent: this, ignoreChanges: isDone ? ["connection"] : [] },
       );
       const stdout = await settledValue(resource, resource.stdout);
       return pulumi.runtime.isDryRun() || readReceipt(stdout ?? "")?.digest === receipt.digest;
     };
 
-    if (pulumi.runtime.isDryRun() || receipts.get(name)?.digest === expected().digest) return declare();
+    if (pulumi.runtime.isDryRun() || isDone) return declare(dialer.login(target));
     this.reached ??= this.reach();
     if (!(await this.reached)) return false;
     const { done } = await dialer.inTurn(target.host, async () => {
-      const running = declare();
+      const running = dialer.lend(target, declare);
       await Promise.race([running, sleep(handshakeAllowanceMs, undefined, { ref: false })]);
       return { done: running };
     });

@@ -13,8 +13,7 @@ function teardownOf({ order, owner, stack }: Ledger): { project: string; owner: 
 }
 
 /** An `up` with no edit must show no change, so a stack that has no handover gets it with its next edit. */
-function wantsHandover({ order }: Ledger, state: StackState | undefined): boolean {
-  if (!state) return false;
+function wantsHandover({ order }: Ledger, state: StackState): boolean {
   const isEdited = !state.ledger || orderDigest(state.ledger.order) !== orderDigest(order);
   return isEdited || state.hasHandover || [...state.guards.values()].includes("retainOnDelete");
 }
@@ -27,7 +26,7 @@ export function declareSweep(
   ledger: Ledger,
   zones: readonly string[],
   opts: pulumi.CustomResourceOptions,
-  state?: StackState,
+  state: StackState,
 ): local.Command {
   const { project, owner, stack } = teardownOf(ledger);
   const { config } = ledger.order;
@@ -59,7 +58,7 @@ export function declareLedger(
   ledger: Ledger,
   parent: pulumi.Resource,
   sweep: pulumi.Resource,
-  state?: StackState,
+  state: StackState,
 ): pulumi.Resource {
   const records = new pulumi.ComponentResource(types.records, "records", {}, { parent, dependsOn: [sweep] });
   // Deleted after the ledger, and while the state still says which TPUs have `retainOnDelete`.

@@ -25,14 +25,14 @@ export function birthOf(pid: number): string {
 }
 
 /** False only on proof: there is no such process, it is a zombie, or it is not the one with that `birth`. */
-export function mayBeAlive(pid: number, birth?: string | number): boolean {
+export function mayBeAlive(pid: number, birth?: string): boolean {
   try {
     process.kill(pid, 0);
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code === "ESRCH") return false;
   }
   const now = birthOf(pid);
-  return statOf(pid)[0] !== "Z" && !(typeof birth === "string" && birth && now && now !== birth);
+  return statOf(pid)[0] !== "Z" && !(birth && now && now !== birth);
 }
 
 /**

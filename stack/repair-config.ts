@@ -3,6 +3,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { isMap, isScalar, parseDocument } from "yaml";
 import { isRecord } from "../fleet/collections.ts";
+import { configFiles } from "./config-files.ts";
 import { projectRoot } from "./project.ts";
 import { loginSettings } from "./resources.ts";
 
@@ -11,13 +12,13 @@ type Settings = Readonly<Record<string, unknown>>;
 /** Each machine has its own login and its own way to Google, and the last two are not config. */
 const notCarried = [...loginSettings, "tpuV2CustomEndpoint", "version", "pluginDownloadURL"];
 
-/** The text of a stack's file, with the `gcp:*` settings that the provider last had in place of its own. */
-export function withProviderSettings(text: string, settings: Settings): string {
+/** The text of a stack's file, with the `gcp:*` settings that the provider last had in place of its own, if it can be read. */
+export function withProviderSettings(text: string, settings: Settings): string | undefined {
   const file = parseDocument(text);
-  if (file.errors.length > 0) return text;
+  if (file.errors.length > 0) return undefined;
   if (!isMap(file.get("config"))) file.set("config", file.createNode({}));
   const config = file.get("config");
-  if (!isMap(config)) return text;
+  if (!isMap(config)) return undefined;
   // A secret must not be written out, so the file's own stays.
   const isSecret = (value: unknown): boolean => isRecord(value) && "plaintext" in value;
   const isCarried = (key: string): boolean =>
@@ -31,10 +32,9 @@ export function withProviderSettings(text: string, settings: Settings): string {
   return file.toString({ lineWidth: 0 });
 }
 
-export function repairConfig(stack: string, settings: Settings): string {
-  const find = (stem: string): string | undefined =>
-    ["yaml", "yml"].map((ending) => join(projectRoot(), `${stem}.${ending}`)).find((path) => existsSync(path));
-  const read = (path: string | undefined): string => (path ? readFileSync(path, "utf8") : "");
-  const folder = parseDocument(read(find("Pulumi"))).get("stackConfigDir") ?? ".";
-  return withProviderSettings(read(find(join(String(folder), `Pulumi.${basename(stack)}`))), settings);
+export function repairConfig(stack: string, settings: Settings): string | undefined {
+  const root = projectRoot();
+  const path = join(root, configFiles(root, basename(stack)).stack.name);
+  const bytes = existsSync(path) ? readFileSync(path) : Buffer.alloc(0);
+  return withProviderSettings(new TextDecoder(bytes[0] === 0xff ? "utf-16le" : "utf-8").decode(bytes), settings);
 }

@@ -61,7 +61,7 @@ export function writeProject(dir: string): DemoProject {
     jobs: () =>
       [...read("starts").matchAll(/^(\d+) (\S+) (\S+) (\d+)\n/gm)]
         .map(([, pid, host = "", runId = "", from]) => ({ pid: Number(pid), host, runId, from: Number(from) }))
-        .filter(({ pid }) => mayBeAlive(pid, Date.now()))
+        .filter(({ pid }) => mayBeAlive(pid))
         .sort((a, b) => a.host.localeCompare(b.host)),
   };
 }

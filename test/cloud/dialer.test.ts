@@ -64,13 +64,12 @@ test("every host of a pod that drops a 17th handshake is reached at the first tr
   expect((await world.sandbox.requestCounts())["nodes.getGuestAttributes"]).toBe(1);
 });
 
-test("logins are bounded at 16 for a slice, 128 for the fleet and 8 at a bastion", async () => {
+test("logins are bounded at 16 for a slice and 128 for the fleet", async () => {
   const hosts = range(20).flatMap((pod) => range(40).map((worker) => `pod-${pod + 1}-w${worker}`));
   const largest = (groups: Iterable<string[]>) => Math.max(...[...groups].map(({ length }) => length));
   const direct = await rounds(newDialer(), hosts);
   expect(largest(direct)).toBe(128);
   expect(largest(direct.flatMap((round) => [...groupBy(round, (host) => host.split("-w")[0]).values()]))).toBe(16);
-  expect(largest(await rounds(newDialer({ bastion: (await newBastion()).config }), hosts))).toBe(8);
 });
 
 test("it dials the external address, unless there is none or it is told otherwise", async () => {
