@@ -52,7 +52,8 @@ async function wait(names: string[], flags: WaitFlags): Promise<void> {
     const look = await lookout.look();
     standing = standingOf(look, replicas, standing);
     if (standing.left.length === 0) return conclude(standing);
-    const line = look.seen.blind?.message ?? progressLine(standing, Boolean(look.watcher));
+    const unread = look.decision.troubles.flatMap(({ kind, reason }) => (kind === "unreadable" ? reason : []));
+    const line = look.seen.blind?.message ?? [progressLine(standing, Boolean(look.watcher)), ...unread].join("; ");
     const dialling = looks < 6 && standing.left.some(({ state }) => state === "unknown");
     if (!dialling && Date.now() - began > timeoutMs) {
       process.exitCode = exitCodes.timedOut;

@@ -49,7 +49,7 @@ async function watch(stack: string, once: boolean): Promise<void> {
           "warning: these Google credentials will expire. Left alone for long, the watchdog needs a service account.",
         );
       const last = await watchFleet(session, { stack, once, signal, onEvent: print });
-      const failure = last?.troubles.find(({ kind }) => kind === "blind" || kind === "repair-failed");
+      const failure = last?.troubles.find(({ kind }) => ["blind", "unreadable", "repair-failed"].includes(kind));
       if (once && failure) throw new UserError(failure.reason);
     } finally {
       release();

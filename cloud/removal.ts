@@ -96,6 +96,8 @@ export async function listOwned(api: TpuApi, { owner, zones, names = [], guards 
 }
 
 const sweepMs = 20 * 60_000;
+/** For a zone that cannot be read, once there is nothing else to wait for. */
+const unreadMs = 10_000;
 /** A request can be PROVISIONING for two hours, and then give a node that bills. */
 const provisioningMs = 3 * 3_600_000;
 /** Google refuses to delete what is in one of these. */
@@ -110,6 +112,7 @@ export async function sweep(
 ): Promise<void> {
   const began = Date.now();
   let deadline = began + sweepMs;
+  let busyAt = began;
   const sayOnce = once(say);
   let names = scope.names ?? [];
   let refusal: ApiError | undefined;
@@ -142,13 +145,18 @@ export async function sweep(
         if (refusal?.status === 403) forbidden++;
       });
     });
-    if (Date.now() > deadline || signal?.aborted || forbidden === due.length + unread.length) {
+    if (due.length > 0) busyAt = Date.now();
+    if (
+      Date.now() > Math.min(deadline, busyAt + unreadMs) ||
+      signal?.aborted ||
+      forbidden === due.length + unread.length
+    ) {
       const left = [
         ...due.map(({ name, zone, state }) => `${name} in ${zone} (${state})`),
-        ...unread.map(({ zone }) => `whatever is in ${zone}`),
+        ...unread.map(({ zone }) => `whatever is in ${zone}, which cannot be read`),
       ];
       throw new UserError(
-        `These are not deleted yet and may bill: ${left.join(", ")}. Run tpu-fleet down --confirm to finish. ${refusal?.message ?? ""}`.trim(),
+        `This is incomplete. These are not deleted yet and may bill: ${left.join(", ")}. Run tpu-fleet down --confirm to finish. ${refusal?.message ?? ""}`.trim(),
       );
     }
     await sleep(waitMs);

@@ -23,6 +23,7 @@ import { backendIdentity } from "../stack/location.ts";
 import { types } from "../stack/resources.ts";
 import { readState, type StackState } from "../stack/state.ts";
 import { declareWholly } from "./guard.ts";
+import { holdCommands } from "./held.ts";
 import { launch } from "./launch.ts";
 import { storeSnapshots, takeOrder } from "./order.ts";
 import { type DeepInput, unwrap, urnOf } from "./outputs.ts";
@@ -114,7 +115,9 @@ export class Fleet extends pulumi.ComponentResource {
       const asked = plan.ledger.slices[slice.name]?.asked;
       const args = { plan: slice, pool, managed, claim, api, asked, live, createTimeout, after: [sweep] };
       const more = { transform: transform?.vm, protect: state.protectedByHand.has(slice.name) };
-      slices.set(slice.name, new TpuSlice(slice.name, { ...args, ...more }, { parent: this }));
+      const component = new TpuSlice(slice.name, { ...args, ...more }, { parent: this });
+      slices.set(slice.name, component);
+      if (slice.hiddenIn) holdCommands(slice.name, component, state);
     };
 
     for (const slice of plan.slices) if (inScope(slice.name)) await declare(slice);

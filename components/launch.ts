@@ -11,6 +11,7 @@ import { locate, sliceOf } from "../fleet/layout.ts";
 import type { Departure } from "../fleet/ledger.ts";
 import { once } from "../fleet/memo.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
+import { unconfirmedStop } from "../fleet/repair.ts";
 import { isOwnHead } from "../fleet/roles.ts";
 import { loginsFor, specsOf } from "../fleet/specs.ts";
 import { type HostCall, retire, stop } from "../host/protocol.ts";
@@ -106,7 +107,15 @@ export async function launch({
 
   /** A replica never runs twice: it starts here only once its old hosts have confirmed the stop, or are gone. */
   const vacated = async ({ replica, hosts }: Departure, gang: Gang, hash: string): Promise<boolean> => {
-    const { node, condition } = plans.get(sliceOf(hosts)) ?? {};
+    const { node, condition, hiddenIn } = plans.get(sliceOf(hosts)) ?? {};
+    const unconfirmed = async (why: string): Promise<false> => {
+      const trouble = `${gang.replica} was not started, ${unconfirmedStop(sliceOf(hosts))}: ${why}`;
+      troubles.push(trouble);
+      // A run of ours is told of a host's trouble by a warning on that host.
+      await pulumi.log.warn(trouble, await hostOf(gang.hosts[0] ?? ""));
+      return false;
+    };
+    if (hiddenIn && !pulumi.runtime.isDryRun()) return unconfirmed(`${hiddenIn} cannot be read`);
     if (pulumi.runtime.isDryRun() || !node) return true;
     if (replica === "*") return all(hosts.map(initialized));
     const isGone = async (): Promise<boolean> => {
@@ -126,11 +135,7 @@ export async function launch({
       return true;
     } catch (error) {
       if (!(error instanceof UserError)) throw error;
-      if (await isGone()) return true;
-      troubles.push(
-        `${replica} was not started, because ${node.name} has not confirmed that it stopped there: ${error.message}`,
-      );
-      return false;
+      return (await isGone()) || unconfirmed(error.message);
     }
   };
 

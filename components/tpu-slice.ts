@@ -94,7 +94,7 @@ export class TpuSlice extends pulumi.ComponentResource {
       await api.patchNode(node, claimed(node, claim));
 
     const after = [...args.after];
-    if (args.asked && (action === "request" || plan.request)) {
+    if (args.asked && (action === "request" || plan.request || plan.hiddenIn)) {
       const body =
         action === "request"
           ? requestBody(args.pool, claim, `projects/${api.project}/locations/${zone}`, nodeName)

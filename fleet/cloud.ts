@@ -38,10 +38,40 @@ export interface QueuedRequest extends Build {
   readonly failure?: string;
 }
 
-/** Complete: a node that is absent here was seen to be absent. */
+export interface UnreadZone {
+  readonly zone: string;
+  readonly message: string;
+  /** Of the slices that no record puts there: those whose node answered to its name, and those that could not be asked. */
+  readonly found?: readonly string[];
+  readonly unasked?: readonly string[];
+  /** For one who has been watching: since when, and what it had. Good enough to restart a job by, and for nothing more. */
+  readonly since?: number;
+  readonly lastSeen?: readonly TpuNode[];
+}
+
+/** Complete, but for the `unread` zones: any other node that is absent here was seen to be absent. */
 export interface Cloud {
   readonly nodes: readonly TpuNode[];
   readonly requests: readonly QueuedRequest[];
+  readonly unread?: readonly UnreadZone[];
+}
+
+export const unreadZone = ({ unread }: Cloud, zone: string | undefined): UnreadZone | undefined =>
+  unread?.find((each) => each.zone === zone);
+
+export const lastSeenNodes = ({ unread = [] }: Cloud): TpuNode[] => unread.flatMap(({ lastSeen = [] }) => lastSeen);
+
+/** Carries what an `earlier` reading knew of the zones that cannot be read now. */
+export function remembering(cloud: Cloud, earlier: Cloud | undefined, now: number): Cloud {
+  if (!earlier || !cloud.unread?.length) return cloud;
+  const unread = cloud.unread.map((each) => {
+    const { since, lastSeen } = unreadZone(earlier, each.zone) ?? {
+      since: now,
+      lastSeen: earlier.nodes.filter(({ zone }) => zone === each.zone),
+    };
+    return { ...each, since, lastSeen };
+  });
+  return { ...cloud, unread };
 }
 
 export const isDead = (node: TpuNode): boolean => node.state === "PREEMPTED" || node.state === "TERMINATED";

@@ -31,6 +31,8 @@ const sliceEntry = z.object({
   asked: z.number().optional(),
   /** The numeric id of a node that a config change has condemned. */
   replacing: z.string().optional(),
+  /** The zone of a node or request that has yet to go, if its successor is meant for another. */
+  leaving: z.string().optional(),
 });
 export type SliceEntry = z.infer<typeof sliceEntry>;
 
@@ -44,7 +46,7 @@ const placement = z.object({
 });
 export type Placement = z.infer<typeof placement>;
 
-/** Hosts, of the node with that numeric id, that may still be running a replica that has left them. `*` stands for any replica. */
+/** Hosts, of the node with that numeric id, that may still be running a replica that has left them. `*` stands for any replica, and an empty id for any node. */
 const departure = z.object({ replica: z.string(), node: z.string(), hosts: z.array(z.string()), epoch: z.number() });
 export type Departure = z.infer<typeof departure>;
 

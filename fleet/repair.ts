@@ -34,3 +34,6 @@ export function sameIntent(planned: Ledger, saved: Ledger): boolean {
   };
   return intent(planned) === intent(saved);
 }
+
+/** Why a replica that has moved is not started. */
+export const unconfirmedStop = (slice: string): string => `because ${slice} has not confirmed that it stopped there`;

@@ -1,7 +1,7 @@
 // Does one thing on many hosts, and loses no host's failure.
 import pLimit from "p-limit";
 import type { Target } from "../cloud/dialer.ts";
-import { type Cloud, ownerLabel } from "../fleet/cloud.ts";
+import { type Cloud, ownerLabel, unreadZone } from "../fleet/cloud.ts";
 import { groupBy } from "../fleet/collections.ts";
 import { messageOf, UserError } from "../fleet/errors.ts";
 import { locate, nodePrefix } from "../fleet/layout.ts";
@@ -33,6 +33,8 @@ export function locateHosts(session: Session, cloud: Cloud, selected: readonly s
   const hosts = selected.filter((host) => locate(host).slice in slices);
   const whyDown = (host: string): string => {
     const node = ours.get(nodePrefix(order.config) + locate(host).slice);
+    const unread = unreadZone(cloud, slices[locate(host).slice]?.zone);
+    if (unread) return `${unread.zone} cannot be read, so this is incomplete: ${unread.message}`;
     return node ? `the slice is ${node.state}` : "the slice does not exist just now";
   };
   return {

@@ -34,6 +34,8 @@ export function chooseDoomed(
 ): DoomedSlice[] {
   const names = new Set(hosts.map((host) => locate(host).slice));
   const gangs = [...gangsOf(ledger).values()];
+  const hidden = decision.plan?.slices.find(({ name, hiddenIn }) => names.has(name) && hiddenIn);
+  if (hidden) throw new UserError(`${hidden.name} is left alone, because ${hidden.reason}. Leave it out, or wait.`);
   const plans = decision.plan?.slices.filter(({ name, node }) => names.has(name) && node) ?? [];
   if (plans.length === 0)
     throw new UserError("What you selected has no TPU now, so there is nothing to replace. See tpu-fleet status.");
@@ -102,6 +104,8 @@ export function progressOf(look: Look, doomed: readonly DoomedSlice[]): "done" |
   // A shortage that is due another try, as in the pool's next zone, is not yet the last word.
   const settled = ({ kind, slice }: { kind: string; slice?: string }): boolean =>
     kind !== "shortage" || plans.get(slice ?? "")?.action === "wait";
+  const hidden = [...plans.values()].filter(({ name, hiddenIn }) => hiddenIn && concerned.has(name));
+  if (hidden.length > 0) return { setbacks: hidden.map(({ name, reason }) => `${name}: ${reason}`) };
   const met = troublesOf(look).filter(
     (t) => setbacks.includes(t.kind) && (!t.slice || concerned.has(t.slice)) && settled(t),
   );

@@ -8,7 +8,11 @@ import type { Look } from "./look.ts";
 export type ReplicaState = Exclude<GangState, "pending" | "unset"> | "starting" | "gave-up";
 
 /** Of every replica of the enabled roles. */
-export function replicaStates({ seen: { ledger }, decision: { gangs, history } }: Look): Map<string, ReplicaState> {
+export function replicaStates({
+  seen: { ledger },
+  decision: { gangs, history, plan },
+}: Look): Map<string, ReplicaState> {
+  const hidden = new Set(plan?.slices.flatMap(({ name, hiddenIn }) => (hiddenIn ? name : [])));
   const roles = enabledRoles(ledger);
   const justFinished = Object.keys(history.replicas).filter((replica) => history.replicas[replica]?.finished);
   const done = withIdleHelpers(new Set([...Object.keys(ledger.finished), ...justFinished]), roles);
@@ -17,6 +21,7 @@ export function replicaStates({ seen: { ledger }, decision: { gangs, history } }
     const { outage } = history.replicas[replica] ?? {};
     if (outage?.step === "give-up") return "gave-up";
     const state = gangs.get(replica)?.state ?? "waiting";
+    if (state === "waiting" && hidden.has(gangs.get(replica)?.gang.slice.name ?? "")) return "unknown";
     // Stopping a gang after a failure must not make it look merely interrupted.
     if (state === "interrupted" && (outage?.kind === "crashed" || outage?.kind === "hung")) return outage.kind;
     return state === "pending" ? "starting" : state === "unset" ? "interrupted" : state;

@@ -62,7 +62,10 @@ export function restartGangs(
 
   const started = once(async (replica: string): Promise<Verdict> => {
     if (states.get(replica) === "finished") return { replica, outcome: "finished" };
-    const action = restartable(look.decision.gangs.get(replica));
+    const view = look.decision.gangs.get(replica);
+    const home = look.decision.plan?.slices.find(({ name }) => name === view?.gang.slice.name);
+    if (home?.hiddenIn) return failure(replica, `${home.reason}, so it was left as it is`);
+    const action = restartable(view);
     if (typeof action === "string") return failure(replica, action);
     const before = await Promise.all(needsOf(replica).map((o) => (isOwnHead(replica, o) ? started(o) : ready(o))));
     const lacking = before.find(({ outcome }) => outcome === "failed");

@@ -117,6 +117,7 @@ function hostsOf({ seen: { ledger, sights }, decision }: Look, selection: Select
   const numbers = new Map(selectHosts(layoutOf(ledger.order.config), []).map((host, i) => [host, i + 1]));
   const ours = decision.plan?.slices.filter(({ condition }) => condition !== "foreign");
   const nodes = new Map(ours?.map(({ name, node }) => [name, node]));
+  const hidden = new Set(ours?.flatMap(({ name, hiddenIn }) => (hiddenIn ? name : [])));
   const replicas = replicasByHost(ledger, selection.replicas);
   return selection.hosts.map((name) => {
     const { slice, worker } = locate(name);
@@ -127,7 +128,7 @@ function hostsOf({ seen: { ledger, sights }, decision }: Look, selection: Select
       name,
       number: numbers.get(name) ?? 0,
       slice,
-      state: node?.state === "READY" ? heard : "down",
+      state: node?.state === "READY" || hidden.has(slice) ? heard : "down",
       internalIp: node?.workers[worker]?.internal || null,
       externalIp: node?.workers[worker]?.external || null,
       diskPercent: sight?.kind === "report" ? sight.report.diskPercent : null,

@@ -1,6 +1,6 @@
 // `tpu-fleet up --confirm`: the Pulumi runs, and then whatever they left for later.
 import { basename } from "node:path";
-import { ownerLabel } from "../fleet/cloud.ts";
+import { type Cloud, ownerLabel } from "../fleet/cloud.ts";
 import { UserError } from "../fleet/errors.ts";
 import type { FleetEvent } from "../fleet/events.ts";
 import { layoutOf, nodePrefix } from "../fleet/layout.ts";
@@ -48,7 +48,9 @@ export async function followUp(
   result: UpResult,
   { stack, signal, say, onEvent }: Pick<Options, "stack" | "signal" | "say"> & { onEvent: (event: FleetEvent) => void },
 ): Promise<string[]> {
-  if (result.failures.length === 0 && (await isSettled(session))) return [];
+  // The runs have succeeded, so a cloud that cannot be read just now is left to the watchdog's rules.
+  const cloud = await surveyOf(session).catch(() => undefined);
+  if (result.failures.length === 0 && cloud && isSettled(session, cloud)) return [];
   const outcome = resultOf(result, session);
   const beside = result.failures.flatMap(({ isBeside, message }) =>
     isBeside ? withoutSecrets(message, session.ledger.order) : [],
@@ -59,7 +61,8 @@ export async function followUp(
     // The node of either is there or on its way, and a later run takes it on.
     const isMerelySlow = /timeout while waiting for state to become 'done|deadline exceeded|reading or editing TpuV2Vm/;
     const failures = outcome.failures?.filter(({ message }) => !isMerelySlow.test(message)) ?? [];
-    return [...beside, ...failures.map(({ slice, message }) => `${slice}: ${message}`)];
+    const unread = cloud?.unread?.map(({ zone }) => `${zone} cannot be read, so this is incomplete`) ?? [];
+    return [...beside, ...unread, ...failures.map(({ slice, message }) => `${slice}: ${message}`)];
   }
 
   say("Waiting for the slices that are not working, or not gone, yet.");
@@ -75,16 +78,14 @@ export async function followUp(
 }
 
 /** Every slice in the config is set up, and every other is gone: one that was still being created could not be released. */
-async function isSettled(session: Session): Promise<boolean> {
-  const { ledger, state } = session;
+function isSettled({ ledger, state }: Session, { nodes, requests, unread = [] }: Cloud): boolean {
   const layout = layoutOf(ledger.order.config);
   const entries = Object.entries(ledger.slices);
   const isSetUp = entries.every(
     ([name, { epoch }]) => layout.get(name)?.hosts.every((host) => state.inits.get(host)?.epoch === epoch) ?? true,
   );
   const dropped = entries.flatMap(([name]) => (layout.has(name) ? [] : nodePrefix(ledger.order.config) + name));
-  if (!isSetUp || dropped.length === 0) return isSetUp;
-  const { nodes, requests } = await surveyOf(session);
+  if (!isSetUp || unread.length > 0) return false;
   return !dropped.some((name) => {
     const build = [...nodes, ...requests].find((each) => each.name === name);
     return build?.labels[ownerLabel] === ledger.owner;

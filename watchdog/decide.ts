@@ -6,6 +6,7 @@ import type { PlanInput } from "../fleet/plan/types.ts";
 import { assessGangs } from "./assess.ts";
 import { copyOf, type History, newHistory } from "./history.ts";
 import { noteIncidents, notePhases } from "./rules/chronicle.ts";
+import { flagBlockedMoves, flagUnreadZones, upNodes } from "./rules/holdups.ts";
 import { forgetChangedRoles, tendJobs } from "./rules/jobs.ts";
 import { flagLosses, noteNodes, removeLost } from "./rules/losses.ts";
 import { Pass } from "./rules/pass.ts";
@@ -53,10 +54,7 @@ export function decide(observation: Observation, history: History, now: number):
     repair,
   });
   const findings = findSlices(inputWith({ dead: deadNodes(pass), setUp: [], attempts: {}, finished: [], unfit: [] }));
-  const up = new Map(
-    findings.flatMap(({ name, node, condition }) => (node && condition === "ready" ? [[name, node]] : [])),
-  );
-  const gangs = assessGangs(ledger, up, sights);
+  const gangs = assessGangs(ledger, upNodes(pass, findings), sights);
 
   forgetChangedRoles(pass);
   noteNodes(pass, findings, gangs);
@@ -66,6 +64,8 @@ export function decide(observation: Observation, history: History, now: number):
   const plan = planFleet(inputWith(facts), findings);
   removeLost(pass, plan.slices);
   flagLosses(pass, plan.slices);
+  flagUnreadZones(pass, findings);
+  flagBlockedMoves(pass, plan, gangs);
   scheduleRepair(pass, plan, facts, gangs);
   flagLongLock(pass);
 

@@ -1,6 +1,6 @@
 // Keeps the watchdog's view of the state, the cloud and the hosts up to date, at the least cost.
 import { recentRefusals, survey } from "../cloud/survey.ts";
-import type { Cloud } from "../fleet/cloud.ts";
+import { type Cloud, remembering } from "../fleet/cloud.ts";
 import { messageOf } from "../fleet/errors.ts";
 import { enabledRoles } from "../fleet/gangs.ts";
 import type { Ledger } from "../fleet/ledger.ts";
@@ -60,7 +60,7 @@ export class Observer {
       const cloud = await survey(api, ledger.order.config, ledger, renewed ? undefined : this.cloud);
       if (this.wantsReasons(cloud))
         this.refusals.push(...(await recentRefusals(api, ledger.order.config, ledger, cloud)));
-      this.cloud = cloud;
+      this.cloud = remembering(cloud, this.cloud, Date.now());
       this.blind = undefined;
     } catch (error) {
       this.blind = {

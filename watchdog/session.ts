@@ -1,7 +1,7 @@
 // A fleet as the command line reaches it: its stack, its cloud and its hosts.
 import { Dialer, type Target } from "../cloud/dialer.ts";
 import { TpuApi } from "../cloud/tpu.ts";
-import { type Cloud, ownerLabel } from "../fleet/cloud.ts";
+import { type Cloud, lastSeenNodes, ownerLabel } from "../fleet/cloud.ts";
 import { digest } from "../fleet/collections.ts";
 import { UserError } from "../fleet/errors.ts";
 import { layoutOf, nodePrefix } from "../fleet/layout.ts";
@@ -42,7 +42,9 @@ export class Session {
   /** Every host of our slices that are READY, in fleet order. */
   targets(cloud: Cloud): Target[] {
     const { order, owner, slices } = this.ledger;
-    const ready = cloud.nodes.filter(({ state, labels }) => state === "READY" && labels[ownerLabel] === owner);
+    const ready = [...cloud.nodes, ...lastSeenNodes(cloud)].filter(
+      ({ state, labels }) => state === "READY" && labels[ownerLabel] === owner,
+    );
     const nodes = new Map(ready.map((node) => [`${node.zone}/${node.name}`, node]));
     return [...layoutOf(order.config).values()].flatMap(({ name, hosts }) => {
       const node = nodes.get(`${slices[name]?.zone}/${nodePrefix(order.config)}${name}`);

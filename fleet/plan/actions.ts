@@ -1,6 +1,6 @@
 // What to do about each slice, and in which zone.
 import { findAccelerator } from "../accelerators.ts";
-import { nodePath, ownerLabel } from "../cloud.ts";
+import { nodePath, ownerLabel, unreadZone } from "../cloud.ts";
 import { sortBy } from "../collections.ts";
 import { Grant, hasExpired, type Use } from "../grant.ts";
 import { type Guard, guardOf, howToLift } from "../guards.ts";
@@ -12,7 +12,8 @@ import type { Finding, PlanInput, SlicePlan } from "./types.ts";
 
 const needsCreate = ({ condition }: Finding): boolean => ["missing", "dead", "outdated"].includes(condition);
 
-function useOf({ node, request, slice }: Finding): Use | undefined {
+function useOf({ node, request, slice, hiddenIn }: Finding): Use | undefined {
+  if (slice && hiddenIn) return { ...slice.pool, zone: hiddenIn };
   const build = node ?? request;
   const acceleratorType = findAccelerator(build?.acceleratorType ?? "") ?? slice?.pool.acceleratorType;
   if (!build || !acceleratorType) return undefined;
@@ -39,8 +40,10 @@ function refusedAt({ poolName }: Slice, zone: string, { shortages }: PlanInput):
 /** The zone refused longest ago, or never, so that one that stays empty cannot starve the others. */
 function bestZone(slice: Slice, grant: Grant, input: PlanInput, replacing?: Use): string | undefined {
   const affordable = slice.pool.zone.filter((zone) => grant.fits({ ...slice.pool, zone }, replacing));
-  return sortBy(affordable, (zone) => [refusedAt(slice, zone, input)])[0];
+  return sortBy(affordable, (zone) => [Number(!isRead(zone, input)), refusedAt(slice, zone, input)])[0];
 }
+
+const isRead = (zone: string, { cloud }: PlanInput): boolean => !unreadZone(cloud, zone);
 
 export function offersOf(findings: readonly Finding[], input: PlanInput): Map<string, Offer> {
   const grant = grantAfter(
@@ -51,9 +54,11 @@ export function offersOf(findings: readonly Finding[], input: PlanInput): Map<st
   const delayOf = ({ name, slice, condition, node, request, holds }: Finding): Offer["delay"] => {
     // A slice that does not answer yet is no nearer than one that is still being created.
     if (condition === "ready") return [unfit.has(name) ? 1 : 0, 0];
-    if (!slice || condition === "foreign" || (condition === "busy" && holds)) return undefined;
+    if (!slice || condition === "foreign" || condition === "unread" || (condition === "busy" && holds))
+      return undefined;
     if (node?.state === "CREATING" || request?.state === "PROVISIONING") return [1, 0];
     const zone = condition === "queued" ? request?.zone : bestZone(slice, grant, input);
+    if (zone && !isRead(zone, input)) return undefined;
     return zone ? [2, refusedAt(slice, zone, input)] : [3, 0];
   };
   return new Map(findings.map((finding) => [finding.name, { holds: finding.holds, delay: delayOf(finding) }]));
@@ -64,7 +69,10 @@ export function chooseActions(
   working: ReadonlySet<string>,
   input: PlanInput,
 ): { slices: SlicePlan[]; excesses: string[] } {
-  const guardOn = ({ node }: Finding): Guard | undefined => guardOf(node, input.order.project, input.applied.guards);
+  const guardOn = ({ node, nodeName, hiddenIn }: Finding): Guard | undefined =>
+    hiddenIn
+      ? input.applied.guards?.get(nodePath(input.order.project, { zone: hiddenIn, name: nodeName }))
+      : guardOf(node, input.order.project, input.applied.guards);
   // Being idle is no one's wish to delete it, so a slice with a guard stays as a spare.
   const isWanted = (finding: Finding): boolean =>
     finding.slice !== undefined &&
@@ -81,7 +89,10 @@ export function chooseActions(
   for (const finding of sortBy(findings, mostPressing)) {
     const { slice, node, request, condition, inState } = finding;
     const zone = (node ?? request)?.zone ?? "";
-    if (!slice || !isWanted(finding)) {
+    if (finding.hiddenIn) {
+      const unwanted = !isWanted(finding);
+      plans.set(finding.name, { ...finding, zone: finding.hiddenIn, action: "wait", clear: false, unwanted });
+    } else if (!slice || !isWanted(finding)) {
       if (!node && !request) continue;
       // Even one that could be adopted: it becomes ours to delete only once it has been put to use.
       if (!inState && (node ?? request)?.labels[ownerLabel] !== input.ledger.owner) continue;
@@ -92,6 +103,14 @@ export function chooseActions(
       const replacing = useOf(finding);
       const zoneNow = bestZone(slice, grantNow, input, replacing);
       const zoneAtEnd = zoneNow ?? bestZone(slice, grantAtEnd, input) ?? slice.pool.zone[0] ?? "";
+      if (zoneNow && !isRead(zoneNow, input)) {
+        grantAtEnd.take({ ...slice.pool, zone: zoneNow });
+        // An entry that named that zone would say that the slice may be in it.
+        const known = zone || input.ledger.slices[finding.name]?.zone;
+        const reason = `${zoneNow} cannot be read`;
+        if (known) plans.set(finding.name, { ...finding, zone: known, action: "wait", clear: false, reason });
+        continue;
+      }
       if (zoneNow) grantNow.take({ ...slice.pool, zone: zoneNow }, replacing);
       grantAtEnd.take({ ...slice.pool, zone: zoneAtEnd });
       const reason = "it does not fit tpu-fleet:limits until other slices are released";

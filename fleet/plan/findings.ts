@@ -13,6 +13,7 @@ import { digest, groupBy } from "../collections.ts";
 import type { Pool } from "../config/schema.ts";
 import { layoutOf, nodePrefix, type Slice } from "../layout.ts";
 import type { Finding, PlanInput } from "./types.ts";
+import { hidingZone } from "./unread.ts";
 
 type Verdict = Pick<Finding, "condition" | "holds" | "reason">;
 
@@ -23,7 +24,7 @@ export function findSlices(input: PlanInput): Finding[] {
   const requests = groupBy(cloud.requests, ({ name }) => name);
   const isOurs = (build: Build): boolean => build.labels[ownerLabel] === ledger.owner;
 
-  return [...new Set([...layout.keys(), ...Object.keys(ledger.slices)])].map((name) => {
+  return [...new Set([...layout.keys(), ...Object.keys(ledger.slices)])].map((name): Finding => {
     const slice = layout.get(name);
     const nodeName = nodePrefix(order.config) + name;
     // Names are unique only within a zone.
@@ -36,6 +37,12 @@ export function findSlices(input: PlanInput): Finding[] {
     const inState = node !== undefined && applied.nodes.has(nodePath(order.project, node));
 
     const occupant = node ?? request;
+    const hiddenIn = hidingZone({ name, nodeName }, occupant, input);
+    if (hiddenIn) {
+      const inState = applied.nodes.has(nodePath(order.project, { zone: hiddenIn, name: nodeName }));
+      const reason = `${hiddenIn} cannot be read`;
+      return { name, nodeName, slice, inState, condition: "unread", holds: true, reason, hiddenIn };
+    }
     const objection = occupant && !isOurs(occupant) ? objectionTo(occupant, node, slice, inState) : undefined;
     const { condition, holds, reason }: Verdict = objection
       ? // Someone may only have taken our label off a node that still runs our jobs.
@@ -111,5 +118,7 @@ export function editedMismatches(build: Build, before: Pool, after: Pool): (keyo
 /** It has a TPU that works or soon will, or a place in the queue. Neither may be had again. */
 export function isLive({ condition, node, request }: Finding): boolean {
   const state = (node ?? request)?.state ?? "";
-  return ["ready", "busy", "outdated", "queued"].includes(condition) && !["DELETING", "SUSPENDING"].includes(state);
+  return (
+    ["ready", "busy", "outdated", "queued", "unread"].includes(condition) && !["DELETING", "SUSPENDING"].includes(state)
+  );
 }

@@ -7,6 +7,7 @@ import { namesOf } from "../text.ts";
 import { editedMismatches } from "./findings.ts";
 import { isStated, omissions } from "./omissions.ts";
 import type { PlanInput, SlicePlan } from "./types.ts";
+import { unreadNotices, unreadRefusals } from "./unread.ts";
 
 export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Generator<string> {
   const { order, ledger, now } = input;
@@ -31,13 +32,15 @@ export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Gen
     const pool = (isStated(order, "quota", poolName, "protect") ? order : before).config.quota[poolName];
     // A slice that was idle already under `idle: release` is on its way out, whatever the edit.
     const wasWanted = before.config.quota[poolName]?.idle === "keep" || working.has(name);
-    const dropped = unwanted && (!slice || wasWanted) && (action === "release" || condition === "busy");
+    const dropped =
+      unwanted && (!slice || wasWanted) && (action === "release" || condition === "busy" || condition === "unread");
     return pool?.protect && holds && (dropped || condition === "outdated");
   });
   if (doomed.length > 0)
     yield `this change would delete ${namesOf(doomed)}, which protect: true forbids: undo it, or set protect: false on the pool`;
 
   yield* omissions(slices, input);
+  yield* unreadRefusals(slices, input);
 
   // It can no longer be withdrawn, and its node would arrive too late to be seen to differ by this edit.
   const arriving = slices.filter(({ slice, node, request, condition }) => {
@@ -55,6 +58,7 @@ export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Gen
 export function* warningsOf(slices: readonly SlicePlan[], { order, cloud, ledger, now }: PlanInput): Generator<string> {
   const expiry = expiryWarning(order.config.limits, now);
   if (expiry) yield expiry;
+  for (const { text } of unreadNotices(slices, cloud)) yield text;
 
   const matched = new Set<Build | undefined>(slices.flatMap(({ node, request }) => [node, request]));
   for (const stray of [...cloud.nodes, ...cloud.requests].filter((build) => !matched.has(build))) {

@@ -30,12 +30,13 @@ export function omissions(slices: readonly SlicePlan[], input: PlanInput): strin
 function inPool(plan: SlicePlan, { order, ledger }: PlanInput): Omission | undefined {
   const before = layoutOf(ledger.order.config).get(plan.name);
   const build = plan.node ?? plan.request;
-  if (!before || !build) return undefined;
+  if (!before || !(build || plan.hiddenIn)) return undefined;
   const { poolName, pool: was } = before;
   const pool = order.config.quota[poolName];
   const keyOf = (...keys: string[]): string => nameOf(["quota", poolName, ...keys]);
 
   if (plan.slice) {
+    if (!build) return undefined;
     // Even a dead spot slice: its successor would cost three times as much.
     const key = editedMismatches(build, was, plan.slice.pool).find((each) => !isStated(order, "quota", poolName, each));
     if (!key) return undefined;

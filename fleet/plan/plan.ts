@@ -1,4 +1,4 @@
-import { ownerLabel } from "../cloud.ts";
+import { ownerLabel, unreadZone } from "../cloud.ts";
 import { digest, groupBy } from "../collections.ts";
 import { portsPerProcess } from "../frameworks.ts";
 import { layoutOf, sliceOf } from "../layout.ts";
@@ -108,8 +108,9 @@ function entriesOf(
   const setUp = new Set(repair?.setUp);
   const duties = groupBy(Object.entries(placements), ([, { hosts }]) => sliceOf(hosts));
   return Object.fromEntries(
-    slices.map(({ name, slice, zone, node, action }) => {
+    slices.map(({ name, slice, zone, node, request, action, hiddenIn }) => {
       const before = ledger.slices[name];
+      const occupied = (node ?? request)?.zone;
       const placed = duties.get(name) ?? [];
       const dutyOf = (): string => {
         const jobs = placed.map(([replica, placement]) => [
@@ -128,7 +129,11 @@ function entriesOf(
         epoch: (before?.epoch ?? input.applied.inits.get(slice?.hosts[0] ?? "")?.epoch ?? 0) + (again ? 1 : 0),
         asked: action === "request" ? (before?.asked ?? 0) + 1 : before?.asked,
         replacing: node && condemningChanges(node, name, input).length > 0 ? node.id : undefined,
+        leaving: occupied === zone ? undefined : occupied,
       };
+      // Nothing new is known of where it is.
+      if (hiddenIn && before)
+        Object.assign(entry, { zone: before.zone, replacing: before.replacing, leaving: before.leaving });
       return [name, entry];
     }),
   );
@@ -138,7 +143,11 @@ function entriesOf(
 function formerZonesOf(slices: readonly SlicePlan[], { cloud, ledger }: PlanInput): string[] {
   const meant = new Set(slices.map(({ zone }) => zone));
   const ours = [...cloud.nodes, ...cloud.requests].filter(({ labels }) => labels[ownerLabel] === ledger.owner);
-  return [...new Set(ours.map(({ zone }) => zone))].filter((zone) => !meant.has(zone)).sort();
+  const left = ours.map(({ zone }) => zone).filter((zone) => !meant.has(zone));
+  const hiding = slices.flatMap(({ name, hiddenIn }) =>
+    hiddenIn && ledger.slices[name]?.zone !== hiddenIn ? hiddenIn : [],
+  );
+  return [...new Set([...left, ...hiding, ...ledger.formerZones.filter((zone) => unreadZone(cloud, zone))])].sort();
 }
 
 /** A departure stays on the books until its node is dead or gone, or its hosts have run a later `init`. */
@@ -160,12 +169,13 @@ function departuresOf(
   // Our own nodes that the ledger does not know, as after the state was lost, could be running anything.
   const strangers = [...findings.values()]
     .filter(
-      ({ name, node }) => node?.labels[ownerLabel] === ledger.owner && !(name in ledger.slices) && name in entries,
+      ({ name, node, hiddenIn }) =>
+        (hiddenIn || node?.labels[ownerLabel] === ledger.owner) && !(name in ledger.slices) && name in entries,
     )
     .map(({ slice }) => leaving("*", slice?.hosts ?? []));
   return [...ledger.departures, ...moved, ...strangers].filter(({ node, hosts, epoch }) => {
     const finding = findings.get(sliceOf(hosts));
-    const stands = finding?.holds && finding.node?.id === node;
+    const stands = finding?.holds && (finding.hiddenIn || node === "" || finding.node?.id === node);
     return stands && hosts.some((host) => (applied.inits.get(host)?.epoch ?? -1) < epoch);
   });
 }

@@ -26,6 +26,8 @@ type Condition =
   | "outdated"
   | "queued"
   | "missing"
+  /** It is or may be in a zone that cannot be read. */
+  | "unread"
   /** Its name is taken by a node or request that is not ours. */
   | "foreign";
 
@@ -42,6 +44,8 @@ export interface Finding {
   /** Jobs may be running on it. */
   readonly holds: boolean;
   readonly reason?: string;
+  /** That zone, if it is `unread`. */
+  readonly hiddenIn?: string;
 }
 
 export type Action = "keep" | "import" | "create" | "replace" | "request" | "wait" | "release";

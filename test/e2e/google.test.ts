@@ -57,7 +57,11 @@ test("up fails when the refresh does, and gets past a stored token that no longe
 
 test("a protected node outlasts a lower count, the watchdog, replace and down", async () => {
   const ids = await project.nodeIds();
-  await project.must("pulumi", "state", "protect", "--yes", urnOf("a-3"));
+  // What `pulumi state protect` does, which the oldest engine lacks.
+  const state = JSON.parse((await project.must("pulumi", "stack", "export")).stdout);
+  state.deployment.resources.find(({ urn }) => urn === urnOf("a-3")).protect = true;
+  project.write("protected.json", JSON.stringify(state));
+  await project.must("pulumi", "stack", "import", "--file", "protected.json");
   await project.up();
   setPool({ count: 2 });
   expect((await project.tryUp()).output).toContain("would delete a-3, which Pulumi's protect forbids");

@@ -190,6 +190,14 @@ export const faults: Record<string, Fault> = {
     world.failApi(`the API answered ${world.dice.pick([401, 429, 503])}`);
     return lasting(world, () => world.failApi(undefined));
   },
+  "a zone cannot be read": (stage) => {
+    const { cloud, dice } = stage.world;
+    const zone = dice.pick(zones) ?? "";
+    cloud.setReachable(zone, false);
+    const meanwhile = dice.pick(["preempt", "crash", "up", "preempt everything"]) ?? "";
+    const length = lasting(stage.world, () => cloud.setReachable(zone, true), minute);
+    return `${zone} ${length}, with ${meanwhile} ${faults[meanwhile]?.(stage)}`;
+  },
   "cut off": ({ world }) => {
     if (world.cutOff) return undefined;
     world.cut(world.dice.chance(0.6) ? "hosts" : "everything");

@@ -7,7 +7,7 @@ import type { Pass } from "./pass.ts";
 
 const openers = ["preempted", "vanished", "crashed", "hung", "gave-up"];
 /** The keys of incidents whose end is logged. */
-const fleetWide = ["hold", "blind", "repair"];
+const fleetWide = /^(hold$|blind$|repair$|zone\/)/;
 
 /** An incident is announced when it opens. A change of its kind is only logged. */
 export function noteIncidents(pass: Pass): void {
@@ -27,8 +27,11 @@ export function noteIncidents(pass: Pass): void {
     if (said) said.incident = !before[key];
     else pass.say({ kind, slice, replica, message: `${reason}; ${next}`, incident: !before[key] });
   }
-  for (const key of fleetWide.filter((each) => before[each] && !pass.troubles.has(each)))
-    pass.say({ kind: "resolved", message: `no longer a problem: ${before[key]?.kind}` });
+  for (const key of Object.keys(before).filter((each) => fleetWide.test(each) && !pass.troubles.has(each)))
+    pass.say({
+      kind: "resolved",
+      message: `no longer a problem: ${[before[key]?.kind, ...key.split("/").slice(1)].join(" ")}`,
+    });
 }
 
 export function notePhases(pass: Pass, slices: readonly SlicePlan[], views: Views): Map<string, Phase> {
@@ -37,6 +40,10 @@ export function notePhases(pass: Pass, slices: readonly SlicePlan[], views: View
   for (const plan of slices) {
     const { name, slice, node, zone } = plan;
     const past = pass.slice(name);
+    if (plan.hiddenIn) {
+      phases.set(name, past.phase?.phase ?? "waiting");
+      continue;
+    }
     const gangs = (onSlice.get(name) ?? []).filter(({ gang }) => !gang.role.serves);
     const { chips = past.phase?.chips ?? 0, hosts } = slice?.pool.acceleratorType ?? {};
     const atWork = gangs.filter(({ state }) => state === "running" || state === "draining");

@@ -19,6 +19,7 @@ export function noteNodes(pass: Pass, findings: readonly Finding[], views: Views
   pass.history.shortages = withRefusals(pass.history.shortages, pass.seen.refusals);
   for (const finding of findings) {
     const { name, slice, node, request, condition } = finding;
+    if (condition === "unread") continue;
     const past = pass.slice(name);
     noteCreate(pass, finding);
     const zone = node?.zone ?? pass.seen.ledger.slices[name]?.zone;

@@ -103,7 +103,12 @@ export function factsOf(pass: Pass, findings: readonly Finding[], views: Views, 
     attempts,
     finished: Object.keys(history.replicas).filter((replica) => history.replicas[replica]?.finished),
     dead: deadNodes(pass),
-    unfit: [...unfit, ...unready, ...pass.deleting],
+    unfit: [
+      ...unfit,
+      ...unready,
+      ...pass.deleting,
+      ...findings.flatMap(({ name, hiddenIn }) => (hiddenIn ? name : [])),
+    ],
   };
 }
 

@@ -37,6 +37,8 @@ export class ModelCloud {
   createsPerMinute = 91;
   /** What every call answers, while there is an outage. */
   error?: string;
+  /** Zones in which every call fails, while their nodes live and die as ever. */
+  readonly unreachable = new Set<string>();
   onReady?: (node: Node) => void;
   private serial = 0;
   private addresses = 0;
@@ -45,9 +47,21 @@ export class ModelCloud {
 
   /** Without `zones`, the whole truth, which no one who asks the API is told. */
   list(zones?: readonly string[]): Cloud {
-    const isAsked = ({ zone }: Located): boolean => zones?.includes(zone) ?? true;
+    const isAsked = ({ zone }: Located): boolean => !zones || (zones.includes(zone) && !this.errorIn(zone));
     const nodes = Array.from(this.nodes.values(), ({ seen }) => seen);
-    return { nodes: nodes.filter(isAsked), requests: [...this.requests.values()].filter(isAsked) };
+    const unread = zones?.flatMap((zone) => (this.errorIn(zone) ? { zone, message: `${this.errorIn(zone)}` } : []));
+    return { nodes: nodes.filter(isAsked), requests: [...this.requests.values()].filter(isAsked), unread };
+  }
+
+  /** What a call about that zone answers, if it fails. */
+  errorIn(zone: string | undefined): Problem {
+    return this.error ?? (this.unreachable.has(zone ?? "") ? `Google could not reach ${zone}` : undefined);
+  }
+
+  setReachable(zone: string, reachable: boolean): void {
+    if (reachable) this.unreachable.delete(zone);
+    else this.unreachable.add(zone);
+    this.world.changed();
   }
 
   get(at: Located): Node | undefined {
@@ -75,7 +89,8 @@ export class ModelCloud {
 
   /** As cloud/removal.ts does it: only if it is still what was seen. */
   remove({ node, request }: { node?: TpuNode; request?: QueuedRequest }, by: Actor): string | Task<Problem> {
-    if (this.error) return this.error;
+    const error = this.errorIn((node ?? request)?.zone);
+    if (error) return error;
     const current = node && this.get(node);
     const asked = request && this.requests.get(keyOf(request));
     if (node && current?.seen.id === node.id && current.seen.state === node.state) {
@@ -212,8 +227,8 @@ export class ModelCloud {
   }
 
   private admit(wanted: Wanted): Problem {
-    if (this.error) return this.error;
     const { name, zone } = wanted;
+    if (this.errorIn(zone)) return this.errorIn(zone);
     const refusal = this.objection(wanted);
     this.asks.push({ at: this.world.clock.now, name, zone, refusal });
     this.world.referee.asking(wanted);

@@ -97,12 +97,12 @@ export function* launch(run: Run, plan: Plan, nodes: ReadonlyMap<string, Task<Tp
   });
 
   function* vacated({ replica, hosts }: Departure, gang: Gang, hash: string): Steps<boolean> {
-    const { node, condition } = plan.slices.find(({ name }) => name === locate(hosts[0] ?? "").slice) ?? {};
-    if (!node) return true;
+    const { node, condition, hiddenIn } = plan.slices.find(({ name }) => name === locate(hosts[0] ?? "").slice) ?? {};
+    if (!node) return !hiddenIn;
     if (replica === "*") return yield* all(hosts.map(initialized));
     const isGone = (): boolean => {
       const now = cloud.get(node)?.seen;
-      return !cloud.error && (now?.id !== node.id || isDead(now));
+      return !cloud.errorIn(node.zone) && (now?.id !== node.id || isDead(now));
     };
     if (condition === "outdated" && isGone()) return true;
     const leave = function* (host: string): Steps<boolean> {
@@ -143,7 +143,8 @@ export function* launch(run: Run, plan: Plan, nodes: ReadonlyMap<string, Task<Tp
   yield* waitAll(hosts.map((host) => run.spawn(work(host))));
 
   // A Command that was not declared drops out of the state.
-  for (const host of hosts) {
+  const held = new Set(plan.slices.flatMap(({ slice, hiddenIn }) => (hiddenIn && slice?.hosts) || []));
+  for (const host of hosts.filter((each) => !held.has(each))) {
     const steps = stack.receipts.get(host);
     for (const step of steps?.keys() ?? []) if (!declared.has(`${host}.${step}`)) steps?.delete(step);
   }

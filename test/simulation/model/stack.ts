@@ -145,7 +145,8 @@ export class Run {
     const overheadMs = world.delays.run();
     yield 0.6 * overheadMs;
     if (cloud.error) return { error: cloud.error };
-    for (const [slice, at] of stack.vms) if (!cloud.get(at) && this.mayTouchNode(slice)) stack.vms.delete(slice);
+    for (const [slice, at] of stack.vms)
+      if (!cloud.errorIn(at.zone) && !cloud.get(at) && this.mayTouchNode(slice)) stack.vms.delete(slice);
     const ledger = stack.ledger ?? newLedger("fleet", "stack", owner, order);
     if (brief && revisionOf(ledger) !== brief.repair.revision) return { gaveWay: true };
 
@@ -192,7 +193,7 @@ export class Run {
       const refusal = cloud.request(this.wanted(plan));
       return refusal ? failed(refusal) : undefined;
     }
-    const problem = action === "import" ? cloud.error : yield* this.create(plan);
+    const problem = action === "import" ? cloud.errorIn(zone) : yield* this.create(plan);
     const made = cloud.get(at);
     if (problem || !made) return failed(problem ?? "not found");
     if (action === "import" && node?.labels[ownerLabel] !== owner)

@@ -1,5 +1,5 @@
 // One watchdog process: the loop, observer, monitor and actions of watchdog/, around the real `decide`.
-import { type Cloud, ownerLabel, type TpuNode } from "../../../fleet/cloud.ts";
+import { type Cloud, lastSeenNodes, ownerLabel, remembering, type TpuNode } from "../../../fleet/cloud.ts";
 import { layoutOf } from "../../../fleet/layout.ts";
 import { type Ledger, zonesOf } from "../../../fleet/ledger.ts";
 import type { Refusal } from "../../../fleet/shortage.ts";
@@ -135,14 +135,20 @@ export class ModelWatchdog {
     const [before, ledger] = [this.view.cloud, this.state?.ledger];
     if (error)
       this.view = { cloud: before, lockHolder, blind: this.view.blind ?? { since: clock.now, message: error } };
-    else this.view = { cloud: cloud.list(ledger ? zonesOf(ledger.order.config, ledger) : []), lockHolder };
+    else
+      this.view = {
+        cloud: remembering(cloud.list(ledger ? zonesOf(ledger.order.config, ledger) : []), before, clock.now),
+        lockHolder,
+      };
     if (!error && (before?.nodes.some((node) => node.state === "CREATING" && !cloud.get(node)) ?? true))
       this.refusals.push(...this.world.recentRefusals());
     if (this.view.cloud && this.state) this.follow(this.view.cloud, this.state.ledger);
   }
 
-  private follow({ nodes }: Cloud, { order, owner, slices }: Ledger): void {
-    const ready = nodes.filter(({ state, labels }) => state === "READY" && labels[ownerLabel] === owner);
+  private follow(cloud: Cloud, { order, owner, slices }: Ledger): void {
+    const ready = [...cloud.nodes, ...lastSeenNodes(cloud)].filter(
+      ({ state, labels }) => state === "READY" && labels[ownerLabel] === owner,
+    );
     const byKey = new Map(ready.map((node) => [keyOf(node), node]));
     const wanted = new Map<string, TpuNode>();
     for (const { name, hosts } of layoutOf(order.config).values()) {
