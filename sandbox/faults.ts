@@ -11,7 +11,8 @@ export async function injectFault(cloud: Cloud, kind: FaultKind, target: string 
   const all = [...nodes.byPath.values()];
   if (kind === "clear") {
     conditions.clear(target);
-    for (const host of all.flatMap((node) => node.hosts)) if (!target || isNamed(host, target)) host.clearFaults();
+    const hosts = all.flatMap((node) => node.hosts).filter((host) => !target || isNamed(host, target));
+    await Promise.all(hosts.map((host) => host.clearFaults()));
     return;
   }
   if (!target) throw badRequest(`the fault ${kind} needs a target`);
@@ -33,8 +34,13 @@ export async function injectFault(cloud: Cloud, kind: FaultKind, target: string 
         host.metadata.announce(kind === "notice" ? "preemption" : "maintenance");
       return;
     case "silence":
-      for (const host of findHosts(all, target)) host.ssh.silence();
+      for (const host of findHosts(all, target)) host.silence();
       return;
+    case "freeze":
+      await Promise.all(findHosts(all, target).map((host) => host.freeze()));
+      return;
+    case "unhealthy":
+      return nodes.sicken(findNode(all, target, "READY"));
     case "reboot":
     case "wipe":
       await Promise.all(findHosts(all, target).flatMap((host) => [host.stop({ wipe: kind === "wipe" }), host.start()]));

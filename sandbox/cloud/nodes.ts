@@ -18,6 +18,8 @@ export interface TpuNode {
   /** Empty unless the node holds chips. */
   hosts: Host[];
   healthDescription?: string;
+  /** Its hosts are dead, whatever its state says. */
+  unhealthy?: boolean;
   /** Connections to its hosts that have yet to log in. */
   handshakes: number;
   /** Counts what has befallen the node, so that a slow change notices that a later one has overtaken it. */
@@ -125,12 +127,20 @@ export class Nodes extends EventEmitter {
     this.emit("lost", node, "SERVICE");
   }
 
+  /** How spot nodes often die: nothing shows it but their health. */
+  async sicken(node: TpuNode): Promise<void> {
+    await Promise.all(node.hosts.map((host) => host.die()));
+    node.unhealthy = true;
+    node.healthDescription = `The TPU had a maintenance event at ${new Date().toISOString()}`;
+  }
+
   /** Resolves once the node is REPAIRING. It comes back later by itself, on other machines. */
   async maintain(node: TpuNode): Promise<void> {
     const turn = ++node.turn;
     await Promise.all(node.hosts.map((host) => host.stop({ wipe: true })));
     if (node.turn !== turn) return;
     node.state = "REPAIRING";
+    node.unhealthy = false;
     node.healthDescription = `The TPU had a maintenance event at ${new Date().toISOString()}`;
     const recover = async (): Promise<void> => {
       await pause(this.site.conditions.settings.maintenanceMs);

@@ -31,7 +31,7 @@ export function nodeJson(node: TpuNode): object {
     apiVersion: "V2",
     ...spec.fields,
     state,
-    health: state === "READY" ? "HEALTHY" : state === "REPAIRING" && "UNHEALTHY_MAINTENANCE",
+    health: node.unhealthy || state === "REPAIRING" ? "UNHEALTHY_MAINTENANCE" : state === "READY" && "HEALTHY",
     healthDescription: node.healthDescription,
     queuedResource: node.queuedResource,
     // A worker has an endpoint for each network. Here they share one address.

@@ -46,6 +46,10 @@ export class Host {
   /** Whether anyone has logged in, and so whether there can be anything to kill. */
   private used = false;
   private destroyed = false;
+  /** It does not boot again on this machine. */
+  private dead = false;
+  private silenced = false;
+  private frozen = false;
 
   constructor(
     readonly site: Site,
@@ -75,13 +79,15 @@ export class Host {
       : (fields.metadata?.["ssh-keys"] ?? "");
   }
 
-  /** The guest agent publishes these as it boots. */
+  /** The guest agent publishes its own as it boots. What a machine has published outlasts its death. */
   guestAttributes(): { namespace: string; key: string; value: string }[] {
-    if (this.bootedAt === undefined) return [];
+    const written = this.metadata.guestAttributes();
+    if (this.bootedAt === undefined && !this.dead) return written;
     const [key = "", value = ""] = this.key.public.split(" ");
     return [
       { namespace: "deviceInfo", key: "hostname", value: this.instanceName },
       { namespace: "hostkeys", key, value },
+      ...written,
     ];
   }
 
@@ -107,7 +113,7 @@ export class Host {
 
   start(): Promise<void> {
     return this.inTurn(async () => {
-      if (this.destroyed || this.bootedAt !== undefined) return;
+      if (this.destroyed || this.dead || this.bootedAt !== undefined) return;
       if (!this.internalIp) this.takeAddresses();
       const { conditions } = this.site;
       const names = [this.name, this.node.spec.name];
@@ -127,6 +133,8 @@ export class Host {
       // The line goes dead before the processes die, but is closed only after: neither end learns of the other's fate.
       this.ssh.hangUp();
       if (this.used) await this.site.reaper.reap({ marker: this.marker, home: this.home, wipe });
+      this.frozen = false;
+      if (!this.silenced) this.ssh.endSilence();
       // A reboot leaves stopped containers, which only a wipe removes.
       if (wipe) this.used = false;
       for (const socket of this.sockets) socket.destroy();
@@ -143,7 +151,8 @@ export class Host {
     this.takeAddresses();
     this.site.internal.release(internalIp);
     this.site.external.release(externalIp);
-    this.clearFaults();
+    this.dead = false;
+    await this.clearFaults();
     await this.start();
   }
 
@@ -155,9 +164,33 @@ export class Host {
     this.internalIp = this.externalIp = undefined;
   }
 
-  clearFaults(): void {
+  die(): Promise<void> {
+    this.dead = true;
+    return this.stop({ wipe: false });
+  }
+
+  silence(): void {
+    this.silenced = true;
+    this.ssh.silence();
+  }
+
+  /** Until it is cleared, or the power is cut. */
+  freeze(): Promise<void> {
+    return this.inTurn(async () => {
+      this.frozen = true;
+      this.ssh.silence();
+      await this.site.reaper.suspend({ marker: this.marker, home: this.home }, true);
+    });
+  }
+
+  clearFaults(): Promise<void> {
     this.metadata.clearNotices();
-    this.ssh.endSilence();
+    this.silenced = false;
+    return this.inTurn(async () => {
+      if (this.frozen) await this.site.reaper.suspend({ marker: this.marker, home: this.home }, false);
+      this.frozen = false;
+      if (!this.silenced) this.ssh.endSilence();
+    });
   }
 
   private takeAddresses(): void {

@@ -7,11 +7,16 @@ import type { Host } from "./host.ts";
 
 const ROOT = "/computeMetadata/v1/";
 const LONGEST_WAIT_S = 24 * 3600;
+const WRITES_A_MINUTE = 10;
+const LARGEST_VALUE = 256 * 1024;
 
 /** One host's metadata server. */
 export class MetadataServer {
   private readonly notices = new Set<"preemption" | "maintenance">();
   private readonly waiting = new Set<() => void>();
+  /** By `NAMESPACE/KEY`. */
+  private readonly written = new Map<string, string>();
+  private writes: number[] = [];
   private http?: Server;
 
   constructor(private readonly host: Host) {}
@@ -31,6 +36,13 @@ export class MetadataServer {
     this.changed();
   }
 
+  guestAttributes(): { namespace: string; key: string; value: string }[] {
+    return [...this.written].map(([path, value]) => {
+      const [namespace = "", key = ""] = path.split("/");
+      return { namespace, key, value };
+    });
+  }
+
   changed(): void {
     for (const check of this.waiting) check();
   }
@@ -48,11 +60,28 @@ export class MetadataServer {
     if (pathname === "/") send(response, 200, "computeMetadata/\n");
     else if (request.headers["metadata-flavor"] !== "Google")
       send(response, 403, "Missing Metadata-Flavor:Google header.\n");
+    else if (request.method === "PUT") this.write(path, request, response);
     else if (first === undefined || query.get("wait_for_change")?.toLowerCase() !== "true") reply();
     else {
       const known = query.get("last_etag") || etagOf(first);
       this.wait(response, Number(query.get("timeout_sec")), () => etagOf(read() ?? "") !== known, reply);
     }
+  }
+
+  private write(path: string, request: IncomingMessage, response: ServerResponse): void {
+    const name = /^instance\/guest-attributes\/([\w-]+\/[\w-]+)$/.exec(path)?.[1];
+    let value = "";
+    request.on("data", (chunk) => {
+      if (value.length <= LARGEST_VALUE) value += chunk;
+    });
+    request.on("end", () => {
+      this.writes = this.writes.filter((at) => at > Date.now() - 60_000);
+      if (!name || value.length > LARGEST_VALUE) return send(response, 400, "Bad Request\n");
+      if (this.writes.length >= WRITES_A_MINUTE) return send(response, 429, "Too Many Requests\n");
+      this.writes.push(Date.now());
+      this.written.set(name, value);
+      send(response, 200, value);
+    });
   }
 
   private wait(response: ServerResponse, seconds: number, hasChanged: () => boolean, reply: () => void): void {
@@ -98,6 +127,7 @@ export class MetadataServer {
       ["instance/service-accounts/default/email", fields.serviceAccount.email],
       ["instance/service-accounts/default/scopes", (fields.serviceAccount.scope ?? []).join("\n")],
       ["instance/service-accounts/default/token", JSON.stringify(token)],
+      ...[...this.written].map(([name, value]): [string, string] => [`instance/guest-attributes/${name}`, value]),
       ...attributes.map(([key, value]): [string, string] => [`instance/attributes/${key}`, value]),
     ]);
   }

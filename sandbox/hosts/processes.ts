@@ -92,7 +92,7 @@ export async function killProcesses(doomed: (marker: string) => boolean): Promis
 /** Containers are the Docker daemon's children, so they are known by the label that names their host's home. */
 export async function endContainers(
   dockerHost: string | undefined,
-  verb: "kill" | "rm",
+  verb: "kill" | "rm" | "pause" | "unpause",
   doomed: (home: string) => boolean,
 ): Promise<void> {
   if (!dockerHost) return;
@@ -109,7 +109,7 @@ export async function endContainers(
     `--format={{.ID}} {{.Label "${HOME_LABEL}"}}`,
   );
   const ids = [...listed.matchAll(/^(\w+) (.+)$/gm)].flatMap(([, id = "", home = ""]) => (doomed(home) ? [id] : []));
-  if (ids.length > 0) await docker(...(verb === "rm" ? ["rm", "--force"] : ["kill"]), ...ids);
+  if (ids.length > 0) await docker(...(verb === "rm" ? ["rm", "--force"] : [verb]), ...ids);
 }
 
 interface Victim {
@@ -128,6 +128,24 @@ export class Reaper {
   reap(victim: Victim): Promise<void> {
     if (this.waiting.push(victim) === 1) this.batch = this.batch.catch(() => {}).then(() => this.reapWaiting());
     return this.batch;
+  }
+
+  /** Stops a host's processes where they are, or lets them go on. */
+  async suspend({ marker, home }: Omit<Victim, "wipe">, stopped: boolean): Promise<void> {
+    const signalled = new Set<string>();
+    // One may fork, or be in the middle of an exec, as the others are signalled.
+    for (let pass = 0, quiet = 0; quiet < 2 && pass < MOST_PASSES; pass++) {
+      const all = livingProcesses(new Set([process.pid]));
+      const marked = all.filter((each) => each.marker === marker);
+      const fresh = withKin(marked, all).filter(({ identity }) => !signalled.has(identity));
+      for (const { pid, identity } of fresh) {
+        signal(pid, stopped ? "SIGSTOP" : "SIGCONT");
+        signalled.add(identity);
+      }
+      quiet = stopped && fresh.length > 0 ? 0 : quiet + 1;
+      await sleep(5);
+    }
+    await endContainers(this.dockerHost, stopped ? "pause" : "unpause", (other) => other === home);
   }
 
   private async reapWaiting(): Promise<void> {

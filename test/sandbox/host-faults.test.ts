@@ -95,6 +95,37 @@ describe("faults", () => {
     client.end();
   });
 
+  test("a frozen host does nothing until it is cleared, and what it published can still be read", async () => {
+    const frozen = (await api.boot("frozen")).host;
+    const url = "http://$GCE_METADATA_IP/computeMetadata/v1/instance/guest-attributes/mine/word";
+    await runOn(world.sandbox, frozen, `curl -sf --noproxy '*' -X PUT -d hello -H Metadata-Flavor:Google ${url}`);
+    const job = await startJob(world.sandbox, frozen, "bash -c 'while sleep 0.02; do echo >>ticks; done'");
+    const ticks = () => readFileSync(join(frozen.home, "ticks")).length;
+    await eventually(ticks).toBeGreaterThan(0);
+    await world.sandbox.fault("freeze", "frozen");
+    const before = ticks();
+    await expect(connect(world.sandbox, frozen, { readyTimeout: 300 })).rejects.toThrow("Timed out");
+    expect([ticks(), isAlive(job), await api.stateOf("frozen")]).toEqual([before, true, "READY"]);
+    const read = await api.call("POST", "nodes/frozen:getGuestAttributes", { queryPath: "mine/" });
+    expect(JSON.stringify(read)).toContain('{"namespace":"mine","key":"word","value":"hello"}');
+    await world.sandbox.fault("clear", "frozen");
+    await eventually(ticks).toBeGreaterThan(before);
+
+    await world.sandbox.fault("freeze", "frozen");
+    await world.sandbox.fault("reboot", "frozen");
+    expect([isAlive(job), await runOn(world.sandbox, frozen, "echo back")]).toEqual([false, "back"]);
+  });
+
+  test("an unhealthy node's hosts are dead for good, and only its health says so", async () => {
+    const dying = (await api.boot("unwell")).host;
+    const job = await startJob(world.sandbox, dying);
+    await world.sandbox.fault("unhealthy", "unwell");
+    await world.sandbox.fault("clear");
+    expect(isAlive(job)).toBe(false);
+    expect(await api.get("nodes/unwell")).toMatchObject({ state: "READY", health: "UNHEALTHY_MAINTENANCE" });
+    await expect(connect(world.sandbox, dying)).rejects.toThrow("ECONNREFUSED");
+  });
+
   test("a silence ends with its node", async () => {
     await api.boot("mute");
     await world.sandbox.fault("silence", "mute");
