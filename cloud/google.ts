@@ -33,6 +33,8 @@ const bodySchema = z.object({ error: z.object({ message: z.string() }) });
 const tokenErrorSchema = z.object({ error: z.string() });
 
 export class Google {
+  /** The time that Google gave in its last answer. */
+  answeredAt?: number;
   private client?: Promise<AuthClient>;
 
   constructor(readonly project: string) {}
@@ -42,7 +44,9 @@ export class Google {
     const given = Object.fromEntries(Object.entries(params ?? {}).filter(([, value]) => value !== undefined));
     const retryConfig = { retry: 2, httpMethodsToRetry: ["GET"] };
     try {
-      return (await client.request({ url, method, params: given, data, timeout: timeoutMs, retryConfig })).data;
+      const answer = await client.request({ url, method, params: given, data, timeout: timeoutMs, retryConfig });
+      this.answeredAt = Date.parse(answer.headers.date) || undefined;
+      return answer.data;
     } catch (error) {
       const response = failureSchema.safeParse(error).data?.response;
       const said = bodySchema.safeParse(response?.data).data?.error.message ?? messageOf(error);

@@ -24,7 +24,7 @@ export async function survey(api: TpuApi, config: Config, ledger: Ledger, earlie
   const unread = failed.map(async ({ zone, error }) => {
     return { zone, message: error.message, ...(await askByName(api, zone, config, ledger, cloud)) };
   });
-  return { ...cloud, unread: await Promise.all(unread) };
+  return { ...cloud, unread: await Promise.all(unread), readAt: api.google.answeredAt };
 }
 
 /** A login that has failed, or a bug, is no zone's fault. */

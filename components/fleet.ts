@@ -9,6 +9,7 @@ import { TpuApi } from "../cloud/tpu.ts";
 import { ownerOf } from "../fleet/cloud.ts";
 import type { ConfigInput } from "../fleet/config/schema.ts";
 import { UserError } from "../fleet/errors.ts";
+import { releaseAnnouncement } from "../fleet/expiry.ts";
 import { poolNameOf } from "../fleet/layout.ts";
 import { type Ledger, newLedger, type Order, zonesOf } from "../fleet/ledger.ts";
 import { describeCosts } from "../fleet/plan/costs.ts";
@@ -162,7 +163,8 @@ export class Fleet extends pulumi.ComponentResource {
     if (brief?.part === "rest" && !sameIntent(plan.ledger, ledger)) throw new UserError(outdatedBrief);
 
     if (!brief?.repair && brief?.part !== "rest") {
-      await pulumi.log.info([describePlan(plan), ...describeCosts(plan, ledger, state)].join("\n"), this);
+      const costs = [...describeCosts(plan, ledger, state), ...releaseAnnouncement(plan.ledger)];
+      await pulumi.log.info([describePlan(plan), ...costs].join("\n"), this);
       const places = [await bucketWarning(order.config, api.google), ...addressWarnings(plan, cloud)];
       await warnAll([brief ? undefined : parallelWarning(plan), ...places, ...plan.warnings], this);
     }

@@ -54,6 +54,8 @@ export interface Cloud {
   readonly nodes: readonly TpuNode[];
   readonly requests: readonly QueuedRequest[];
   readonly unread?: readonly UnreadZone[];
+  /** By Google's clock. Absent if its answers did not say. */
+  readonly readAt?: number;
 }
 
 export const unreadZone = ({ unread }: Cloud, zone: string | undefined): UnreadZone | undefined =>

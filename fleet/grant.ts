@@ -1,7 +1,6 @@
 import { type Capacity, regionOf } from "./accelerators.ts";
 import { sum } from "./collections.ts";
 import type { Limits, Pool } from "./config/schema.ts";
-import { plural } from "./text.ts";
 
 /** What one slice takes from the grant. */
 export type Use = Pick<Pool, "acceleratorType" | "capacity" | "externalIps"> & { readonly zone: string };
@@ -13,7 +12,6 @@ interface Account {
   readonly fix: string;
 }
 
-const dayMs = 86_400_000;
 const quotaClass = (capacity: Capacity): Capacity => (capacity === "preemptible" ? "spot" : capacity);
 
 /** A running total of what slices take from `limits`. */
@@ -76,19 +74,4 @@ export class Grant {
     }
     return accounts;
   }
-}
-
-export function hasExpired({ expires }: Limits, now: number): boolean {
-  return expires !== undefined && now >= Date.parse(expires) + dayMs;
-}
-
-/** Something to say from the grant's last week on. */
-export function expiryWarning(limits: Limits, now: number): string | undefined {
-  if (!limits.expires) return undefined;
-  if (hasExpired(limits, now))
-    return `The grant ended on ${limits.expires}, so TPUs are now billed. Release them, or move tpu-fleet:limits.expires.`;
-  const days = Math.ceil((Date.parse(limits.expires) + dayMs - now) / dayMs);
-  return days > 7
-    ? undefined
-    : `The grant ends on ${limits.expires}, within ${plural(days, "day")}. TPUs held after that are billed.`;
 }

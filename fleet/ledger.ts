@@ -59,6 +59,8 @@ const entriesSchema = z.object({
   slices: z.record(z.string(), sliceEntry),
   /** Zones that no slice is meant for any more, and in which something with our label is still to be deleted. */
   formerZones: z.array(z.string()).default([]),
+  /** `limits.expires`, if a person's run has announced that the fleet is released then. */
+  releaseAt: z.string().optional(),
   placements: z.record(z.string(), placement),
   departures: z.array(departure),
   /** By replica, the work that it finished. */

@@ -3,8 +3,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { ownerLabel, type TpuNode } from "../fleet/cloud.ts";
 import { groupBy } from "../fleet/collections.ts";
 import { UserError } from "../fleet/errors.ts";
+import { hasExpired, timeOf } from "../fleet/expiry.ts";
 import { gangsOf } from "../fleet/gangs.ts";
-import { hasExpired } from "../fleet/grant.ts";
 import { guardOf, howToLift } from "../fleet/guards.ts";
 import { locate } from "../fleet/layout.ts";
 import type { SlicePlan } from "../fleet/plan/types.ts";
@@ -29,7 +29,7 @@ const setbacks = ["shortage", "withheld", "foreign", "stuck", "set-up-failed", "
 
 /** Refuses the whole request if any part of it is doubtful. */
 export function chooseDoomed(
-  { at, seen: { ledger, applied }, decision }: Look,
+  { at, seen: { ledger, applied, cloud }, decision }: Look,
   hosts: readonly string[],
 ): DoomedSlice[] {
   const names = new Set(hosts.map((host) => locate(host).slice));
@@ -39,7 +39,7 @@ export function chooseDoomed(
   const plans = decision.plan?.slices.filter(({ name, node }) => names.has(name) && node) ?? [];
   if (plans.length === 0)
     throw new UserError("What you selected has no TPU now, so there is nothing to replace. See tpu-fleet status.");
-  if (hasExpired(ledger.order.config.limits, at))
+  if (hasExpired(ledger.order.config.limits, timeOf(cloud, at)))
     throw new UserError("The grant in tpu-fleet:limits has ended, so no new slice would be created.");
   return plans.map(({ node, ...plan }) => {
     if (node?.labels[ownerLabel] !== ledger.owner)

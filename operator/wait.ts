@@ -1,5 +1,6 @@
 // Whether the replicas that a script waits for have ended, and how.
 import { backoffMs } from "../fleet/backoff.ts";
+import { isReleaseDue } from "../fleet/expiry.ts";
 import { enabledRoles } from "../fleet/gangs.ts";
 import { withIdleHelpers } from "../fleet/roles.ts";
 import type { GangView } from "../watchdog/assess.ts";
@@ -56,6 +57,11 @@ export function standingOf(look: Look, replicas: readonly string[], earlier?: St
     else if (state === "crashed" && isAbandoned(look, view, sinceOf(replica)))
       failures.set(replica, { why: `${why}, and nothing has restarted it`, exitCode });
   }
+  const released = isReleaseDue(look.seen.ledger, look.seen.cloud);
+  const standing = new Set<unknown>(look.decision.plan?.slices.flatMap(({ name, node }) => (node ? name : [])));
+  for (const [replica, state] of states)
+    if (released && state === "waiting" && !standing.has(gangs.get(replica)?.gang.slice.name))
+      failures.set(replica, { why: "the grant has ended", exitCode: 1 });
   // A map's iterator also visits what is added meanwhile, which carries a failure down a chain of needs.
   for (const [cause, { exitCode }] of failures)
     for (const [replica, { gang }] of gangs)

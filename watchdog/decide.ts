@@ -1,11 +1,11 @@
 import type { Phase } from "../fleet/events.ts";
-import { expiryWarning } from "../fleet/grant.ts";
 import { findSlices } from "../fleet/plan/findings.ts";
 import { planFleet } from "../fleet/plan/plan.ts";
 import type { PlanInput } from "../fleet/plan/types.ts";
 import { assessGangs } from "./assess.ts";
 import { copyOf, type History, newHistory } from "./history.ts";
 import { noteIncidents, notePhases } from "./rules/chronicle.ts";
+import { endGrant } from "./rules/expiry.ts";
 import { flagBlockedMoves, flagUnreadZones, upNodes } from "./rules/holdups.ts";
 import { forgetChangedRoles, tendJobs } from "./rules/jobs.ts";
 import { flagLosses, noteNodes, removeLost } from "./rules/losses.ts";
@@ -35,14 +35,6 @@ export function decide(observation: Observation, history: History, now: number):
     pass.history.incidents = { ...open, ...pass.history.incidents };
     return conclude(pass, { gangs: new Map(), phases: new Map<string, Phase>() });
   }
-  const expiry = expiryWarning(order.config.limits, now);
-  if (expiry)
-    pass.flag({
-      key: "grant",
-      kind: "grant",
-      reason: expiry,
-      next: "after it, slices are kept and lost ones are not replaced",
-    });
 
   const inputWith = (repair: PlanInput["repair"]): PlanInput => ({
     order,
@@ -59,11 +51,14 @@ export function decide(observation: Observation, history: History, now: number):
   forgetChangedRoles(pass);
   noteNodes(pass, findings, gangs);
   takeRepairOutcomes(pass, findings);
-  tendJobs(pass, gangs);
-  const facts = factsOf(pass, findings, gangs, tendSickness(pass, findings, gangs));
+  const ending = endGrant(pass, findings);
+  const stays = ({ name }: { name: string }): boolean => !ending.has(name);
+  tendJobs(pass, new Map([...gangs].filter(([, { gang, state }]) => stays(gang.slice) || state === "finished")));
+  const unfit = tendSickness(pass, findings.filter(stays), gangs);
+  const facts = factsOf(pass, findings, gangs, [...unfit, ...ending]);
   const plan = planFleet(inputWith(facts), findings);
-  removeLost(pass, plan.slices);
-  flagLosses(pass, plan.slices);
+  removeLost(pass, plan.slices.filter(stays));
+  flagLosses(pass, plan.slices.filter(stays));
   flagUnreadZones(pass, findings);
   flagBlockedMoves(pass, plan, gangs);
   scheduleRepair(pass, plan, facts, gangs);

@@ -57,6 +57,8 @@ const sliceHistory = z.object({
   readySince: z.number().optional(),
   /** When it last stopped being READY. */
   lostAt: z.number().optional(),
+  /** When its jobs were first asked to stop, at the grant's end. */
+  savingSince: z.number().optional(),
   deletingSince: z.number().optional(),
   /** Nodes deleted for silence since its last healthy spell. */
   silentNodes: z.number().default(0),

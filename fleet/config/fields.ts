@@ -77,11 +77,27 @@ export const share = scalar<number, string | number>("a percentage from 0% to 10
   return fraction <= 1 ? fraction : undefined;
 });
 
-/** Pulumi turns an unquoted date into a timestamp, so anything after the day is dropped. */
-export const date = scalar<string>("a date such as 2027-02-15", (typed) => {
-  const day = /^\d{4}-\d\d-\d\d(?=$|[ T])/.exec(typed.trim())?.[0] ?? "";
-  return z.iso.date().safeParse(day).data;
-});
+/** 0.1.0 dropped whatever followed the day, and its ledgers must open, so a time that is unclear is refused later. */
+export const dayOrMoment = scalar<string>(
+  "a date such as 2027-02-15, or a moment such as 2027-02-15T18:00:00Z",
+  (typed) => {
+    const day = /^\d{4}-\d\d-\d\d(?=$|[ T])/i.exec(typed.trim())?.[0] ?? "";
+    return z.iso.date().safeParse(day).success ? (readDayOrMoment(typed) ?? day) : undefined;
+  },
+);
+
+/** A day as it is, and a moment in UTC. A time must say what zone it is in. */
+export function readDayOrMoment(typed: string): string | undefined {
+  // The second form is what Pulumi makes of an unquoted date.
+  const day = /^(\d{4}-\d\d-\d\d)( 00:00:00 \+0000 UTC)?$/.exec(typed.trim())?.[1];
+  const moment = /^(\S{10})[ T](\d\d:\d\d(?::\d\d)?)(?:\.\d+)? ?(?:Z|UTC|([+-]\d\d):?(\d\d)?(?: \S+)?)$/i.exec(
+    typed.trim(),
+  );
+  if (day || !moment) return day;
+  const [, date, time, hours = "+00", minutes = "00"] = moment;
+  const at = Date.parse(`${date}T${time}${hours}:${minutes}`);
+  return Number.isNaN(at) ? undefined : new Date(at).toISOString().replace(".000", "");
+}
 
 export const zone = scalar<string>("a zone such as us-central2-b", (typed) => {
   const name = typed.trim().toLowerCase();

@@ -137,7 +137,11 @@ const limits = section({
   externalIps: map(/^[a-z]+-[a-z]+\d+$/, "name a region, such as us-central2", whole(0, 1_000_000))
     .prefault({})
     .describe("External addresses by region. Each host takes one."),
-  expires: field.date.optional().describe("The grant's last day (UTC). Nothing is created after it."),
+  expires: field.dayOrMoment
+    .optional()
+    .describe(
+      "The grant's last day (UTC), or the moment that it ends. The watchdog then releases every pool that is not protected.",
+    ),
 });
 
 const login = field.matching(/^[a-z_][\w.-]{0,31}$/i, "a login name such as alice");

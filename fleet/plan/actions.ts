@@ -2,7 +2,8 @@
 import { findAccelerator } from "../accelerators.ts";
 import { nodePath, ownerLabel, unreadZone } from "../cloud.ts";
 import { sortBy } from "../collections.ts";
-import { Grant, hasExpired, type Use } from "../grant.ts";
+import { hasExpired, timeOf } from "../expiry.ts";
+import { Grant, type Use } from "../grant.ts";
 import { type Guard, guardOf, howToLift } from "../guards.ts";
 import type { Slice } from "../layout.ts";
 import type { Offer } from "../placement.ts";
@@ -157,7 +158,7 @@ function obtain(finding: Finding, slice: Slice, zone: string, input: PlanInput):
   // An engine-driven replacement that fails or is killed can leak the node, so the watchdog deletes it first.
   if (occupant) return { ...finding, zone: occupant.zone, action: "wait", clear: false };
   const waiting = { ...finding, zone, action: "wait", clear: false } as const;
-  if (hasExpired(order.config.limits, now)) return { ...waiting, reason: "the grant has ended" };
+  if (hasExpired(order.config.limits, timeOf(input.cloud, now))) return { ...waiting, reason: "the grant has ended" };
   const rateLimits = Object.values(shortages).filter(({ kind }) => kind === "rate-limit");
   for (const shortage of [shortages[shortageKey(slice.poolName, zone)], ...rateLimits]) {
     const due = shortage ? retryAt(shortage, order.config.watchdog.backoff) : now;

@@ -1,7 +1,9 @@
 // What a person's run should refuse, or mention.
 
 import { type Build, isSpent, mismatches, ownerLabel } from "../cloud.ts";
-import { expiryWarning, hasExpired } from "../grant.ts";
+import { readDayOrMoment } from "../config/fields.ts";
+import { valueAt } from "../config/tree.ts";
+import { expiryWarning, hasExpired, timeOf } from "../expiry.ts";
 import { nodePrefix, poolNameOf, sliceOf } from "../layout.ts";
 import { namesOf } from "../text.ts";
 import { editedMismatches } from "./findings.ts";
@@ -10,7 +12,8 @@ import type { PlanInput, SlicePlan } from "./types.ts";
 import { unreadNotices, unreadRefusals } from "./unread.ts";
 
 export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Generator<string> {
-  const { order, ledger, now } = input;
+  const { order, ledger } = input;
+  const now = timeOf(input.cloud, input.now);
   const before = ledger.order;
   if (Object.keys(ledger.slices).length > 0) {
     const fixed = [
@@ -51,12 +54,15 @@ export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Gen
   if (arriving.length > 0)
     yield `${namesOf(arriving)}: being granted just now, with the old settings. Run up again once it is READY`;
 
+  const typed = String(valueAt(order.written, ["limits", "expires"]));
+  if (order.config.limits.expires && !readDayOrMoment(typed))
+    yield `tpu-fleet:limits.expires is "${typed}": write a day, or a moment with its zone, such as 2027-02-15T18:00:00Z or 2027-02-15T10:00:00-08:00`;
   const expired = hasExpired(order.config.limits, now) && slices.some(({ action }) => action !== "release");
   if (expired) yield expiryWarning(order.config.limits, now) ?? "";
 }
 
 export function* warningsOf(slices: readonly SlicePlan[], { order, cloud, ledger, now }: PlanInput): Generator<string> {
-  const expiry = expiryWarning(order.config.limits, now);
+  const expiry = expiryWarning(order.config.limits, timeOf(cloud, now));
   if (expiry) yield expiry;
   for (const { text } of unreadNotices(slices, cloud)) yield text;
 

@@ -37,9 +37,20 @@ export function planFleet(input: PlanInput, found: readonly Finding[] = findSlic
   const entries = entriesOf(slices, placements, finished, roles, input);
   const departures = departuresOf(placements, entries, findings, input);
   const formerZones = formerZonesOf(slices, input);
+  const releaseAt = input.repair ? ledger.releaseAt : order.config.limits.expires;
   return {
     slices,
-    ledger: { ...ledger, order, slices: entries, formerZones, placements, departures, finished, lastEndpoints },
+    ledger: {
+      ...ledger,
+      order,
+      releaseAt,
+      slices: entries,
+      formerZones,
+      placements,
+      departures,
+      finished,
+      lastEndpoints,
+    },
     refusals: [...refusalsOf(slices, input), ...excesses],
     warnings: [...warningsOf(slices, input)],
   };

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { releaseAnnouncement } from "../../fleet/expiry.ts";
 import { actionsOf, Planner, pods, repair, vms, zoneA, zoneB } from "./planning.ts";
 
 const allow = (chips, more = {}) => ({ family: "v3", zone: zoneA, capacity: "spot", chips, ...more });
@@ -86,3 +87,24 @@ test("after the grant has ended, its slices can still be released", () => {
   const plan = planner.plan({ quota: { a: vms(0) }, limits }, { now: Date.parse("2030-04-01") });
   expect([plan.refusals, actionsOf(plan)]).toEqual([[], { "a-1": "release" }]);
 });
+
+test.each([
+  ["2030-03-10", "2030-03-11T00:00:00Z"],
+  ["2030-03-10 00:00:00 +0000 UTC", "2030-03-11T00:00:00Z"],
+  ["2030-03-10T18:00:00Z", "2030-03-10T18:00:00Z"],
+  ["2030-03-10 18:00:00 +0000 UTC", "2030-03-10T18:00:00Z"],
+  ["2030-03-10 18:00:00 -0800 -0800", "2030-03-11T02:00:00Z"],
+  ["2030-03-10T18:00+05:30", "2030-03-10T12:30:00Z"],
+  ["2030-03-10 18:00 UTC", "2030-03-10T18:00:00Z"],
+])("expires: %s is announced as a release at %s", (expires, end) => {
+  const plan = new Planner().plan({ quota: { a: vms(1) }, limits: { expires } });
+  expect([plan.refusals, releaseAnnouncement(plan.ledger)]).toEqual([[], [expect.stringContaining(`at ${end},`)]]);
+});
+
+test.each(["2030-03-10 18:00", "2030-03-10 18:00 PST", "2030-03-10 6pm", "2030-03-10T25:00:00Z"])(
+  "expires: %s is refused, since it could mean a later time than it is read as",
+  (expires) => {
+    const plan = new Planner().plan({ quota: { a: vms(1) }, limits: { expires } });
+    expect(plan.refusals).toEqual([expect.stringContaining("a moment with its zone")]);
+  },
+);

@@ -2,6 +2,7 @@
 import { layoutOf } from "../../fleet/layout.ts";
 import { type Role, rolesOf } from "../../fleet/roles.ts";
 import { hour } from "./model/clock.ts";
+import { poolOf } from "./model/cloud.ts";
 import type { World } from "./model/world.ts";
 
 /** Everything that is not as the last `up` asked. */
@@ -10,6 +11,7 @@ export function* shortfalls(world: World): Generator<string> {
   const { ledger } = stack;
   if (!ledger) return yield "there is no ledger";
   const { config } = ledger.order;
+  if (referee.grantHasEnded()) return yield* leftAfterGrant(world);
   const roles = rolesOf(config).filter(({ enabled }) => enabled);
   const named = (name: string | undefined): Role[] => roles.filter((role) => role.name === name);
   const wasRerun = (replica: string): boolean =>
@@ -58,5 +60,16 @@ export function* shortfalls(world: World): Generator<string> {
   for (const { replica = "", reason } of world.decision?.troubles ?? [])
     if (!excused.has(replica)) yield `the watchdog still reports: ${reason}`;
   if (world.decision?.expecting) yield "the watchdog still polls eagerly";
+  if (stack.run || clock.now - stack.lastRunAt < hour) yield "Pulumi is still being run";
+}
+
+function* leftAfterGrant(world: World): Generator<string> {
+  const { stack, cloud, clock, decision } = world;
+  const isTold = decision?.troubles.some(({ kind }) => kind === "protected");
+  for (const { name } of [...world.nodes().map(({ seen }) => seen), ...cloud.requests.values()]) {
+    if (!stack.ledger?.order.config.quota[poolOf(name)]?.protect) yield `${name} has outlasted the grant`;
+    else if (!isTold) yield `${name} is protected and bills, and no one is told`;
+  }
+  if (decision?.expecting) yield "the watchdog still polls eagerly";
   if (stack.run || clock.now - stack.lastRunAt < hour) yield "Pulumi is still being run";
 }

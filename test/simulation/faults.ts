@@ -221,6 +221,16 @@ export const faults: Record<string, Fault> = {
     world.clock.spawn(killNextRun());
   }),
   up,
+  "the grant ends": (stage) => {
+    const { world, fleet } = stage;
+    const { clock, dice } = world;
+    const expires = new Date(clock.now + dice.span(minute, 20 * minute)).toISOString();
+    const pool = dice.pick(Object.values(fleet.quota));
+    if (pool && dice.chance(0.4)) pool.protect = true;
+    fleet.limits = { ...fleet.limits, expires };
+    world.up(structuredClone(fleet));
+    return `at ${expires}`;
+  },
   "up during a repair": (stage) => {
     const lost = faults.preempt?.(stage);
     stage.world.clock.advance(stage.world.dice.span(second, 3 * minute));

@@ -11,6 +11,7 @@ interface PoolText {
   capacity: "spot" | "on-demand";
   idle: "keep" | "release";
   queued?: boolean;
+  protect?: boolean;
   exclude?: number[];
 }
 
@@ -29,7 +30,10 @@ interface RoleText {
 export interface FleetText {
   quota: Record<string, PoolText>;
   deployments: Record<string, { enabled: boolean; roles: Record<string, RoleText> }>;
-  limits?: { chips: { family: "v3"; zone: string; capacity: "spot" | "on-demand"; chips: number }[] };
+  limits?: {
+    expires?: string;
+    chips?: { family: "v3"; zone: string; capacity: "spot" | "on-demand"; chips: number }[];
+  };
 }
 
 /** Every role has room whichever way it is edited, and every pool can do without the first zone. */

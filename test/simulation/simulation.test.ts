@@ -75,6 +75,20 @@ const brokenRules = {
     /had finished, and was run again/,
     { planFleet: (input) => planFleet(input.repair ? input : { ...input, ledger: { ...input.ledger, finished: {} } }) },
   ],
+  "a zone that cannot be read is taken for an empty one": [
+    /runs twice|exists in/,
+    {
+      planFleet: (input) => planFleet({ ...input, cloud: { ...input.cloud, unread: [] } }),
+      decide: (seen, ...rest) => decide({ ...seen, cloud: seen.cloud && { ...seen.cloud, unread: [] } }, ...rest),
+    },
+  ],
+  "the grant is taken to end an hour early": [
+    /was healthy/,
+    {
+      decide: (seen, history, now) =>
+        decide({ ...seen, cloud: seen.cloud && { ...seen.cloud, readAt: now + 3_600_000 } }, history, now),
+    },
+  ],
   "the grant is ignored": [
     /past limits/,
     {

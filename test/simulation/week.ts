@@ -45,6 +45,7 @@ export function simulateWeek(seed: number, options: Pick<WorldOptions, "rules" |
       world.clock.advance(storm === 1 ? dice.span(second, day) : dice.span(hour, day));
       struck.push(...rage(stage));
       calm(stage);
+      if (stage.fleet.limits?.expires) renewGrant(stage);
       world.clock.advance(end - world.clock.now);
     }
     return { seed, struck, passes: world.passes };
@@ -78,4 +79,13 @@ function calm({ world, fleet, mute }: Stage): void {
   for (let jobs = 2; jobs > 0 && [...shortfalls(world)].length > 0; jobs--) world.clock.advance(1.5 * hour);
   const left = [...shortfalls(world)];
   if (left.length > 0) throw new Violation(`it did not converge: ${left.join("; ")}`);
+}
+
+/** All that was released must come back. */
+function renewGrant(stage: Stage): void {
+  const { world, fleet } = stage;
+  fleet.limits = { chips: fleet.limits?.chips };
+  for (const pool of Object.values(fleet.quota)) pool.protect = false;
+  world.up(structuredClone(fleet));
+  calm(stage);
 }

@@ -211,15 +211,4 @@ describe("the grant", () => {
     expect([scene.wait(20 * minute).running(), scene.node("a-2").seen.zone]).toEqual([1, zoneB]);
     expect(scene.cloud.asks.filter(({ zone }) => zone === zoneB)).toHaveLength(1);
   });
-
-  test("its last week is announced once, and after it running slices are kept and lost ones are not replaced", () => {
-    const scene = new Scene();
-    scene.world.idlePassMs = 6 * hour;
-    scene.up({ ...fleet(vms(2)), limits: { expires: "2030-01-10" } });
-    expect(scene.wait(2 * day).incidents()).toEqual([]);
-    expect(scene.wait(9 * day).incidents()).toEqual(["grant"]);
-    scene.preempt("a-1");
-    expect([scene.wait(hour).running(), Object.keys(scene.ids())]).toEqual([1, ["a-2"]]);
-    expect(scene.troubles()).toContainEqual(expect.stringContaining("a-1: the grant has ended"));
-  });
 });

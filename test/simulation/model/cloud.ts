@@ -50,7 +50,12 @@ export class ModelCloud {
     const isAsked = ({ zone }: Located): boolean => !zones || (zones.includes(zone) && !this.errorIn(zone));
     const nodes = Array.from(this.nodes.values(), ({ seen }) => seen);
     const unread = zones?.flatMap((zone) => (this.errorIn(zone) ? { zone, message: `${this.errorIn(zone)}` } : []));
-    return { nodes: nodes.filter(isAsked), requests: [...this.requests.values()].filter(isAsked), unread };
+    return {
+      nodes: nodes.filter(isAsked),
+      requests: [...this.requests.values()].filter(isAsked),
+      unread,
+      readAt: this.world.clock.now,
+    };
   }
 
   /** What a call about that zone answers, if it fails. */

@@ -46,6 +46,8 @@ export class Machine {
   downSince?: number;
   /** Its latest spell of that, counting as one those with too short a gap between them for a dial to find. */
   lastDown = { since: 0, until: 0 };
+  /** Infinite while it cannot be reached. */
+  reachableSince = Number.POSITIVE_INFINITY;
   wipedAt = 0;
   isForeign = false;
   silenced = false;
@@ -115,6 +117,7 @@ export class Machine {
     if (this.downSince !== undefined) this.lastDown.until = now;
     this.downSince = this.silenced || this.boot.over ? (this.downSince ?? now) : undefined;
     if (this.downSince === now && now - this.lastDown.until > 25 * second) this.lastDown = { since: now, until: now };
+    this.reachableSince = this.reachable ? Math.min(this.reachableSince, now) : Number.POSITIVE_INFINITY;
     for (const listener of this.listeners) listener();
   }
 

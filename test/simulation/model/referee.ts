@@ -27,6 +27,8 @@ interface Finish {
 }
 
 const workOf = ({ spec }: Job): string => `${spec.command} ${spec.runId}`;
+const endOf = (expires: string | undefined): number =>
+  expires ? Date.parse(expires) + (expires.length === 10 ? 24 * hour : 0) : Number.POSITIVE_INFINITY;
 const isOurs = ({ labels }: Pick<Build, "labels">): boolean => labels[ownerLabel] === owner;
 const exitedUnprompted = ({ record }: Job): boolean => !record.stopped && record.noticeAt === null;
 
@@ -132,18 +134,23 @@ export class Referee {
     this.world.note(`the ${by} deletes ${name}, which ${excuse}`);
   }
 
+  grantHasEnded(): boolean {
+    return this.world.clock.now >= endOf(this.world.stack.announced);
+  }
+
   withdrawing(request: QueuedRequest): void {
     if (!isOurs(request)) throw new Violation(`the request ${request.name} was not ours, and was deleted`);
   }
 
   asking(wanted: Wanted): void {
-    const { cloud, stack, clock } = this.world;
+    const { cloud, stack } = this.world;
     const { name, zone } = wanted;
     const config = stack.ledger?.order.config;
     if (!config || !layoutOf(config).has(name)) throw new Violation(`${name} was asked for, and is not in the config`);
     if (this.count(this.asks, name) > mostAsksAnHour * Math.max(1, this.world.histories.size))
       throw new Violation(`runaway: ${name} is asked for too often`);
-    if (config.limits.expires && clock.now >= Date.parse(config.limits.expires) + 24 * hour)
+    // A run that was planned in time may get here late, and what it makes is then released.
+    if (stack.lastRunAt >= endOf(config.limits.expires))
       throw new Violation(`${name} was asked for after the grant had ended`);
 
     const zones = config.quota[name.slice(0, name.lastIndexOf("-"))]?.zone.length ?? 0;
@@ -223,6 +230,12 @@ export class Referee {
     const hosts = machines.map(({ host }) => host);
     const hasWork = Object.values(ledger.placements).some((placement) => hosts.includes(placement.hosts[0] ?? ""));
     if (pool.idle === "release" && !hasWork) return "is idle";
+    if (this.grantHasEnded() && !pool.protect && !stack.guards.has(seen.name)) {
+      // A job must have had its chance to save, unless its host could not be told.
+      const end = endOf(stack.announced);
+      const isCutShort = (machine: Machine): boolean => machine.running.length > 0 && machine.reachableSince <= end;
+      if (!machines.some(isCutShort)) return "has outlasted the grant";
+    }
     if (seen.state !== "READY") return undefined;
     // It may come back while the call to delete it is on its way.
     const silentMs = ({ downSince, lastDown: { since, until } }: Machine): number =>

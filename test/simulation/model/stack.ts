@@ -36,6 +36,8 @@ export class Stack {
   components = new Set<string>();
   /** By host, then by step. */
   receipts = new Map<string, Map<string, Receipt>>();
+  /** The `limits.expires` that a person's run last stored, and so announced. */
+  announced?: string;
   /** The run that holds the lock. */
   run?: Run;
   /** Goes up with every write. */
@@ -157,6 +159,7 @@ export class Run {
     if (!brief && plan.refusals.length > 0) return { error: plan.refusals.join("\n") };
     yield 0.2 * overheadMs;
     stack.ledger = plan.ledger;
+    if (!brief) stack.announced = order.config.limits.expires;
     stack.written();
 
     const nodes = new Map<string, Task<TpuNode | undefined>>();

@@ -126,6 +126,8 @@ export class ModelWatchdog {
       this.state = { stamp: stack.stamp, ledger: stack.ledger, applied: stack.applied() };
       for (const [host, { sight }] of this.links) if (sight?.kind === "bare") this.drop(host);
     } else if (!wasStale) {
+      if (this.view.cloud && !this.view.blind)
+        this.view = { ...this.view, cloud: { ...this.view.cloud, readAt: clock.now } };
       this.pollAt = clock.now + (this.state?.ledger.order.config.watchdog.poll ?? second);
       return;
     }
