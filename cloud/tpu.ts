@@ -2,7 +2,15 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
 import { nodePath, type QueuedRequest, type TpuNode } from "../fleet/cloud.ts";
 import { ApiError, Google } from "./google.ts";
-import { hostKeysSchema, nodeSchema, type Operation, operationSchema, pageSchema, requestSchema } from "./tpu-wire.ts";
+import {
+  hostKeysSchema,
+  nodeSchema,
+  type Operation,
+  operationSchema,
+  pageSchema,
+  pulsesSchema,
+  requestSchema,
+} from "./tpu-wire.ts";
 
 export interface Located {
   readonly zone: string;
@@ -46,6 +54,21 @@ export class TpuApi {
     return hostKeysSchema.parse(
       (await this.google.find(`${this.nodeUrl(at)}:getGuestAttributes`, { method: "POST", data })) ?? {},
     );
+  }
+
+  /** By worker. An entry is undefined if that worker has never published one. */
+  async pulses(node: TpuNode): Promise<(string | undefined)[]> {
+    try {
+      // With no path, since one that a worker lacks may fail the whole call.
+      const request = { method: "POST", data: {}, timeoutMs: 10_000 } as const;
+      const pulses = pulsesSchema.parse(await this.google.call(`${this.nodeUrl(node)}:getGuestAttributes`, request));
+      if (pulses.length === node.workers.length) return pulses;
+      throw new ApiError(undefined, `Google answered for ${pulses.length} of ${node.workers.length} workers`);
+    } catch (error) {
+      // Where a policy forbids guest attributes, no host has one.
+      if (error instanceof ApiError && /guest attributes.{0,40}disabled/i.test(error.message)) return [];
+      throw error;
+    }
   }
 
   async patchNode(at: Located, fields: Pick<TpuNode, "labels" | "metadata">): Promise<void> {

@@ -78,6 +78,8 @@ export function remembering(cloud: Cloud, earlier: Cloud | undefined, now: numbe
 
 export const isDead = (node: TpuNode): boolean => node.state === "PREEMPTED" || node.state === "TERMINATED";
 
+export const isSpot = ({ capacity }: Build): boolean => capacity === "spot" || capacity === "preemptible";
+
 /** It will never give a node, and holds quota until it is deleted. */
 export const isSpent = (request: QueuedRequest): boolean => request.state === "SUSPENDED" || request.state === "FAILED";
 

@@ -89,6 +89,7 @@ take_turn() {
 command_init() {
   local identity logins='' wanted=' ' specs=() spec receipt
   read_request
+  keep_pulse
   trap 'die "init did not finish in time, or was interrupted" 124' TERM
   take_turn || exit
   make_room

@@ -47,6 +47,7 @@ command_watch() {
       if mkfifo "$fifo" 2>/dev/null; then exec {wake}<>"$fifo"; fi
     fi
     command_report || exit
+    keep_pulse
     if [[ $wake ]]; then read -r -t "$1" -u "$wake" _; else nap "$1"; fi
   done
   echo "tpu-fleet-report bare"

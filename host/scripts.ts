@@ -28,7 +28,7 @@ let execLibrary: string | undefined;
 /** The text of `~/.tpu-fleet/runner`. */
 export function runnerScript(): string {
   runner ??= assemble(
-    [...shared, "output", "chips", "notices", "supervise", "lifecycle", "report", "workdir", "init", "main"],
+    [...shared, "output", "chips", "notices", "supervise", "lifecycle", "report", "pulse", "workdir", "init", "main"],
     ["adopt.pl", "pump.pl", "logs.pl", "inside-container.sh"],
   );
   return runner;

@@ -68,7 +68,7 @@ function* unheard({ at, seen, decision }: Look): Generator<Told> {
         ? "nothing is deleted; it is dialled again"
         : decision.history.slices[slice]?.booting
           ? "it may still be booting, and is dialled again"
-          : `the watchdog replaces it once it has seen ${span(silence)} of silence`;
+          : `the watchdog replaces it after ${span(silence)} of silence, unless its pulse shows that it is alive`;
     yield { kind, slice, reason: `${hosts}: ${kind === "silent" ? "no answer over SSH" : message}`, next, since };
   }
   for (const { name, slice, node, condition } of decision.plan?.slices ?? []) {

@@ -119,7 +119,7 @@ async function archive({ replica, hosts, node }: Of<"archive">, { session, onHos
 }
 
 async function remove(action: Of<"delete">, hands: Hands): Promise<Result> {
-  const { node, why, silent, witnesses = [] } = action;
+  const { node, why, silent, pulses, witnesses = [] } = action;
   const { api, dialer } = hands.session;
   if (node)
     await Promise.all(
@@ -128,7 +128,9 @@ async function remove(action: Of<"delete">, hands: Hands): Promise<Result> {
   // After the evidence, which can take a minute in which a host may come back.
   if (node && silent) {
     const sights = await Promise.all(silent.map((host) => glance(dialer, { host, node }, 10_000)));
-    if (!sights.some(({ kind }) => kind === "silent")) return { gaveWay: true };
+    const still = silent.filter((_, i) => sights[i]?.kind === "silent");
+    const now = pulses && still.length > 0 ? await api.pulses(node) : [];
+    if (!still.some((host) => now[locate(host).worker] === pulses?.[host])) return { gaveWay: true };
   }
   const operation = await deletes(() => beginRemoval(api, action));
   // The list shows when a slow delete is over, and nothing waits on it here.

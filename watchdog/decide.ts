@@ -10,8 +10,10 @@ import { flagBlockedMoves, flagUnreadZones, upNodes } from "./rules/holdups.ts";
 import { forgetChangedRoles, tendJobs } from "./rules/jobs.ts";
 import { flagLosses, noteNodes, removeLost } from "./rules/losses.ts";
 import { Pass } from "./rules/pass.ts";
+import { notePulses } from "./rules/pulse.ts";
 import { deadNodes, factsOf, flagLongLock, scheduleRepair, takeRepairOutcomes } from "./rules/repairs.ts";
 import { tendSickness } from "./rules/sickness.ts";
+import { tendSpotLosses } from "./rules/spot.ts";
 import type { Decision, Observation } from "./types.ts";
 
 /** What to restart, what to delete and whether to run Pulumi. Pure: it changes none of its arguments. */
@@ -50,11 +52,12 @@ export function decide(observation: Observation, history: History, now: number):
 
   forgetChangedRoles(pass);
   noteNodes(pass, findings, gangs);
+  notePulses(pass, findings);
   takeRepairOutcomes(pass, findings);
   const ending = endGrant(pass, findings);
   const stays = ({ name }: { name: string }): boolean => !ending.has(name);
   tendJobs(pass, new Map([...gangs].filter(([, { gang, state }]) => stays(gang.slice) || state === "finished")));
-  const unfit = tendSickness(pass, findings.filter(stays), gangs);
+  const unfit = [tendSpotLosses, tendSickness].flatMap((tend) => tend(pass, findings.filter(stays), gangs));
   const facts = factsOf(pass, findings, gangs, [...unfit, ...ending]);
   const plan = planFleet(inputWith(facts), findings);
   removeLost(pass, plan.slices.filter(stays));

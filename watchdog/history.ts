@@ -31,7 +31,15 @@ const replicaHistory = z.object({
   interruptions: z.number().default(0),
   replacements: z.number().default(0),
   /** Its failures on its latest node, and when the last of them was judged. */
-  here: z.object({ node: z.string(), failures: z.number(), longestRunMs: z.number(), at: z.number() }).optional(),
+  here: z
+    .object({
+      node: z.string(),
+      failures: z.number(),
+      longestRunMs: z.number(),
+      at: z.number(),
+      deviceErrors: z.number().optional(),
+    })
+    .optional(),
   outage: outage.optional(),
   /** Its stop or start has failed every time since then. A start that reaches only some hosts begins a new outage. */
   setback: z.object({ since: z.number(), error: z.string() }).optional(),
@@ -43,11 +51,27 @@ const replicaHistory = z.object({
 });
 export type ReplicaHistory = z.infer<typeof replicaHistory>;
 
+/** A silent host's pulse. It has had that value `since` then, and `beat` says that it was seen to change to it. */
+const pulse = z.object({
+  value: z.string().optional(),
+  since: z.number(),
+  readAt: z.number(),
+  beat: z.boolean(),
+  error: z.string().optional(),
+});
+
 const sliceHistory = z.object({
   /** Its node's id when last seen. */
   node: z.string().optional(),
-  /** That node was seen PREEMPTED or TERMINATED, so nothing runs on it while it is being deleted. */
+  /** That node was seen to be dead, so nothing runs on it while it is being deleted. */
   dead: z.boolean().optional(),
+  inMaintenance: z.boolean().optional(),
+  /** That node was lost while Google still called it READY. */
+  unhealthy: z.boolean().optional(),
+  /** By host. */
+  pulses: z.record(z.string(), pulse).optional(),
+  /** When a brake last let go of it, or null while one holds. */
+  releasedAt: z.number().nullish(),
   /** We asked for that node's deletion. */
   deleted: z.boolean().optional(),
   /** That node is being created, and has never been READY. */
@@ -79,7 +103,7 @@ export const historySchema = z.object({
   incidents: z.record(z.string(), z.object({ kind: z.string(), since: z.number() })).default({}),
   /** When each create of the last minute was asked for. */
   creates: z.array(z.number()).default([]),
-  /** Since when we have trusted what we see. Silence counts from here at the earliest. */
+  /** Since when the cloud could be read. Silence counts from here at the earliest. */
   trustedSince: z.number().optional(),
   deletedAt: z.number().default(0),
   /** Pulumi runs that failed as a whole, in a row. */

@@ -112,6 +112,8 @@ class Watchdog {
     if (fresh) await look();
     if (this.observer.destroyed) return undefined;
 
+    this.observer.readPulses();
+
     const { passing } = this.options;
     const observation = { ...this.observer.take(), awakeSince: this.awakeSince, running, outcomes, passing };
     let decision = decide(observation, this.history, Date.now());

@@ -131,6 +131,10 @@ export class Monitor {
     return new Map([...this.links].flatMap(([host, { sight }]) => (sight ? [[host, sight]] : [])));
   }
 
+  silent(): Target[] {
+    return [...this.links.values()].flatMap(({ target, sight }) => (sight?.kind === "silent" ? target : []));
+  }
+
   /** Over the standing connection if there is one, which saves a handshake on every restart. */
   use<T>(target: Target, work: (connection: Connection) => Promise<T>): Promise<T> {
     const link = this.links.get(target.host);

@@ -1,6 +1,6 @@
 // Keeps the watchdog's view of the state, the cloud and the hosts up to date, at the least cost.
 import { recentRefusals, survey } from "../cloud/survey.ts";
-import { type Cloud, remembering } from "../fleet/cloud.ts";
+import { type Cloud, isSpot, remembering, type TpuNode } from "../fleet/cloud.ts";
 import { messageOf } from "../fleet/errors.ts";
 import { enabledRoles } from "../fleet/gangs.ts";
 import type { Ledger } from "../fleet/ledger.ts";
@@ -9,6 +9,7 @@ import type { Refusal } from "../fleet/shortage.ts";
 import type { Backend } from "../stack/backend.ts";
 import { readState } from "../stack/state.ts";
 import { Monitor, type Pace } from "./monitor.ts";
+import { PulseReader } from "./pulses.ts";
 import { Session } from "./session.ts";
 import type { Observation, Sight } from "./types.ts";
 
@@ -24,10 +25,20 @@ function paceOf(ledger: Ledger): Pace {
   };
 }
 
+/** The nodes to dial, as READY. A spot node is listened to while it is being deleted, to learn when its hosts are dead. */
+export function nodesToDial(nodes: readonly TpuNode[], before: readonly TpuNode[]): TpuNode[] {
+  return nodes.flatMap((node) => {
+    if (node.state !== "DELETING" || !isSpot(node)) return node.state === "READY" ? node : [];
+    return before.find(({ id }) => id === node.id) ?? { ...node, state: "READY" };
+  });
+}
+
 export class Observer {
   readonly monitor: Monitor;
   /** The stack has no ledger any more: a destroy has begun. */
   destroyed = false;
+  private readonly pulses = new PulseReader(() => this.session.api);
+  private dialled: TpuNode[] = [];
   private stamp?: string;
   private cloud?: Cloud;
   private blind?: Observation["blind"];
@@ -68,7 +79,15 @@ export class Observer {
         message: withoutSecrets(messageOf(error), this.session.ledger.order),
       };
     }
-    if (this.cloud && this.dialsHosts) this.monitor.follow(this.session.targets(this.cloud));
+    if (!this.cloud || !this.dialsHosts) return;
+    this.dialled = nodesToDial(this.cloud.nodes, this.dialled);
+    this.monitor.follow(this.session.targets({ ...this.cloud, nodes: this.dialled }));
+  }
+
+  /** For the watchdog alone, since the reads are rationed. What they find is in a later observation. */
+  readPulses(): void {
+    const ready = new Set(this.cloud?.nodes.flatMap(({ id, state }) => (state === "READY" ? id : [])));
+    this.pulses.follow(this.monitor.silent().filter(({ node }) => ready.has(node.id)));
   }
 
   /** The refusals are handed over once. */
@@ -83,11 +102,13 @@ export class Observer {
       lockHolder,
       lockedSince,
       sights,
+      pulses: this.pulses.readings,
       refusals: this.refusals.splice(0),
     };
   }
 
   close(): void {
+    this.pulses.close();
     this.monitor.close();
     this.session.dialer.close();
   }

@@ -18,6 +18,14 @@ export type Sight = { readonly node: string } & (
   | { readonly kind: "silent" | "denied" | "stranger" | "blocked"; readonly since: number; readonly message: string }
 );
 
+/** One read of the guest attribute that a host keeps changing. `at` is by our clock. */
+export interface PulseReading {
+  readonly node: string;
+  readonly at: number;
+  readonly value?: string;
+  readonly error?: string;
+}
+
 export interface Observation {
   readonly ledger: Ledger;
   /** With the names of the slices that have a component in the state. */
@@ -27,6 +35,8 @@ export interface Observation {
   /** The cloud or the state cannot be read just now, so both may be out of date. */
   readonly blind?: { readonly since: number; readonly message: string };
   readonly sights: ReadonlyMap<string, Sight>;
+  /** The latest for each silent host. Only a watchdog reads them. */
+  readonly pulses?: ReadonlyMap<string, PulseReading>;
   /** When this watchdog started, or woke from a suspension. */
   readonly awakeSince: number;
   /** Who else is running Pulumi on the stack. */
@@ -64,6 +74,8 @@ export type Action =
       readonly request?: QueuedRequest;
       /** It is called off unless one of these is still silent. */
       readonly silent?: readonly string[];
+      /** By host, its pulse as last read. One whose pulse has changed is not silent. */
+      readonly pulses?: Readonly<Record<string, string | undefined>>;
       /** Replicas whose evidence is saved first, from the hosts that answer. */
       readonly witnesses?: readonly { readonly replica: string; readonly hosts: readonly string[] }[];
     }

@@ -119,7 +119,9 @@ const watchdog = section({
   poll: field.duration(100).prefault("5s").describe("How often each zone is listed."),
   silence: field.duration(1000).prefault("60s").describe("How long a host may not answer before its slice is sick."),
   backoff: field.duration(0).prefault("10s").describe("The first wait between tries. It doubles up to 30 times this."),
-  maxSick: field.share.prefault("20%").describe("With more of the slices sick (rounded up), none is deleted."),
+  maxSick: field.share
+    .prefault("20%")
+    .describe("With more of the fleet's or a zone's slices sick (rounded up), none of them is deleted."),
   notify: script.optional().describe("A shell command that gets each incident as JSON on stdin."),
 });
 

@@ -6,14 +6,14 @@ import type { Project } from "../support/project.ts";
 import type { Referee } from "./referee.ts";
 
 export const silenceMs = 20_000;
+/** Long enough for a pulse to be found stopped, and the delete made. */
+const verdictMs = 90_000;
 
 export interface Stage {
   readonly project: Project;
   readonly referee: Referee;
   readonly node: NodeView;
   readonly host: string;
-  /** By node id. */
-  readonly crashes: Map<string, number>;
   killWatchdog(): Promise<void>;
 }
 
@@ -59,16 +59,21 @@ export const faults: Record<string, (stage: Stage) => Promise<unknown>> = {
   reboot: (stage) => strike(stage, "reboot", stage.host),
   wipe: (stage) => strike(stage, "wipe", stage.host),
   blip: (stage) => during(stage, "silence", stage.host, () => sleep(silenceMs / 4)),
-  silence(stage) {
-    stage.referee.harmed.add(stage.node.id);
-    return during(stage, "silence", stage.host, () => sleep(3 * silenceMs));
+  silence: (stage) => during(stage, "silence", stage.host, () => sleep(verdictMs)),
+  async "zone-silence"(stage) {
+    const nodes = await stage.project.world.sandbox.nodes();
+    const cut = nodes.filter(({ zone, state }) => zone === stage.node.zone && state === "READY");
+    await Promise.allSettled(cut.map(({ name }) => during(stage, "silence", name, () => sleep(verdictMs))));
   },
-  async crash({ project, referee, node, host, crashes }) {
+  freeze(stage) {
+    stage.referee.harmed.add(stage.node.id);
+    return during(stage, "freeze", stage.host, () => sleep(verdictMs));
+  },
+  unhealthy: (stage) => destroy(stage, "unhealthy"),
+  unreachable: (stage) => during(stage, "unreachable", stage.node.zone, () => sleep(10_000)),
+  async crash({ project, host }) {
     const job = project.jobs().find((each) => each.host === host);
     if (!job) throw new Error("it had no job");
-    crashes.set(node.id, (crashes.get(node.id) ?? 0) + 1);
-    // From the fourth failure on one machine, the ladder may blame the machine.
-    if (crashes.get(node.id) === 4) referee.harmed.add(node.id);
     process.kill(job.pid, "SIGKILL");
   },
   api: (stage) => during(stage, "api", "503", () => sleep(5000)),

@@ -61,7 +61,6 @@ async function killWatchdog() {
 /** Faults overlap, so that they also hit each other's repairs. */
 async function rage() {
   const dice = new Dice(options.seed);
-  const crashes = new Map<string, number>();
   const underWay: Promise<void>[] = [];
   let deck: string[] = [];
   // Even a short run kills both. They come first, one at a time, and again until they hit.
@@ -76,7 +75,7 @@ async function rage() {
     const kind = due[0] ?? dice.pick(deck) ?? "";
     deck = deck.filter((other) => other !== kind);
     say(`fault ${++struck}: ${kind} ${host}`);
-    const fault = faults[kind]({ project, referee, node, host, crashes, killWatchdog });
+    const fault = faults[kind]({ project, referee, node, host, killWatchdog });
     const over = fault.then(
       () => void (kind === due[0] && due.shift()),
       (error) => say(`${kind} ${host} missed: ${messageOf(error)}`),

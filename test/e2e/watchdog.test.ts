@@ -68,11 +68,11 @@ test("a wiped host, and a slice back from maintenance, are set up again on the s
   expect(await project.nodeIds()).toEqual(ids);
 });
 
-test("a slice with a silent host is replaced, though not while the API refuses to answer", async () => {
+test("a slice with a frozen host is replaced, though not while the API refuses to answer", async () => {
   const ids = await project.nodeIds();
   await heals("train", async () => {
     await world.sandbox.fault("api", "401");
-    await world.sandbox.fault("silence", "pod-1-w3");
+    await world.sandbox.fault("freeze", "pod-1-w3");
     await until(() => expect(watchdog.ran.stdout).toContain("pod-1-w3 has been silent"));
     expect(await project.nodeIds()).toEqual(ids);
     await world.sandbox.fault("clear", "401");

@@ -9,6 +9,7 @@ export async function startGoogle() {
   const values: Record<string, string> = { preempted: "FALSE", "maintenance-event": "NONE" };
   const changes = new EventEmitter().setMaxListeners(0);
   const objects = new Map<string, Buffer | string>();
+  const pulses: string[] = [];
   const faults = { tokenFailures: 0 };
   const server = createServer((request, response) => {
     const url = new URL(request.url ?? "", "http://host");
@@ -21,6 +22,8 @@ export async function startGoogle() {
     }
     if (request.headers["metadata-flavor"] !== "Google") return reply(403);
     const key = url.pathname.replace("/computeMetadata/v1/instance/", "");
+    if (request.method === "PUT" && key === "guest-attributes/tpu-fleet/pulse")
+      return request.on("data", (value) => pulses.push(String(value))).on("end", () => reply(200));
     if (key === "service-accounts/default/token") {
       return faults.tokenFailures-- > 0 ? reply(503) : reply(200, JSON.stringify({ access_token: TOKEN }));
     }
@@ -36,6 +39,7 @@ export async function startGoogle() {
     env: { GCE_METADATA_IP: `127.0.0.1:${port}`, STORAGE_EMULATOR_HOST: `http://127.0.0.1:${port}` },
     objects,
     faults,
+    pulses,
     longPolls: () => Object.keys(values).reduce((sum, key) => sum + changes.listenerCount(key), 0),
     set(key: string, value: string) {
       values[key] = value;

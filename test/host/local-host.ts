@@ -143,5 +143,14 @@ export async function localHost() {
     expect(readFileSync(file, "utf8")).toContain(text);
     writeFileSync(file, readFileSync(file, "utf8").replaceAll(text, replacement));
   }
-  return { ...host, google, env, processes, editRunner };
+  const isPulse = (pid: string) => readOrEmpty(`/proc/${pid}/cmdline`).endsWith("/runner\0pulse\0");
+  return {
+    ...host,
+    google,
+    env,
+    editRunner,
+    /** But for the pulse's writer, which is there to stay. */
+    processes: () => processes().filter((pid) => !isPulse(pid)),
+    writers: () => processes().filter(isPulse),
+  };
 }

@@ -31,7 +31,7 @@ test("trouble comes first, with its reason, its age and what happens next, altho
     ! lost  alpha-7: it is PREEMPTED
         next: it is deleted and created again
     ! silent  pod-2-w3: no answer over SSH
-        next: the watchdog replaces it once it has seen 60s of silence
+        next: the watchdog replaces it after 60s of silence, unless its pulse shows that it is alive
 
     alpha  !#####!### ########## ########## ########## ########..
     pod    ####!!!!

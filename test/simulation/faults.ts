@@ -1,4 +1,5 @@
 // Everything that goes wrong in a simulated week. Each fault says what it did, or nothing if it found no target.
+import { isSpot } from "../../fleet/cloud.ts";
 import { edit, type FleetText, zones } from "./fleets.ts";
 import { minute, second } from "./model/clock.ts";
 import type { Node } from "./model/cloud.ts";
@@ -11,7 +12,7 @@ export const longestFaultMs = 40 * minute;
 export interface Stage {
   readonly world: World;
   readonly fleet: FleetText;
-  /** Hosts that stay silent until they are replaced, or the storm's end. */
+  /** Hosts that stay silent until the storm's end. */
   readonly mute: Set<Machine>;
   deadZone?: string;
 }
@@ -81,6 +82,32 @@ export const faults: Record<string, Fault> = {
     mute.add(machine);
     machine.silence(true);
   }),
+  freeze: onMachine((machine) => machine.freeze()),
+  "many freeze": ({ world }) => {
+    const machines = world.machines().filter(() => world.dice.chance(0.5));
+    for (const machine of machines) machine.freeze();
+    return lasting(world, () => {
+      for (const machine of machines) if (machine.frozen) machine.powerOn(30 * second);
+    });
+  },
+  "SSH to a zone is cut": onNode(({ seen }, { world }) => {
+    world.cutSsh(seen.zone);
+    lasting(world, () => world.cutSsh(undefined), minute);
+  }),
+  "guest attributes cannot be read": (stage) => {
+    const { world } = stage;
+    world.cloud.attributeError = "the API answered 429";
+    const struck = faults[world.dice.chance(0.5) ? "freeze" : "silence"]?.(stage);
+    return `${lasting(world, () => Object.assign(world.cloud, { attributeError: undefined }))}, with ${struck} silent`;
+  },
+  "READY and unhealthy": onNode((node, { world: { cloud, clock, dice } }) => {
+    cloud.sicken(node);
+    if (!isSpot(node.seen)) clock.after(dice.span(minute, 20 * minute), () => cloud.maintain(node, minute));
+  }),
+  "straight to DELETING": onNode((node, { world: { cloud, dice } }) => {
+    cloud.stuck.delete.set(node.seen.name, dice.span(second, longestFaultMs));
+    cloud.reclaim(node);
+  }),
   reboot: onMachine((machine, { world }) => machine.powerOn(world.dice.span(10 * second, 90 * second))),
   wipe: onMachine((machine, { world }) => machine.wipe(world.dice.span(10 * second, 90 * second))),
   "many go silent": ({ world, mute }) => {
@@ -95,7 +122,12 @@ export const faults: Record<string, Fault> = {
     lasting(world, () => machine.refuse(undefined));
   }),
   "bad device": onMachine((machine) => machine.spoil()),
-  "bad machine, with an ordinary error": onMachine((machine) => machine.spoil("Segmentation fault")),
+  "one replica's input is missing": onJob((job, { world }) => {
+    const { replica } = job.spec;
+    world.broken.set(replica, "FileNotFoundError: shard-7");
+    job.machine.exit(job, 1, world.broken.get(replica));
+    lasting(world, () => world.broken.delete(replica), minute);
+  }),
   "slow to stop": onJob((job, { world }) => {
     job.machine.stopMs = world.dice.span(5 * second, 30 * second);
     const rank = world.dice.pick([...(world.referee.live.get(job.spec.replica) ?? [])]);

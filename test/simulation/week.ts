@@ -71,6 +71,9 @@ function calm({ world, fleet, mute }: Stage): void {
   world.clock.advance(longestFaultMs + minute);
   for (const machine of mute) machine.silence(false);
   mute.clear();
+  // More may have frozen than maxSick allows, which is an incident that a person has to see to.
+  if (world.decision?.troubles.some(({ kind }) => kind === "hold"))
+    for (const machine of world.machines()) if (machine.frozen) machine.powerOn(30 * second);
   world.note("faults have stopped");
   // If the very first up failed, there is no fleet to repair, and a person tries again.
   if (!world.stack.ledger) world.up(structuredClone(fleet));

@@ -8,34 +8,45 @@ const silence = (scene, hosts, on = true) => {
   return scene;
 };
 
-describe("silence", () => {
+/** Its hosts have never published a pulse, so SSH is all that there is to go by. */
+function pulseless(config) {
+  const scene = new Scene();
+  scene.cloud.onReady = ({ machines }) => {
+    for (const machine of machines) machine.pulseless = true;
+  };
+  scene.up(config);
+  scene.wait(5 * minute).events.length = 0;
+  return scene;
+}
+
+describe("silence, of hosts with no pulse", () => {
   test.each([20, 55])("a blip of %i seconds changes nothing", (seconds) => {
-    const scene = silence(launched(pod), ["p-1-w2"]).wait(seconds * second);
+    const scene = silence(pulseless(pod), ["p-1-w2"]).wait(seconds * second);
     silence(scene, ["p-1-w2"], false).wait(5 * minute);
     expect([scene.said(), scene.starts("job/0").length]).toEqual([[], 1]);
   });
 
   test("one host of four that stays silent gets its pod replaced, although the API says READY", () => {
-    const scene = silence(launched(pod), ["p-1-w2"]);
+    const scene = silence(pulseless(pod), ["p-1-w2"]);
     expect(scene.until(() => scene.deleted().length > 0)).toBeLessThan(90 * second);
     scene.wait(6 * minute);
     expect([scene.starts("job/0").length, scene.where("job/0"), scene.incidents()]).toEqual([2, "p-1", ["silent"]]);
   });
 
   test("a person's up, which may run where some hosts cannot be reached, replaces none for it", () => {
-    const scene = silence(launched(fleet(2)).observing({ passing: true }), ["a-1"]).wait(hour);
+    const scene = silence(pulseless(fleet(2)).observing({ passing: true }), ["a-1"]).wait(hour);
     expect([scene.deleted(), scene.incidents()]).toEqual([[], ["hold", "silent"]]);
   });
 
   test("a host that answers at the last moment is spared", () => {
-    const scene = silence(launched(fleet(2)), ["a-1"]);
+    const scene = silence(pulseless(fleet(2)), ["a-1"]);
     scene.until(() => scene.said("delete").length > 0);
     silence(scene, ["a-1"], false).wait(5 * minute);
     expect([scene.deleted(), scene.said("spared").length]).toEqual([[], 1]);
   });
 
   test("a host that has only just gone quiet does not stand in for one that has come back", () => {
-    const scene = silence(launched(pod), ["p-1-w0"]).wait(50 * second);
+    const scene = silence(pulseless(pod), ["p-1-w0"]).wait(50 * second);
     silence(scene, ["p-1-w2"]).until(() => scene.said("delete").length > 0);
     silence(scene, ["p-1-w0"], false).wait(25 * second);
     expect(
@@ -46,14 +57,14 @@ describe("silence", () => {
   });
 
   test("a delete that fails is reported, and forgotten if the host comes back", () => {
-    const scene = silence(launched(fleet(2)), ["a-1"]);
+    const scene = silence(pulseless(fleet(2)), ["a-1"]);
     scene.cloud.remove = () => "the API answered 503";
     expect(scene.wait(3 * minute).troubles()).toEqual([expect.stringContaining("503")]);
     expect(silence(scene, ["a-1"], false).wait(minute).troubles()).toEqual([]);
   });
 
   test("a silent slice's replica moves to a spare only once that slice is gone, as its job may run on", () => {
-    const scene = launched({ quota: { a: vms(2) }, roles: { job: {} } });
+    const scene = pulseless({ quota: { a: vms(2) }, roles: { job: {} } });
     scene.cloud.stuck.delete.set("a-1", 10 * minute);
     const { id } = scene.node("a-1").seen;
     silence(scene, ["a-1"]).until(() => scene.where("job/0") === "a-2");
@@ -61,7 +72,7 @@ describe("silence", () => {
   });
 
   test("new nodes that never answer are replaced three times, and then left alone", () => {
-    const scene = launched(fleet(2));
+    const scene = pulseless(fleet(2));
     scene.cloud.onReady = ({ machines }) => machines[0].silence(true);
     silence(scene, ["a-1"]).wait(90 * minute);
     expect(scene.deleted()).toEqual(["a-1", "a-1", "a-1"]);
@@ -155,20 +166,20 @@ describe("brakes", () => {
     [5, 2, 0],
     [2, 1, 1],
   ])("of %i slices, %i silent ones lead to %i deletes", (count, silent, deletes) => {
-    const scene = launched(fleet(count));
+    const scene = pulseless(fleet(count));
     for (let n = 1; n <= silent; n++) scene.host(`a-${n}`).silence(true);
     expect(scene.wait(10 * minute).deleted()).toHaveLength(deletes);
     expect(scene.said("hold").join()).toMatch(deletes ? /^$/ : /slices look sick, and maxSick allows/);
   });
 
   test("slices that go silent one after another do not slip under the brake", () => {
-    const scene = launched(fleet(5));
+    const scene = pulseless(fleet(5));
     for (const host of ["a-1", "a-2", "a-3"]) silence(scene, [host]).wait(30 * second);
     expect(scene.wait(10 * minute).deleted()).toEqual([]);
   });
 
   test("another stack's node does not count towards maxSick", () => {
-    const scene = launched(fleet(6));
+    const scene = pulseless(fleet(6));
     const taken = scene.node("a-6");
     scene.cloud.vanish(taken);
     scene.cloud.buildForeign(taken.seen, "theirs");
@@ -180,7 +191,7 @@ describe("brakes", () => {
   });
 
   test("when no host answers, the watchdog suspects itself, whatever maxSick allows", () => {
-    const scene = launched(fleet(3, { watchdog: { maxSick: "100%" } }));
+    const scene = pulseless(fleet(3, { watchdog: { maxSick: "100%" } }));
     scene.world.cut("hosts");
     expect(scene.wait(hour).deleted()).toEqual([]);
     expect(scene.said("hold")).toEqual([expect.stringContaining("may be cut off")]);
@@ -189,19 +200,19 @@ describe("brakes", () => {
   });
 
   test("once the brake lifts, a host that is still silent gets its whole time again", () => {
-    const scene = silence(launched(fleet(5)), ["a-1", "a-2"]).wait(10 * minute);
+    const scene = silence(pulseless(fleet(5)), ["a-1", "a-2"]).wait(10 * minute);
     const waitedMs = silence(scene, ["a-2"], false).until(() => scene.said("delete").length > 0);
     expect(waitedMs).toBeGreaterThanOrEqual(minute);
   });
 
   test("a preempted slice is replaced while the brake holds", () => {
-    const scene = silence(launched(fleet(5)), ["a-1", "a-2"]).wait(2 * minute);
+    const scene = silence(pulseless(fleet(5)), ["a-1", "a-2"]).wait(2 * minute);
     scene.preempt("a-5");
     expect([scene.wait(6 * minute).deleted(), scene.running()]).toEqual([["a-5"], 5]);
   });
 
   test("while the API answers 401, nothing is judged missing, one alert goes out, and jobs are still restarted", () => {
-    const scene = launched(fleet(3));
+    const scene = pulseless(fleet(3));
     scene.world.failApi("the API answered 401");
     scene.preempt("a-3");
     scene.wait(minute).exit("job/0", 42);
@@ -213,7 +224,7 @@ describe("brakes", () => {
   });
 
   test("one failed call to the API is no incident", () => {
-    const scene = launched(fleet(1));
+    const scene = pulseless(fleet(1));
     scene.world.idlePassMs = 5 * second;
     scene.world.failApi("the API answered 503");
     scene.wait(5 * second).world.failApi(undefined);

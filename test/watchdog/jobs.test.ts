@@ -116,11 +116,40 @@ describe("whose fault", () => {
     expect(scene.wait(30 * minute).deleted()).toEqual([]);
   });
 
-  test.each([0, 30 * minute])("an ordinary error on one slice, %i ms into the run, gets it replaced", (ms) => {
-    const scene = launched(five()).wait(ms);
-    scene.host("a-2").spoil("Segmentation fault");
+  test.each([
+    "FileNotFoundError: [Errno 2] No such file or directory: '/data/tpu/shard-1'",
+    "Segmentation fault",
+    "Killed",
+    "ls: cannot access '/dev/accel*': No such file or directory",
+    "RuntimeError: TPU initialization failed: open(/dev/accel0): Operation not permitted",
+    "WARNING: TPU initialization failed: open(/dev/vfio/0): Device or resource busy\nTraceback:\nKeyError: 'loss'",
+  ])("one of two replicas that keeps failing is given up on, and keeps its TPU: %s", (log) => {
+    const scene = launched({ quota: { a: vms(2) }, roles: { job: { count: 2 } } }).wait(30 * minute);
+    scene.world.broken.set("d/job/1", log);
+    scene.exit("job/1", 1, log);
+    scene.wait(hour);
+    expect([scene.deleted(), scene.running(), scene.incidents()]).toEqual([[], 1, ["crashed", "gave-up"]]);
+  });
+
+  test.each([
+    "jax.errors.JaxRuntimeError: UNKNOWN: TPU initialization failed: open(/dev/vfio/0): Device or resource busy",
+    "Failed to initialize TPU system with error: FAILED_PRECONDITION\nRuntimeError: No accelerator found",
+    "No TPU devices found, falling back to CPU\nTraceback:\nAssertionError",
+    "uncorrectable ECC error\nValueError: loss is nan",
+  ])("a device error on one slice gets it replaced: %s", (log) => {
+    const scene = launched(five()).wait(30 * minute);
+    scene.host("a-2").spoil(log);
     scene.wait(10 * minute);
     expect([scene.deleted(), scene.running()]).toEqual([["a-2"], 5]);
+  });
+
+  test("one device error among ordinary ones is no evidence", () => {
+    const scene = launched(lone());
+    for (const log of ["KeyError", "KeyError", "KeyError", deviceError]) {
+      scene.until(() => scene.where("job/0"));
+      scene.exit("job/0", 1, log);
+    }
+    expect([scene.wait(10 * minute).deleted(), scene.running()]).toEqual([[], 1]);
   });
 
   test("a peer that crashed once and has run since still shows up a bad machine", () => {

@@ -111,7 +111,7 @@ describe("crashes and company", () => {
 
   test("a watchdog that has just started gives a silent host its whole time", () => {
     const scene = launched(fleet(2));
-    scene.host("a-1").silence(true);
+    scene.host("a-1").freeze();
     scene.wait(50 * second).world.killWatchdog();
     scene.wait(hour).world.startWatchdog();
     expect(scene.until(() => scene.said("delete").length > 0)).toBeGreaterThanOrEqual(minute);
@@ -227,7 +227,7 @@ describe.each(["protect", "retainOnDelete"])("Pulumi's %s", (guard) => {
 
   test("keeps a silent slice, with an incident, and does not keep a dead one", () => {
     const scene = guarded(fleet(3));
-    scene.host("a-2").silence(true);
+    scene.host("a-2").freeze();
     expect(scene.wait(hour).deleted()).toEqual([]);
     expect(scene.troubles()).toContainEqual(expect.stringContaining(`which Pulumi's ${guard} forbids`));
     scene.preempt("a-2");

@@ -11,6 +11,7 @@ import { plural, span } from "../../fleet/text.ts";
 import { type GangView, reportOf, type Views } from "../assess.ts";
 import { newReplicaHistory, type Outage, type ReplicaHistory } from "../history.ts";
 import type { GangAction, Outcome } from "../types.ts";
+import { hasDeviceError } from "./device-errors.ts";
 import { nextStep, suspectsMachine } from "./ladder.ts";
 import { healthySpellMs, type Pass } from "./pass.ts";
 import { noteSetback } from "./setbacks.ts";
@@ -179,7 +180,8 @@ function takeOutcome(
   if (view.ranMs >= healthySpellMs)
     Object.assign(past, { failures: 0, interruptions: 0, replacements: 0, here: undefined });
   if (failed) {
-    const here = past.here?.node === action.node.id ? past.here : { failures: 0, longestRunMs: 0, at: pass.now };
+    const here =
+      past.here?.node === action.node.id ? past.here : { failures: 0, longestRunMs: 0, at: pass.now, deviceErrors: 0 };
     past.failures++;
     past.here = {
       node: action.node.id,
@@ -187,8 +189,9 @@ function takeOutcome(
       failures: here.failures + 1,
       // The first run may have been a long one, from before the machine went bad.
       longestRunMs: here.failures > 0 ? Math.max(here.longestRunMs, view.ranMs) : 0,
+      deviceErrors: hasDeviceError(log, diagnosis) ? (here.deviceErrors ?? 0) + 1 : 0,
     };
-    const suspect = suspectsMachine(view, `${log}\n${diagnosis}`, views.values(), pass.history, pass.now - here.at);
+    const suspect = suspectsMachine(view, views.values(), pass.history, pass.now - here.at);
     outage.step = nextStep(past, role.restarts, suspect);
   } else {
     past.interruptions++;

@@ -8,20 +8,18 @@ const replaceAfter = 4;
 /** If a new slice does not help, the fault was not the machine's. */
 const replacementsAllowed = 1;
 
-// Running out of HBM is left out: that is the model's size, and a new chip has no more.
-const deviceError =
-  /(open|opening|access)\W.{0,40}\/dev\/(accel|vfio)|\/dev\/(accel|vfio)\S*.{0,40}(busy|no such|input\/output)|TPU initialization failed|No (TPU|jellyfish) devices? found|Failed to get global TPU topology|uncorrectable (ECC|error)/i;
+/** One may be chance, such as chips that the last attempt was slow to let go. */
+const deviceErrorsNeeded = 2;
 
-/** Whether the role's replicas on other slices point at this machine rather than at the job. */
+/** Whether the job has met a device error that the role's replicas on other slices do not share. */
 export function suspectsMachine(
   view: GangView,
-  log: string,
   views: Iterable<GangView>,
   history: History,
   sinceLastFailureMs: number,
 ): boolean {
   const { role, slice, replica } = view.gang;
-  if (role.serves) return false;
+  if (role.serves || !history.replicas[replica]?.here?.deviceErrors) return false;
   const peers = [...views].filter(({ gang }) => gang.role === role && gang.slice !== slice);
   // A peer proves nothing until it is well past the point at which this one fails, or if it may be hung.
   const proofMs = 2 * (history.replicas[replica]?.here?.longestRunMs ?? 0);
@@ -35,15 +33,15 @@ export function suspectsMachine(
   const failing = peers.filter(
     (peer) => !isHealthy(peer) && (failuresOf(peer) > 0 || peer.state === "crashed" || peer.state === "hung"),
   ).length;
-  return healthy >= failing && (healthy > 0 || deviceError.test(log));
+  return healthy >= failing;
 }
 
 /** `past` already counts this failure. */
 export function nextStep(past: ReplicaHistory, restarts: number, suspect: boolean): NonNullable<Outage["step"]> {
   const here = past.here?.failures ?? 0;
   const spent = past.failures > restarts;
-  if (suspect && past.replacements < replacementsAllowed && (here >= replaceAfter || (spent && here > 1)))
-    return "replace";
+  const isProven = suspect && (past.here?.deviceErrors ?? 0) >= deviceErrorsNeeded;
+  if (isProven && past.replacements < replacementsAllowed && (here >= replaceAfter || spent)) return "replace";
   if (spent) return "give-up";
   return suspect && here === setUpAfter ? "set-up" : "restart";
 }

@@ -1,5 +1,5 @@
 // Slices that the cloud reports dead are lost already, so no brake holds their replacement back.
-import { ownerLabel } from "../../fleet/cloud.ts";
+import { isSpot, ownerLabel } from "../../fleet/cloud.ts";
 import { guardOf, howToLift } from "../../fleet/guards.ts";
 import { sliceOf } from "../../fleet/layout.ts";
 import type { Finding, SlicePlan } from "../../fleet/plan/types.ts";
@@ -11,6 +11,7 @@ import type { Pass } from "./pass.ts";
 
 /** A create or delete that takes longer than this is stuck, and no longer waited for. */
 const stuckAfterMs = 20 * 60_000;
+const verdictMs = 2 * 60_000;
 
 /** Compares each slice's node with the one last seen. */
 export function noteNodes(pass: Pass, findings: readonly Finding[], views: Views): void {
@@ -39,6 +40,8 @@ export function noteNodes(pass: Pass, findings: readonly Finding[], views: Views
       Object.assign(past, {
         node: node?.id,
         dead: false,
+        unhealthy: undefined,
+        pulses: undefined,
         deleted: false,
         readySince: undefined,
         booting: applied !== node?.id,
@@ -48,10 +51,11 @@ export function noteNodes(pass: Pass, findings: readonly Finding[], views: Views
       pass.say({ kind: "preempted", slice: name, zone, message: `${name} is ${node.state}` });
       lost.set(name, "preempted");
     }
-    if (node?.inMaintenance || node?.state === "REPAIRING") {
-      past.booting = true;
-      lost.set(name, "maintenance");
-    }
+    if (node?.inMaintenance || node?.state === "REPAIRING") lost.set(name, "maintenance");
+    // A node that is only called unhealthy keeps its machines until it is seen to be back.
+    if (node?.state === "REPAIRING" || (up && past.inMaintenance)) past.booting = true;
+    past.inMaintenance = node?.inMaintenance || undefined;
+    if (up) past.unhealthy = undefined;
     if (up) past.readySince ??= pass.now;
     else past.readySince = undefined;
     past.deletingSince = node?.state === "DELETING" ? (past.deletingSince ?? pass.now) : undefined;
@@ -154,11 +158,18 @@ export function flagLosses(pass: Pass, slices: readonly SlicePlan[]): void {
   for (const plan of slices) {
     const [kind, why, next] = lossOf(pass, plan) ?? [];
     if (!kind || !next) continue;
-    const { name, slice, condition } = plan;
+    const { name, slice, node, condition } = plan;
     const key = `slice/${name}`;
     // A slice that is new, or that a person is replacing, is no one's loss.
     const intended = lockHolder || ledger.slices[name]?.replacing || !applied.inits.has(slice?.hosts[0] ?? "");
-    const provisional = kind === "lost" && condition !== "dead" && !pass.history.incidents[key] && Boolean(intended);
+    // An unhealthy spot node is usually about to be found lost, which is the better news to give.
+    const isInDoubt =
+      kind === "maintenance" &&
+      node?.state === "READY" &&
+      isSpot(node) &&
+      !pass.isDue((pass.slice(name).lostAt ?? 0) + verdictMs);
+    const provisional =
+      !pass.history.incidents[key] && (isInDoubt || (kind === "lost" && condition !== "dead" && Boolean(intended)));
     pass.flag({ key, kind, slice: name, reason: `${name}: ${why}`, next, provisional });
   }
 }
@@ -187,7 +198,7 @@ function lossOf(pass: Pass, plan: SlicePlan): [kind: string, why: string, next: 
     if (refusal && open === "shortage") return [open, explain(refusal, plan.zone), "it is being tried again"];
     return [open ?? "lost", "it does not exist", "it is created"];
   }
-  if (node?.state === "REPAIRING" || node?.inMaintenance)
+  if (node?.state === "REPAIRING" || (node?.inMaintenance && node.state !== "DELETING"))
     return ["maintenance", "Google is repairing it", "waiting, then setting it up again"];
   if (condition === "busy" && movingSince === undefined)
     return ["unusable", reason, "it is left alone; tpu-fleet replace would rebuild it"];

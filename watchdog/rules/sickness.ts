@@ -6,10 +6,13 @@ import { type GangView, reportOf, type Views } from "../assess.ts";
 import { accusesItsSlice } from "./jobs.ts";
 import { askDelete } from "./losses.ts";
 import { healthySpellMs, type Pass } from "./pass.ts";
+import { type Pulse, pulseOf } from "./pulse.ts";
 
 const bootMs = 15 * 60_000;
 const silentNodesAllowed = 3;
 const fullDiskPercent = 95;
+
+const worstFirst: readonly Pulse[] = ["stopped", "absent", "unknown", "unread", "beating"];
 
 interface Checkup {
   readonly finding: Finding;
@@ -19,6 +22,8 @@ interface Checkup {
   readonly silent: readonly string[];
   /** Those of them that have been so for too long. */
   readonly overdue: readonly string[];
+  /** The most damning among the silent hosts, or among the overdue if there are any. */
+  readonly pulse?: Pulse;
   readonly silentSince: number;
   /** How long it may be silent. */
   readonly patienceMs: number;
@@ -37,31 +42,40 @@ export function tendSickness(pass: Pass, findings: readonly Finding[], views: Vi
   const sick = checkups.filter(
     (c) => c.accuser || (c.silent.length > 0 && (!pass.slice(c.finding.name).booting || isOverdue(c))),
   );
-  const ours = findings.filter(({ node, condition }) => node && condition !== "foreign");
-  const limit = Math.ceil(settings.maxSick * ours.length - 1e-9);
-
-  const cutOff = sick.length > 0 && checkups.every(({ answering }) => answering.length === 0);
-  const hold = cutOff
-    ? "no host answers, so the watchdog itself may be cut off"
-    : sick.length > limit
-      ? `${plural(sick.length, "slice")} look sick, and maxSick allows ${limit}`
-      : seen.passing && "only a watchdog replaces a slice that looks sick";
-  // Hosts come back one by one, so after any doubt the last of them get their whole time again.
-  history.trustedSince = hold || seen.blind ? undefined : (history.trustedSince ?? now);
-  const countFrom = Math.max(history.trustedSince ?? now, seen.awakeSince);
+  const ours = findings.flatMap(({ node, condition }) => (node && condition !== "foreign" ? node : []));
+  const reached = new Set(checkups.flatMap(({ node, answering }) => (answering.length > 0 ? node.zone : [])));
+  const notAlive = sick.filter((c) => c.accuser || c.pulse !== "beating");
+  const aliveIn = (zone: string): Checkup[] => sick.filter((c) => c.pulse === "beating" && c.node.zone === zone);
+  history.trustedSince = seen.blind ? undefined : (history.trustedSince ?? now);
 
   for (const checkup of sick) {
-    const { finding, silentSince, accuser } = checkup;
+    const { finding, node, silentSince, accuser, pulse } = checkup;
     const { name } = finding;
     const past = pass.slice(name);
+    // With only SSH to go by, hosts that are alive and out of reach are a reason to doubt it.
+    const bySshAlone = !accuser && pulse === "absent";
+    const brake =
+      (bySshAlone && reached.size === 0 && "no host answers, so the watchdog itself may be cut off") ||
+      tooMany(bySshAlone ? sick : notAlive, ours, node.zone, settings.maxSick) ||
+      // Where SSH reaches no one, a host that has only lost its writer looks dead, and a new one could not be set up.
+      (!reached.has(node.zone) && tooMany(aliveIn(node.zone), ours, node.zone, settings.maxSick)) ||
+      (seen.passing && "only a watchdog replaces a slice that looks sick");
+    // Hosts come back one by one, so after any doubt the last of them get their whole time again.
+    if (brake) past.releasedAt = null;
+    else if (past.releasedAt === null) past.releasedAt = now;
+    const countFrom = Math.max(history.trustedSince ?? now, past.releasedAt ?? 0, seen.awakeSince);
+
+    const reprieve = accuser ? undefined : reprieveOf(pass, checkup);
+    const hold = !reprieve && brake;
     const spent = !accuser && past.silentNodes >= silentNodesAllowed;
     const overdue = isOverdue(checkup);
-    if (!spent && (!overdue || !hold) && !accuser) pass.expecting = true;
+    const isPending = reprieve ? pulse === "unknown" && !seen.passing : !hold;
+    if (!spent && !accuser && (!overdue || isPending)) pass.expecting = true;
     if (!overdue && !accuser) continue;
 
     const why = accuser
-      ? `${accuser.gang.replica} keeps failing on it`
-      : `${foldNames(checkup.overdue)} has been silent for ${span(now - silentSince)}`;
+      ? `${accuser.gang.replica} keeps failing on it with a device error`
+      : `${foldNames(checkup.overdue)} has been silent for ${span(now - silentSince)}${pulse === "stopped" ? ", and its pulse has stopped" : ""}`;
     if (hold)
       pass.flag({
         key: "hold",
@@ -80,15 +94,39 @@ export function tendSickness(pass: Pass, findings: readonly Finding[], views: Vi
       kind: accuser ? "faulty" : "silent",
       slice: name,
       reason: `${name}: ${why}`,
-      next,
+      next: reprieve ?? next,
       since: accuser ? undefined : silentSince,
     });
-    if (hold || spent || (!accuser && !isOverdue(checkup, countFrom))) continue;
+    if (reprieve || hold || spent || (!accuser && !isOverdue(checkup, countFrom))) continue;
     replace(pass, checkup, why, views);
   }
   return checkups
     .filter((c) => c.accuser || c.hosts.some((host) => isUnheard(pass, host, c.node)))
     .map((c) => c.finding.name);
+}
+
+/** In the fleet or in that zone: a zone's network can fail while the fleet as a whole looks well. */
+function tooMany(
+  sick: readonly Checkup[],
+  ours: readonly TpuNode[],
+  zone: string,
+  maxSick: number,
+): string | undefined {
+  const excess = (isIn: (node: TpuNode) => boolean, where: string): string | undefined => {
+    const count = sick.filter(({ node }) => isIn(node)).length;
+    const limit = Math.ceil(maxSick * ours.filter(isIn).length - 1e-9);
+    return count > limit ? `${plural(count, "slice")}${where} look sick, and maxSick allows ${limit}` : undefined;
+  };
+  return excess(() => true, "") ?? excess((node) => node.zone === zone, ` in ${zone}`);
+}
+
+/** Why its silence is no evidence against it. */
+function reprieveOf(pass: Pass, { finding, overdue, pulse }: Checkup): string | undefined {
+  if (pulse === "beating")
+    return "it is kept, since its pulse shows that it is alive: check the firewall and its sshd, or run tpu-fleet replace";
+  if (pulse === "unread")
+    return `it is kept, since its pulse cannot be read: ${pass.slice(finding.name).pulses?.[overdue[0] ?? ""]?.error}`;
+  return pulse === "unknown" ? "a watchdog replaces it unless its pulse shows that it is alive" : undefined;
 }
 
 function isUnheard({ seen }: Pass, host: string, node: TpuNode): boolean {
@@ -102,7 +140,8 @@ function replace(pass: Pass, { finding, node, overdue, answering, accuser }: Che
   const witnesses = gangs
     .filter((gang) => gang !== accuser?.gang)
     .map(({ replica, hosts }) => ({ replica, hosts: hosts.filter((host) => answering.includes(host)) }));
-  if (!askDelete(pass, finding, { why, witnesses, silent: accuser ? undefined : overdue }) || !firstTry) return;
+  const pulses = Object.fromEntries(overdue.map((host) => [host, past.pulses?.[host]?.value]));
+  if (!askDelete(pass, finding, { why, witnesses, ...(!accuser && { silent: overdue, pulses }) }) || !firstTry) return;
 
   if (!accuser) past.silentNodes++;
   for (const gang of gangs) {
@@ -157,13 +196,17 @@ function checkUp(pass: Pass, finding: Finding, accusers: readonly GangView[]): C
 
   const patienceMs = past.booting ? Math.max(bootMs, settings.silence) : settings.silence;
   const accuser = accusers.find((view) => view.gang.slice.name === name);
+  const overdue = [...silent].filter(([, since]) => now - since >= patienceMs).map(([host]) => host);
+  const doubted = overdue.length > 0 ? overdue : [...silent.keys()];
+  const pulse = worstFirst.find((each) => doubted.some((host) => pulseOf(pass, name, host) === each));
   return {
     finding,
     node,
     hosts: slice.hosts,
     answering,
     silent: [...silent.keys()],
-    overdue: [...silent].filter(([, since]) => now - since >= patienceMs).map(([host]) => host),
+    overdue: overdue.filter((host) => pulseOf(pass, name, host) === pulse),
+    pulse,
     silentSince: Math.max(silentSince, past.readySince),
     patienceMs,
     accuser,

@@ -39,6 +39,8 @@ export class ModelCloud {
   error?: string;
   /** Zones in which every call fails, while their nodes live and die as ever. */
   readonly unreachable = new Set<string>();
+  /** What reads of guest attributes alone answer. */
+  attributeError?: string;
   onReady?: (node: Node) => void;
   private serial = 0;
   private addresses = 0;
@@ -127,6 +129,29 @@ export class ModelCloud {
     else this.update(node, { state });
   }
 
+  /** Its hosts die, and it stays READY. */
+  sicken(node: Node): void {
+    if (!this.isUp(node)) return;
+    for (const machine of node.machines) machine.powerOff();
+    for (const machine of node.machines) machine.dead = true;
+    this.world.referee.lost(node);
+    this.update(node, { inMaintenance: true });
+  }
+
+  /** A preemption that shows only as DELETING. */
+  reclaim(node: Node): void {
+    if (!this.isUp(node)) return;
+    for (const machine of node.machines) machine.powerOff();
+    this.delete(node);
+  }
+
+  /** By worker, or why they cannot be read. */
+  pulses(at: Located): string | (string | undefined)[] {
+    const node = this.get(at);
+    if (node?.seen.state !== "READY") return "guest attributes are not available";
+    return this.error ?? this.attributeError ?? node.machines.map(({ pulse }) => pulse);
+  }
+
   vanish(node: Node): void {
     if (this.get(node.seen) !== node) return;
     for (const machine of node.machines) machine.powerOff();
@@ -168,7 +193,7 @@ export class ModelCloud {
     const blank = { inMaintenance: false, metadata: {}, workers: [] };
     const node: Node = {
       seen: { ...wanted, ...blank, id, request, state: "CREATING", createdAt: clock.now },
-      machines: hosts.map((host) => new Machine(this.world, host, id)),
+      machines: hosts.map((host) => new Machine(this.world, host, id, zone)),
       gone: new Task(),
     };
     this.nodes.set(keyOf(wanted), node);
@@ -210,7 +235,8 @@ export class ModelCloud {
   private bringUp(node: Node, from: string): void {
     if (this.get(node.seen) !== node || node.seen.state !== from) return;
     const workers = node.machines.map(() => ({ internal: `address-${++this.addresses}` }));
-    this.update(node, { state: "READY", workers });
+    this.update(node, { state: "READY", workers, inMaintenance: false });
+    for (const machine of node.machines) machine.dead = false;
     for (const machine of node.machines) machine.wipe(this.world.delays.boot());
     const request = this.requests.get(keyOf(node.seen));
     if (request) this.setRequest({ ...request, state: "ACTIVE" });
@@ -218,7 +244,7 @@ export class ModelCloud {
   }
 
   /** Its jobs run on until the very end, which is the worst case. */
-  private delete(node: Node): Task<Problem> {
+  delete(node: Node): Task<Problem> {
     this.update(node, { state: "DELETING" });
     const ms = this.world.delays.delete() + this.delayOf("delete", node.seen.name);
     this.world.clock.after(ms, () => this.vanish(node));

@@ -42,7 +42,7 @@ export class Machine {
   stopMs = second;
   /** It is up, and does not let us in. */
   refusal?: "denied" | "stranger";
-  /** Since when it has been off, booting or silent. */
+  /** Since when it has been off, booting or out of reach. */
   downSince?: number;
   /** Its latest spell of that, counting as one those with too short a gap between them for a dial to find. */
   lastDown = { since: 0, until: 0 };
@@ -51,7 +51,14 @@ export class Machine {
   wipedAt = 0;
   isForeign = false;
   silenced = false;
+  frozen = false;
+  /** It does not boot again until Google has repaired it. */
+  dead = false;
   initialized = false;
+  /** Its metadata server takes no guest attribute. */
+  pulseless = false;
+  /** Which writer wrote last, and until when if it has stopped. */
+  private writer?: { readonly id: number; readonly since: number; until?: number };
   readonly listeners = new Set<() => void>();
   private boot: Life = { over: true };
   private booting: Life = { over: true };
@@ -62,12 +69,13 @@ export class Machine {
     private readonly world: World,
     readonly host: string,
     readonly nodeId: string,
+    readonly zone: string,
   ) {
     this.changed();
   }
 
   get answers(): boolean {
-    return this.downSince === undefined && !this.world.cutOff;
+    return this.downSince === undefined;
   }
 
   get reachable(): boolean {
@@ -78,8 +86,30 @@ export class Machine {
     return [...this.jobs.values()].filter(({ process }) => process);
   }
 
+  /** Whatever the watchdog can hear of it. */
+  get isAlive(): boolean {
+    return !this.boot.over && !this.frozen;
+  }
+
+  /** Its guest attribute, which outlasts its writer. */
+  get pulse(): string | undefined {
+    if (!this.writer) return undefined;
+    const { id, since, until = this.world.clock.now } = this.writer;
+    return `${id}-${Math.floor((until - since) / (20 * second))}`;
+  }
+
+  /** For good, or until the power is cut. Its jobs hold their place, since nothing shows that they will never go on. */
+  freeze(): void {
+    if (this.boot.over) return;
+    this.frozen = true;
+    this.boot.over = true;
+    for (const { process } of this.running) if (process) process.over = true;
+    this.changed();
+  }
+
   powerOn(afterMs: number): void {
     const booting = this.powerOff();
+    if (this.dead) return;
     const up = (): void => {
       this.boot = { over: false };
       this.boots++;
@@ -91,6 +121,7 @@ export class Machine {
 
   /** Its sessions hang, as they do when a machine dies without closing them. */
   powerOff(): Life {
+    this.frozen = false;
     this.boot.over = true;
     this.booting.over = true;
     for (const job of this.running) this.endProcess(job, { state: "lost" });
@@ -115,9 +146,14 @@ export class Machine {
   changed(): void {
     const { now } = this.world.clock;
     if (this.downSince !== undefined) this.lastDown.until = now;
-    this.downSince = this.silenced || this.boot.over ? (this.downSince ?? now) : undefined;
+    const isCut = this.silenced || this.world.cutOff || this.world.cutZone === this.zone;
+    this.downSince = isCut || this.boot.over ? (this.downSince ?? now) : undefined;
     if (this.downSince === now && now - this.lastDown.until > 25 * second) this.lastDown = { since: now, until: now };
     this.reachableSince = this.reachable ? Math.min(this.reachableSince, now) : Number.POSITIVE_INFINITY;
+    const writes = this.isAlive && this.initialized && !this.pulseless;
+    if (this.writer && !writes) this.writer.until ??= now;
+    if (writes && (!this.writer || this.writer.until !== undefined))
+      this.writer = { id: (this.writer?.id ?? 0) + 1, since: now };
     for (const listener of this.listeners) listener();
   }
 
@@ -189,7 +225,7 @@ export class Machine {
   }
 
   exit(job: Job, exitCode: number, log = ""): void {
-    if (!job.process) return;
+    if (!job.process || this.frozen) return;
     job.log = log;
     this.endProcess(job, { state: "ended", exitCode, endedAt: this.world.clock.now });
     this.world.referee.exited(job);
@@ -232,9 +268,11 @@ export class Machine {
     referee.started(job, by);
     const exit = (ms: number, code: number, log: string): void =>
       clock.after(ms, () => this.exit(job, code, log), job.process);
+    const badInput = broken.get(spec.replica);
     const [, code, seconds] = /^exit (\d+) after (\d+)/.exec(spec.command) ?? [];
     if (this.defect && spec.usesChips) exit(3 * second, 1, this.defect);
     else if (broken.has(spec.command)) exit(8 * second, 1, broken.get(spec.command) ?? "");
+    else if (badInput) exit(8 * second, 1, badInput);
     else if (code) exit(Number(seconds) * second, Number(code), `exiting with ${code}`);
     this.changed();
   }

@@ -1,10 +1,10 @@
 // The invariants, judged at the moment of each deed from what is so, and never from what the watchdog believes.
 import { findAccelerator } from "../../../fleet/accelerators.ts";
-import { type Build, isDead, ownerLabel, type QueuedRequest } from "../../../fleet/cloud.ts";
+import { type Build, isDead, isSpot, ownerLabel, type QueuedRequest } from "../../../fleet/cloud.ts";
 import { sum } from "../../../fleet/collections.ts";
 import { layoutOf } from "../../../fleet/layout.ts";
 import type { Observation } from "../../../watchdog/types.ts";
-import { hour, minute, second } from "./clock.ts";
+import { hour, second } from "./clock.ts";
 import { keyOf, type Node, type Wanted } from "./cloud.ts";
 import type { Actor, Job, Machine } from "./machine.ts";
 import { owner } from "./stack.ts";
@@ -37,8 +37,8 @@ export class Referee {
   readonly finishes = new Map<string, Finish>();
   /** By replica, work that it finished and was started on again by someone who could not know. */
   readonly reruns = new Map<string, string>();
-  /** By replica, when it failed through no doing of ours, and on which node unless it fails everywhere. */
-  readonly failures = new Map<string, { at: number; node?: string }[]>();
+  /** By replica, when it failed through no doing of ours. */
+  readonly failures = new Map<string, number[]>();
   readonly deleted: { at: number; slice: string; excuse: string }[] = [];
   readonly starts: { at: number; replica: string; host: string; attempt: number }[] = [];
   onStart?: (job: Job) => void;
@@ -98,10 +98,8 @@ export class Referee {
     this.world.note(`${spec.replica} has finished`);
   }
 
-  failed({ spec, machine }: Job): void {
-    const everywhere = this.world.broken.has(spec.command) || /^exit [1-9]/.test(spec.command);
-    const failure = { at: this.world.clock.now, node: everywhere ? undefined : machine.nodeId };
-    this.failures.set(spec.replica, [...(this.failures.get(spec.replica) ?? []), failure]);
+  failed({ spec }: Job): void {
+    this.failures.set(spec.replica, [...(this.failures.get(spec.replica) ?? []), this.world.clock.now]);
   }
 
   /** What was put before the watchdog decides what it could have known, whatever it made of it. */
@@ -128,7 +126,7 @@ export class Referee {
     const swapped = by === "person" && node.seen.createdAt > this.world.stack.lastRunAt;
     const excuse = isOurs(node.seen) ? this.excuseFor(node) : swapped && "took a released slice's name during the run";
     if (!excuse) throw new Violation(`${name} was healthy or not ours, and the ${by} deleted it`);
-    if (excuse === "is silent" && this.tooManySilent())
+    if (excuse === "is silent" && this.tooManySilent(node.seen.zone))
       throw new Violation(`${name} was deleted for silence, with more than maxSick of the slices silent`);
     this.deleted.push({ at: this.world.clock.now, slice: name, excuse });
     this.world.note(`the ${by} deletes ${name}, which ${excuse}`);
@@ -187,15 +185,18 @@ export class Referee {
     return run !== undefined && unseen && wipedAt > (survivor.record.startedAt ?? 0);
   }
 
-  private tooManySilent(): boolean {
+  private tooManySilent(zone: string): boolean {
     const { stack, clock } = this.world;
     const { silence = 0, maxSick = 1 } = stack.ledger?.order.config.watchdog ?? {};
-    const isSilent = ({ silenced, running, downSince = clock.now }: Machine): boolean =>
-      silenced && running.length > 0 && clock.now - downSince >= silence;
-    const nodes = this.world.nodes();
-    // A slice that is still booting is not sick yet.
-    const silent = nodes.filter(({ machines }) => machines.every((m) => m.initialized) && machines.some(isSilent));
-    return silent.length > Math.ceil(maxSick * nodes.length);
+    const isSilent = ({ frozen, pulseless, running, downSince = clock.now }: Machine): boolean =>
+      (frozen || pulseless) && running.length > 0 && clock.now - downSince >= silence;
+    // A slice that is still booting is not sick yet, and one that Google has given up on is past it.
+    const isSick = ({ machines, seen }: Node): boolean =>
+      seen.state === "READY" && machines.every((m) => m.initialized) && machines.some(isSilent);
+    const all = this.world.nodes();
+    return [all, all.filter(({ seen }) => seen.zone === zone)].some(
+      (nodes) => nodes.filter(isSick).length > Math.ceil(maxSick * nodes.length),
+    );
   }
 
   private count(times: Map<string, number[]>, name: string): number {
@@ -237,14 +238,14 @@ export class Referee {
       if (!machines.some(isCutShort)) return "has outlasted the grant";
     }
     if (seen.state !== "READY") return undefined;
+    if (machines.some(({ defect }) => defect)) return "has a defect";
+    if (seen.inMaintenance && machines.every(({ isAlive }) => !isAlive)) return isSpot(seen) ? "is dead" : undefined;
+    const { silence } = config.watchdog;
     // It may come back while the call to delete it is on its way.
     const silentMs = ({ downSince, lastDown: { since, until } }: Machine): number =>
       downSince !== undefined ? clock.now - since : until > clock.now - second ? until - since : 0;
-    if (machines.some((machine) => silentMs(machine) >= config.watchdog.silence)) return "is silent";
-    if (machines.some(({ defect }) => defect)) return "has a defect";
-    const jinxed = [...this.failures.values()].some(
-      (failures) => failures.filter(({ at, node }) => node === seen.id && at > clock.now - 60 * minute).length >= 4,
-    );
-    return jinxed ? "has had a job fail on it four times" : undefined;
+    // No way leads to it, and none shows that it works.
+    const isMute = ({ isAlive, initialized, pulseless }: Machine): boolean => !isAlive || !initialized || pulseless;
+    return machines.some((machine) => isMute(machine) && silentMs(machine) >= silence) ? "is silent" : undefined;
   }
 }

@@ -1,10 +1,20 @@
 // One watchdog process: the loop, observer, monitor and actions of watchdog/, around the real `decide`.
 import { type Cloud, lastSeenNodes, ownerLabel, remembering, type TpuNode } from "../../../fleet/cloud.ts";
-import { layoutOf } from "../../../fleet/layout.ts";
+import { layoutOf, locate } from "../../../fleet/layout.ts";
 import { type Ledger, zonesOf } from "../../../fleet/ledger.ts";
 import type { Refusal } from "../../../fleet/shortage.ts";
 import { type History, historySchema, newHistory } from "../../../watchdog/history.ts";
-import type { Action, Decision, GangAction, Observation, Outcome, Sight } from "../../../watchdog/types.ts";
+import { nodesToDial } from "../../../watchdog/observer.ts";
+import { pulseEveryMs } from "../../../watchdog/pulses.ts";
+import type {
+  Action,
+  Decision,
+  GangAction,
+  Observation,
+  Outcome,
+  PulseReading,
+  Sight,
+} from "../../../watchdog/types.ts";
 import { day, type Life, minute, type Steps, second, wait, waitAll } from "./clock.ts";
 import { keyOf } from "./cloud.ts";
 import type { Actor, Machine, Problem } from "./machine.ts";
@@ -29,6 +39,8 @@ export class ModelWatchdog {
   private readonly awakeSince: number;
   private readonly links = new Map<string, Link>();
   private readonly running = new Set<Action>();
+  private readonly pulses = new Map<string, PulseReading>();
+  private dialled: TpuNode[] = [];
   private outcomes: Outcome[] = [];
   private refusals: Refusal[] = [];
   private state?: { stamp: number; ledger: Ledger; applied: Observation["applied"] };
@@ -84,10 +96,18 @@ export class ModelWatchdog {
     const changesFleet = ({ kind }: Action): boolean => kind === "repair" || kind === "delete";
     const fresh = outcomes.some(({ action }) => changesFleet(action)) || now >= this.pollAt;
     if (fresh) this.look();
+    const pulseAt = this.readPulses();
     const judge = (): Decision | undefined => {
       if (!this.state) return undefined;
       const { ledger, applied } = this.state;
-      const seen = { ...this.view, ledger, applied, sights: this.sights(), refusals: this.refusals };
+      const seen = {
+        ...this.view,
+        ledger,
+        applied,
+        sights: this.sights(),
+        pulses: this.pulses,
+        refusals: this.refusals,
+      };
       const observation = { ...seen, awakeSince: this.awakeSince, running, outcomes };
       world.referee.shown(observation, this.who);
       world.passes++;
@@ -112,6 +132,7 @@ export class ModelWatchdog {
     if (decision.events.length + outcomes.length > 0) this.newsAt = now;
     const lookAgainMs = [11 * minute, 61 * minute].map((ms) => this.newsAt + ms - now).find((ms) => ms > 0);
     this.passBy(this.stale ? this.pollAt : now + Math.min(lookAgainMs ?? day, world.idlePassMs));
+    this.passBy(pulseAt);
     if (decision.wakeAt) this.passBy(decision.wakeAt);
   }
 
@@ -148,7 +169,8 @@ export class ModelWatchdog {
   }
 
   private follow(cloud: Cloud, { order, owner, slices }: Ledger): void {
-    const ready = [...cloud.nodes, ...lastSeenNodes(cloud)].filter(
+    this.dialled = nodesToDial(cloud.nodes, this.dialled);
+    const ready = [...this.dialled, ...lastSeenNodes(cloud)].filter(
       ({ state, labels }) => state === "READY" && labels[ownerLabel] === owner,
     );
     const byKey = new Map(ready.map((node) => [keyOf(node), node]));
@@ -166,6 +188,29 @@ export class ModelWatchdog {
       link.machine?.listeners.add(listener);
       listener();
     }
+  }
+
+  /** Returns when the next is due. */
+  private readPulses(): number {
+    const { now } = this.world.clock;
+    let dueAt = Number.POSITIVE_INFINITY;
+    for (const [host, { node, sight }] of this.links) {
+      const isReady = this.view.cloud?.nodes.some(({ id, state }) => id === node.id && state === "READY");
+      if (sight?.kind !== "silent" || !isReady) continue;
+      let reading = this.pulses.get(host);
+      if (reading?.node !== node.id || now >= reading.at + pulseEveryMs) {
+        const answer = this.askPulses(node);
+        const found = typeof answer === "string" ? { error: answer } : { value: answer[locate(host).worker] };
+        reading = { node: node.id, at: now, ...found };
+        this.pulses.set(host, reading);
+      }
+      dueAt = Math.min(dueAt, reading.at + pulseEveryMs);
+    }
+    return dueAt;
+  }
+
+  private askPulses(node: TpuNode): string | (string | undefined)[] {
+    return this.world.cutOff === "everything" ? "no network" : this.world.cloud.pulses(node);
   }
 
   private drop(host: string): void {
@@ -253,12 +298,15 @@ export class ModelWatchdog {
         yield second;
         return {};
       case "delete": {
-        const { node, silent, witnesses = [] } = action;
+        const { node, silent, pulses, witnesses = [] } = action;
         if (witnesses.some(({ hosts }) => hosts.length > 0)) yield 5 * second;
         if (node && silent) {
           const answers = (host: string): boolean => world.machineAt(host, node)?.answers ?? false;
           if (!silent.every(answers)) yield 10 * second;
-          if (silent.every(answers)) return { gaveWay: true };
+          const still = silent.filter((host) => !answers(host));
+          const now = pulses && still.length > 0 ? this.askPulses(node) : [];
+          if (typeof now === "string") return { error: now };
+          if (!still.some((host) => now[locate(host).worker] === pulses?.[host])) return { gaveWay: true };
         }
         yield 200;
         const operation = world.cutOff === "everything" ? "no network" : world.cloud.remove(action, this.who);

@@ -59,10 +59,12 @@ export class World {
   readonly delays: Delays;
   readonly rules: Rules;
   idlePassMs: number;
-  /** Commands that fail on every host, and the log that they leave. */
+  /** Commands or replicas that fail on every host, and the log that they leave. */
   readonly broken = new Map<string, string>();
   /** What the watchdog's machine cannot reach. */
   cutOff?: "hosts" | "everything";
+  /** A zone that SSH does not reach. */
+  cutZone?: string;
   /** No host can fetch what a new job needs. */
   registryDown = false;
   /** What each watchdog has on its own machine's disk. */
@@ -102,6 +104,11 @@ export class World {
     this.cutOff = what;
     for (const machine of this.machines()) machine.changed();
     this.changed();
+  }
+
+  cutSsh(zone: string | undefined): void {
+    this.cutZone = zone;
+    for (const machine of this.machines()) machine.changed();
   }
 
   failApi(error: string | undefined): void {
