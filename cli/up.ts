@@ -26,11 +26,11 @@ export function registerUp(program: Command): void {
     });
 }
 
-async function preview(stack: string): Promise<void> {
+async function preview(stack: string, refresh = true): Promise<void> {
   const { runPulumi } = await import("../stack/pulumi.ts");
   const args = [
     "preview",
-    "--refresh",
+    `--refresh=${refresh}`,
     "--parallel=1024",
     "--suppress-progress",
     "--suppress-outputs",
@@ -40,8 +40,17 @@ async function preview(stack: string): Promise<void> {
   if (!process.stdout.isTTY || process.env.NO_COLOR) args.push("--color=never");
   const { ok, stderr } = await runPulumi(args, { show: true, deadlineMs: 30 * 60_000 });
   if (stderr) console.error(stderr);
+  if (!ok && refresh && (await hasUnreadNodes(stack))) {
+    console.error("A zone cannot be read, which can fail Pulumi's refresh. Trying again without one.");
+    return preview(stack, false);
+  }
   if (!ok) throw new UserError(`The preview failed. Nothing was changed.${await storedLoginHint(stack)}`);
   console.error("Nothing was changed. To do this, run again with --confirm.");
+}
+
+async function hasUnreadNodes(stack: string): Promise<boolean> {
+  const state = await (await import("../stack/state.ts")).readState(stack).catch(() => undefined);
+  return Boolean(state && (await (await import("../stack/refresh.ts")).readableSlices(state)));
 }
 
 async function storedLoginHint(stack: string): Promise<string> {

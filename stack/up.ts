@@ -9,6 +9,7 @@ import { forgetStoredLogin } from "./mend.ts";
 import { endProcessesWith } from "./processes.ts";
 import { projectName } from "./project.ts";
 import { lockedWords, runPulumi, stackFlag } from "./pulumi.ts";
+import { readableSlices, refreshSlices } from "./refresh.ts";
 import { loginSettings, types } from "./resources.ts";
 import { briefFile, makeRunFolder } from "./run-folder.ts";
 import { readState } from "./state.ts";
@@ -64,13 +65,20 @@ export async function runUp(options: UpOptions): Promise<UpResult> {
   const { stack, signal } = options;
   const first = await runOnce(options);
   if (!first.refreshFailed || signal?.aborted) return first;
-  const { providerSettings = {} } = await readState(stack);
+  const state = await readState(stack);
+  // A repair refreshes only its targets.
+  const readable = options.targets ? undefined : await readableSlices(state);
+  if (readable && (await refreshSlices(stack, readable, signal))) return runOnce(options, true);
+  const { providerSettings = {} } = state;
   if (!loginSettings.some((key) => key in providerSettings)) return first;
   const forgotten = await forgetStoredLogin(stack, await Backend.open(await projectName(), stack));
   return forgotten ? runOnce(options) : { outcome: "busy", failures: [] };
 }
 
-async function runOnce(options: UpOptions): Promise<UpResult & { readonly refreshFailed?: boolean }> {
+async function runOnce(
+  options: UpOptions,
+  isRefreshed = false,
+): Promise<UpResult & { readonly refreshFailed?: boolean }> {
   const { stack, brief, targets, config, signal } = options;
   const folder = makeRunFolder(options.home, {
     [briefFile]: JSON.stringify(brief),
@@ -87,7 +95,7 @@ async function runOnce(options: UpOptions): Promise<UpResult & { readonly refres
     "--continue-on-error",
     `--parallel=${parallel}`,
     // The run that stopped has just done it.
-    `--refresh=${brief.part !== "rest"}`,
+    `--refresh=${brief.part !== "rest" && !isRefreshed}`,
     "--message",
     brief.repair ? "tpu-fleet repair" : "tpu-fleet up",
     ...stackFlag(stack),

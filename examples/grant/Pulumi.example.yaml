@@ -4,7 +4,7 @@ config:
 
   # Copy these from the grant's e-mail.
   tpu-fleet:limits:
-    expires: "2099-12-31" # its last day
+    expires: "2099-12-31" # its last day, after which the watchdog releases the TPUs
     chips:
       - { family: v4, zone: us-central2-b, capacity: on-demand, chips: 32 }
       - { family: v4, zone: us-central2-b, capacity: spot, chips: 32 }

@@ -62,12 +62,19 @@ test("the other commands reach what they can, and name the zone", async () => {
   for (const command of [
     ["replace", "b-1", "--confirm"],
     ["restart", "d/y"],
-    ["up", "--confirm"],
   ])
     expect(await fleet(...command)).toMatchObject({
       code: 1,
       output: expect.stringContaining(`${far} cannot be read`),
     });
+  expect(await farPart()).toEqual(before);
+});
+
+test("up gets past a refresh that fails, and creates a slice that has vanished from the other zone", async () => {
+  await world.sandbox.fault("vanish", "a-1");
+  await world.sandbox.configure({ failedReads: 1 });
+  expect(await fleet("up", "--confirm")).toMatchObject({ code: 1, stderr: expect.stringMatching(incomplete) });
+  expect(Object.keys(await project.nodeIds()).sort()).toEqual(["a-1", "a-2", "b-1"]);
   expect(await farPart()).toEqual(before);
 });
 

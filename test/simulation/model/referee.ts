@@ -122,9 +122,7 @@ export class Referee {
 
   deleting(node: Node, by: Actor): void {
     const { name } = node.seen;
-    // Pulumi deletes by name, and cannot tell that the name has changed hands since its run began.
-    const swapped = by === "person" && node.seen.createdAt > this.world.stack.lastRunAt;
-    const excuse = isOurs(node.seen) ? this.excuseFor(node) : swapped && "took a released slice's name during the run";
+    const excuse = isOurs(node.seen) && this.excuseFor(node);
     if (!excuse) throw new Violation(`${name} was healthy or not ours, and the ${by} deleted it`);
     if (excuse === "is silent" && this.tooManySilent(node.seen.zone))
       throw new Violation(`${name} was deleted for silence, with more than maxSick of the slices silent`);

@@ -169,6 +169,9 @@ export class Run {
     }
     yield* launch(this, plan, nodes);
     yield* waitAll([...nodes.values()]);
+    const dropped = [...stack.vms].filter(([slice]) => !nodes.has(slice) && this.inScope(slice));
+    const isTaken = dropped.some(([, at]) => cloud.get(at) && cloud.get(at)?.seen.labels[ownerLabel] !== owner);
+    if (isTaken) return { error: "no longer this stack's, so nothing was released" };
     yield* this.deleteUndeclared(plan, nodes);
     yield 0.2 * overheadMs;
     return {};
