@@ -1,5 +1,5 @@
 import type { FleetEvent } from "../fleet/events.ts";
-import { harmless } from "../operator/harmless.ts";
+import { harmless } from "../host/terminal-text.ts";
 
 /** One line for a decision, and under a failure, the end of the job's log. Bookkeeping for the report has none. */
 export function eventLine({ at, kind, message, log }: FleetEvent): string | undefined {

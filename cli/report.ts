@@ -2,7 +2,7 @@ import { writeFileSync } from "node:fs";
 import { basename, resolve } from "node:path";
 import type { Command } from "commander";
 import { messageOf, UserError } from "../fleet/errors.ts";
-import { harmless } from "../operator/harmless.ts";
+import { harmless } from "../host/terminal-text.ts";
 import { watcherOf } from "../watchdog/claim.ts";
 import { type StackOption, stackCommand } from "./common.ts";
 

@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { UserError } from "../fleet/errors.ts";
 import type { FleetEvent } from "../fleet/events.ts";
 import { plural } from "../fleet/text.ts";
-import { harmless } from "../operator/harmless.ts";
+import { harmless } from "../host/terminal-text.ts";
 import { loginSettings, types } from "../stack/resources.ts";
 import type { UpOptions } from "../stack/up.ts";
 import { watcherOf } from "../watchdog/claim.ts";

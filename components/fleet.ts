@@ -26,7 +26,7 @@ import { readState, type StackState } from "../stack/state.ts";
 import { declareWholly } from "./guard.ts";
 import { holdCommands } from "./held.ts";
 import { launch } from "./launch.ts";
-import { storeSnapshots, takeOrder } from "./order.ts";
+import { takeOrder } from "./order.ts";
 import { type DeepInput, unwrap, urnOf } from "./outputs.ts";
 import { declareLedger, declareSweep, refuseUntargetedOrder } from "./records.ts";
 import { vetReleases } from "./release.ts";
@@ -75,15 +75,16 @@ export class Fleet extends pulumi.ComponentResource {
     const brief = readBrief();
     const stack = [pulumi.getOrganization(), pulumi.getProject(), pulumi.getStack()] as const;
     const [state, given] = await Promise.all([readState(stack.join("/")), unwrap(brief?.repair ? {} : inputs)]);
-    const order = brief?.repair
-      ? orderToRepair(state, brief.repair.revision)
+    const { order, warnings, store } = brief?.repair
+      ? { order: orderToRepair(state, brief.repair.revision), warnings: [], store: undefined }
       : await takeOrder(given, state.ledger?.order);
     const api = new TpuApi(order.project);
     const ledger =
       state.ledger ?? newLedger(randomUUID(), pulumi.getStack(), ownerOf(await backendIdentity(), ...stack), order);
     const plan = await this.plan(order, state, api, brief, ledger);
 
-    if (!pulumi.runtime.isDryRun() && !brief?.repair) await storeSnapshots(order, api.google);
+    if (brief?.part !== "rest") await warnAll(warnings, this);
+    if (!pulumi.runtime.isDryRun()) await store?.(api.google);
     // The ledger is saved before anything is done, so that a run may die at any point after.
     const zones = zonesOf(order.config, plan.ledger);
     const sweep = declareSweep(plan.ledger, zones, { parent: this, dependsOn: given.sources }, state);

@@ -10,20 +10,30 @@ export interface Snapshot {
 
 /** One replica's part on one host. */
 export interface JobSpec {
+  /** 1 runs the job as release 0.1.0 did: no strict shell, no expanded variables, and no new `setup` after a reboot. */
+  readonly version: 1 | 2;
   /** The replica: `deployment/role/index`, each part made of letters, digits, `_` and `-`. */
   readonly replica: string;
   /** Covers every field that needs a restart to take effect: all but `onError`, `ready`, `onNotice` and `stopGraceMs`. */
   readonly hash: string;
   readonly command?: string;
+  /** The command runs in the strict shell. A framework's launcher does not, and starts the user's command in it. */
+  readonly strict: boolean;
   readonly image?: string;
+  /** The digest to run, whatever the image's tag has come to name. */
+  readonly build?: string;
   readonly dockerArgs: readonly string[];
   readonly privileged: boolean;
   readonly workdir?: Snapshot;
   readonly setup?: string;
   /** False for a helper, which neither waits for the chips nor clears their lock. */
   readonly usesChips: boolean;
-  /** Any value may be a secret. The runner adds `FLEET_ATTEMPT` and `FLEET_HEARTBEAT`. */
+  /** The runner adds `FLEET_ATTEMPT` and `FLEET_HEARTBEAT`. */
   readonly env: Env;
+  /** Masked in the log, and never expanded. */
+  readonly secrets: readonly string[];
+  /** Names the work that it does, so that a host can tell what has finished even when the ledger cannot. */
+  readonly work?: string;
   /** One entry for each process to start, holding what it sees on top of `env`. Never empty. */
   readonly processes: readonly Env[];
   readonly onError?: string;
@@ -48,6 +58,8 @@ export interface HostSetup {
   readonly jobs: readonly JobSpec[];
   /** Replicas to leave exactly as they are, because their spec cannot be worked out yet. */
   readonly keep: readonly string[];
+  /** These jobs were here until an edit failed. A `setup` that cannot run twice must not keep them from coming back. */
+  readonly puttingBack?: boolean;
 }
 
 const jobRecordSchema = z.object({
@@ -71,8 +83,22 @@ const jobRecordSchema = z.object({
   noticeAt: z.number().nullable(),
   /** When this attempt last touched `$FLEET_HEARTBEAT`. */
   heartbeatAt: z.number().nullable(),
+  /** When one of its processes exited 0 while others ran on. */
+  firstEndedAt: z.number().nullish(),
+  /** Its command left the work in the background, which no restart would cure. */
+  detached: z.boolean().nullish(),
+  /** What the host can tell of why it failed. */
+  cause: z.string().optional(),
+  /** As in its spec, and the first of its ports. */
+  work: z.string().optional(),
+  port: z.number().nullish(),
 });
 export type JobRecord = z.infer<typeof jobRecordSchema>;
+
+/** Whether this host's part ran to its end by itself. */
+export function hasFinished({ state, exitCode, stopped, noticeAt }: Omit<JobRecord, "heartbeatAt">): boolean {
+  return state !== "running" && exitCode === 0 && !stopped && noticeAt === null;
+}
 
 export const hostReportSchema = z.object({
   /** The name and node id that the last `init` gave it; empty before the first. */
@@ -81,6 +107,10 @@ export const hostReportSchema = z.object({
   bootId: z.string(),
   now: z.number(),
   diskPercent: z.number(),
+  /** A job has ended on a notice, and Google still says that it is taking this host back. */
+  preempted: z.boolean().optional(),
   jobs: z.array(jobRecordSchema),
+  /** The last records of jobs that had exited 0 when they were taken off this host. */
+  retired: z.array(jobRecordSchema.omit({ heartbeatAt: true })).optional(),
 });
 export type HostReport = z.infer<typeof hostReportSchema>;

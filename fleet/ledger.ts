@@ -3,8 +3,9 @@ import { z } from "zod";
 import { digest, isRecord } from "./collections.ts";
 import { type Config, configSchema } from "./config/schema.ts";
 import { UserError } from "./errors.ts";
+import { rolesOf } from "./roles.ts";
 
-const ledgerVersion = 1;
+const ledgerVersion = 2;
 
 /** Everything that a person's `pulumi up` supplied. A repair runs on this, never on the files. It is stored as a secret. */
 const orderSchema = z.object({
@@ -14,8 +15,14 @@ const orderSchema = z.object({
   privateKey: z.string(),
   /** By role id. */
   snapshots: z.record(z.string(), z.object({ bucket: z.string(), object: z.string() })),
+  /** By role id, the commit that its `workdir` was at when the role was last edited. */
+  commits: z.record(z.string(), z.string()).default({}),
+  /** By role id, those that have not been edited since 0.1.0. See old-rules.ts. */
+  oldRules: z.record(z.string(), z.enum(["all", "files"])).default({}),
   /** By pool, what has ever been declared of `tags`, `dataDisks` and `labels.KEY`. Only these are ever cleared. */
   managed: z.record(z.string(), z.array(z.string())).default({}),
+  /** The values in `written` that are still as 0.1.0 misread them. Absent if it wrote the whole order. */
+  misread: z.array(z.string()).optional(),
   /** The config values that were marked secret. */
   secrets: z.array(z.string()),
 });
@@ -36,7 +43,7 @@ const sliceEntry = z.object({
 });
 export type SliceEntry = z.infer<typeof sliceEntry>;
 
-const placement = z.object({
+export const placementSchema = z.object({
   hosts: z.array(z.string()),
   /** The attempt that `work` starts. Raising it starts the whole gang anew. */
   attempt: z.number(),
@@ -44,7 +51,7 @@ const placement = z.object({
   port: z.number(),
   ports: z.number(),
 });
-export type Placement = z.infer<typeof placement>;
+export type Placement = z.infer<typeof placementSchema>;
 
 /** Hosts, of the node with that numeric id, that may still be running a replica that has left them. `*` stands for any replica, and an empty id for any node. */
 const departure = z.object({ replica: z.string(), node: z.string(), hosts: z.array(z.string()), epoch: z.number() });
@@ -61,10 +68,14 @@ const entriesSchema = z.object({
   formerZones: z.array(z.string()).default([]),
   /** `limits.expires`, if a person's run has announced that the fleet is released then. */
   releaseAt: z.string().optional(),
-  placements: z.record(z.string(), placement),
+  placements: z.record(z.string(), placementSchema),
   departures: z.array(departure),
-  /** By replica, the work that it finished. */
+  /** By replica, the `workMark` of what it has finished, if that is still its work. */
   finished: z.record(z.string(), z.string()),
+  /** Of replicas that have left their hosts: the last attempt, and the last work finished if an edit has since set other. */
+  past: z.record(z.string(), z.object({ attempt: z.number(), finished: z.string().optional() })).default({}),
+  /** By `buildKey`, the digest that a role's image tag named when it was first pulled. Empty if no registry would say. */
+  builds: z.record(z.string(), z.string()).default({}),
   /** Where each finished replica that another role needs was listening. To forget that would restart the other. */
   lastEndpoints: z.record(z.string(), z.array(z.object({ address: z.string(), port: z.number() }))).default({}),
 });
@@ -78,8 +89,8 @@ interface StoredLedger {
 }
 
 export function newLedger(id: string, stack: string, owner: string, order: Order): Ledger {
-  const empty = { slices: {}, formerZones: [], placements: {}, departures: [], finished: {}, lastEndpoints: {} };
-  return { id, stack, owner, order, ...empty };
+  const empty = { slices: {}, placements: {}, departures: [], finished: {} };
+  return { ...entriesSchema.parse({ id, stack, owner, ...empty }), order };
 }
 
 /** Wherever the fleet may have something, or may want it. */
@@ -102,11 +113,21 @@ export function openLedger(stored: unknown): Ledger {
     throw new UserError(
       `This stack was written by a newer tpu-fleet (ledger format ${stored.version}). Upgrade this one.`,
     );
-  const texts = z.object({ entries: z.string(), order: z.string() }).parse(stored);
+  const texts = z.object({ version: z.number(), entries: z.string(), order: z.string() }).parse(stored);
   const order = orderSchema.parse(JSON.parse(texts.order));
   const entries = entriesSchema.parse(JSON.parse(texts.entries));
-  return { ...entries, order: { ...order, config: configSchema.parse(order.written) } };
+  const ledger = { ...entries, order: { ...order, config: configSchema.parse(order.written) } };
+  return texts.version === 1 ? fromVersion1(ledger) : ledger;
 }
+
+function fromVersion1({ order, finished, ...entries }: Ledger): Ledger {
+  const oldRules = Object.fromEntries(rolesOf(order.config).map(({ id }) => [id, "all" as const]));
+  const marks = Object.entries(finished).map(([replica, work]) => [replica, workMark(work, order)]);
+  return { ...entries, finished: Object.fromEntries(marks), order: { ...order, oldRules } };
+}
+
+/** A role's `workOf` as it may be stored in plain text. Without the key, a short secret in `env` could be guessed from it. */
+export const workMark = (work: string, { privateKey }: Order): string => digest([privateKey, work]);
 
 /** Changes when a person gives a new order. The key salts it, since the config holds secrets. */
 export function orderDigest({ privateKey, written, snapshots }: Order): string {

@@ -9,6 +9,8 @@ const receiptSchema = z.object({
   digest: z.string(),
   replica: z.string().optional(),
   attempt: z.number().optional(),
+  /** Of an `init`: the builds that it staged, for the next ledger. */
+  builds: z.record(z.string(), z.string()).optional(),
 });
 export type Receipt = z.infer<typeof receiptSchema>;
 

@@ -1,18 +1,39 @@
 import { z } from "zod";
 import { digest } from "./collections.ts";
-import { type Ledger, storeLedger } from "./ledger.ts";
+import { type Ledger, placementSchema, storeLedger } from "./ledger.ts";
 
-/** What the watchdog has seen, and the program cannot see for itself. */
-export const repairSchema = z.object({
+/** What the hosts and the watchdog's history say, where the ledger may be wrong or silent. */
+const factsSchema = z.object({
+  /** Slices whose Commands must run again although the state has them as done. */
+  setUp: z.array(z.string()),
+  /** By replica, the highest attempt that has been seen. */
+  attempts: z.record(z.string(), z.number()),
+  /** Replicas that must start anew where they are. */
+  restart: z.array(z.string()),
+  /** By replica, the `workMark` of what it has finished. */
+  finished: z.record(z.string(), z.string()),
+  /** Replicas that run elsewhere than the ledger has them. Null for one whose hosts such a replica has. */
+  moved: z.record(z.string(), placementSchema.nullable()),
+  /** Copies that must be seen to have stopped before their replica starts. */
+  strays: z.array(z.object({ replica: z.string(), hosts: z.array(z.string()) })),
+});
+export type Facts = z.infer<typeof factsSchema>;
+
+export const noFacts: Facts = { setUp: [], attempts: {}, restart: [], finished: {}, moved: {}, strays: [] };
+
+/** The ledger with each replica where it really runs. */
+export function withMoves(ledger: Ledger, { moved }: Pick<Facts, "moved">): Ledger {
+  if (Object.keys(moved).length === 0) return ledger;
+  const placements = Object.entries({ ...ledger.placements, ...moved });
+  return { ...ledger, placements: Object.fromEntries(placements.flatMap(([name, at]) => (at ? [[name, at]] : []))) };
+}
+
+/** What the watchdog has seen, and asks of a run. */
+export const repairSchema = factsSchema.extend({
   /** Of the ledger that it was seen under. A repair gives way if a person's run has changed that since. */
   revision: z.string(),
   /** The slices that this run may change. */
   scope: z.array(z.string()),
-  /** Slices whose Commands must run again although the state has them as done. */
-  setUp: z.array(z.string()),
-  /** By replica, the attempt to start. Only for gangs that are known to be down. */
-  attempts: z.record(z.string(), z.number()),
-  finished: z.array(z.string()),
   /** Ids of nodes that were seen dead before they were deleted. Others may run jobs until they are gone. */
   dead: z.array(z.string()),
   /** Slices that are READY and are a poor choice for new work, because they do not answer or are about to be deleted. */

@@ -7,7 +7,8 @@ import type { Gang } from "./gangs.ts";
 import type { Env, JobSpec, RegistryLogin } from "./job.ts";
 import { locate, sliceOf } from "./layout.ts";
 import type { Ledger, Order, Placement } from "./ledger.ts";
-import { clientsOf, indexOf, type Role, roleIdOf } from "./roles.ts";
+import { memo } from "./memo.ts";
+import { clientsOf, indexOf, type Role, roleIdOf, workOf } from "./roles.ts";
 
 /** A slice's node, if it is up. */
 type NodeOf = (slice: string) => Pick<TpuNode, "name" | "zone" | "workers"> | undefined;
@@ -16,7 +17,7 @@ type NodeOf = (slice: string) => Pick<TpuNode, "name" | "zone" | "workers"> | un
  * The hash is of these settings and never of what they are rendered to, so that an upgrade restarts no job.
  * A setting that is added later must stay out of it while it has its default.
  */
-function restartingSettings(role: Role, { config, snapshots, privateKey }: Order): object {
+export function restartingSettings(role: Role, { config, snapshots, privateKey }: Order): object {
   const { command, image, dockerArgs, privileged, env, setup, runId, framework, processes, per } = role;
   const given = { workdir: snapshots[role.id], secrets: secretsOf(role, config.secrets), helper: Boolean(role.serves) };
   // A Ray cluster's token comes from the key, and must change on all its hosts at once.
@@ -32,6 +33,24 @@ export function launchDigest(role: Role, order: Order): string {
     { onError, ready, onNotice, stopGrace, needs },
     loginsFor([role], order),
   ]);
+}
+
+/** Stays while a role runs on, and so while it must keep to one build of its image. */
+export const buildKey = (role: Role, order: Order): string =>
+  memo(order, `build of ${role.id}`, () => digest([order.privateKey, restartingSettings(role, order)]));
+
+/** Whether its image is named by a tag, which can move, and it has to be held to one build. */
+export const hasMovingTag = ({ id, image }: Role, { oldRules }: Order): boolean =>
+  image !== undefined && !image.includes("@") && oldRules[id] !== "all";
+
+/** Only those that the job is given: a host must not learn another role's. */
+function secretValuesOf(role: Role, env: Env, { config, secrets }: Order): string[] {
+  const { command, setup, onError, ready, dockerArgs } = role;
+  const texts = [command, setup, onError, ready, ...dockerArgs, ...Object.values(env)];
+  const used = [...secrets, ...Object.values(config.secrets)].filter((each) =>
+    texts.some((text) => text?.includes(each)),
+  );
+  return [...new Set(used)].filter(Boolean).sort();
 }
 
 function secretsOf(role: Role, secrets: Env): Env {
@@ -113,11 +132,14 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
   const wiring = wiringOf(gang, gangs, ledger, nodeOf);
   if (!node || !wiring) return undefined;
   const { endpoints, needed, hash } = wiring;
+  const { order } = ledger;
+  const version = order.oldRules[role.id] === "all" ? 1 : 2;
+  const commit = order.commits[role.id];
 
   const shared: Env = {
     ...slice.pool.env,
     ...role.env,
-    ...secretsOf(role, ledger.order.config.secrets),
+    ...secretsOf(role, order.config.secrets),
     ...neededVariables(needed, role),
     FLEET_SLICE: slice.name,
     FLEET_ZONE: node.zone,
@@ -127,6 +149,12 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
     FLEET_WORLD_SIZE: String(endpoints.length),
     FLEET_PEERS: addressesOf(endpoints),
     FLEET_RUN_ID: [ledger.stack, role.deployment, role.name, indexOf(replica), role.runId].join("-"),
+    ...(commit && { FLEET_COMMIT: commit }),
+  };
+  const sinceVersion2 = version > 1 && {
+    secrets: secretValuesOf(role, shared, order),
+    work: workOf(role, order.snapshots[role.id]),
+    build: ledger.builds[buildKey(role, order)] || undefined,
   };
 
   return hosts.map((host, hostRank) => {
@@ -139,7 +167,8 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
       hostRank,
       endpoints,
       head: needed.get(role.id)?.[0],
-      seed: ledger.order.privateKey,
+      seed: order.privateKey,
+      version,
     });
     const processes = range(role.processes).map((localRank): Env => {
       const rank = hostRank * role.processes + localRank;
@@ -154,6 +183,10 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
     });
     const { image, dockerArgs, privileged, setup, onError, ready, onNotice } = role;
     return {
+      version,
+      strict: version > 1 && !launch.command,
+      secrets: [],
+      ...sinceVersion2,
       replica,
       hash,
       image,
@@ -165,7 +198,7 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
       processes,
       command: launch.command ?? role.command,
       ready: launch.ready ?? ready,
-      workdir: ledger.order.snapshots[role.id],
+      workdir: order.snapshots[role.id],
       usesChips: !role.serves,
       env: { ...shared, FLEET_HOST: host },
       stopGraceMs: role.stopGrace,

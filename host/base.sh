@@ -7,7 +7,7 @@ root=$HOME/.tpu-fleet
 login_umask=
 # For the user's commands, as in a login shell: `pip install` puts its programs there.
 users_path=PATH=$HOME/.local/bin:$PATH
-read -r boot_id </proc/sys/kernel/random/boot_id
+boot_id=$(cat /proc/sys/kernel/random/boot_id)
 
 say() { printf 'tpu-fleet: %s\n' "$*" >&2; }
 

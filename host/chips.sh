@@ -34,6 +34,11 @@ unlocked() {
 
 chip_lock_free() { unlocked "$1" && unheld "$1"; }
 
+chips_in_use() {
+  find_devices
+  ((uses_chips)) && ! unheld "${devices[@]}" "${TMPDIR:-/tmp}/libtpu_lockfile"
+}
+
 await_devices() {
   find_devices
   ((uses_chips && ${#devices[@]})) || return 0

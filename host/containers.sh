@@ -19,10 +19,11 @@ exec_container() {
   local -A values=()
   local entry name multiline=() options=() program=()
   name_container "$1"
+  job_environment "$1" image
+  ((!strict)) || environment+=("TPU_FLEET_COMMAND=$command")
   for entry in ${GCE_METADATA_IP:+"GCE_METADATA_IP=$GCE_METADATA_IP"} "${environment[@]}"; do
     values[${entry%%=*}]=${entry#*=}
   done
-  values[FLEET_HEARTBEAT]=/run/tpu-fleet/heartbeat
   # In a file, PATH or DOCKER_HOST cannot mislead the client. What a file cannot hold goes by name.
   for name in "${!values[@]}"; do
     entry=$name=${values[$name]}
@@ -47,10 +48,12 @@ exec_container() {
   if [[ $command ]]; then
     options+=(--entrypoint sh)
     program=(-c "$best_shell" "$command")
+    ((!strict)) || program=(/run/tpu-fleet-shell/command.sh)
   fi
+  ((spec_version == 1)) || options+=(-v "$root/shell:/run/tpu-fleet-shell:ro" -v "$tpu_logs:/run/tpu-fleet-logs")
   exec_docker "${multiline[@]}" -- run --name "$container" \
     --label "tpu-fleet.home=$HOME" --label "tpu-fleet.replica=$replica" \
-    --init --shm-size 32g --ulimit core=0 \
+    --init --shm-size 32g --ulimit core=0 --ulimit "nofile=$(ulimit -Sn)" \
     -v "$job/beat:/run/tpu-fleet" --env-file "$job/env.$1" \
     "${options[@]}" "${docker_args[@]}" "$image" "${program[@]}"
 }
@@ -66,15 +69,13 @@ exec_in_container() {
   exec_docker "${@:1:$#-1}" exec "${names[@]}" "$container" sh -c "$best_shell" "${!#}" </dev/null
 }
 
-# Fails if the container is not running yet. An image with no shell has only its first process signalled.
-terminate_container() {
-  name_container "$1"
-  docker exec -d -u 0 "$container" sh -c "$inside_container_sh" || docker kill -s TERM "$container"
+labelled_containers() {
+  docker ps -q "$@" --filter "label=tpu-fleet.home=$HOME" --filter "label=tpu-fleet.replica=$replica"
 }
 
 remove_containers() {
   local ids
-  ids=$(docker ps -aq --filter "label=tpu-fleet.home=$HOME" --filter "label=tpu-fleet.replica=$replica") || return
+  ids=$(labelled_containers --all) || return
   # shellcheck disable=SC2086 # One id a word.
   [[ -z $ids ]] || docker rm -fv $ids >/dev/null
 }

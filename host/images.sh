@@ -5,10 +5,18 @@ docker_socket=${docker_socket#unix://}
 
 outside_docker_group() { [[ -S $docker_socket && ! -w $docker_socket ]]; }
 
+# A login that is older than its user's place in the docker group gets there through sg. Sets $in_group to the command.
+in_docker_group() {
+  local word line=exec
+  in_group=("$@")
+  outside_docker_group || return 0
+  for word; do line+=" '${word//\'/\'\\\'\'}'"; done
+  in_group=("$(type -P sg)" docker -c "$line")
+}
+
 # exec_docker NAME=VALUE... -- ARGUMENT...
-# A login that is older than its user's place in the docker group gets there through sg.
 exec_docker() {
-  local pairs=() program word line=exec
+  local pairs=() program
   while [[ $1 != -- ]]; do
     pairs+=("$1")
     shift
@@ -17,9 +25,8 @@ exec_docker() {
   program=$(type -P docker) || die "Docker is not installed on this host" 127
   set -- "$program" "$@"
   [[ -z ${docker_seconds-} ]] || set -- timeout --foreground -s KILL "$docker_seconds" "$@"
-  outside_docker_group || exec_with "${pairs[@]}" -- "$@"
-  for word; do line+=" '${word//\'/\'\\\'\'}'"; done
-  exec_with "${pairs[@]}" -- "$(type -P sg)" docker -c "$line"
+  in_docker_group "$@"
+  exec_with "${pairs[@]}" -- "${in_group[@]}"
 }
 
 # For a call that is quick unless the daemon hangs.
@@ -41,9 +48,9 @@ grant_docker() {
   retry 60 "use Docker" docker_answers || die "$problem"
 }
 
-# log_in REGISTRY service-account | password USER PASSWORD | stored-key BUCKET OBJECT
-log_in() {
-  local user=${3-} password=${4-}
+# find_credentials REGISTRY service-account | password USER PASSWORD | stored-key BUCKET OBJECT: sets $user and $password.
+find_credentials() {
+  user=${3-} password=${4-}
   case $2 in
     service-account)
       fetch_token || return
@@ -55,6 +62,11 @@ log_in() {
       rm -f "$root/key.$$"
       ;;
   esac
+}
+
+log_in() {
+  local user password
+  find_credentials "$@" || return
   problem=$(printf %s "$password" | docker_logged_in login -u "$user" --password-stdin "$1" 2>&1)
 }
 
@@ -78,9 +90,26 @@ try_pull() {
   return 1
 }
 
-pull_image() { retry 300 "pull $image" try_pull; }
+# $root/pulled lists the images that were not here until we pulled them.
+pull_image() {
+  image_present || echo "$image" >>"$root/pulled"
+  retry 300 "pull $image" try_pull
+}
 
-# A restart keeps the image that it had, even if the tag has moved. Fails with the reason in $obstacle.
+# prune_images SPEC...: removes those that we pulled and that neither these specs nor the staged ones use.
+# Docker itself keeps one that a container uses, or that someone has given another name.
+prune_images() (
+  local used=' ' kept='' each
+  [[ -s $root/pulled ]] || exit 0
+  for each; do parse_spec "$each" && used+="$image "; done
+  for each in "$root"/jobs/*/spec; do job=${each%/*} load_spec && used+="$image "; done
+  while read -r each; do
+    if [[ $used == *" $each "* ]] || { ! docker rmi "$each" && image=$each image_present; } &>/dev/null; then kept+="$each"$'\n'; fi
+  done < <(sort -u "$root/pulled")
+  printf %s "$kept" >"$root/pulled"
+)
+
+# Fails with the reason in $obstacle.
 have_image() {
   if [[ -z $image ]] || image_present || pull_image; then return; fi
   obstacle=$problem

@@ -7,6 +7,7 @@ read_request() {
     case $kind in
       identity) identity=$text ;;
       login) logins+=$text$'\n' ;;
+      put-back) putting_back=1 ;;
       keep) wanted+="$text " ;;
       job) specs+=("$text") ;;
       receipt) eval "receipt=$text" && return ;;
@@ -18,18 +19,19 @@ read_request() {
 is_staged() { [[ -f $job/spec ]] && read_record && [[ ${record[hash]} == "$hash" ]]; }
 
 prepare_job() {
-  mkdir -p "$job/beat" "$logs" || die "cannot write to $root"
+  mkdir -p "$job/beat" "$logs" "$tpu_logs" || die "cannot write to $root"
   # A container may run as any user. The folders above keep the host's other users out.
-  chmod 777 "$job/beat"
+  chmod 777 "$job/beat" "$tpu_logs"
   [[ -p $job/events ]] || mkfifo "$job/events"
   rm -f "$job/next.tgz"
+  inherit_setup
   [[ -z $image ]] || grant_docker
   if is_staged; then
     wanted+="$replica "
-    have_image || die "$obstacle"
-  else
-    [[ -z $image ]] || pull_image || die "$problem"
+  elif [[ $image && $image != *@* ]]; then
+    pull_image || die "$problem"
   fi
+  have_image || die "$obstacle"
   fetch_snapshot
 }
 
@@ -87,26 +89,26 @@ take_turn() {
 }
 
 command_init() {
-  local identity logins='' wanted=' ' specs=() spec receipt
+  local identity logins='' wanted=' ' specs=() spec receipt putting_back=0
   read_request
   keep_pulse
   trap 'die "init did not finish in time, or was interrupted" 124' TERM
   take_turn || exit
   make_room
-  { replace "$root/identity" "$identity" && replace "$root/logins" "$logins"; } || die "cannot write to $root"
-  # Otherwise systemd removes the user's shared memory when the last login ends.
-  if [[ -d /run/systemd/system && ${USER-} && ! -e /var/lib/systemd/linger/$USER ]]; then
-    timeout 10 sudo -n loginctl enable-linger "$USER" &>/dev/null
-  fi
+  { replace "$root/identity" "$identity" && replace "$root/logins" "$logins" && install_shell; } || die "cannot write to $root"
+  enable_linger
+  prune_images "${specs[@]}"
   for spec in "${specs[@]}"; do
     parse_spec "$spec"
     prepare_job
   done
+  for spec in "${specs[@]}"; do [[ $spec != *' secrets=('* ]] || mask_old_logs "$spec"; done
   retire_unwanted
   for spec in "${specs[@]}"; do
     parse_spec "$spec"
     stage_job "$spec"
   done
   wake_watchers
+  prune_images
   printf '\n%s\n' "$receipt"
 }

@@ -15,12 +15,14 @@ end_attempt() {
   # The supervisor is dead or stuck, so its work is done from here.
   if [[ ${record[state]} == lost ]]; then
     find_marked "$job"
+    find_docker_clients
     spare_tee
     send TERM "${tree[@]}"
     within "$grace_ms" all_dead "${tree[@]}"
   fi
   within 20000 killed find_marked "$job" || die "process ${tree[*]} of $replica survives SIGKILL"
   [[ -z $image ]] || remove_containers || die "cannot remove the containers of $replica"
+  within 20000 end_started_containers || die "cannot end the containers that $replica started"
   clock
   record[state]=ended
   [[ ${record[endedAt]} != null ]] || record[endedAt]=$now
@@ -34,6 +36,7 @@ refuse_attempt() {
   note 0 "attempt $1"
   note 0 "$obstacle"
   say "$obstacle"
+  save_cause "$obstacle"
   save_record
 }
 
@@ -41,8 +44,10 @@ begin_attempt() {
   local said
   end_attempt
   make_room
-  [[ -d $logs ]] || mkdir -p "$logs"
-  [[ ! -e $job/beat/heartbeat ]] || rm -rf "$job/beat/heartbeat"
+  [[ -d $logs && -d $tpu_logs ]] || mkdir -p "$logs" "$tpu_logs"
+  rm -rf "$job"/{beat/heartbeat,cause,finished}
+  remove_started_containers
+  enable_hugepages
   if ! free_chips || ! have_image; then
     refuse_attempt "$1"
     return
@@ -77,13 +82,41 @@ await_ready() {
   die "$replica was retired before it was ready"
 }
 
+# Sets $file to where the job's run has its latest attempt noted, which outlasts the record.
+find_attempt_file() {
+  local entry
+  file=$job/attempt-of-
+  for entry in "${job_env[@]}"; do [[ $entry != FLEET_RUN_ID=* ]] || file+=${entry#*=}; done
+}
+
+# Sets $attempt. A changed job has a new record, and must not repeat the numbers that its run has had on this host.
+number_attempt() {
+  local file last=0
+  find_attempt_file
+  [[ ! -s $file ]] || read -r last <"$file"
+  attempt=$(($1 > last ? $1 : last + 1))
+}
+
+# What a job has done here may be known nowhere else.
+keep_past() {
+  local file
+  ((record[attempt])) || return 0
+  find_attempt_file
+  echo "${record[attempt]}" >"$file"
+  [[ ${record[exitCode]}:${record[stopped]}:${record[noticeAt]} != 0:false:null ]] || mv -f "$job/record" "$job/finished"
+} 2>/dev/null
+
 # start REPLICA HASH ATTEMPT [RECEIPT]
 command_start() {
   select_job "$1"
   if ! { [[ -d $job ]] && lock_job && load_spec && load_record && [[ $hash == "$2" ]]; }; then
     die "$1 is not set up on this host with spec $2" 3
   fi
-  if ((record[attempt] < $3)); then begin_attempt "$3" || die "cannot write $job/record"; fi
+  if ((record[attempt] < $3)); then
+    ((spec_version == 1)) || is_set_up || die "the setup of $1 has not run since this host was rebooted" 3
+    number_attempt "$3"
+    begin_attempt "$attempt" || die "cannot write $job/record"
+  fi
   unlock_job
   (($# > 3)) || return 0
   [[ -z $ready ]] || await_ready
@@ -103,7 +136,7 @@ command_retire() {
   select_job "$1"
   [[ -d $job ]] || return 0
   lock_job
-  if load_spec && load_record; then end_attempt; fi
+  if load_spec && load_record; then end_attempt && keep_past; fi
   rm -f "$job/spec" "$job/record" "$job"/env.* || die "cannot retire $replica"
   unlock_job
   wake_watchers

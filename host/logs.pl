@@ -22,7 +22,7 @@ sub show {
 # Takes whole lines out of a buffer. An endless line comes in pieces.
 sub take_lines {
   my ($log) = @_;
-  my @lines = split /\n/, $log->{rest}, -1;
+  my @lines = map { s/^.*\r(?=[^\r])/\r/sr } split /\n/, $log->{rest}, -1;
   $log->{rest} = pop(@lines) // "";
   push @lines, substr $log->{rest}, 0, length $log->{rest}, "" if length $log->{rest} > $longest;
   return map { length > $longest ? unpack "(a$longest)*", $_ : $_ } @lines;
@@ -58,8 +58,14 @@ sub show_new {
     $grew = 1;
   }
   open $log->{file}, "<", $path if $rotated;
-  # A progress bar never ends its line, so a line that has paused is shown as it stands.
-  show $path, substr $log->{rest}, 0, $waiting, "" if $waiting and !$grew and !$rotated;
+  # A progress bar never ends its line, so its latest frame is shown every two seconds.
+  if ($log->{rest} =~ /\r/) {
+    return if $log->{rest} !~ /[^\r]/ or time < $log->{drawn_at} + 2;
+    show $path, $log->{rest};
+    @$log{qw(rest drawn_at)} = ("", time);
+  } elsif ($waiting and !$grew and !$rotated) {
+    show $path, substr $log->{rest}, 0, $waiting, "";
+  }
 }
 
 # Output that no one reads any more counts as readable.
@@ -73,7 +79,7 @@ for (my $first = 1; $first or $follow && !reader_left; $first = 0) {
   $labelled ||= @paths > 1;
   for my $path (grep { !$logs{$_} } @paths) {
     open my $file, "<", $path or next;
-    $logs{$path} = { file => $file, rest => "" };
+    $logs{$path} = { file => $file, rest => "", drawn_at => 0 };
     show_last $path, $logs{$path} if $first;
   }
   if ($follow) { show_new $_, $logs{$_} for sort keys %logs }

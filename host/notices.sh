@@ -20,8 +20,8 @@ ask_metadata() {
   } <>"/dev/tcp/${metadata%:*}/$port"
 }
 
-# watch_notice KEY VALUE BEFORE: sends `notice` when the key turns to that value. BEFORE is what it is taken to have been.
-# If that is empty, the first answer stands in for it, and `asked` is sent once that has been tried for.
+# watch_notice KEY VALUE BEFORE: sends `notice KEY` when the key turns to that value, and `withdrawn KEY` when it turns back.
+# BEFORE is what it is taken to have been. If that is empty, the first answer stands in for it, and `asked` is sent once that has been tried for.
 watch_notice() {
   local before=$3 etag='' known status failures=0
   trap '' PIPE
@@ -31,7 +31,8 @@ watch_notice() {
     status=$?
     [[ $before ]] || ((failures)) || echo asked >&"$events"
     if ((status == 0)); then
-      if [[ $answer == "$2" && $before && $before != "$2" ]]; then echo notice >&"$events"; fi
+      if [[ $answer == "$2" && $before && $before != "$2" ]]; then echo "notice $1" >&"$events"; fi
+      if [[ $answer != "$2" && $before == "$2" ]]; then echo "withdrawn $1" >&"$events"; fi
       before=$answer failures=0
       [[ $etag != "$known" ]] || nap 0.5
     elif ((++failures < 20)); then
@@ -41,3 +42,10 @@ watch_notice() {
     fi
   done
 }
+
+# curl_metadata SECONDS PATH
+curl_metadata() {
+  curl -sSf -m "$1" --noproxy '*' -H 'Metadata-Flavor: Google' "http://$metadata/computeMetadata/v1/instance/$2" 2>&1
+}
+
+is_preempted() { [[ $(curl_metadata 2 preempted) == TRUE ]]; }

@@ -2,49 +2,47 @@
 
 log_bytes=$((16 * 1024 * 1024))
 
+# pump_to FILE: copies stdin there, with the job's secrets masked.
+pump_to() { PERL_BADLANG=0 exec perl -e "$pump_pl" "$1" "$log_bytes" 3< <(printf '%s\n' "${secrets[@]}") 2>/dev/null; }
+
 # Copies stdin to the log of process $1.
-pump() { PERL_BADLANG=0 exec perl -e "$pump_pl" "$logs/$1.log" "$log_bytes" >/dev/null 2>&1; }
+pump() { pump_to "$logs/$1.log" >/dev/null; }
 
 # note INDEX TEXT: a line of ours in a process's log.
 note() { printf '[tpu-fleet %(%FT%T%z)T] %s\n' -1 "$2" >>"$logs/$1.log"; }
 
 # recent INDEX BYTES HEADING: the end of a log, going back no further than the last note with that heading.
+# Of a progress bar it has only the last frame.
 recent() {
   local text
-  text=$(tail -qc "$2" "$logs/$1.log.1" "$logs/$1.log" 2>/dev/null | tail -c "$2" | tr -d '\0')
+  text=$(tail -qc 4M "$logs/$1.log.1" "$logs/$1.log" 2>/dev/null | tr -d '\0' |
+    PERL_BADLANG=0 perl -pe 's/^.*\r(?=[^\r\n])//' | tail -c "$2")
   [[ $text != *"] $3"$'\n'* && $text != *"] $3" ]] || text=${text##*"] $3"}
   printf '%s\n' "${text#$'\n'}"
 }
 
-# Adds to $values, which stay longest first because an array is read in the order of its indexes.
-add_by_length() {
-  local index=$(((2 ** 30 - ${#1}) * 2 ** 20 + ${#values[@]}))
-  values[index]=$1
-}
+# A few short lines for an error message. A spec of version 1 does not say which of its values are secret.
+# shellcheck disable=SC2030 # For this pump alone.
+excerpt() (
+  local entry
+  ((spec_version > 1)) || for entry in "${job_env[@]}"; do [[ $entry == FLEET_* ]] || secrets+=("${entry#*=}"); done
+  recent "$1" 16384 "$2" | pump_to /dev/stdout | tail -n 20 | cut -c 1-300 >&2
+)
 
-# Hides the job's values, any of which may be a secret, in text that leaves the host unasked.
-# The longest go first, since one may lie inside another.
-mask() {
-  local text entry part values=()
-  text=$(tr -d '\0')
-  for entry in "${job_env[@]}" "${process_env[@]#*:}"; do
-    [[ $entry != FLEET_* ]] || continue
-    entry=${entry#*=}
-    add_by_length "$entry"
-    while [[ $entry ]]; do
-      part=${entry%%$'\n'*}
-      add_by_length "$part"
-      entry=${entry:${#part}+1}
-    done
+# mask_old_logs SPEC: the job of version 1 that this spec replaces wrote its logs unmasked, perhaps with other values.
+# shellcheck disable=SC2031 # As in excerpt.
+mask_old_logs() (
+  local entry file variables=' '
+  parse_spec "$1"
+  is_staged && exit
+  for entry in "${job_env[@]}"; do ! is_secret "${entry#*=}" || variables+="${entry%%=*} "; done
+  [[ $variables != ' ' ]] && load_spec && ((spec_version == 1)) || exit 0
+  command_retire "$replica"
+  for entry in "${job_env[@]}"; do [[ $variables != *" ${entry%%=*} "* ]] || secrets+=("${entry#*=}"); done
+  for file in "$logs"/*.log{,.1}; do
+    (log_bytes=$((1 << 40)) pump_to "$file.new" <"$file") && mv -f "$file.new" "$file"
   done
-  for part in "${values[@]}"; do
-    ((${#part} < 6)) || text=${text//"$part"/[hidden]}
-  done
-  printf '%s\n' "$text"
-}
-
-# A few short lines for an error message.
-excerpt() { recent "$1" 16384 "$2" | mask | tr '\r' '\n' | tail -n 20 | cut -c 1-300 >&2; }
+)
 
 # Becomes a command on the host, in the job's folder and environment.
 exec_beside_job() {
@@ -86,13 +84,13 @@ command_evidence() {
     output=$job/on-error.$$
     bounded 60 run_on_error >"$output"
     (($? != 124)) || echo "[onError was ended after 60 s]" >>"$output"
-    tail -c 16384 "$output" | mask
+    pump_to /dev/stdout <"$output" | tail -c 16384
     rm -f "$output"
   fi
   printf 'tpu-fleet-evidence log\n'
   for ((index = 0; index < processes; index++)); do
     ((processes == 1)) || echo "[process $index]"
-    recent "$index" $((16384 / processes)) "attempt ${record[attempt]-0}" | mask
+    recent "$index" $((16384 / processes)) "attempt ${record[attempt]-0}"
   done
 }
 

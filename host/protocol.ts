@@ -1,6 +1,14 @@
-import { type Env, type HostReport, type HostSetup, hostReportSchema, type JobSpec } from "../fleet/job.ts";
+import {
+  type Env,
+  type HostReport,
+  type HostSetup,
+  hostReportSchema,
+  type JobSpec,
+  type RegistryLogin,
+} from "../fleet/job.ts";
 import { envWords, initRequest, plain, word } from "./request.ts";
 import { bareSource, execScript, quote, runnerScript } from "./scripts.ts";
+import { asDrawn } from "./terminal-text.ts";
 
 /** One SSH command. `command` is for the login shell and never holds a secret. */
 export interface HostCall {
@@ -37,6 +45,18 @@ export function installRunner(): HostCall {
 /** Fetches what the jobs need, retires every other job and stages these. Starts nothing. Prints `receipt` last. */
 export function init(setup: HostSetup, receipt: string): HostCall {
   return { ...runner(["init"], NOT_SET_UP, "timeout -k 10 1800 "), stdin: initRequest(setup, receipt) };
+}
+
+/** Asks, for up to `patienceMs`, which build the job's image tag names. It pulls nothing. */
+export function builds(job: JobSpec, logins: readonly RegistryLogin[], patienceMs: number): HostCall {
+  const stdin = initRequest({ host: "", node: "", logins, jobs: [{ ...job, build: undefined }], keep: [] }, "");
+  return { ...runner(["builds", Math.ceil(patienceMs / 1000)], NOT_SET_UP), stdin };
+}
+
+/** The digest that this very job is staged with on the host, and the one that the registry has for its tag. */
+export function parseBuilds(stdout: string): { staged?: string; latest?: string } {
+  const [, staged, latest] = /tpu-fleet-builds staged=(sha256:\w+)? latest=(sha256:\w+)?/.exec(stdout) ?? [];
+  return { staged, latest };
 }
 
 /**
@@ -85,7 +105,7 @@ export function parseReport(line: string): HostReport | "bare" | undefined {
   }
 }
 
-/** Runs `onError`, and prints the end of its output and of the latest attempt's log, with env values hidden. */
+/** Runs `onError`, and prints the end of its output and of the latest attempt's log, with secrets masked. */
 export function evidence(replica: string): HostCall {
   return runner(["evidence", plain(replica)], "true");
 }
@@ -93,7 +113,7 @@ export function evidence(replica: string): HostCall {
 export function parseEvidence(stdout: string): { onError: string; log: string } {
   const [, onError = "", log = ""] =
     /tpu-fleet-evidence on-error\n(.*?)^tpu-fleet-evidence log\n(.*)/ms.exec(stdout) ?? [];
-  return { onError: onError.trimEnd(), log: log.trimEnd() };
+  return { onError: asDrawn(onError).trimEnd(), log: asDrawn(log).trimEnd() };
 }
 
 /** The last `lines` of each log. Where there are several logs, each line starts with `[replica #process] `. */

@@ -5,6 +5,7 @@ select_job() {
   replica=$1
   job=$root/jobs/${replica//\//.}
   logs=$root/logs/${replica//\//.}
+  tpu_logs=$root/tpu-logs/${replica//\//.}
 }
 
 lock_job() {
@@ -14,12 +15,14 @@ lock_job() {
 
 unlock_job() { exec {job_lock}>&-; }
 
-# A spec is one line of assignments, written by protocol.ts.
+# A spec is one line of assignments, written by request.ts. One of version 1 runs as it did under release 0.1.0.
 parse_spec() {
-  spec_version='' hash='' command='' image='' bucket='' object='' setup='' on_error='' ready=''
-  privileged=0 uses_chips=0 on_notice=signal grace_ms=0 processes=1 docker_args=() job_env=() process_env=()
+  spec_version='' hash='' command='' image='' build='' bucket='' object='' setup='' on_error='' ready=''
+  privileged=0 uses_chips=0 on_notice=signal grace_ms=0 processes=1 strict=0 work=''
+  docker_args=() job_env=() process_env=() secrets=()
   eval "$1"
-  [[ $spec_version == 1 ]] || die "this runner cannot read a job of format $spec_version; upgrade tpu-fleet"
+  [[ $spec_version == [12] ]] || die "this runner cannot read a job of format $spec_version; upgrade tpu-fleet"
+  image+=${build:+@$build}
   select_job "$replica"
   folder=$HOME
   [[ -z $object ]] || folder=$root/work/${job##*/}
@@ -30,29 +33,21 @@ load_spec() {
   { IFS= read -r line <"$job/spec"; } 2>/dev/null && parse_spec "$line"
 }
 
-# Sets $environment to what process $1 sees. An entry of $process_env is INDEX:NAME=VALUE.
-job_environment() {
-  local entry
-  environment=(PYTHONUNBUFFERED=1 "${job_env[@]}")
-  for entry in "${process_env[@]}"; do
-    [[ $entry != "$1":* ]] || environment+=("${entry#*:}")
-  done
-  environment+=("FLEET_ATTEMPT=${record[attempt]-0}" "FLEET_HEARTBEAT=$job/beat/heartbeat")
-}
-
 declare -A record=()
 
 new_record() {
-  record=([hash]=$hash [attempt]=$1 [state]=$2 [bootId]=$boot_id [pid]=null [pidStart]=null
-    [startedAt]=null [endedAt]=null [exitCode]=null [stopped]=false [noticeAt]=null)
+  record=([hash]=$hash [work]=$work [attempt]=$1 [state]=$2 [bootId]=$boot_id [pid]=null [pidStart]=null
+    [startedAt]=null [endedAt]=null [exitCode]=null [stopped]=false [noticeAt]=null [firstEndedAt]=null [detached]=null)
 }
 
 # Sets $json to the record, left open for more fields.
 format_record() {
   local key
   json='{"version":1,"replica":"'$replica'"'
-  for key in hash state bootId; do json+=",\"$key\":\"${record[$key]}\""; done
-  for key in attempt pid pidStart startedAt endedAt exitCode stopped noticeAt; do json+=",\"$key\":${record[$key]}"; done
+  for key in hash work state bootId; do json+=",\"$key\":\"${record[$key]-}\""; done
+  for key in attempt pid pidStart startedAt endedAt exitCode stopped noticeAt firstEndedAt detached; do
+    json+=",\"$key\":${record[$key]-null}"
+  done
 }
 
 # On a full disk there is no room for a second file, so the record is overwritten where it is.

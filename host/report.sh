@@ -12,11 +12,11 @@ measure_disk() {
 # Gives up only what is ours and can be done without.
 make_room() {
   measure_disk
-  ((disk_percent < 95)) || rm -f "$root"/logs/*/*.log.1
+  ((disk_percent < 95)) || rm -f "$root"/logs/*/*.log.1 "$root"/tpu-logs/*/*
 }
 
 command_report() {
-  local file jobs='' beat identity='"host":"","node":""'
+  local file jobs='' retired='' line port beat cause preempted=false identity='"host":"","node":""'
   for file in "$root"/jobs/*/record; do
     job=${file%/*}
     load_record || continue
@@ -25,14 +25,20 @@ command_report() {
     if [[ ${record[state]} != staged && -e $job/beat/heartbeat ]]; then
       beat=$(stat -c %.3Y "$job/beat/heartbeat" 2>/dev/null) || beat=null
     fi
+    cause=
+    [[ ${record[state]} != ended || ! -f $job/cause ]] || read -r cause <"$job/cause"
+    if [[ ${record[state]} == ended && ${record[noticeAt]} != null ]] && is_preempted; then preempted=true; fi
+    port=null
+    { read -r line <"$job/spec"; } 2>/dev/null && [[ $line =~ [\ \(]0:FLEET_PORT=([0-9]+) ]] && port=${BASH_REMATCH[1]}
     format_record
-    jobs+=",$json,\"heartbeatAt\":${beat//[.,]/}}"
+    jobs+=",$json,\"heartbeatAt\":${beat//[.,]/},\"cause\":\"$cause\",\"port\":$port}"
   done
+  for file in "$root"/jobs/*/finished; do { read -r line <"$file"; } 2>/dev/null && retired+=,$line; done
   [[ ! -f $root/identity ]] || read -r identity <"$root/identity"
   measure_disk
   clock
-  printf 'tpu-fleet-report {%s,"bootId":"%s","now":%d,"diskPercent":%d,"jobs":[%s]}\n' \
-    "$identity" "$boot_id" "$now" "$disk_percent" "${jobs#,}"
+  printf 'tpu-fleet-report {%s,"bootId":"%s","now":%d,"diskPercent":%d,"preempted":%s,"jobs":[%s],"retired":[%s]}\n' \
+    "$identity" "$boot_id" "$now" "$disk_percent" "$preempted" "${jobs#,}" "${retired#,}"
 }
 
 # A closed connection shows as a failed write.

@@ -24,11 +24,13 @@ export function envWords(env: Env, prefix = ""): string[] {
 /** The line that `parse_spec` in record.sh reads. Empty fields are left out, since this is kept in state. */
 function specLine(job: JobSpec): string {
   const texts = {
-    spec_version: 1,
+    spec_version: job.version,
     replica: plain(job.replica),
     hash: plain(job.hash),
     command: job.command,
+    strict: Number(job.strict),
     image: job.image,
+    build: job.build,
     privileged: Number(job.image !== undefined && job.privileged),
     bucket: job.workdir?.bucket,
     object: job.workdir && encodeURIComponent(job.workdir.object),
@@ -39,11 +41,13 @@ function specLine(job: JobSpec): string {
     on_notice: job.onNotice,
     grace_ms: Math.ceil(job.stopGraceMs),
     processes: job.processes.length,
+    work: job.work && plain(job.work),
   };
   const lists = {
     docker_args: job.dockerArgs.map(word),
     job_env: envWords(job.env),
     process_env: job.processes.flatMap((env, index) => envWords(env, `${index}:`)),
+    secrets: job.secrets.map(word),
   };
   return [
     ...Object.entries(texts).flatMap(([name, value]) => (value ? `${name}=${word(String(value))}` : [])),
@@ -70,6 +74,7 @@ export function initRequest(setup: HostSetup, receipt: string): string {
   return [
     `identity "host":${JSON.stringify(setup.host)},"node":${JSON.stringify(setup.node)}`,
     ...setup.logins.map((login) => `login ${[login.registry, ...credentials(login)].map(word).join(" ")}`),
+    ...(setup.puttingBack ? ["put-back"] : []),
     ...setup.keep.map((replica) => `keep ${plain(replica)}`),
     ...setup.jobs.map((job) => `job ${specLine(job)}`),
     `receipt ${word(receipt)}\n`,

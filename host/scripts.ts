@@ -16,21 +16,21 @@ export function bareSource(file: string): string {
   return source(file).replace(/^ *#.*\n/gm, "");
 }
 
-function assemble(parts: readonly string[], programs: readonly string[]): string {
-  const variables = programs.map((file) => `${file.replace(/\W/g, "_")}=${quote(bareSource(file))}\n`);
+function assemble(parts: readonly string[], embedded: readonly string[]): string {
+  const variables = embedded.map((file) => `${file.replace(/\W/g, "_")}=${quote(bareSource(file))}\n`);
   return ["#!/bin/bash\n", ...variables, ...parts.map((part) => source(`${part}.sh`))].join("\n");
 }
 
-const shared = ["base", "tree", "record", "images", "containers"];
+const shared = ["base", "tree", "record", "images", "containers", "environment"];
+const supervising = ["output", "chips", "notices", "prepare", "causes", "started-containers", "signals", "supervise"];
+const commands = ["lifecycle", "report", "pulse", "workdir", "setup", "builds", "init", "main"];
+const programs = ["adopt.pl", "pump.pl", "logs.pl", "terminate.sh", "command.sh", "strict.sh", "label-containers.sh"];
 let runner: string | undefined;
 let execLibrary: string | undefined;
 
 /** The text of `~/.tpu-fleet/runner`. */
 export function runnerScript(): string {
-  runner ??= assemble(
-    [...shared, "output", "chips", "notices", "supervise", "lifecycle", "report", "pulse", "workdir", "init", "main"],
-    ["adopt.pl", "pump.pl", "logs.pl", "inside-container.sh"],
-  );
+  runner ??= assemble([...shared, ...supervising, ...commands], programs);
   return runner;
 }
 

@@ -2,18 +2,28 @@
 
 checkpoint_ms=$((65 * 60 * 1000))
 stuck_ms=$((2 * 60 * 1000))
+# A job that is still running this long after a notice, and past its stopGrace, is no longer saving.
+saving_ms=$((2 * 60 * 1000))
+# Maintenance is announced at most this far ahead.
+notice_ms=$((60 * 60 * 1000))
+chores_seconds=10
+
+exec_process() {
+  local shell=("$BASH" -c "$command")
+  cd "$folder" || exit
+  [[ -z $image ]] || exec_container "$1"
+  job_environment "$1"
+  if ((strict)); then
+    environment+=("TPU_FLEET_COMMAND=$command" PERL_BADLANG=0)
+    shell=("$(type -P perl)" -e "$adopt_pl" "$HOSTTYPE" "$BASH" "$root/shell/command.sh")
+  fi
+  exec_with "$users_path" "${environment[@]}" -- "$(type -P setsid)" "${shell[@]}"
+}
 
 # Runs process $1 and reports its exit. Its output goes to stdout; stderr gets bash's remark on a process that is killed.
 run_process() {
   trap : TERM HUP INT
-  (
-    echo up >&"$events"
-    exec {events}>&-
-    job_environment "$1"
-    cd "$folder" || exit
-    [[ -z $image ]] || exec_container "$1"
-    exec_with "$users_path" "${environment[@]}" -- "$setsid" "$BASH" -c "$command"
-  ) 2>&1
+  (exec {events}>&- && exec_process "$1") 2>&1
   echo "exit $1 $?" >&"$events"
 }
 
@@ -29,7 +39,8 @@ watch_maintenance() {
 
 launch() {
   local index output
-  setsid=$(command -v setsid)
+  raise_open_files
+  label_containers
   for ((index = 0; index < processes; index++)); do
     note "$index" "attempt ${record[attempt]}"
     exec {output}> >(pump "$index" {events}>&-)
@@ -46,22 +57,6 @@ launch() {
   helpers=" ${pumps[*]} ${running[*]} ${pollers[*]} "
 }
 
-# Sends SIGTERM to each of the job's processes, once.
-terminate() {
-  local each
-  if [[ $image ]]; then
-    for each in "${!running[@]}"; do
-      [[ ${told[each]-} ]] || ! terminate_container "$each" || told[each]=1
-    done
-  elif ((!terminated && started == processes)); then
-    terminated=1
-    find_descendants $$
-    spare_tee
-    signalled=("${tree[@]}")
-    send TERM "${signalled[@]}"
-  fi
-}
-
 # Asks the job to end, and allows it at most $1 milliseconds more.
 wind_down() {
   clock
@@ -70,9 +65,14 @@ wind_down() {
 
 on_exit() {
   unset "running[$1]"
-  (($2 != 0)) && [[ ${record[exitCode]} == null ]] || return 0
   clock
-  record[exitCode]=$2 record[endedAt]=$now
+  if (($2 == 0)); then
+    # The others may be waiting for this one.
+    if ((${#running[@]})) && [[ ${record[firstEndedAt]} == null ]]; then record[firstEndedAt]=$now && save_record; fi
+    return 0
+  fi
+  [[ ${record[exitCode]} == null ]] || return 0
+  record[exitCode]=$2 record[endedAt]=$now culprit=$1
   # After a notice the others are saving their work, and keep their time.
   ((deadline || ${#running[@]} == 0)) || wind_down "$grace_ms"
 }
@@ -80,21 +80,38 @@ on_exit() {
 # `init` may have changed onNotice and stopGrace since the start. A later release's spec must not end this supervisor.
 reload_spec() { if (load_spec); then load_spec; fi; }
 
+# has_carried_on MILLISECONDS: whether a notice is that old, and its stopGrace is over too. There is then new work to save.
+has_carried_on() {
+  clock
+  ((deadline == never)) && ((now - record[noticeAt] > (grace_ms > $1 ? grace_ms : $1)))
+}
+
 on_notice() {
   reload_spec
-  [[ $on_notice == signal && ${record[noticeAt]} == null ]] || return 0
+  [[ $on_notice == signal ]] || return 0
+  notices[$1]=1
+  [[ ${record[noticeAt]} == null ]] || { has_carried_on "$saving_ms" && call_off_termination; } || return 0
   clock
   record[noticeAt]=$now
   save_record
   note 0 "this host is about to be preempted or maintained"
-  ((deadline)) || deadline=$never
+  ((deadline)) || deadline=$never trap_patience=50
+}
+
+# A job that has worked on through a notice which came to nothing is judged as if there had been none.
+forget_notice() {
+  ((${#running[@]})) && [[ ${record[exitCode]} == null ]] || return 0
+  has_carried_on $((${#notices[@]} ? notice_ms : saving_ms)) || return 0
+  call_off_termination
+  deadline=0 trap_patience=10 record[noticeAt]=null
+  save_record
+  note 0 "the notice came to nothing, and the job has carried on"
 }
 
 on_stop() {
   reload_spec
-  clock
-  # It has saved on a notice and carried on, so it has new work to save.
-  if ((deadline == never && now - record[noticeAt] > grace_ms)); then terminated=0 told=(); fi
+  ! has_carried_on 0 || call_off_termination
+  trap_patience=10
   # A job that has already failed was not stopped by us, even if some of its processes linger.
   if [[ ${record[exitCode]} == null ]]; then
     record[stopped]=true
@@ -114,13 +131,13 @@ read_event() {
 }
 
 handle_next_event() {
-  local event index patience=60
+  local event index patience=$chores_seconds
   ((!deadline)) || patience=0.1
   if read_event "$patience"; then
     case ${event[0]} in
-      up) started=$((started + 1)) ;;
       exit) on_exit "${event[1]}" "${event[2]}" ;;
-      notice) on_notice ;;
+      notice) on_notice "${event[1]}" ;;
+      withdrawn) unset "notices[${event[1]}]" ;;
       stop) on_stop ;;
       shutdown) ((deadline)) || wind_down "$grace_ms" ;;
     esac
@@ -131,8 +148,17 @@ handle_next_event() {
   done
 }
 
+# Of the kernel's kills for memory, only the latest few can be the cause of a failure.
+do_chores() {
+  ((SECONDS >= chores_due)) || return 0
+  chores_due=$((SECONDS + chores_seconds)) earlier_oom_kills=$oom_kills
+  count_oom_kills
+  trim_tpu_logs
+}
+
 await_end() {
-  while ((${#running[@]})) || ! all_dead "${signalled[@]}"; do
+  while ((${#running[@]})) || is_terminating_on_host; do
+    do_chores
     handle_next_event
     ((deadline)) || continue
     # Only shells' orphans are left. They may be checkpointing, but not for ever.
@@ -140,7 +166,17 @@ await_end() {
     terminate
     clock
     ((now < deadline)) || return 0
+    forget_notice
   done
+}
+
+# As command.sh does for the processes that a command leaves behind.
+refuse_detached_container() {
+  ((strict && !deadline)) && [[ ${record[exitCode]} == null ]] && find_started_containers && [[ $containers ]] || return 0
+  clock
+  ((now - record[startedAt] < 10000)) || chips_in_use || return 0
+  record[exitCode]=78
+  echo "tpu-fleet: the command ended with its work still in the background (a container): run that in the foreground, with no -d" >>"$logs/0.log"
 }
 
 settle_exit_code() {
@@ -164,19 +200,34 @@ await_filters() {
 # A process that is stuck in the kernel still holds the chips, so its job has not ended, and this fails.
 clear_away() {
   kill -KILL "${pollers[@]}"
+  call_off_termination
+  find_descendants $$
+  find_docker_clients
   await_filters
   if ! within "$stuck_ms" killed find_descendants $$; then
     identify "${tree[@]}" >"$job/strays"
     return 1
   fi
   [[ -z $image ]] || within "$stuck_ms" remove_containers || return
+  within "$stuck_ms" end_started_containers || return
   within 10000 all_dead "${pumps[@]}" || kill -KILL "${pumps[@]}" || :
+}
+
+note_end() {
+  local hint='' cause
+  if [[ ${record[exitCode]} != 0 && ${record[stopped]} == false && ${record[noticeAt]} == null ]]; then
+    explain "${record[exitCode]}" "$culprit" "attempt ${record[attempt]}" "$command" "$earlier_oom_kills"
+    save_cause "$cause"
+    [[ ${record[exitCode]}:$cause != '78:the command ended'* ]] || record[detached]=true
+  fi
+  note 0 "ended with exit code ${record[exitCode]}${hint:+: $hint}"
 }
 
 # supervise REPLICA ATTEMPT LOCK: `start` lends its lock until the record is written, and waits for stdout to close.
 command_supervise() {
-  local running=() pumps=() pollers=() signalled=() told=() started=0 terminated=0 shutting_down=0
-  local deadline=0 never=$((1 << 62))
+  local running=() pumps=() pollers=() terminators=() shutting_down=0 culprit=0
+  local deadline=0 never=$((1 << 62)) trap_patience=10 chores_due=0 oom_kills earlier_oom_kills
+  local -A notices=()
   select_job "$1"
   job_lock=$3
   load_spec && exec {events}<>"$job/events" || exit
@@ -193,12 +244,15 @@ command_supervise() {
   trap - PIPE
   ulimit -S -c 0
   trap 'shutting_down=1; echo shutdown >&"$events"' TERM
+  count_oom_kills
   launch
   await_end
+  refuse_detached_container
   settle_exit_code
   # Otherwise the job shows as lost, with its exit code, and the next stop says what is in the way.
   if clear_away; then
-    note 0 "ended with exit code ${record[exitCode]}"
+    trim_tpu_logs
+    note_end
     record[state]=ended
   fi
   save_record

@@ -39,6 +39,13 @@ identify() {
   for each; do ! alive "$each" || echo "$boot_id $process_start $each"; done | sort -u -k 2,2n -k 3,3n
 }
 
+# Only root can read those of other users, such as a container's.
+environments_with() {
+  local search=(xargs -0 grep -lszxF "$1")
+  if ((EUID)) && sudo -n true 2>/dev/null; then search=(sudo -n "${search[@]}"); fi
+  printf '%s\0' /proc/[0-9]*/environ | "${search[@]}"
+}
+
 # Sets $tree to what was started under TPU_FLEET_TREE=$1. This reads every process, so it is only for a tree
 # whose supervisor is of no help.
 # What it finds is kept in $job/strays, since a process with no mark may lose its parent to our own signal.
@@ -46,7 +53,7 @@ find_marked() {
   local file boot start each marked=()
   while read -r file; do
     marked+=("${file//[!0-9]/}")
-  done < <(printf '%s\0' /proc/[0-9]*/environ | xargs -0 grep -lszxF "TPU_FLEET_TREE=$1")
+  done < <(environments_with "TPU_FLEET_TREE=$1")
   [[ ! -f $job/strays ]] || while read -r boot start each; do
     if alive "$each" && [[ "$boot $start" == "$boot_id $process_start" ]]; then marked+=("$each"); fi
   done <"$job/strays"

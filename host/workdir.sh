@@ -1,4 +1,4 @@
-# A job's folder: fetching its snapshot, unpacking it, and running `setup` there.
+# A job's folder: fetching its snapshot and unpacking it.
 
 # retry SECONDS WHAT COMMAND...: the command explains a failure in $problem, and returns 2 if it is final.
 # $tries tells it which try this is.
@@ -8,7 +8,7 @@ retry() {
   for ((tries = 1; ; tries++)); do
     "$@" && return
     status=$?
-    problem="cannot $what: ${problem:0:400}"
+    problem="cannot $what: ${problem:0:700}"
     ((status != 2 && SECONDS < give_up)) || return 1
     ((tries > 1)) || say "$problem; trying again"
     nap "$pause"
@@ -18,8 +18,7 @@ retry() {
 
 fetch_token() {
   local reply pattern='"access_token" *: *"([^"]+)"'
-  reply=$(curl -sSf -m 10 --noproxy '*' -H 'Metadata-Flavor: Google' \
-    "http://$metadata/computeMetadata/v1/instance/service-accounts/default/token" 2>&1)
+  reply=$(curl_metadata 10 service-accounts/default/token)
   if [[ $reply =~ $pattern ]]; then
     token=${BASH_REMATCH[1]}
   else
@@ -67,50 +66,4 @@ unpack_snapshot() {
   (umask "$login_umask" && tar -xzf "$job/next.tgz" --no-same-owner -C "$folder") || die "cannot unpack into $folder"
   replace "$job/snapshot" "$bucket/$object"
   rm -f "$job/next.tgz"
-}
-
-await_apt() {
-  local locks=(/var/lib/dpkg/lock{,-frontend} /var/lib/apt/lists/lock /var/cache/apt/archives/lock)
-  unlocked "${locks[@]}" && return
-  say "waiting for process $holders to release apt's lock"
-  until unlocked "${locks[@]}"; do nap 1; done
-}
-
-# Succeeds, or returns 1 if apt was locked and 2 for any other failure.
-try_setup() {
-  local output pumping status
-  if [[ $setup == *apt* || $setup == *dpkg* ]] || ((tries > 1)); then await_apt; fi
-  note 0 setup
-  exec {output}> >(pump 0 {init_lock}>&-)
-  pumping=$!
-  {
-    (
-      exec {init_lock}>&- {output}>&-
-      export TPU_FLEET_TREE=$job/setup
-      exec_beside_job "$setup"
-    ) >&"$output" 2>&1
-  } 2>/dev/null # Bash would quote these lines if the setup were killed.
-  status=$?
-  exec {output}>&-
-  ((status)) || return 0
-  within 1000 all_dead "$pumping"
-  problem="another process holds apt's lock"
-  [[ $(recent 0 2048 setup) =~ Could\ not\ get\ lock|dpkg.*lock(ed)?\ (was\ locked\ )?by ]] && return 1
-  problem="it ended with exit code $status"
-  return 2
-}
-
-run_setup() {
-  [[ $setup ]] || return 0
-  holds "$job/setup-done" "$object $setup." && return
-  # An interrupted run may still be going.
-  [[ ! -e $job/setup-running ]] || within 20000 killed find_marked "$job/setup"
-  rm -f "$job/setup-done"
-  : >"$job/setup-running"
-  if ! retry 1200 "run the setup of $replica" try_setup; then
-    excerpt 0 setup
-    die "$problem"
-  fi
-  replace "$job/setup-done" "$object $setup."
-  rm -f "$job/setup-running"
 }

@@ -8,8 +8,8 @@ import { locate, nodePrefix } from "../fleet/layout.ts";
 import type { Ledger } from "../fleet/ledger.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
 import { plural } from "../fleet/text.ts";
+import { harmless } from "../host/terminal-text.ts";
 import type { Session } from "../watchdog/session.ts";
-import { harmless } from "./harmless.ts";
 import { surveyOf } from "./look.ts";
 import { foldHosts, type Selection } from "./selection.ts";
 

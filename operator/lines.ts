@@ -2,17 +2,13 @@
 import { StringDecoder } from "node:string_decoder";
 import type { Order } from "../fleet/ledger.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
-import { harmless } from "./harmless.ts";
+import { asDrawn } from "../host/terminal-text.ts";
 
 const longestLine = 1 << 20;
 
-/** Of a progress bar, what a terminal would be left showing. */
-const lastDrawn = (line: string): string => line.split("\r").findLast((part) => part !== "") ?? "";
-
 export function safeLines(text: string, order: Order): string[] {
   if (!text) return [];
-  const drawn = text.replace(/\n$/, "").split("\n").map(lastDrawn).map(harmless).join("\n");
-  return withoutSecrets(drawn, order).split("\n");
+  return withoutSecrets(asDrawn(text.replace(/\n$/, "")), order).split("\n");
 }
 
 /** Holds a line back until it is whole, since a secret or an escape code can be cut anywhere in transit. */

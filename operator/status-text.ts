@@ -20,6 +20,8 @@ interface Seat {
   readonly state: string;
 }
 
+/** A job with one of these troubles runs, and is not known to be working. */
+const stallKinds = ["stalled", "no-heartbeat"];
 const mostTroubles = 8;
 const namesWidth = 34;
 
@@ -49,7 +51,8 @@ export function statusText(status: Status, screen: Screen): string {
   return parts.flatMap((lines) => (lines.length > 0 ? lines.join("\n") : [])).join("\n\n");
 }
 
-function seatsOf({ slices, hosts, replicas }: Status): Seat[] {
+function seatsOf({ slices, hosts, replicas, troubles }: Status): Seat[] {
+  const stalls = new Map(troubles.flatMap(({ kind, replica }) => (stallKinds.includes(kind) ? [[replica, kind]] : [])));
   const byName = <T extends { name: string }>(all: readonly T[]): Map<string, T> =>
     new Map(all.map((e) => [e.name, e]));
   const [slice, replica] = [byName(slices), byName(replicas)];
@@ -57,7 +60,8 @@ function seatsOf({ slices, hosts, replicas }: Status): Seat[] {
     const state = absenceOf(host, slice.get(host.slice));
     const jobs = host.replicas.flatMap((name) => replica.get(name) ?? []);
     if (jobs.length === 0) return [{ host, state: state ?? "spare" }];
-    return jobs.map((job) => ({ host, replica: job, state: state ?? job.state.replace("running", "working") }));
+    const doing = (job: ReplicaStatus): string => stalls.get(job.name) ?? job.state.replace("running", "working");
+    return jobs.map((job) => ({ host, replica: job, state: state ?? doing(job) }));
   });
   const homeless = replicas.filter((each) => each.hosts.length === 0);
   return [...seated, ...homeless.map((each) => ({ replica: each, state: each.state }))];

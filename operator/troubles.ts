@@ -50,7 +50,7 @@ function retold(look: Look, { key: _, provisional, ...trouble }: Trouble): Told 
   }
   if (trouble.kind === "shortage") return { ...trouble, since: since ?? shortage?.at };
   if (!trouble.replica) return { ...trouble, since };
-  const next = provisional ? "its evidence is saved, and it is restarted" : trouble.next;
+  const next = provisional && trouble.kind === "failing" ? "its evidence is saved, and it is restarted" : trouble.next;
   return { ...trouble, next, since: since ?? timesOf(look, gangs.get(trouble.replica)).endedAt };
 }
 

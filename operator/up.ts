@@ -4,8 +4,10 @@ import { type Cloud, ownerLabel } from "../fleet/cloud.ts";
 import { UserError } from "../fleet/errors.ts";
 import type { FleetEvent } from "../fleet/events.ts";
 import { layoutOf, nodePrefix } from "../fleet/layout.ts";
+import { noFacts } from "../fleet/repair.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
 import { plural } from "../fleet/text.ts";
+import { harmless } from "../host/terminal-text.ts";
 import { type ApplyOptions, applyConfig } from "../stack/apply.ts";
 import { Backend } from "../stack/backend.ts";
 import { projectName } from "../stack/project.ts";
@@ -15,7 +17,6 @@ import { claimWatch, watcherOf } from "../watchdog/claim.ts";
 import { Journal } from "../watchdog/journal.ts";
 import { watchFleet } from "../watchdog/loop.ts";
 import type { Session } from "../watchdog/session.ts";
-import { harmless } from "./harmless.ts";
 import { surveyOf } from "./look.ts";
 
 type Options = Omit<ApplyOptions, "backend" | "home" | "shortages">;
@@ -66,14 +67,17 @@ export async function followUp(
   }
 
   say("Waiting for the slices that are not working, or not gone, yet.");
-  const repair = { revision: "", scope: [], setUp: [], attempts: {}, finished: [], dead: [], unfit: [] };
+  const repair = { ...noFacts, revision: "", scope: [], dead: [], unfit: [] };
   const action = { kind: "repair", repair, shortages: {}, nodes: [], at: Date.now() } as const;
   const options = { stack, once: true, passing: true, signal, onEvent, outcomes: [{ ...outcome, action }] };
   const last = await watchFleet(session, options).finally(release);
 
   const queued = last?.plan?.slices.filter(({ condition }) => condition === "queued").length;
   if (queued) say(`${plural(queued, "slice")} in Google's queue. The watchdog starts their work when they arrive.`);
-  const troubles = last?.troubles.filter(({ kind }) => !["grant", "disk", "failing", "protected"].includes(kind)) ?? [];
+  const troubles =
+    last?.troubles.filter(
+      ({ kind }) => !["grant", "disk", "failing", "stalled", "no-heartbeat", "looping", "protected"].includes(kind),
+    ) ?? [];
   return [...beside, ...troubles.map(({ reason, next }) => `${reason}; ${next}`)];
 }
 

@@ -2,7 +2,7 @@
 import type { TpuNode } from "../fleet/cloud.ts";
 import { sortBy } from "../fleet/collections.ts";
 import { type Gang, gangsOf } from "../fleet/gangs.ts";
-import type { HostReport, JobRecord } from "../fleet/job.ts";
+import { type HostReport, hasFinished, type JobRecord } from "../fleet/job.ts";
 import type { Ledger } from "../fleet/ledger.ts";
 import { memo } from "../fleet/memo.ts";
 import type { Role } from "../fleet/roles.ts";
@@ -44,6 +44,21 @@ export interface GangView {
   readonly exitCode?: number;
   /** Only some of its hosts report that attempt. */
   readonly uneven?: boolean;
+  /** It asked for a restart by its exit code, with no notice and no stop. */
+  readonly selfEnded?: boolean;
+  /** It failed in a way that no restart cures. */
+  readonly hopeless?: boolean;
+  /** Google has said that it is taking one of its hosts back. */
+  readonly preempted?: boolean;
+  /** It runs, and may be getting nowhere. */
+  readonly stall?: Stall;
+}
+
+export interface Stall {
+  /** A rank has exited 0 while others run on, or the role has `heartbeat` and none has come. */
+  readonly kind: "stalled" | "no-heartbeat";
+  readonly host: string;
+  readonly forMs: number;
 }
 
 /** By replica. */
@@ -138,14 +153,13 @@ function workedMs({ record, report }: Member): number {
   return (record.heartbeatAt ?? record.endedAt ?? report.now) - (record.startedAt ?? report.now);
 }
 
-function judge(
-  gang: Gang,
-  members: readonly Member[],
-  attempt: number,
-): Pick<GangView, "state" | "why" | "culprit" | "exitCode" | "uneven"> {
+function judge(gang: Gang, members: readonly Member[], attempt: number): Omit<GangView, "gang" | "attempt" | "ranMs"> {
   const absent = gang.hosts.find((host, rank) => members[rank]?.host !== host);
   if (absent) return { state: "unset", why: `${absent} does not have the job` };
-  const rebooted = members.find(({ record, report }) => record.state === "lost" && record.bootId !== report.bootId);
+  const isOver = members.every(({ record }) => hasFinished(record));
+  // What `setup` mounted or started is gone after a reboot.
+  const needsSetUp = ({ state }: JobRecord): boolean => state === "lost" || (Boolean(gang.role.setup) && !isOver);
+  const rebooted = members.find(({ record, report }) => record.bootId !== report.bootId && needsSetUp(record));
   if (rebooted) return { state: "unset", why: `${rebooted.host} was rebooted` };
   if (members.some(({ record }) => record.attempt !== attempt))
     return { state: "interrupted", why: "a restart was cut short", uneven: true };
@@ -166,7 +180,7 @@ function judge(
     if (alive.length === 0) return { state: "finished", exitCode: 0 };
     const [quietest] = sortBy(alive, (member) => [-quietMs(member)]);
     if (!quietest || quietMs(quietest) <= (gang.role.heartbeat ?? Number.POSITIVE_INFINITY) || alive.some(noticed))
-      return { state: "running" };
+      return { state: "running", stall: stallOf(gang, members) };
     return {
       state: "hung",
       culprit: quietest.host,
@@ -176,13 +190,31 @@ function judge(
   const { host, record } = first;
   const exitCode = record.exitCode ?? undefined;
   if (alive.some(noticed)) return { state: "draining" };
-  if (members.some(noticed)) return { state: "interrupted", exitCode, why: `${host} ended after a notice` };
+  const preempted = members.some(({ report }) => report.preempted);
+  if (members.some(noticed)) return { state: "interrupted", exitCode, preempted, why: `${host} ended after a notice` };
   if (record.stopped) return { state: "interrupted", exitCode, why: `it was stopped on ${host}` };
   const why =
     exitCode === undefined
       ? `it died on ${host} with no exit code`
-      : `${host} exited ${exitCode}${members.length > 1 ? " first" : ""}`;
+      : `${host} exited ${exitCode}${members.length > 1 ? " first" : ""}${explanationOf(record)}`;
   return restartCodes.includes(exitCode ?? 0)
-    ? { state: "interrupted", exitCode, why }
-    : { state: "crashed", culprit: host, exitCode, why };
+    ? { state: "interrupted", exitCode, why, selfEnded: true }
+    : { state: "crashed", culprit: host, exitCode, why, hopeless: Boolean(record.detached) };
+}
+
+const signalNames = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM".split(" ");
+
+function explanationOf({ exitCode, cause }: JobRecord): string {
+  const signal = signalNames[(exitCode ?? 0) - 129];
+  return `${signal ? ` (SIG${signal})` : ""}${cause ? `: ${cause}` : ""}`;
+}
+
+function stallOf({ role }: Gang, members: readonly Member[]): Stall | undefined {
+  const stalls = members.flatMap(({ host, record, report }): Stall[] => {
+    const ended = record.firstEndedAt ?? record.endedAt;
+    if (ended) return [{ kind: "stalled", host, forMs: report.now - ended }];
+    const isAwaited = role.heartbeat && members.every((member) => member.record.heartbeatAt === null);
+    return isAwaited ? [{ kind: "no-heartbeat", host, forMs: report.now - (record.startedAt ?? report.now) }] : [];
+  });
+  return sortBy(stalls, ({ kind, forMs }) => [Number(kind !== "stalled"), -forMs])[0];
 }

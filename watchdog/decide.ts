@@ -2,8 +2,9 @@ import type { Phase } from "../fleet/events.ts";
 import { findSlices } from "../fleet/plan/findings.ts";
 import { planFleet } from "../fleet/plan/plan.ts";
 import type { PlanInput } from "../fleet/plan/types.ts";
-import { assessGangs } from "./assess.ts";
+import { noFacts } from "../fleet/repair.ts";
 import { copyOf, type History, newHistory } from "./history.ts";
+import { learn } from "./learn.ts";
 import { noteIncidents, notePhases } from "./rules/chronicle.ts";
 import { endGrant } from "./rules/expiry.ts";
 import { flagBlockedMoves, flagUnreadZones, upNodes } from "./rules/holdups.ts";
@@ -47,8 +48,8 @@ export function decide(observation: Observation, history: History, now: number):
     now,
     repair,
   });
-  const findings = findSlices(inputWith({ dead: deadNodes(pass), setUp: [], attempts: {}, finished: [], unfit: [] }));
-  const gangs = assessGangs(ledger, upNodes(pass, findings), sights);
+  const findings = findSlices(inputWith({ ...noFacts, dead: deadNodes(pass), unfit: [] }));
+  const { facts: learnt, gangs } = learn({ ledger, order, nodes: upNodes(pass, findings), sights });
 
   forgetChangedRoles(pass);
   noteNodes(pass, findings, gangs);
@@ -56,9 +57,13 @@ export function decide(observation: Observation, history: History, now: number):
   takeRepairOutcomes(pass, findings);
   const ending = endGrant(pass, findings);
   const stays = ({ name }: { name: string }): boolean => !ending.has(name);
-  tendJobs(pass, new Map([...gangs].filter(([, { gang, state }]) => stays(gang.slice) || state === "finished")));
+  tendJobs(
+    pass,
+    new Map([...gangs].filter(([, { gang, state }]) => stays(gang.slice) || state === "finished")),
+    learnt,
+  );
   const unfit = [tendSpotLosses, tendSickness].flatMap((tend) => tend(pass, findings.filter(stays), gangs));
-  const facts = factsOf(pass, findings, gangs, [...unfit, ...ending]);
+  const facts = factsOf(pass, findings, gangs, learnt, [...unfit, ...ending]);
   const plan = planFleet(inputWith(facts), findings);
   removeLost(pass, plan.slices.filter(stays));
   flagLosses(pass, plan.slices.filter(stays));

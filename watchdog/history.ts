@@ -30,6 +30,8 @@ const replicaHistory = z.object({
   failures: z.number().default(0),
   interruptions: z.number().default(0),
   replacements: z.number().default(0),
+  /** Times in a row that it asked for a restart as soon as it had started. */
+  quickExits: z.number().optional(),
   /** Its failures on its latest node, and when the last of them was judged. */
   here: z
     .object({

@@ -34,6 +34,16 @@ export function topologyOf({ family, chips }: Accelerator): readonly number[] | 
   return grown(family === "v4" || family === "v5p" ? [2, 2, 1] : [1, 1], chips);
 }
 
+/** Along which axes the chips form a ring: all three once a slice is made of 4x4x4 cubes, and in a flat one, sides of 16. */
+function wrapOf(slice: Accelerator): boolean[] {
+  const { family, chips } = slice;
+  const wraps = (axis: number): boolean =>
+    family === "v4" || family === "v5p"
+      ? chips >= 64
+      : (family === "v5litepod" || family === "v6e") && topologyOf(slice)?.[axis] === 16;
+  return range(3).map(wraps);
+}
+
 /** The shape of so many neighbouring chips on one host. */
 const blockOf = (chips: number): readonly number[] => [...(grown([1, 1], chips) ?? []), 1];
 
@@ -60,6 +70,7 @@ export function inPlaceOfMetadata(site: LaunchSite, localRank: number): Env {
     TPU_ACCELERATOR_TYPE: apparentSlice(site).type,
     TPU_CHIPS_PER_HOST_BOUNDS: block.join(","),
     ...(grid && { TPU_HOST_BOUNDS: grid }),
+    ...(site.version > 1 && { TPU_TOPOLOGY_WRAP: wrapOf(apparentSlice(site)).join(",") }),
   };
 }
 

@@ -16,10 +16,11 @@ interface RayNode {
 
 // Python, because it is the one thing that every host or image with Ray has.
 const program = `
-import contextlib, json, os, resource, select, shutil, signal, socket, subprocess, sys, threading, time
+import contextlib, ctypes, json, os, resource, select, shutil, signal, socket, subprocess, sys, threading, time
 
 PATIENCE_S = 600
 RESTART_FREE_OF_CHARGE = 42
+PR_SET_CHILD_SUBREAPER = 36
 
 
 def say(text):
@@ -44,7 +45,21 @@ def start_ray(options):
     if folder := os.environ.get("RAY_TMPDIR"):
         # A node takes the head's folder unless told, and nodes that share one race for the names of their sockets.
         options = [*options, f"--temp-dir={folder}/ray"]
-    return subprocess.Popen([ray, "start", "--block", *options], preexec_fn=os.setpgrp)
+    return subprocess.Popen([ray, "start", "--block", *options], preexec_fn=to_background)
+
+
+def to_background():
+    # As a shell would. On a notice, the runner then lets Ray live until the driver has saved.
+    os.setpgrp()
+    signal.signal(signal.SIGQUIT, signal.SIG_IGN)
+
+
+def start_driver(driver):
+    shell = shutil.which("bash") or "sh"
+    if not (strict := os.environ.get("TPU_FLEET_SHELL")):
+        return subprocess.Popen([shell, "-c", driver])
+    adopt_orphans = lambda: ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    return subprocess.Popen([shell, strict], env={**os.environ, "TPU_FLEET_COMMAND": driver}, preexec_fn=adopt_orphans)
 
 
 def lead(options, beacon, driver, raylets):
@@ -72,7 +87,7 @@ def lead(options, beacon, driver, raylets):
     for address in raylets[1:]:
         await_raylet(address)
 
-    command = subprocess.Popen([shutil.which("bash") or "sh", "-c", driver])
+    command = start_driver(driver)
     while command.poll() is None:
         pause()
     if command.returncode != 0:

@@ -1,5 +1,5 @@
 import type { Accelerator } from "../accelerators.ts";
-import type { Env } from "../job.ts";
+import type { Env, JobSpec } from "../job.ts";
 import type { Role } from "../roles.ts";
 
 /** A process's internal address, and the first of its ports. */
@@ -24,6 +24,8 @@ export interface LaunchSite {
   readonly head?: Endpoint;
   /** A secret of the fleet's, from which to derive others. */
   readonly seed: string;
+  /** That of the job's spec. */
+  readonly version: JobSpec["version"];
 }
 
 export interface Launch {

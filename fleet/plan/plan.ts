@@ -2,26 +2,31 @@ import { ownerLabel, unreadZone } from "../cloud.ts";
 import { digest, groupBy } from "../collections.ts";
 import { portsPerProcess } from "../frameworks.ts";
 import { layoutOf, sliceOf } from "../layout.ts";
-import type { Departure, Ledger, Order, Placement, SliceEntry } from "../ledger.ts";
+import type { Departure, Ledger, Placement, SliceEntry } from "../ledger.ts";
 import { memo } from "../memo.ts";
 import { place } from "../placement.ts";
-import { type Role, roleIdOf, rolesOf, servedReplica, withIdleHelpers, workOf } from "../roles.ts";
+import { type Facts, noFacts, withMoves } from "../repair.ts";
+import { type Role, roleIdOf, rolesOf, servedReplica, withIdleHelpers } from "../roles.ts";
 import { lastEndpointsOf, launchDigest } from "../specs.ts";
 import { chooseActions, offersOf } from "./actions.ts";
 import { condemningChanges, findSlices } from "./findings.ts";
+import { buildsOf, finishedOf, lastAttempt, pastOf } from "./memory.ts";
 import { refusalsOf, warningsOf } from "./objections.ts";
 import { assignPorts } from "./ports.ts";
 import type { Finding, Plan, PlanInput, SlicePlan } from "./types.ts";
 
+type Input = PlanInput & { readonly facts: Facts };
 type Findings = ReadonlyMap<string, Finding>;
 
 /** Which slices should exist, and what each host should run. */
-export function planFleet(input: PlanInput, found: readonly Finding[] = findSlices(input)): Plan {
+export function planFleet(given: PlanInput, found: readonly Finding[] = findSlices(given)): Plan {
+  const facts = given.repair ?? given.learnt ?? noFacts;
+  const input = { ...given, facts, ledger: withMoves(given.ledger, facts) };
   const { order, ledger } = input;
   const roles = rolesOf(order.config).filter((role) => role.enabled);
   const findings = new Map(found.map((finding) => [finding.name, finding]));
 
-  const finished = stillFinished(input);
+  const finished = finishedOf(input);
   const done = withIdleHelpers(new Set(Object.keys(finished)), roles);
   const lastEndpoints = lastEndpointsOf(done, roles, ledger, (slice) => findings.get(slice)?.node);
   const seats = place({
@@ -38,34 +43,13 @@ export function planFleet(input: PlanInput, found: readonly Finding[] = findSlic
   const departures = departuresOf(placements, entries, findings, input);
   const formerZones = formerZonesOf(slices, input);
   const releaseAt = input.repair ? ledger.releaseAt : order.config.limits.expires;
+  const remembered = { finished, lastEndpoints, past: pastOf(placements, finished, input), builds: buildsOf(input) };
   return {
     slices,
-    ledger: {
-      ...ledger,
-      order,
-      releaseAt,
-      slices: entries,
-      formerZones,
-      placements,
-      departures,
-      finished,
-      lastEndpoints,
-    },
+    ledger: { ...ledger, order, releaseAt, slices: entries, formerZones, placements, departures, ...remembered },
     refusals: [...refusalsOf(slices, input), ...excesses],
     warnings: [...warningsOf(slices, input)],
   };
-}
-
-const workByRole = (order: Order): Map<string, string> =>
-  memo(order, "work", () => new Map(rolesOf(order.config).map((r) => [r.id, workOf(r, order.snapshots[r.id])])));
-
-/** Outlasts the deployment being switched off and on, but not a change to the work itself. */
-function stillFinished({ order, ledger, repair }: PlanInput): Ledger["finished"] {
-  const work = workByRole(order);
-  const reported = (repair?.finished ?? []).map((replica) => [replica, work.get(roleIdOf(replica)) ?? ""] as const);
-  return Object.fromEntries(
-    [...Object.entries(ledger.finished), ...reported].filter(([replica, done]) => work.get(roleIdOf(replica)) === done),
-  );
 }
 
 /** A finished replica keeps its hosts for as long as a helper on them has others to serve. */
@@ -81,8 +65,10 @@ function placementsOf(
   seats: ReadonlyMap<string, readonly string[]>,
   roles: readonly Role[],
   findings: Findings,
-  { ledger, applied, repair }: PlanInput,
+  input: Input,
 ): Record<string, Placement> {
+  const { ledger, facts } = input;
+  const restart = new Set(facts.restart);
   const perHost = new Map(roles.map((role) => [role.id, role.processes * portsPerProcess(role)]));
   const sizes = new Map(
     [...seats].map(([replica, hosts]) => [replica, hosts.length * (perHost.get(roleIdOf(replica)) ?? 1)]),
@@ -93,8 +79,8 @@ function placementsOf(
       const before = ledger.placements[replica];
       const finding = findings.get(sliceOf(hosts));
       const stays = before?.hosts[0] === hosts[0] && finding?.holds && finding.condition !== "outdated";
-      const afterLast = stays ? 1 : (applied.attempts.get(replica) ?? 0) + 1;
-      const attempt = Math.max(before?.attempt ?? 1, afterLast, repair?.attempts[replica] ?? 1);
+      const afterLast = stays && !restart.has(replica) ? 1 : lastAttempt(replica, input) + 1;
+      const attempt = Math.max(before?.attempt ?? 1, afterLast);
       return [
         replica,
         { hosts: [...hosts], attempt, port: firstPorts.get(replica) ?? 0, ports: sizes.get(replica) ?? 0 },
@@ -112,11 +98,11 @@ function entriesOf(
   placements: Readonly<Record<string, Placement>>,
   finished: Ledger["finished"],
   roles: readonly Role[],
-  input: PlanInput,
+  input: Input,
 ): Record<string, SliceEntry> {
-  const { order, ledger, repair } = input;
+  const { order, ledger, facts } = input;
   const launches = memo(order, "launches", () => new Map(roles.map((role) => [role.id, launchDigest(role, order)])));
-  const setUp = new Set(repair?.setUp);
+  const setUp = new Set(facts.setUp);
   const duties = groupBy(Object.entries(placements), ([, { hosts }]) => sliceOf(hosts));
   return Object.fromEntries(
     slices.map(({ name, slice, zone, node, request, action, hiddenIn }) => {
@@ -166,7 +152,7 @@ function departuresOf(
   placements: Readonly<Record<string, Placement>>,
   entries: Readonly<Record<string, SliceEntry>>,
   findings: Findings,
-  { ledger, applied }: PlanInput,
+  { ledger, applied, facts }: Input,
 ): Departure[] {
   const leaving = (replica: string, hosts: readonly string[]): Departure => {
     const slice = sliceOf(hosts);
@@ -184,9 +170,13 @@ function departuresOf(
         (hiddenIn || node?.labels[ownerLabel] === ledger.owner) && !(name in ledger.slices) && name in entries,
     )
     .map(({ slice }) => leaving("*", slice?.hosts ?? []));
-  return [...ledger.departures, ...moved, ...strangers].filter(({ node, hosts, epoch }) => {
-    const finding = findings.get(sliceOf(hosts));
-    const stands = finding?.holds && (finding.hiddenIn || node === "" || finding.node?.id === node);
-    return stands && hosts.some((host) => (applied.inits.get(host)?.epoch ?? -1) < epoch);
-  });
+  const strays = facts.strays.map(({ replica, hosts }) => leaving(replica, hosts));
+  const all = [...ledger.departures, ...moved, ...strangers, ...strays];
+  return [...new Map(all.map((each) => [`${each.replica} ${each.node} ${each.hosts}`, each])).values()].filter(
+    ({ node, hosts, epoch }) => {
+      const finding = findings.get(sliceOf(hosts));
+      const stands = finding?.holds && (finding.hiddenIn || node === "" || finding.node?.id === node);
+      return stands && hosts.some((host) => (applied.inits.get(host)?.epoch ?? -1) < epoch);
+    },
+  );
 }

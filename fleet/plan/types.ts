@@ -2,7 +2,7 @@ import type { Cloud, QueuedRequest, TpuNode } from "../cloud.ts";
 import type { Slice } from "../layout.ts";
 import type { Ledger, Order } from "../ledger.ts";
 import type { Applied } from "../receipt.ts";
-import type { Repair } from "../repair.ts";
+import type { Facts, Repair } from "../repair.ts";
 import type { Shortages } from "../shortage.ts";
 
 export interface PlanInput {
@@ -13,6 +13,8 @@ export interface PlanInput {
   readonly applied: Applied;
   readonly shortages: Shortages;
   readonly now: number;
+  /** What a person's run has learnt from the hosts. */
+  readonly learnt?: Facts;
   /** Absent in a person's run. */
   readonly repair?: Omit<Repair, "revision" | "scope">;
 }

@@ -8,6 +8,7 @@ import { type Environment, googleEnvironment } from "../environment.ts";
 import { type Manifest, pathIn, removeTree } from "../folder.ts";
 import { listen } from "../http.ts";
 import type { AddressPool } from "./addresses.ts";
+import { renewBootId } from "./boot-id.ts";
 import { frameworkEnvironment, furnishHome } from "./frameworks.ts";
 import { generateKeyPair, type KeyPair } from "./keys.ts";
 import { MetadataServer } from "./metadata.ts";
@@ -43,6 +44,7 @@ export class Host {
   private readonly sockets = new Set<Socket>();
   private listeners: Server[] = [];
   private bootedAt?: number;
+  private hasBooted = false;
   /** Whether anyone has logged in, and so whether there can be anything to kill. */
   private used = false;
   private destroyed = false;
@@ -103,7 +105,7 @@ export class Host {
       LOGNAME: user,
       SHELL: "/bin/bash",
       LANG: "C.UTF-8",
-      PATH: [pathIn(dir, "host-bin"), process.env.PATH].join(delimiter),
+      PATH: [join(this.disk, "bin"), pathIn(dir, "host-bin"), process.env.PATH].join(delimiter),
       ...googleEnvironment(ports.api, `${this.internalIp}:${ports.metadata}`, this.node.spec.project),
       ...frameworkEnvironment(this.disk),
       CLOUDSDK_AUTH_ACCESS_TOKEN: manifest.token,
@@ -204,6 +206,8 @@ export class Host {
     const { ports } = this.site;
     for (const folder of [this.home, join(this.disk, "tmp")]) mkdirSync(folder, { recursive: true });
     furnishHome(this.home);
+    if (this.hasBooted) renewBootId(join(this.disk, "bin"));
+    this.hasBooted = true;
     await this.serve(this.internalIp, ports.metadata, this.metadata);
     await this.serve(this.internalIp, ports.ssh, this.ssh);
     await this.serve(this.externalIp, ports.ssh, this.ssh);

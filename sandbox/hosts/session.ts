@@ -10,6 +10,8 @@ import type { Environment } from "../environment.ts";
 import { takePipe } from "./pipes.ts";
 
 const SFTP_SERVERS = ["/usr/lib/openssh", "/usr/libexec/openssh", "/usr/lib/ssh"].map((dir) => `${dir}/sftp-server`);
+/** Node raises its own limit on open files, which a real login does not have. */
+const LOGIN_LIMITS = "ulimit -S -n 1024";
 
 export interface Login {
   env: Environment;
@@ -78,7 +80,12 @@ async function execute(
   });
   try {
     if (!isUp()) return;
-    child = spawn(...commandLine(command, terminal), { cwd: env.HOME, env, stdio, detached: true });
+    child = spawn(...commandLine(`${LOGIN_LIMITS}; ${command}`, terminal), {
+      cwd: env.HOME,
+      env,
+      stdio,
+      detached: true,
+    });
   } finally {
     for (const fd of stdio) closeSync(fd);
   }

@@ -3,7 +3,8 @@ import * as fs from "node:fs";
 import { dirname, join } from "node:path";
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { Google } from "../../cloud/google.ts";
-import { nameSnapshot, storeSnapshot } from "../../cloud/snapshot.ts";
+import { contentsOf, oldContentsOf } from "../../cloud/workdir/contents.ts";
+import * as snapshots from "../../cloud/workdir/snapshot.ts";
 import { useSandbox } from "../support/sandbox.ts";
 
 const world = useSandbox();
@@ -22,6 +23,26 @@ function folderWith(files: Record<string, string>) {
 }
 
 const emptyFiles = (...names: string[]) => Object.fromEntries(names.map((name) => [name, ""]));
+const nameSnapshot = async (root: string, bucket: string) =>
+  snapshots.nameSnapshot(root, contentsOf(root).files, bucket);
+const storeSnapshot = (google, root: string, snapshot) =>
+  snapshots.storeSnapshot(google, root, contentsOf(root).files, snapshot);
+const env = { PATH: process.env.PATH, GIT_CONFIG_NOSYSTEM: "1" };
+const git = (cwd: string, ...args: string[]) =>
+  execFileSync("git", ["-c", "user.name=test", "-c", "user.email=test@example.com", ...args], {
+    cwd,
+    env,
+    encoding: "utf8",
+    stdio: "pipe",
+  });
+const pathsOf = ({ files }) => files.map(({ path }) => path);
+
+function repositoryWith(files: Record<string, string>) {
+  const root = folderWith(files);
+  git(root, "init");
+  return root;
+}
+
 const nameOf = async (root: string) => (await nameSnapshot(root, "gs://code")).object;
 const store = async (root: string) => storeSnapshot(new Google("p"), root, await nameSnapshot(root, "gs://code"));
 const uploads = async () => (await world.sandbox.requestCounts())["objects.insert"] ?? 0;
@@ -72,8 +93,6 @@ test("it ships what git would, from anywhere in a repository", async () => {
     ...emptyFiles("top", "job/top", "job/own", "job/.env", "job/a.ckpt", "job/A.CKPT", "job/keep.ckpt", "job/build"),
     ...emptyFiles("job/lib/build/x", "job/data/big", "job/data/tiny", "job/out1/y", "job/out1/z.ckpt", "job/out2/y"),
   });
-  const env = { PATH: process.env.PATH, GIT_CONFIG_NOSYSTEM: "1" };
-  const git = (cwd: string, ...args: string[]) => execFileSync("git", args, { cwd, env, encoding: "utf8" });
   git(repository, "init", "--quiet", "--initial-branch=main");
   for (const root of [repository, join(repository, "job")]) {
     const expected = git(root, "ls-files", "--others", "--exclude-standard").trim().split("\n");
@@ -82,14 +101,13 @@ test("it ships what git would, from anywhere in a repository", async () => {
 });
 
 test("a folder that is ignored as a whole is shipped when it is named, less what other patterns hide", async () => {
-  const repository = folderWith({
-    ".git/HEAD": "",
+  const repository = repositoryWith({
     ".gitignore": "dist/\n.env\n",
     ...emptyFiles("dist/app/main.py", "dist/app/.env"),
   });
   expect((await shipped(join(repository, "dist/app"))).files).toEqual(["main.py"]);
 
-  const home = folderWith({ ".git/HEAD": "", ".gitignore": "*\n", "code/train.py": "" });
+  const home = repositoryWith({ ".gitignore": "*\n", "code/train.py": "" });
   expect((await shipped(join(home, "code"))).files).toEqual(["train.py"]);
 });
 
@@ -139,8 +157,65 @@ test("a folder that is missing or empty is refused", async () => {
 });
 
 test("a linked folder keeps to the rules of the repository that it is really in", async () => {
-  const repository = folderWith({ ...emptyFiles(".git/HEAD", "pkg/a.py", "pkg/.env"), ".gitignore": ".env" });
+  const repository = repositoryWith({ ...emptyFiles("pkg/a.py", "pkg/.env"), ".gitignore": ".env" });
   const link = join(folderWith({}), "src");
   fs.symlinkSync(join(repository, "pkg"), link);
   expect((await shipped(link)).files).toEqual(["a.py"]);
+});
+
+test("a tracked file arrives whatever .gitignore says, and what is left out is named", async () => {
+  const root = repositoryWith({
+    ".gitignore": "data/\n",
+    ...emptyFiles("train.py", "pkg/data/loader.py", "data/big.npy"),
+  });
+  git(root, "add", "-f", "train.py", "pkg/data/loader.py");
+  fs.mkdirSync(join(root, "out"));
+  fs.symlinkSync("/mnt/weights", join(root, "weights"));
+  fs.writeFileSync(join(root, "run.sh"), "echo hello\r\n");
+  expect((await shipped(root)).files).toEqual([".gitignore", "pkg/data/loader.py", "run.sh", "train.py", "weights"]);
+  expect(contentsOf(root).warnings.toSorted()).toEqual([
+    expect.stringMatching(/^data\/: left out, because git ignores/),
+    expect.stringMatching(/^out\/: left out, because they are empty/),
+    expect.stringMatching(/^run.sh: .*CRLF/),
+    expect.stringMatching(/^weights: links to what is not shipped/),
+  ]);
+  expect(pathsOf(oldContentsOf(root))).not.toContain("pkg/data/loader.py");
+});
+
+test("a submodule's files arrive", () => {
+  const library = repositoryWith({ "lib.py": "" });
+  git(library, "add", ".");
+  git(library, "commit", "-m", "one");
+  const root = repositoryWith({ "train.py": "" });
+  git(root, "-c", "protocol.file.allow=always", "submodule", "add", library, "vendor");
+  expect(pathsOf(contentsOf(root))).toEqual([".gitmodules", "train.py", "vendor/lib.py"]);
+});
+
+test.each([folderWith, repositoryWith])("credentials are left out, and named (%#)", async (make) => {
+  const key = "-----BEGIN PRIVATE KEY-----";
+  const root = make({
+    ...emptyFiles(".env", ".env.example", ".ssh/id_ed25519"),
+    "sa.json": JSON.stringify({ type: "service_account", private_key: key }),
+    "deploy/key": key,
+    "check.py": `assert "${key}" not in text`,
+  });
+  expect((await shipped(root)).files).toEqual([".env.example", "check.py"]);
+  expect(contentsOf(root).warnings).toEqual([
+    expect.stringMatching(/^.env, .ssh\/id_ed25519, deploy\/key, sa.json: left out.*tpu-fleet:secrets/),
+  ]);
+});
+
+test("the commit is marked when the files are not its own, and a new one alone changes no snapshot", async () => {
+  const root = repositoryWith({ "train.py": "one" });
+  expect(contentsOf(root).commit).toBeUndefined();
+  git(root, "add", ".");
+  git(root, "commit", "-m", "one");
+  const head = git(root, "rev-parse", "HEAD").trim();
+  expect(contentsOf(root).commit).toBe(head);
+  fs.writeFileSync(join(root, "new.py"), "");
+  expect(contentsOf(root).commit).toBe(`${head}-dirty`);
+  const before = await nameOf(root);
+  git(root, "add", ".");
+  git(root, "commit", "-m", "two");
+  expect(await nameOf(root)).toBe(before);
 });

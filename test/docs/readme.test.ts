@@ -9,9 +9,10 @@ const world = useSandbox();
 test("the README's first job runs on every host of its pod", async () => {
   const [, config] = /```yaml\n(.*?)```/s.exec(readFileSync("README.md", "utf8")) ?? [];
   const project = await Project.create(world, {}, "dev");
-  // Bash stands in for Python, which the tests in test/examples run.
-  project.write("Pulumi.dev.yaml", config.replace("python3", "bash").replace("pip install", "echo"));
+  // Nothing is downloaded: this uv makes a .venv whose Python is bash. The tests in test/examples run the real one.
+  project.write("Pulumi.dev.yaml", config.replace("pip install uv", "install -D uv ~/.local/bin/uv"));
   mkdirSync(join(project.dir, "src"));
+  project.write("src/uv", "#!/bin/sh\nmkdir -p .venv/bin && ln -sf /bin/bash .venv/bin/python3\n");
   project.write("src/train.py", 'echo "$JAX_COORDINATOR_ADDRESS" "$@"');
   await project.must("tpu-fleet", "up", "--confirm");
   await until(async () => {

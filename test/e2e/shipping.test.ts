@@ -148,7 +148,7 @@ test("a notice lets the job save with no watchdog, and the repair ships the stor
 test("no secret is in any state, history, log, error or process list", async () => {
   appendFileSync(join(project.dir, "play/setup.sh"), `\n${tell}; exit 9`);
   const failed = await project.tryUp("--diff");
-  expect(failed.output).toMatch(/told \[hidden].*exit code 9/s);
+  expect(failed.output).toMatch(/told \[secret].*exit code 9/s);
   await project.must("tpu-fleet", "report");
 
   const { dir, env } = world.sandbox;
@@ -163,7 +163,7 @@ test("no secret is in any state, history, log, error or process list", async () 
   const holding = (text: string) => Object.keys(texts).filter((name) => texts[name].includes(text));
 
   // The search does cover the places where a secret would be.
-  expect(holding("told [hidden]").join()).toMatch(/evidence.*events\.jsonl|events\.jsonl.*evidence/);
+  expect(holding("told [secret]").join()).toMatch(/evidence.*events\.jsonl|events\.jsonl.*evidence/);
   expect(holding("ciphertext").join()).toMatch(/history.*stacks|stacks.*history/);
   expect(texts.processes).toContain("runner\0supervise");
   expect(holding(mark)).toEqual([]);

@@ -67,6 +67,7 @@ describe("one host of a pod", () => {
     TPU_ACCELERATOR_TYPE: "v3-8",
     TPU_WORKER_ID: "0",
     TPU_WORKER_HOSTNAMES: "10.0.1.7",
+    TPU_TOPOLOGY_WRAP: "false,false,false",
     TPU_HOST_BOUNDS: "1,1,1",
     TPU_CHIPS_PER_HOST_BOUNDS: "2,2,1",
   };

@@ -1,11 +1,12 @@
 // What a config's processes would be told, worked out by the real planner for a cloud that has every slice.
 import { ownerLabel, type TpuNode } from "../../fleet/cloud.ts";
-import { parseConfig } from "../../fleet/config/parse.ts";
 import { gangsOf } from "../../fleet/gangs.ts";
 import { layoutOf } from "../../fleet/layout.ts";
 import { type Ledger, newLedger, openLedger, storeLedger } from "../../fleet/ledger.ts";
 import { planFleet } from "../../fleet/plan/plan.ts";
 import { specsOf } from "../../fleet/specs.ts";
+import { orderOf } from "../simulation/model/world.ts";
+import { marksOf, repair } from "./planning.ts";
 
 const zone = "us-central2-b";
 
@@ -14,6 +15,7 @@ export interface Changes {
   after?: Ledger;
   finished?: string[];
   privateKey?: string;
+  order?: object;
   /** Slices that have new addresses, and slices that are gone. */
   moved?: string[];
   gone?: string[];
@@ -28,8 +30,8 @@ export function launches(quota: Record<string, object>, roles: Record<string, ob
     quota: withDefaults(quota, { zone }),
     deployments: { d: { roles: withDefaults(roles, { command: "work" }) } },
   };
-  const config = parseConfig(written);
-  const order = { written, config, project: "p", privateKey, snapshots: {}, managed: {}, secrets: [] };
+  const order = { ...orderOf(written), privateKey, ...changes.order };
+  const { config } = order;
   const nodes = [...layoutOf(config).values()]
     .map(
       ({ name, hosts }, index): TpuNode => ({
@@ -47,7 +49,7 @@ export function launches(quota: Record<string, object>, roles: Record<string, ob
     ...{ order, cloud: { nodes, requests: [] }, shortages: {}, now: 0 },
     ledger: after ?? newLedger("id", "stack", "owner", order),
     applied: { nodes: new Set(), slices: new Set(), inits: new Map(), attempts: new Map() },
-    repair: { finished, setUp: [], attempts: {}, dead: [], unfit: [] },
+    repair: { ...repair, finished: marksOf(finished, after?.order ?? order) },
   });
   const ledger = openLedger(storeLedger(plan.ledger));
   const gangs = gangsOf(ledger);

@@ -5,7 +5,9 @@ import { openLedger, storeLedger } from "../../fleet/ledger.ts";
 import { describeCosts } from "../../fleet/plan/costs.ts";
 import { addressWarnings, transferWarning } from "../../fleet/plan/places.ts";
 import { sameIntent } from "../../fleet/repair.ts";
-import { actionsOf, Planner, placesOf, pods, repair, vms, zoneA, zoneB } from "./planning.ts";
+import { orderOf } from "../simulation/model/world.ts";
+import { configOf } from "../watchdog/scene.ts";
+import { actionsOf, marksOf, Planner, placesOf, pods, repair, vms, zoneA, zoneB } from "./planning.ts";
 
 const fleet = (pool, roles = { job: {} }, more = {}) => ({ quota: { a: pool }, roles, ...more });
 const one = fleet(vms(1));
@@ -114,7 +116,9 @@ describe("placement", () => {
   });
 
   test("a finished replica has no place until its work changes", () => {
-    const planner = running(one).up(one, { repair: { ...repair, finished: ["d/job/0"] } });
+    const planner = running(one).up(one, {
+      repair: { ...repair, finished: marksOf(["d/job/0"], orderOf(configOf(one))) },
+    });
     expect(placesOf(planner.plan(fleet(vms(1), { job: { onError: "dmesg" } })))).toEqual({});
     expect(placesOf(planner.plan(fleet(vms(1), { job: { runId: "2" } })))).toEqual({ "job/0": "a-1" });
   });
@@ -327,7 +331,9 @@ describe("a preview names", () => {
 
   test("no TPU that is dead, and no job that has died or finished", () => {
     expect(costsOf(config, running(config).set("a-1", { state: "PREEMPTED" }))).toEqual([]);
-    const finished = running(one).up(one, { repair: { ...repair, finished: ["d/job/0"] } });
+    const finished = running(one).up(one, {
+      repair: { ...repair, finished: marksOf(["d/job/0"], orderOf(configOf(one))) },
+    });
     expect(costsOf(fleet(vms(1), {}), finished)).toEqual([]);
   });
 });

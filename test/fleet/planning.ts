@@ -1,13 +1,20 @@
 // Plans a fleet, and carries each plan out on a cloud that does just as it is told.
 import { nodePath, ownerLabel } from "../../fleet/cloud.ts";
-import { newLedger, zonesOf } from "../../fleet/ledger.ts";
+import { newLedger, workMark, zonesOf } from "../../fleet/ledger.ts";
+import { workByRole } from "../../fleet/plan/memory.ts";
 import { planFleet } from "../../fleet/plan/plan.ts";
+import { noFacts } from "../../fleet/repair.ts";
+import { roleIdOf } from "../../fleet/roles.ts";
 import { epoch } from "../simulation/model/clock.ts";
 import { orderOf } from "../simulation/model/world.ts";
 import { configOf, zoneA } from "../watchdog/scene.ts";
 
 export { pods, vms, zoneA, zoneB } from "../watchdog/scene.ts";
-export const repair = { setUp: [], attempts: {}, finished: [], dead: [], unfit: [] };
+export const repair = { ...noFacts, dead: [], unfit: [] };
+
+/** What the facts say of replicas that have finished this order's work. */
+export const marksOf = (replicas, order) =>
+  Object.fromEntries(replicas.map((name) => [name, workMark(workByRole(order).get(roleIdOf(name)), order)]));
 
 export class Planner {
   nodes = new Map();

@@ -67,9 +67,9 @@ test("a failed setup stages nothing, and shows a short tail without secrets", as
   const host = await localHost();
   const env = { TOKEN: "hunter2-*", PEM: "first line\nsecond line", FLEET_HOST: "alpha-1" };
   const setup = `seq 100000; printf '%9999s\\n' x; echo "$TOKEN on $FLEET_HOST"; echo "$PEM" | tail -1; exit 5`;
-  const { code, stderr } = await host.run(host.initCall([spec({ setup, env })]));
+  const { code, stderr } = await host.run(host.initCall([spec({ setup, env, secrets: [env.TOKEN, env.PEM] })]));
   expect(code).toBe(1);
-  expect(stderr).toMatch(/\[hidden] on alpha-1\n\[hidden]\n.*exit code 5/);
+  expect(stderr).toMatch(/\[secret] on alpha-1\n\[secret]\n.*exit code 5/);
   expect(stderr.length).toBeLessThan(2000);
   expect((await host.report()).jobs).toEqual([]);
 });

@@ -37,7 +37,12 @@ test("values arrive unchanged, in no argument list, whatever they are called", a
     EMPTY: "",
   };
   const command = "/usr/bin/env -0 >env.tmp; /bin/mv env.tmp env; /bin/sleep 600; :";
-  const job = await host.launch({ command, env: { ...env, OWN: "job" }, processes: [{ OWN: "process" }] });
+  const job = await host.launch({
+    command,
+    env: { ...env, OWN: "job" },
+    secrets: [env.SECRET],
+    processes: [{ OWN: "process" }],
+  });
   const seen = (await host.read("env")).split("\0");
   for (const name of ["SECRET", "PATH", "HOME", "root", "record", "EMPTY"] as const) {
     expect(seen).toContain(`${name}=${env[name]}`);
@@ -53,7 +58,7 @@ test("values arrive unchanged, in no argument list, whatever they are called", a
 
 test("a job starts with no input, no cores, no ignored signals and the login's umask", async () => {
   const host = await localHost();
-  await host.launch({ command: "echo $(cat; ulimit -c; umask; trap -p) >seen" });
+  await host.launch({ command: "echo $(cat; ulimit -c; umask; trap -p HUP INT QUIT PIPE TERM) >seen" });
   expect(await host.read("seen")).toBe(`0 ${await host.ok({ command: "umask", stdin: "" })}`);
 });
 
@@ -81,8 +86,8 @@ test("a stopped job may finish its checkpoint after its shell has died", async (
 
 test("leftovers are gone before the record says ended", async () => {
   const host = await localHost();
-  await host.launch({ command: ESCAPE });
-  expect((await host.ended()).exitCode).toBe(0);
+  await host.launch({ command: `${ESCAPE}; exit 3` });
+  expect((await host.ended()).exitCode).toBe(3);
   expect(isAlive(await host.read("escaped"))).toBe(false);
 });
 

@@ -11,6 +11,10 @@ export const AWKWARD = `it's "quoted" \\n $(touch injected) \`id\` \${HOME} * h√
 
 export function spec(fields: Partial<JobSpec> = {}): JobSpec {
   return {
+    version: 2,
+    strict: true,
+    work: "w1",
+    secrets: [],
     replica: "lab/train/0",
     hash: "h1",
     dockerArgs: [],
@@ -135,7 +139,7 @@ export async function localHost() {
     google.close();
     rmSync(home, { recursive: true, force: true, maxRetries: 3 });
   });
-  const host = drive(home, (command) => spawn("sh", ["-c", command], { cwd: home, env }));
+  const host = drive(home, (command) => spawn("sh", ["-c", `ulimit -S -n 1024; ${command}`], { cwd: home, env }));
   await host.ok(protocol.installRunner());
   /** For a limit that is too long to wait for, or a path that is the machine's own. */
   function editRunner(text: string, replacement: string) {

@@ -1,4 +1,4 @@
-import { readdirSync, statSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { evidence, logs, parseEvidence, start } from "../../host/protocol.ts";
@@ -23,12 +23,12 @@ test("200 MB on one line leaves bounded logs and evidence", async () => {
 test("evidence is of the latest attempt and hides secrets, while logs keep every attempt", async () => {
   const host = await localHost();
   const fields = { command: "echo try $FLEET_ATTEMPT $KEY; exit 1", onError: "echo $KEY $FLEET_ATTEMPT; sleep 600 &" };
-  const job = await host.launch({ ...fields, env: { KEY: "hunter2" } });
+  const job = await host.launch({ ...fields, env: { KEY: "hunter2" }, secrets: ["hunter2"] });
   await host.ended();
   await host.ok(start(job, 2));
   await host.ended();
   const found = parseEvidence(`Welcome${await host.ok(evidence(job.replica))}`);
-  expect(found).toEqual({ onError: "[hidden] 2", log: expect.stringMatching(/^try 2 \[hidden]\n/) });
+  expect(found).toEqual({ onError: "[secret] 2", log: expect.stringMatching(/^try 2 \[secret]\n/) });
   expect(await host.log()).toMatch(/try 1.*try 2/s);
   await eventually(() => expect(host.processes()).toEqual([]));
 });
@@ -61,7 +61,48 @@ test("following picks up a later job, an unfinished line and a rotation, and end
 test("a value that holds another is hidden whole", async () => {
   const host = await localHost();
   const env = { A_USER: "trainer", B_URL: "db://trainer:hunter2@db", C_USER: "trainer" };
-  const job = await host.launch({ command: "echo $B_URL $A_USER; exit 1", env });
+  const job = await host.launch({ command: "echo $B_URL $A_USER; exit 1", env, secrets: Object.values(env) });
   await host.ended();
-  expect(parseEvidence(await host.ok(evidence(job.replica))).log).toMatch(/^\[hidden] \[hidden]\n/);
+  expect(parseEvidence(await host.ok(evidence(job.replica))).log).toMatch(/^\[secret] \[secret]\n/);
+});
+
+test("a secret never reaches the log, though it comes in pieces or is changed, and nothing else is masked", async () => {
+  const host = await localHost();
+  const command = 'printf "hun"; sleep 0.2; echo "ter2 $KEY $MODEL"; printf hunt';
+  const env = { KEY: "hunter2", MODEL: "gs://models/gemma-7b" };
+  await host.launch({ command, env, secrets: ["hunter2"] });
+  await host.ended();
+  await host.launch({ hash: "h2", command: "true", env: { ...env, KEY: "changed" }, secrets: ["changed"] });
+  expect(await host.log()).toContain("\n[secret] [secret] gs://models/gemma-7b\nhunt\n");
+});
+
+test("what a job of version 1 logged is masked when its secret is changed", async () => {
+  const host = await localHost();
+  await host.launch({
+    version: 1,
+    strict: false,
+    command: "echo $KEY $MODEL",
+    env: { KEY: "hunter2", MODEL: "gemma-7b" },
+  });
+  await host.ended();
+  await host.launch({ hash: "h2", command: "true", env: { KEY: "changed", MODEL: "gemma-9b" }, secrets: ["changed"] });
+  expect(await host.log()).toContain("\n[secret] gemma-7b\n");
+});
+
+test.each([
+  ["one bar", "\\r\\033[32m%d/999\\033[0m"],
+  ["stacked bars", "\\n\\r%d/999\\033[A"],
+])("%s moves in a followed log, and floods neither that nor the evidence", async (_, frame) => {
+  const host = await localHost();
+  const follower = host.open(logs({ lines: 10, follow: true }));
+  const bar = `until [ -e done ]; do printf '${frame}' $((++i)); sleep 0.02; done; echo $i >frames`;
+  const job = await host.launch({ command: `echo the cause; ${bar}; printf '\\rlast frame\\n'; exit 1` });
+  const shown = () => follower.output.stdout.match(/\d+\/999/g) ?? [];
+  await eventually(() => expect(new Set(shown()).size).toBeGreaterThanOrEqual(3));
+  writeFileSync(join(host.home, "done"), "");
+  const { startedAt, endedAt } = await host.ended();
+  const kept = readFileSync(join(host.home, ".tpu-fleet/logs/lab.train.0/0.log"), "utf8").match(/\/999/g);
+  expect(Math.max(shown().length, kept.length)).toBeLessThanOrEqual((endedAt - startedAt) / 1000 + 3);
+  expect(parseEvidence(await host.ok(evidence(job.replica))).log).toMatch(/^the cause\n+last frame\n/);
+  follower.child.stdout?.destroy();
 });

@@ -3,7 +3,18 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import type { JobSpec, RegistryLogin } from "../../fleet/job.ts";
-import { installRunner, logs, parseReport, report, retire, start, stop, watch } from "../../host/protocol.ts";
+import {
+  builds,
+  installRunner,
+  logs,
+  parseBuilds,
+  parseReport,
+  report,
+  retire,
+  start,
+  stop,
+  watch,
+} from "../../host/protocol.ts";
 import { canRunRealHost, IMAGE, REGISTRY, REGISTRY_LOGIN, type RealHost, startRealHost } from "../support/real-host.ts";
 import { startGoogle, TOKEN } from "./google.ts";
 import { AWKWARD, commandLines, drive, eventually, snapshot, spec } from "./local-host.ts";
@@ -47,7 +58,7 @@ describe.runIf(canRunRealHost())("on real OpenSSH, sudo and Docker", () => {
   });
   beforeEach(async () => {
     await host.ok(retire("lab/train/0"));
-    await machine.asRoot("rm -rf /home/*/.tpu-fleet/logs /tmp/* /dev/vfio");
+    await machine.asRoot("rm -rf /home/*/.tpu-fleet/logs /home/*/.tpu-fleet/jobs /tmp/* /dev/vfio");
     google.set("preempted", "FALSE");
   });
 
@@ -113,7 +124,14 @@ describe.runIf(canRunRealHost())("on real OpenSSH, sudo and Docker", () => {
     const workdir = snapshot(google, {
       "run.sh": "cat /proc/$$/environ >e; touch $FLEET_HEARTBEAT; mv e env; sleep 600",
     });
-    const job = spec({ image: IMAGE, env, workdir, command: "sh run.sh", ready: "test -e /workdir/env" });
+    const job = spec({
+      image: IMAGE,
+      env,
+      secrets: [env.SECRET],
+      workdir,
+      command: "sh run.sh",
+      ready: "test -e /workdir/env",
+    });
     await host.ok(host.initCall([job], { logins }));
     await host.ok(start(job, 1, { receipt: "ready" }));
     const seen = (await host.read(".tpu-fleet/work/lab.train.0/env")).split("\0");
@@ -144,7 +162,11 @@ describe.runIf(canRunRealHost())("on real OpenSSH, sudo and Docker", () => {
     await launch({ command: "sleep $N; exit 8", processes: [{ N: "600" }, { N: "0" }] });
     expect((await host.ended()).exitCode).toBe(8);
     expect(await containers()).toBe("");
-    const job = await launch({ hash: "h2", command: "echo attempt-$FLEET_ATTEMPT; sleep 600" });
+    const job = await launch({
+      hash: "h2",
+      command: "echo attempt-$FLEET_ATTEMPT; sleep 600",
+      env: { FLEET_RUN_ID: "2" },
+    });
     await host.ok(stop(job, 1));
     expect(await containers()).toBe("");
     await machine.asRoot(`docker rmi ${IMAGE}`);
@@ -155,11 +177,81 @@ describe.runIf(canRunRealHost())("on real OpenSSH, sudo and Docker", () => {
     expect(await containers()).toBe("");
   });
 
+  test("a container's shell is strict, its variables are the image's, and it may not detach its work", async () => {
+    const env = { PATH: "~/bin:$PATH", WHO: "$USER" };
+    await launch({ env, command: 'echo "$PATH $WHO $(ulimit -Sn)" >$TPU_LOG_DIR/seen\nfalse | cat\necho went on' });
+    expect((await host.ended()).exitCode).toBe(1);
+    expect(await host.read(".tpu-fleet/tpu-logs/lab.train.0/seen")).toMatch(/^\S*\/bin:\S+:\/bin 0 \d{5,}\n$/);
+    await launch({ hash: "h2", command: "nohup sleep 600 >/dev/null 2>&1 &" });
+    expect(await host.ended()).toMatchObject({ exitCode: 78, detached: true });
+  });
+
+  test("a container that runs out of memory is said to have", async () => {
+    await launch({
+      command: "head -c 100m /dev/zero | tail >/dev/null",
+      dockerArgs: ["--memory=16m", "--memory-swap=16m"],
+    });
+    expect(await host.ended()).toMatchObject({ exitCode: 137, cause: expect.stringContaining("ran out of memory") });
+  });
+
+  describe("a container that the command starts", () => {
+    const saver = `sh -c 'sh -c "trap \\"echo saved; exit\\" TERM; echo training; sleep 779 & wait"; sleep 779'`;
+    const running = () => machine.asRoot("docker ps --format '{{.Names}}'");
+    beforeEach(async () => {
+      await machine.asRoot(`docker pull ${IMAGE}; docker run -d --network none --name bystander ${IMAGE} sleep 600`);
+      return () => machine.asRoot("docker ps -aq | xargs docker rm -f");
+    });
+
+    test.each([
+      `sg docker -c "docker run --name mine --net=host ${IMAGE} $(printf '%q ' ${saver})"`,
+      `sudo -E docker run --rm --net=host ${IMAGE} ${saver}`,
+      `sudo sh -c 'docker run --rm --net=host "$@"' sh ${IMAGE} ${saver}`,
+      `sudo docker exec bystander ${saver}`,
+    ])("saves, and ends with its job: %s", async (command) => {
+      await launch({ hash: "group", env: { FLEET_RUN_ID: "another" } });
+      const job = await host.launch({ command, stopGraceMs: 3000 });
+      for (const attempt of [1, 2]) {
+        await host.ok(start(job, attempt));
+        await eventually(async () => expect((await host.log()).match(/^training/gm)).toHaveLength(attempt));
+        await host.ok(stop(job, attempt));
+        expect((await host.log()).match(/^saved/gm)).toHaveLength(attempt);
+        expect(await running()).toBe("bystander\n");
+        expect(await machine.asRoot("ps -e -o args=")).not.toContain("sleep 779");
+      }
+    });
+
+    test("is not taken for finished when it is detached", async () => {
+      await host.launch({ command: `sudo docker run -d --net=host ${IMAGE} sleep 600` });
+      expect(await host.ended()).toMatchObject({ exitCode: 78, detached: true });
+      expect(await running()).toBe("bystander\n");
+    });
+  });
+
+  test("a build is run by its digest though its tag has moved, and is removed once it is unused", async () => {
+    const image = `${REGISTRY}/lab/moving:latest`;
+    const push = (name: string) =>
+      machine.asRoot(`tar -cC /run/image . | docker import --change 'CMD ["/bin/echo", "${name}"]' - ${image}
+        docker push ${image}; docker rmi ${image}`);
+    const ask = async () => parseBuilds(await host.ok(builds(spec({ image }), logins, 1000)));
+    const images = () => machine.asRoot(`docker images --digests --format '{{.Digest}}' ${REGISTRY}/lab/moving`);
+    await push("first build");
+    const { latest: first } = await ask();
+    await push("second build");
+    await launch({ image, build: first });
+    await logShows("first build");
+    const { staged, latest } = await ask();
+    expect([staged, latest === first]).toEqual([first, false]);
+    await launch({ hash: "h2", image, build: latest });
+    await logShows("second build");
+    expect(await images()).toBe(`${latest}\n`);
+  });
+
   test("a start clears another user's stale lock, and waits for the devices to be released", async () => {
     await machine.asRoot(`touch /tmp/libtpu_lockfile; mkdir /dev/vfio; touch /dev/vfio/0
       { sleep 2; touch /tmp/released; } </dev/vfio/0 &>/dev/null &`);
     await host.launch({ command: "test -e /tmp/released -a ! -e /tmp/libtpu_lockfile" });
     expect((await host.ended()).exitCode).toBe(0);
+    expect(await machine.asRoot("cat /sys/kernel/mm/transparent_hugepage/enabled")).toBe("always\n");
   });
 
   test("a job that became root is stopped all the same", async () => {
@@ -200,7 +292,8 @@ describe.runIf(canRunRealHost())("on real OpenSSH, sudo and Docker", () => {
     await machine.asRoot(`mount -t tmpfs -o size=1m,mode=755,uid=$(id -u ${machine.user}) tmpfs ${home}`);
     onTestFinished(async () => void (await machine.asRoot(`umount -l ${home}`)));
     await host.ok(installRunner());
-    const fill = "head -c 20k /dev/zero >.tpu-fleet/logs/lab.train.0/0.log.1; cat /dev/zero >data; seq 99999 && exit 7";
+    const fill =
+      "head -c 20k /dev/zero >.tpu-fleet/logs/lab.train.0/0.log.1; cat /dev/zero >data || true; seq 99999 && exit 7";
     const job = await host.launch({ command: `[ $FLEET_ATTEMPT = 2 ] || { ${fill}; }` });
     expect((await host.ended()).exitCode).toBe(7);
     expect((await host.report()).diskPercent).toBe(100);

@@ -17,7 +17,9 @@ mkdir -p disk/{home,tmp}
 chmod 1777 disk/tmp
 mount --bind disk/home /home
 mount --bind disk/tmp /tmp
-for folder in /var/lib/apt /var/log /opt; do mount -t tmpfs -o mode=755 tmpfs "$folder"; done
+for folder in /var/lib/apt /var/log /opt /sys/kernel/mm; do mount -t tmpfs -o mode=755 tmpfs "$folder"; done
+mkdir /sys/kernel/mm/transparent_hugepage
+echo 'always [madvise] never' >/sys/kernel/mm/transparent_hugepage/enabled
 
 groupadd -f docker
 useradd -l -m -s /bin/bash -p '*' "$2"

@@ -193,13 +193,6 @@ describe("whose fault", () => {
     expect([scene.deleted(), scene.starts("job/0").length]).toEqual([[], 1]);
   });
 
-  test.each([42, 143])("exit %i is restarted for ever, at a slowing pace, and is no incident", (code) => {
-    const scene = launched(lone({ command: `exit ${code} after 1`, restarts: 1 })).wait(30 * minute);
-    expect(scene.starts("job/0").length).toBeGreaterThan(8);
-    expect(gaps(scene.starts("job/0")).at(-1)).toBeGreaterThan(5 * minute);
-    expect([scene.incidents(), scene.deleted()]).toEqual([[], []]);
-  });
-
   test("a crash while a needed role is down is not counted, and waits for that role", () => {
     const scene = launched({ quota: { a: vms(2) }, roles: { head: {}, job: { needs: ["head"], restarts: 0 } } });
     scene.preempt(scene.where("head/0"));
@@ -356,11 +349,5 @@ describe("hangs", () => {
     expect(scene.wait(115 * second).starts("job/0")).toHaveLength(1);
     expect(scene.wait(20 * second).referee.starts).toHaveLength(8);
     expect(scene.said("hung")).toEqual([expect.stringContaining(`no heartbeat from ${job.machine.host}`)]);
-  });
-
-  test("a long first compile, before any heartbeat, is left alone", () => {
-    const scene = launched(lone({ heartbeat: "2m" }));
-    scene.ranks("job/0")[0].hungAt = null;
-    expect([scene.wait(hour).starts("job/0").length, scene.said()]).toEqual([1, []]);
   });
 });

@@ -2,22 +2,29 @@
 import { backoffMs } from "../../fleet/backoff.ts";
 import { digest } from "../../fleet/collections.ts";
 import { enabledRoles } from "../../fleet/gangs.ts";
-import { locate } from "../../fleet/layout.ts";
-import type { Order } from "../../fleet/ledger.ts";
+import { locate, sliceOf } from "../../fleet/layout.ts";
+import { type Order, workMark } from "../../fleet/ledger.ts";
 import { memo } from "../../fleet/memo.ts";
-import { type Role, workOf } from "../../fleet/roles.ts";
+import type { Facts } from "../../fleet/repair.ts";
+import { isOwnHead, type Role, workOf } from "../../fleet/roles.ts";
 import { launchDigest } from "../../fleet/specs.ts";
-import { plural, span } from "../../fleet/text.ts";
+import { foldNames, plural, span } from "../../fleet/text.ts";
 import { type GangView, reportOf, type Views } from "../assess.ts";
 import { newReplicaHistory, type Outage, type ReplicaHistory } from "../history.ts";
 import type { GangAction, Outcome } from "../types.ts";
 import { hasDeviceError } from "./device-errors.ts";
+import { flagIdleness } from "./idleness.ts";
 import { nextStep, suspectsMachine } from "./ladder.ts";
 import { healthySpellMs, type Pass } from "./pass.ts";
 import { noteSetback } from "./setbacks.ts";
 
 /** A gang's hosts start and report one by one, which for a moment looks like a start that was cut short. */
 const unevenMs = 10_000;
+
+/** A job that asks for a restart this soon has done no work. */
+const quickExitMs = 60_000;
+
+const isRayWorker = ({ gang }: GangView): boolean => gang.needs.some((other) => isOwnHead(gang.replica, other));
 
 const outageKey = ({ node, hash, attempt }: GangView): string => digest([node?.id, hash, attempt]);
 
@@ -27,7 +34,22 @@ export function accusesItsSlice({ history }: Pass, view: GangView): boolean {
   return outage?.step === "replace" && view.state !== "unknown" && outage.key === outageKey(view);
 }
 
-export function tendJobs(pass: Pass, views: Views): void {
+export function tendJobs(pass: Pass, views: Views, learnt: Facts): void {
+  for (const [replica, past] of Object.entries(pass.history.replicas)) {
+    past.attempt = Math.max(past.attempt, learnt.attempts[replica] ?? 0);
+    if (views.get(replica)?.state !== "finished") past.finished ??= learnt.finished[replica];
+  }
+  for (const { replica, hosts } of learnt.strays) {
+    const reason = `${replica} runs twice: a second copy is on ${foldNames(hosts)}`;
+    pass.flag({
+      key: `twice/${replica}`,
+      kind: "twice",
+      replica,
+      slice: sliceOf(hosts),
+      reason,
+      next: "the older copy is kept",
+    });
+  }
   const { running, outcomes } = pass.seen;
   const busy = new Set(running.flatMap((action) => ("replica" in action ? action.replica : [])));
   const repairing = new Set(pass.repairUnderWay?.repair.scope);
@@ -39,10 +61,9 @@ export function tendJobs(pass: Pass, views: Views): void {
     if (!past) continue;
     const inHand = busy.has(replica) || repairing.has(slice.name);
     past.unevenSince = view.uneven && !inHand ? (past.unevenSince ?? pass.now) : undefined;
-    past.attempt = Math.max(past.attempt, view.attempt);
     if (past.outage && view.state !== "unknown" && past.outage.key !== outageKey(view)) {
       // Someone has started it again, which earns it a fresh budget.
-      if (past.outage.step === "give-up") Object.assign(past, { failures: 0, here: undefined });
+      if (past.outage.step === "give-up") Object.assign(past, { failures: 0, quickExits: undefined, here: undefined });
       past.outage = undefined;
     }
     const outcome = ended.get(replica);
@@ -53,6 +74,7 @@ export function tendJobs(pass: Pass, views: Views): void {
     else if (view.state === "finished") noteFinished(pass, view, past);
     else if (!inHand) tendOutage(pass, view, views, past);
     flagFailures(pass, view, past);
+    flagIdleness(pass, view, past);
   }
 }
 
@@ -60,7 +82,7 @@ export function tendJobs(pass: Pass, views: Views): void {
 function digestsOf(role: Role, order: Order): { launch: string; work: string } {
   return memo(order, `digests of ${role.id}`, () => ({
     launch: digest([order.privateKey, launchDigest(role, order), role.restarts]),
-    work: digest([order.privateKey, workOf(role, order.snapshots[role.id])]),
+    work: workMark(workOf(role, order.snapshots[role.id]), order),
   }));
 }
 
@@ -142,7 +164,7 @@ function tendOutage(pass: Pass, view: GangView, views: Views, past: ReplicaHisto
   const { key, step, dueAt } = past.outage;
   if (!pass.isDue(dueAt)) return;
   if (!step) pass.actions.push({ kind: "stop", ...target, outage: key, why: past.outage.why, culprit: view.culprit });
-  else if (step === "restart" && needsAreUp(view, views))
+  else if (step === "restart" && !view.preempted && needsAreUp(view, views))
     pass.actions.push({ kind: "start", ...target, attempt: view.attempt + 1 });
 }
 
@@ -192,14 +214,19 @@ function takeOutcome(
       deviceErrors: hasDeviceError(log, diagnosis) ? (here.deviceErrors ?? 0) + 1 : 0,
     };
     const suspect = suspectsMachine(view, views.values(), pass.history, pass.now - here.at);
-    outage.step = nextStep(past, role.restarts, suspect);
+    outage.step = view.hopeless ? "give-up" : nextStep(past, role.restarts, suspect);
   } else {
     past.interruptions++;
-    outage.step = outage.kind === "unset" ? "set-up" : "restart";
+    // Ray's workers end like this whenever their head does.
+    const isFutile = view.selfEnded && view.ranMs < quickExitMs && needsAreUp(view, views) && !isRayWorker(view);
+    past.quickExits = isFutile ? (past.quickExits ?? 0) + 1 : undefined;
+    const isLooping = (past.quickExits ?? 0) > Math.max(role.restarts, 2);
+    if (isLooping) past.failures = past.quickExits ?? 0;
+    outage.step = outage.kind === "unset" ? "set-up" : isLooping ? "give-up" : "restart";
   }
   const waitMs = backoffMs(pass.settings.backoff, (failed ? past.failures : past.interruptions) - 1, replica);
   outage.dueAt = pass.now + (outage.step === "replace" ? 0 : waitMs);
-  const message = `${replica} ${outage.kind === "unset" ? "is not set up" : outage.kind}: ${outage.why}; ${nextWords(outage, past, pass.now)}`;
+  const message = `${replica} ${outage.kind === "unset" ? "is not set up" : outage.kind}: ${outage.why}; ${view.preempted ? "waiting for its slice to go" : nextWords(outage, past, pass.now)}`;
   const kind = outage.step === "give-up" ? "gave-up" : outage.kind;
   pass.say({ kind, replica, slice: slice.name, message, log: failed ? log.slice(-2000) : undefined });
 }

@@ -4,7 +4,7 @@ import { sliceOf } from "../../fleet/layout.ts";
 import { orderDigest } from "../../fleet/ledger.ts";
 import { memo } from "../../fleet/memo.ts";
 import type { Finding, Plan, PlanInput, SlicePlan } from "../../fleet/plan/types.ts";
-import { revisionOf } from "../../fleet/repair.ts";
+import { type Facts as Learnt, revisionOf } from "../../fleet/repair.ts";
 import { type Refusal, shortageKey, withRefusals } from "../../fleet/shortage.ts";
 import { foldNames } from "../../fleet/text.ts";
 import { type GangView, reportOf, type Views } from "../assess.ts";
@@ -73,11 +73,16 @@ function orderKey({ seen: { ledger } }: Pass): string {
 }
 
 /** What the plan cannot see from the cloud and the state alone. */
-export function factsOf(pass: Pass, findings: readonly Finding[], views: Views, unfit: readonly string[]): Facts {
+export function factsOf(
+  pass: Pass,
+  findings: readonly Finding[],
+  views: Views,
+  learnt: Learnt,
+  unfit: readonly string[],
+): Facts {
   const { history } = pass;
-  const lost = new Set(findings.filter(({ holds }) => !holds).map(({ name }) => name));
-  const setUp = new Set<string>();
-  const attempts: Record<string, number> = {};
+  const setUp = new Set(learnt.setUp);
+  const restart: string[] = [];
   const isSetUpDue = ({ gang, state }: GangView): boolean => {
     const outage = history.replicas[gang.replica]?.outage;
     return state !== "unknown" && outage?.step === "set-up" && pass.isDue(outage.dueAt);
@@ -93,15 +98,20 @@ export function factsOf(pass: Pass, findings: readonly Finding[], views: Views, 
     if (!past || past.finished || unready.has(gang.slice.name)) continue;
     const needsSetUp = state === "pending" || isSetUpDue(view);
     if (needsSetUp) setUp.add(gang.slice.name);
-    if (needsSetUp || lost.has(gang.slice.name)) attempts[gang.replica] = past.attempt + 1;
+    if (needsSetUp) restart.push(gang.replica);
   }
   for (const { name, slice, node, condition } of findings)
     if (node && condition === "ready" && slice?.hosts.some((host) => reportOf(host, node, pass.seen.sights) === "bare"))
       setUp.add(name);
+  const replicas = Object.entries(history.replicas);
   return {
+    ...learnt,
+    restart,
     setUp: [...setUp].filter((name) => !unready.has(name)),
-    attempts,
-    finished: Object.keys(history.replicas).filter((replica) => history.replicas[replica]?.finished),
+    attempts: Object.fromEntries(replicas.map(([replica, { attempt }]) => [replica, attempt])),
+    finished: Object.fromEntries(
+      replicas.flatMap(([replica, { finished }]) => (finished ? [[replica, finished]] : [])),
+    ),
     dead: deadNodes(pass),
     unfit: [
       ...unfit,
@@ -151,7 +161,7 @@ export function scheduleRepair(pass: Pass, plan: Plan, facts: Facts, views: View
   const stale = [...seen.applied.slices]
     .filter((name) => name in seen.ledger.slices && !planned.has(name))
     .slice(0, mostSlices);
-  if (chosen.length + stale.length + facts.finished.length === 0) {
+  if (chosen.length + stale.length + Object.keys(facts.finished).length === 0) {
     if (wanting.length === 0) history.runs = undefined;
     return;
   }
@@ -174,6 +184,7 @@ export function scheduleRepair(pass: Pass, plan: Plan, facts: Facts, views: View
     repair: {
       ...facts,
       setUp: facts.setUp.filter((name) => names.includes(name)),
+      strays: facts.strays.filter(({ hosts }) => names.includes(sliceOf(hosts))),
       scope,
       revision: revisionOf(seen.ledger),
     },
@@ -257,7 +268,8 @@ function flagFailedRepairs(pass: Pass, wanting: readonly SlicePlan[]): void {
   }
 }
 
-function purposeOf(chosen: readonly SlicePlan[], { finished }: Facts): string {
+function purposeOf(chosen: readonly SlicePlan[], facts: Facts): string {
+  const finished = Object.keys(facts.finished);
   const verbs = { create: "create", request: "queue for", import: "take on", keep: "set up" };
   const parts = Object.entries(verbs).flatMap(([action, verb]) => {
     const names = chosen.filter((slice) => slice.action === action).map(({ name }) => name);

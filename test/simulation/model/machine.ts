@@ -54,6 +54,7 @@ export class Machine {
   frozen = false;
   /** It does not boot again until Google has repaired it. */
   dead = false;
+  preempted = false;
   initialized = false;
   /** Its metadata server takes no guest attribute. */
   pulseless = false;
@@ -165,7 +166,15 @@ export class Machine {
         : record,
     );
     const [host, node] = this.initialized ? [this.host, this.nodeId] : ["", ""];
-    return { host, node, bootId: String(this.boots), now, diskPercent: this.diskPercent, jobs };
+    return {
+      host,
+      node,
+      bootId: String(this.boots),
+      now,
+      diskPercent: this.diskPercent,
+      preempted: this.preempted,
+      jobs,
+    };
   }
 
   /** Once begun, it runs to its end even if the caller is killed. */
@@ -251,7 +260,8 @@ export class Machine {
   }
 
   /** A job that is signalled saves its work and exits 0, which must not be taken for finishing. */
-  notice(): void {
+  notice({ preempted = false } = {}): void {
+    this.preempted = preempted;
     for (const job of this.running) {
       job.record = { ...job.record, noticeAt: this.world.clock.now };
       if (job.spec.onNotice === "signal") this.world.clock.after(this.stopMs, () => this.exit(job, 0), job.process);

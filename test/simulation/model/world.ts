@@ -47,7 +47,8 @@ export interface WorldOptions {
 }
 
 export function orderOf(written: ConfigInput): Order {
-  return { written, config: parseConfig(written), project, privateKey: "key", snapshots: {}, managed: {}, secrets: [] };
+  const blank = { snapshots: {}, commits: {}, oldRules: {}, managed: {}, secrets: [] };
+  return { written, config: parseConfig(written), project, privateKey: "key", ...blank };
 }
 
 export class World {

@@ -1,0 +1,153 @@
+// Which of a folder's files are shipped, and what its author should know of the rest.
+import { lstatSync, readFileSync, readlinkSync, realpathSync, statSync } from "node:fs";
+import { dirname, join, relative, resolve } from "node:path";
+import { groupBy, sortBy, sum } from "../../fleet/collections.ts";
+import { UserError } from "../../fleet/errors.ts";
+import { plural } from "../../fleet/text.ts";
+import { headOf, isInRepository, listByGit } from "./git.ts";
+import { type Entry, neverShipped, walk } from "./walk.ts";
+
+const mostBytes = 1e9;
+const mostFiles = 200_000;
+/** Keys and LFS pointers are smaller, and so is nearly every script. */
+const mostBytesRead = 32_000;
+const mostNamed = 8;
+
+/** No one expects these to arrive. */
+const litter =
+  /(^|\/)(__pycache__|node_modules|\.?venv|\.\w+_cache|\.ipynb_checkpoints|\.idea|\.vscode|\.DS_Store|[^/]+\.(pyc|log|swp|egg-info))(\/|$)/;
+const dotenv = /(^|\/)(\.envrc|[^/]*\.env|\.env\.(?!example$|sample$|template$|dist$)[^/]+)$/;
+const credentialName =
+  /(^|\/)(\.(netrc|pypirc|pgpass|boto|s3cfg|git-credentials)|\.ssh\/.*|\.aws\/credentials|\.docker\/config\.json|\.kube\/config|\.config\/gcloud\/.*|\.?huggingface\/(stored_)?tokens?|kaggle\.json|id_(rsa|dsa|ecdsa|ed25519)|[^/]+\.p12)$/;
+/** A file that is a key, as against source code that mentions one. */
+const credentialText =
+  /^\s*(\{.*"(private_key"\s*:\s*"-----BEGIN|refresh_token"\s*:\s*"[^"])|(-----BEGIN.*)?-----BEGIN [A-Z ]*PRIVATE KEY)/s;
+
+const remarks = {
+  secret:
+    "left out, because they look like credentials. Pass those in tpu-fleet:secrets, which the job gets as variables",
+  trackedDotenv: "shipped to the bucket, because git tracks them. If they hold credentials, use tpu-fleet:secrets",
+  ignored: "left out, because git ignores them. To ship one, git add -f it",
+  environment: "left out, because a virtual environment works only where it was made. Make one in setup",
+  empty: "left out, because they are empty. Make a folder in setup; fill a submodule with git submodule update --init",
+  link: "links to what is not shipped, so they may lead nowhere on a host",
+  pointer: "Git LFS pointers, and not the files themselves. Run git lfs pull",
+  crlf: "scripts with Windows line ends (CRLF), which fail on a host. Save them with LF",
+};
+type Remark = keyof typeof remarks;
+const leftOut: readonly (Remark | undefined)[] = ["secret", "ignored", "environment", "empty"];
+
+export interface File {
+  readonly path: string;
+  readonly bytes: number;
+  readonly kind: "file" | "program" | "link";
+}
+
+export interface Contents {
+  readonly files: readonly File[];
+  /** One line for each way in which the shipped folder will differ from this one. */
+  readonly warnings: readonly string[];
+  /** With `-dirty` if the files are not that commit's. */
+  readonly commit?: string;
+}
+
+export function contentsOf(folder: string): Contents {
+  const root = realFolder(folder);
+  const all = firstOf(isInRepository(root) ? listByGit(root) : walk(root));
+  const entries = all.filter(({ path, status }) => status === "tracked" || !litter.test(path));
+  const environments = entries.flatMap(({ path }) => /^(.+\/)pyvenv\.cfg$/.exec(path)?.[1] ?? []);
+  const judged = entries.map((entry) => {
+    const environment = environments.find((each) => entry.path.startsWith(each));
+    const file = fileAt(root, entry.path);
+    const remark: Remark | undefined = environment ? "environment" : remarkOn(root, entry, file);
+    return { ...entry, path: environment ?? entry.path, remark, file: leftOut.includes(remark) ? undefined : file };
+  });
+  const files = withinLimits(folder, judged.flatMap(({ file }) => file ?? []).sort(byPath));
+
+  const broken = brokenLinks(root, files).map(({ path }) => ({ path, remark: "link" as const }));
+  const warnings = [...groupBy([...judged, ...broken], ({ remark }) => remark)].flatMap(([remark, some]) =>
+    remark ? `${namePaths(some.map(({ path }) => path))}: ${remarks[remark]}.` : [],
+  );
+  const head = headOf(root);
+  const dirty =
+    head?.changed.some((path) => !neverShipped.test(path)) ||
+    judged.some(({ file, status }) => file && status === "untracked");
+  return { files, warnings, commit: head && `${head.commit}${dirty ? "-dirty" : ""}` };
+}
+
+/** The files that release 0.1.0 shipped. */
+export function oldContentsOf(folder: string): Contents {
+  const root = realFolder(folder);
+  const entries = firstOf(walk(root)).filter(({ status }) => status !== "ignored");
+  const files = entries.flatMap(({ path }) => fileAt(root, path) ?? []);
+  return { files: withinLimits(folder, files), warnings: [] };
+}
+
+export function namePaths(paths: readonly string[]): string {
+  const names = [...new Set(paths)].sort();
+  const more = names.length > mostNamed ? ` and ${names.length - mostNamed} more` : "";
+  return names.slice(0, mostNamed).join(", ") + more;
+}
+
+/** The rules that apply to a linked folder are those above where it really is. */
+function realFolder(folder: string): string {
+  if (!statSync(folder, { throwIfNoEntry: false })?.isDirectory()) throw new UserError(`${folder} is not a folder`);
+  return realpathSync(folder);
+}
+
+/** Enough to be sure of being past the limit. */
+function firstOf(entries: Iterable<Entry>): Entry[] {
+  const first: Entry[] = [];
+  let wanted = 0;
+  for (const entry of entries) {
+    if (neverShipped.test(entry.path)) continue;
+    first.push(entry);
+    if (entry.status !== "ignored" && !litter.test(entry.path) && ++wanted > 2 * mostFiles) break;
+  }
+  return first;
+}
+
+/** As a walk finds them, so that the same files make the same snapshot whoever lists them. */
+const byPath = (a: File, b: File): number => (a.path.replaceAll("/", "\0") < b.path.replaceAll("/", "\0") ? -1 : 1);
+
+function fileAt(root: string, path: string): File | undefined {
+  const stats = lstatSync(join(root, path), { throwIfNoEntry: false });
+  if (stats?.isSymbolicLink()) return { path, bytes: stats.size, kind: "link" };
+  return stats?.isFile() ? { path, bytes: stats.size, kind: stats.mode & 0o100 ? "program" : "file" } : undefined;
+}
+
+function remarkOn(root: string, { path, status }: Entry, file: File | undefined): Remark | undefined {
+  const isDotenv = dotenv.test(path);
+  if (file && (credentialName.test(path) || (isDotenv && status !== "tracked"))) return "secret";
+  if (status === "ignored") return "ignored";
+  if (!file) return path.endsWith("/") ? "empty" : undefined;
+  const text = file.kind !== "link" && file.bytes <= mostBytesRead ? readFileSync(join(root, path), "utf8") : "";
+  if (credentialText.test(text)) return "secret";
+  if (isDotenv) return "trackedDotenv";
+  if (text.startsWith("version https://git-lfs.github.com/spec/")) return "pointer";
+  const isScript = path.endsWith(".sh") || (file.kind === "program" && text.startsWith("#!"));
+  return isScript && /^[^\n]*\r\n/.test(text) ? "crlf" : undefined;
+}
+
+function brokenLinks(root: string, files: readonly File[]): File[] {
+  const shipped = new Set([""]);
+  for (const { path } of files) for (let part = path; part !== "."; part = dirname(part)) shipped.add(part);
+  return files.filter(({ path, kind }) => {
+    const target = kind === "link" && readlinkSync(join(root, path));
+    return target && (target.startsWith("/") || !shipped.has(relative(root, resolve(root, dirname(path), target))));
+  });
+}
+
+function withinLimits(folder: string, files: readonly File[]): readonly File[] {
+  if (files.length === 0) throw new UserError(`${folder} has no file that can be shipped`);
+  const bytesOf = (some: readonly File[]): number => sum(some.map(({ bytes }) => bytes));
+  if (bytesOf(files) <= mostBytes && files.length <= mostFiles) return files;
+
+  const parts = sortBy([...groupBy(files, ({ path }) => path.split("/")[0])], ([, some]) => [-bytesOf(some)]);
+  const largest = parts
+    .slice(0, 5)
+    .map(([name, some]) => `${name} (${Math.ceil(bytesOf(some) / 1e6)} MB, ${plural(some.length, "file")})`);
+  throw new UserError(
+    `it is past the limit of 1 GB or 200,000 files. Add its largest parts to .gitignore: ${largest.join(", ")}`,
+  );
+}

@@ -1,0 +1,52 @@
+// A workdir's copy in Cloud Storage, which is named by the hash of its files.
+import { createHash } from "node:crypto";
+import { createReadStream, readlinkSync } from "node:fs";
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { create } from "tar";
+import { UserError } from "../../fleet/errors.ts";
+import type { Snapshot } from "../../fleet/job.ts";
+import type { Google } from "../google.ts";
+import { Bucket } from "../storage.ts";
+import type { File } from "./contents.ts";
+
+async function hashFiles(root: string, files: readonly File[]): Promise<string> {
+  const hash = createHash("sha256");
+  for (const { path, bytes, kind } of files) {
+    hash.update(JSON.stringify([path, bytes, kind]));
+    if (kind === "link") hash.update(readlinkSync(join(root, path)));
+    else for await (const chunk of createReadStream(join(root, path))) hash.update(chunk);
+  }
+  return hash.digest("hex").slice(0, 32);
+}
+
+/** Where the folder's snapshot belongs. It reads the folder and stores nothing. */
+export async function nameSnapshot(root: string, files: readonly File[], bucketPath: string): Promise<Snapshot> {
+  const [bucket = "", ...folders] = bucketPath.replace("gs://", "").split("/").filter(Boolean);
+  return { bucket, object: [...folders, "tpu-fleet", `${await hashFiles(root, files)}.tar.gz`].join("/") };
+}
+
+export async function storeSnapshot(
+  google: Google,
+  root: string,
+  files: readonly File[],
+  snapshot: Snapshot,
+): Promise<void> {
+  const bucket = new Bucket(google, snapshot.bucket);
+  if (await bucket.has(snapshot.object)) return;
+  const scratch = await mkdtemp(join(tmpdir(), "tpu-fleet-"));
+  try {
+    const file = join(scratch, "snapshot.tar.gz");
+    // To tar, a name that starts with @ is an archive to merge.
+    await create(
+      { file, cwd: root, gzip: true, portable: true },
+      files.map(({ path }) => `./${path}`),
+    );
+    if (!snapshot.object.endsWith(`${await hashFiles(root, files)}.tar.gz`))
+      throw new UserError("it changed while it was being packed; run up again");
+    await bucket.upload(snapshot.object, file);
+  } finally {
+    await rm(scratch, { recursive: true, force: true });
+  }
+}

@@ -1,0 +1,67 @@
+// What the ledger remembers of work that has been done: finishes, attempts and image builds.
+import { type Ledger, type Order, type Placement, workMark } from "../ledger.ts";
+import { memo } from "../memo.ts";
+import type { Facts } from "../repair.ts";
+import { roleIdOf, rolesOf, workOf } from "../roles.ts";
+import { buildKey } from "../specs.ts";
+import type { PlanInput } from "./types.ts";
+
+type Input = PlanInput & { readonly facts: Facts };
+
+const mostRemembered = 10_000;
+
+/** By role id. */
+export const workByRole = (order: Order): Map<string, string> =>
+  memo(order, "work", () => new Map(rolesOf(order.config).map((r) => [r.id, workOf(r, order.snapshots[r.id])])));
+
+/** By replica, the last work that it finished. */
+function lastFinishes({ ledger, facts }: Input): Record<string, string> {
+  const earlier = Object.entries(ledger.past).flatMap(([replica, { finished }]) =>
+    finished ? [[replica, finished]] : [],
+  );
+  return { ...Object.fromEntries(earlier), ...ledger.finished, ...facts.finished };
+}
+
+/** A finish outlasts any edit that is undone, and counts whenever the replica has that work. */
+export function finishedOf(input: Input): Ledger["finished"] {
+  const { order, ledger } = input;
+  const marksOf = (role: string): string[] => {
+    const work = workByRole(order).get(role);
+    // The SSH key, which salts a mark, may just have changed.
+    return work ? [order, ledger.order].map((each) => memo(each, `mark of ${work}`, () => workMark(work, each))) : [];
+  };
+  const finishes = Object.entries(lastFinishes(input)).flatMap(([replica, mark]) => {
+    const marks = marksOf(roleIdOf(replica));
+    return marks.includes(mark) ? [[replica, marks[0]]] : [];
+  });
+  return Object.fromEntries(finishes);
+}
+
+export function lastAttempt(replica: string, { ledger, applied, facts }: Input): number {
+  return Math.max(applied.attempts.get(replica) ?? 0, ledger.past[replica]?.attempt ?? 0, facts.attempts[replica] ?? 0);
+}
+
+export function pastOf(
+  placements: Readonly<Record<string, Placement>>,
+  finished: Ledger["finished"],
+  input: Input,
+): Ledger["past"] {
+  const { ledger } = input;
+  const finishes = lastFinishes(input);
+  const leaving = Object.keys(ledger.placements).filter((replica) => !(replica in placements));
+  const otherWork = Object.keys(finishes).filter((replica) => !(replica in finished));
+  const learnt = Object.keys(input.facts.finished);
+  const past = [...new Set([...Object.keys(ledger.past), ...leaving, ...otherWork, ...learnt])].map((replica) => {
+    const attempt = replica in placements ? (ledger.past[replica]?.attempt ?? 0) : lastAttempt(replica, input);
+    return [replica, { attempt, finished: replica in finished ? undefined : finishes[replica] }];
+  });
+  return Object.fromEntries(past.slice(-mostRemembered));
+}
+
+/** A build is learnt from a host, after the ledger is saved. So it comes here through the receipts. */
+export function buildsOf({ order, ledger, applied }: Input): Ledger["builds"] {
+  const keys = new Set(rolesOf(order.config).flatMap((role) => (role.image ? buildKey(role, order) : [])));
+  if (keys.size === 0) return {};
+  const known = [...[...applied.inits.values()].map(({ builds }) => builds ?? {}), ledger.builds];
+  return Object.fromEntries(known.flatMap((builds) => Object.entries(builds)).filter(([key]) => keys.has(key)));
+}

@@ -1,0 +1,78 @@
+# Runs a job's `setup` in its folder.
+
+await_apt() {
+  local locks=(/var/lib/dpkg/lock{,-frontend} /var/lib/apt/lists/lock /var/cache/apt/archives/lock)
+  unlocked "${locks[@]}" && return
+  say "waiting for process $holders to release apt's lock"
+  until unlocked "${locks[@]}"; do nap 1; done
+}
+
+exec_setup() {
+  export TPU_FLEET_TREE=$job/setup
+  raise_open_files
+  ((spec_version > 1)) || exec_beside_job "$setup"
+  job_environment 0
+  cd "$folder" || exit
+  exec_with "$users_path" "${environment[@]}" "TPU_FLEET_COMMAND=$setup" -- "$BASH" "$root/shell/command.sh" setup </dev/null
+}
+
+# Succeeds, or returns 1 if apt was locked and 2 for any other failure.
+try_setup() {
+  local output pumping status oom_kills hint cause
+  if [[ $setup == *apt* || $setup == *dpkg* ]] || ((tries > 1)); then await_apt; fi
+  note 0 setup
+  count_oom_kills
+  exec {output}> >(pump 0 {init_lock}>&-)
+  pumping=$!
+  # Bash would quote this line if the setup were killed.
+  { (exec {init_lock}>&- {output}>&- && exec_setup) >&"$output" 2>&1; } 2>/dev/null
+  status=$?
+  exec {output}>&-
+  ((status)) || return 0
+  within 1000 all_dead "$pumping"
+  problem="another process holds apt's lock"
+  [[ $(recent 0 2048 setup) =~ Could\ not\ get\ lock|dpkg.*lock(ed)?\ (was\ locked\ )?by ]] && return 1
+  explain "$status" 0 setup "$setup" "$oom_kills"
+  problem="it ended with exit code $status${cause:+: $cause}"
+  return 2
+}
+
+# What `setup` mounted or started does not outlast a reboot, so its mark names the boot. That of version 1 does not.
+is_set_up() {
+  setup_name="$object $setup. $boot_id"
+  [[ -z $setup ]] || holds "$job/setup-done" "$setup_name" || { ((spec_version == 1)) && [[ -f $job/setup-done && $(<"$job/setup-done") == "$object $setup."* ]]; }
+}
+
+# A job of version 1 that has run in this boot has what its setup made, so its successor need not run the same again.
+inherit_setup() {
+  is_set_up || ! holds "$job/setup-done" "$object $setup." || ! read_record || [[ ${record[bootId]} != "$boot_id" ]] ||
+    replace "$job/setup-done" "$setup_name"
+}
+
+trips_over_earlier_run() {
+  holds "$job/setup-passed" "$setup." || [[ $(recent 0 2048 setup) =~ already\ (exists|mounted|in\ use)|File\ exists ]]
+}
+
+mark_set_up() {
+  replace "$job/setup-done" "$setup_name"
+  replace "$job/setup-passed" "$setup."
+  rm -f "$job/setup-running"
+}
+
+run_setup() {
+  is_set_up && return
+  # An interrupted run may still be going.
+  [[ ! -e $job/setup-running ]] || within 20000 killed find_marked "$job/setup"
+  rm -f "$job/setup-done"
+  : >"$job/setup-running"
+  if ! retry 1200 "run the setup of $replica" try_setup; then
+    excerpt 0 setup
+    ((!putting_back)) || { say "$problem; going on, since it has succeeded here before" && mark_set_up && return; }
+    if trips_over_earlier_run; then
+      problem+=". It has run on this host before: setup runs again after a reboot or an edit, so it has to be repeatable"
+      problem+=", as in: test -d DIR || git clone URL DIR"
+    fi
+    die "$problem"
+  fi
+  mark_set_up
+}
