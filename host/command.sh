@@ -7,7 +7,13 @@ run_strictly() {
   if tpu_fleet_bash=$(command -v bash || command -pv bash); then
     exec "$tpu_fleet_bash" -c ". \"\${TPU_FLEET_SHELL%/*}/strict.sh\"; eval \"\$tpu_fleet_command\"; tpu_fleet_end $1" bash
   fi
-  exec sh -c '(set -o pipefail) 2>/dev/null && set -o pipefail; set -e; eval "$TPU_FLEET_COMMAND"'
+  # As tpu_fleet_end in strict.sh does, it asks after background work that has failed already.
+  exec sh -c 'tpu_fleet_until=$(($(date +%s) + $1)) && shift
+    (set -o pipefail) 2>/dev/null && set -o pipefail
+    set -e
+    eval "$TPU_FLEET_COMMAND"
+    case ${!-}:$TPU_FLEET_COMMAND in :* | *wait* | *kill*) exit 0 ;; esac
+    [ "$(date +%s)" -ge "$tpu_fleet_until" ] || { sleep 1 && kill -0 $! 2>/dev/null; } || wait $!' sh "$1"
 }
 
 [ "${1-}" != setup ] || run_strictly 0
@@ -48,8 +54,11 @@ find_orphans() {
     words='' filter=''
     [ ! -p "/proc/$pid/fd/0" ] || filter=1
     read -r words <"/proc/$pid/cmdline"
+    # Its command line is no test of life, being empty for a moment as it starts a program.
+    read -r stat <"/proc/$pid/stat" || continue
+    case ${stat##*) } in [ZX]*) continue ;; esac
     case $pid:$filter:$words in
-      "$$":* | *:: | *:1:) ;;
+      "$$":*) ;;
       *:1:* | *multiprocessing.* | *metrics_reporter* | *wandb-core*) settling="$settling $pid" ;;
       *) left="$left $pid" ;;
     esac

@@ -20,7 +20,7 @@ adopt_container() {
   # shellcheck disable=SC2086 # One id a word.
   while read -r id used created label; do
     [[ -z $label && " $* " == *" $used "* ]] && (($(date -d "$created" +%s%3N) >= record[startedAt])) && found+=("$id")
-  done < <(docker inspect -f '{{.Id}} {{.Config.Image}} {{.Created}} {{index .Config.Labels "tpu-fleet.home"}}' $ids)
+  done < <(docker inspect -f '{{.Id}} {{.Config.Image}} {{.Created}} {{with index .Config.Labels "tpu-fleet.home"}}ours{{end}}' $ids)
   ((${#found[@]} != 1)) || echo "${found[0]}" >>"$job/containers"
 }
 

@@ -30,7 +30,7 @@ describe.runIf(canRunRealHost())("on real OpenSSH, sudo and Docker", () => {
   const launch = (fields: Partial<JobSpec>) => host.launch({ image: IMAGE, ...fields }, { logins });
   const logShows = (text: string) => eventually(async () => expect(await host.log()).toContain(text));
   const containers = () => machine.asRoot("docker ps -a --format '{{.Names}}'");
-  const userProcesses = () => machine.asRoot(`ps -u ${machine.user} -o args= | grep -v ^sshd || true`);
+  const userProcesses = () => machine.asRoot(`ps -u ${machine.user} -o args= | grep -v -e ^sshd -e 'runner pulse$' || true`);
 
   async function connect() {
     const [key, known, shared] = ["key", "known", "shared"].map((name) => join(machine.scratch, name));
@@ -182,8 +182,10 @@ describe.runIf(canRunRealHost())("on real OpenSSH, sudo and Docker", () => {
     await launch({ env, command: 'echo "$PATH $WHO $(ulimit -Sn)" >$TPU_LOG_DIR/seen\nfalse | cat\necho went on' });
     expect((await host.ended()).exitCode).toBe(1);
     expect(await host.read(".tpu-fleet/tpu-logs/lab.train.0/seen")).toMatch(/^\S*\/bin:\S+:\/bin 0 \d{5,}\n$/);
-    await launch({ hash: "h2", command: "nohup sleep 600 >/dev/null 2>&1 &" });
+    await launch({ hash: "h2", command: "sleep 600 >/dev/null 2>&1 &" });
     expect(await host.ended()).toMatchObject({ exitCode: 78, detached: true });
+    await launch({ hash: "h3", command: "no-such-trainer >/dev/null 2>&1 &" });
+    expect((await host.ended()).exitCode).toBe(127);
   });
 
   test("a container that runs out of memory is said to have", async () => {
