@@ -7,7 +7,7 @@ import { copyOf, type History, newHistory } from "./history.ts";
 import { learn } from "./learn.ts";
 import { noteIncidents, notePhases } from "./rules/chronicle.ts";
 import { endGrant } from "./rules/expiry.ts";
-import { flagBlockedMoves, flagUnreadZones, upNodes } from "./rules/holdups.ts";
+import { asLastSeen, flagBlockedMoves, flagUnreadZones, upNodes } from "./rules/holdups.ts";
 import { forgetChangedRoles, tendJobs } from "./rules/jobs.ts";
 import { flagLosses, noteNodes, removeLost } from "./rules/losses.ts";
 import { Pass } from "./rules/pass.ts";
@@ -49,7 +49,8 @@ export function decide(observation: Observation, history: History, now: number):
     repair,
   });
   const findings = findSlices(inputWith({ ...noFacts, dead: deadNodes(pass), unfit: [] }));
-  const { facts: learnt, gangs } = learn({ ledger, order, nodes: upNodes(pass, findings), sights });
+  const nodes = upNodes(pass, findings);
+  const { facts: learnt, gangs } = learn({ ledger, order, nodes, sights });
 
   forgetChangedRoles(pass);
   noteNodes(pass, findings, gangs);
@@ -62,8 +63,10 @@ export function decide(observation: Observation, history: History, now: number):
     new Map([...gangs].filter(([, { gang, state }]) => stays(gang.slice) || state === "finished")),
     learnt,
   );
-  const unfit = [tendSpotLosses, tendSickness].flatMap((tend) => tend(pass, findings.filter(stays), gangs));
-  const facts = factsOf(pass, findings, gangs, learnt, [...unfit, ...ending]);
+  const exempt = new Set([...ending, ...findings.flatMap(({ name, hiddenIn }) => (hiddenIn ? name : []))]);
+  const lost = tendSpotLosses(pass, findings.filter(stays), gangs);
+  const sick = tendSickness(pass, asLastSeen(findings, nodes), gangs, exempt);
+  const facts = factsOf(pass, findings, gangs, learnt, [...lost, ...sick, ...exempt]);
   const plan = planFleet(inputWith(facts), findings);
   removeLost(pass, plan.slices.filter(stays));
   flagLosses(pass, plan.slices.filter(stays));

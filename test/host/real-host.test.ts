@@ -30,7 +30,8 @@ describe.runIf(canRunRealHost())("on real OpenSSH, sudo and Docker", () => {
   const launch = (fields: Partial<JobSpec>) => host.launch({ image: IMAGE, ...fields }, { logins });
   const logShows = (text: string) => eventually(async () => expect(await host.log()).toContain(text));
   const containers = () => machine.asRoot("docker ps -a --format '{{.Names}}'");
-  const userProcesses = () => machine.asRoot(`ps -u ${machine.user} -o args= | grep -v -e ^sshd -e 'runner pulse$' || true`);
+  const userProcesses = () =>
+    machine.asRoot(`ps -u ${machine.user} -o args= | grep -v -e ^sshd -e 'runner pulse$' || true`);
 
   async function connect() {
     const [key, known, shared] = ["key", "known", "shared"].map((name) => join(machine.scratch, name));

@@ -58,6 +58,12 @@ describe("a zone that cannot be read", () => {
     expect([scene.wait(hour).deleted(), scene.where("y/0")]).toEqual([["a-3", "b-1"], "a-2"]);
   });
 
+  test("does not hide a part of a mass failure from the brake", () => {
+    const scene = withoutZoneB();
+    for (const host of ["a-1", "b-1"]) scene.host(host).freeze();
+    expect([scene.wait(hour).deleted(), scene.incidents()]).toEqual([[], expect.arrayContaining(["hold"])]);
+  });
+
   test("gets a new pool's slices once it can be read, and no replica waits for them", () => {
     const fleet = { quota: { a: vms(1) } };
     const scene = withoutZoneB(fleet);

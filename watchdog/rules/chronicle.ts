@@ -25,7 +25,7 @@ export function noteIncidents(pass: Pass): void {
     // If a rule has just said as much, its line serves.
     const said = lines.get(subjectOf({ slice, replica }))?.shift();
     if (said) said.incident = !before[key];
-    else pass.say({ kind, slice, replica, message: `${reason}; ${next}`, incident: !before[key] });
+    else pass.say({ kind, slice, replica, message: `${reason.replace(/\.$/, "")}; ${next}`, incident: !before[key] });
   }
   for (const key of Object.keys(before).filter((each) => fleetWide.test(each) && !pass.troubles.has(each)))
     pass.say({

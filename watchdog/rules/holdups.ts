@@ -21,6 +21,14 @@ export function upNodes({ seen: { cloud, ledger } }: Pass, findings: readonly Fi
   );
 }
 
+/** For the brakes, which a mass failure would slip under if a part of it were out of sight. */
+export function asLastSeen(findings: readonly Finding[], up: ReadonlyMap<string, TpuNode>): Finding[] {
+  return findings.map((finding) => {
+    const node = finding.hiddenIn ? up.get(finding.name) : undefined;
+    return node ? { ...finding, node, condition: "ready" } : finding;
+  });
+}
+
 export function flagUnreadZones(pass: Pass, findings: readonly Finding[]): void {
   for (const { zone, since, text } of pass.seen.cloud ? unreadNotices(findings, pass.seen.cloud) : []) {
     // One failed call is no incident.

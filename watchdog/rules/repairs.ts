@@ -113,12 +113,7 @@ export function factsOf(
       replicas.flatMap(([replica, { finished }]) => (finished ? [[replica, finished]] : [])),
     ),
     dead: deadNodes(pass),
-    unfit: [
-      ...unfit,
-      ...unready,
-      ...pass.deleting,
-      ...findings.flatMap(({ name, hiddenIn }) => (hiddenIn ? name : [])),
-    ],
+    unfit: [...unfit, ...unready, ...pass.deleting],
   };
 }
 

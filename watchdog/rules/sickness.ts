@@ -31,8 +31,13 @@ interface Checkup {
   readonly accuser?: GangView;
 }
 
-/** Returns the slices that should be given no new work. */
-export function tendSickness(pass: Pass, findings: readonly Finding[], views: Views): string[] {
+/** Returns the slices that should be given no new work. The `exempt` only count toward the brakes. */
+export function tendSickness(
+  pass: Pass,
+  findings: readonly Finding[],
+  views: Views,
+  exempt: ReadonlySet<string>,
+): string[] {
   const { history, seen, now, settings } = pass;
   const accusers = [...views.values()].filter((view) => accusesItsSlice(pass, view));
   const checkups = findings.flatMap((finding) => checkUp(pass, finding, accusers) ?? []);
@@ -48,7 +53,7 @@ export function tendSickness(pass: Pass, findings: readonly Finding[], views: Vi
   const aliveIn = (zone: string): Checkup[] => sick.filter((c) => c.pulse === "beating" && c.node.zone === zone);
   history.trustedSince = seen.blind ? undefined : (history.trustedSince ?? now);
 
-  for (const checkup of sick) {
+  for (const checkup of sick.filter(({ finding }) => !exempt.has(finding.name))) {
     const { finding, node, silentSince, accuser, pulse } = checkup;
     const { name } = finding;
     const past = pass.slice(name);
