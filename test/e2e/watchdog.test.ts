@@ -68,16 +68,18 @@ test("a wiped host, and a slice back from maintenance, are set up again on the s
   expect(await project.nodeIds()).toEqual(ids);
 });
 
-test("a slice with a frozen host is replaced, though not while the API refuses to answer", async () => {
+test("a slice with a frozen host is replaced, across an outage of the API, and one that only SSH cannot reach is kept", async () => {
   const ids = await project.nodeIds();
   await heals("train", async () => {
     await world.sandbox.fault("api", "401");
+    await world.sandbox.fault("silence", "a-1");
     await world.sandbox.fault("freeze", "pod-1-w3");
-    await until(() => expect(watchdog.ran.stdout).toContain("pod-1-w3 has been silent"));
-    expect(await project.nodeIds()).toEqual(ids);
+    await until(() => expect(watchdog.ran.stdout).toContain("401"));
     await world.sandbox.fault("clear", "401");
   });
   expect(await project.nodeIds()).toEqual({ ...ids, "pod-1": expect.not.stringMatching(ids["pod-1"]) });
+  await world.sandbox.fault("clear");
+  expect(incidents()).toContainEqual(expect.objectContaining({ kind: "silent", slice: "a-1" }));
   expect(incidents().filter(({ kind }) => kind === "blind")).toHaveLength(1);
 });
 

@@ -38,7 +38,16 @@ const withSettings = (change) => (seen, history, now) => {
 
 /** Each takes one rule away from the real ones, by what it tells them or by what it makes of their answer. */
 const brokenRules = {
-  "a blip is taken for silence": [/was healthy/, { decide: withSettings({ silence: 1000 }) }],
+  "SSH alone decides that a host is dead": [
+    /was healthy/,
+    {
+      decide: (seen, history, now) => {
+        const pulses = new Map([...seen.pulses].map(([host, reading]) => [host, { ...reading, value: undefined }]));
+        const decision = decide({ ...seen, pulses }, history, now);
+        return { ...decision, actions: decision.actions.map((action) => ({ ...action, pulses: undefined })) };
+      },
+    },
+  ],
   "there is no brake": [/more than maxSick/, { decide: withSettings({ maxSick: 1 }) }],
   "every crash is put down to the device": [
     /was healthy/,

@@ -149,7 +149,7 @@ export class ModelCloud {
   pulses(at: Located): string | (string | undefined)[] {
     const node = this.get(at);
     if (node?.seen.state !== "READY") return "guest attributes are not available";
-    return this.error ?? this.attributeError ?? node.machines.map(({ pulse }) => pulse);
+    return this.errorIn(at.zone) ?? this.attributeError ?? node.machines.map(({ pulse }) => pulse);
   }
 
   vanish(node: Node): void {

@@ -191,7 +191,8 @@ export class Referee {
     // A slice that is still booting is not sick yet, and one that Google has given up on is past it.
     const isSick = ({ machines, seen }: Node): boolean =>
       seen.state === "READY" && machines.every((m) => m.initialized) && machines.some(isSilent);
-    const all = this.world.nodes();
+    // A zone that cannot be read must hold up no other.
+    const all = this.world.nodes().filter(({ seen }) => !this.world.cloud.errorIn(seen.zone));
     return [all, all.filter(({ seen }) => seen.zone === zone)].some(
       (nodes) => nodes.filter(isSick).length > Math.ceil(maxSick * nodes.length),
     );
