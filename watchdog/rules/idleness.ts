@@ -11,7 +11,7 @@ const patienceMs = { stalled: 10 * 60_000, "no-heartbeat": 60 * 60_000, preempte
 /** Interruptions with no healthy spell between them. */
 const loopAfter = 5;
 
-export function flagIdleness(pass: Pass, { gang, stall, preempted }: GangView, past: ReplicaHistory): void {
+export function flagIdleness(pass: Pass, { gang, stall, preempted, uneven }: GangView, past: ReplicaHistory): void {
   const { replica, role } = gang;
   const flag = (kind: string, reason: string, next: string, since?: number, provisional = false): void =>
     pass.flag({ key: `${kind}/${replica}`, kind, replica, slice: gang.slice.name, reason, next, since, provisional });
@@ -35,7 +35,10 @@ export function flagIdleness(pass: Pass, { gang, stall, preempted }: GangView, p
     const next = `it starts again once that slice has gone; if it stays, run tpu-fleet replace ${gang.slice.name}`;
     flag("notice", `${replica} has ended on a preemption notice`, next, past.outage.at, isEarly);
   }
-  if (past.interruptions >= loopAfter && past.outage?.step !== "give-up" && !past.setback) {
+  // A start that fails on one host is an incident of its own, and counts as an interruption too.
+  const isFresh = past.outage && !uneven;
+  const isOpen = `looping/${replica}` in pass.history.incidents;
+  if (past.interruptions >= loopAfter && (isFresh || isOpen) && past.outage?.step !== "give-up" && !past.setback) {
     const reason = `${replica} has been interrupted ${plural(past.interruptions, "time")}, with little work between`;
     flag("looping", reason, "it is still restarted; see tpu-fleet logs");
   }
