@@ -1,4 +1,4 @@
-// npm run bench:chip-hours: what the watchdog's rules make of preemptible slices, in the simulation's model world.
+// npm run bench:chip-hours: what the watchdog makes of preemptible slices, in the simulation's model world.
 import { Command, InvalidArgumentError } from "commander";
 import { findAccelerator } from "../fleet/accelerators.ts";
 import { sum } from "../fleet/collections.ts";
@@ -40,7 +40,7 @@ function configOf({ slices }: Trial): ConfigInput {
 }
 
 /** Every figure is in host-milliseconds, and every host has four chips. */
-function measure(trial: Trial, { days, run = trial.runSeconds, setUp }: Settings): string {
+async function measure(trial: Trial, { days, run = trial.runSeconds, setUp }: Settings): Promise<string> {
   const delays = {
     delete: () => deleteMs,
     create: () => createMs,
@@ -52,9 +52,9 @@ function measure(trial: Trial, { days, run = trial.runSeconds, setUp }: Settings
   const hosts = sum(Object.entries(trial.slices).map(([type, n]) => n * (findAccelerator(type)?.hosts ?? 0)));
   const running = (): number => sum([...referee.live.values()].map(({ size }) => size));
   world.up(configOf(trial));
-  clock.advance(minute);
+  await clock.advance(minute);
   world.startWatchdog();
-  clock.advance(2 * hour);
+  await clock.advance(2 * hour);
   if (running() !== hosts) throw new Error(`only ${running()} of ${hosts} hosts were launched`);
 
   const end = clock.now + days * day;
@@ -89,7 +89,7 @@ function measure(trial: Trial, { days, run = trial.runSeconds, setUp }: Settings
     useful -= end - clock.now;
   };
   for (const node of world.nodes()) doom(node);
-  clock.advance(end - clock.now);
+  await clock.advance(end - clock.now);
 
   const chipHours = (hostMs: number): string => Math.round((4 * hostMs) / hour).toLocaleString("en-US");
   const percent = (share: number): string => `${(100 * share).toFixed(3)}%`;
@@ -116,4 +116,4 @@ const command = new Command("npm run bench:chip-hours --")
   .parse();
 
 for (const name of command.processedArgs[0] as string[])
-  console.log(measure(trials[name] ?? command.error(`There is no fleet ${name}.`), command.opts<Settings>()));
+  console.log(await measure(trials[name] ?? command.error(`There is no fleet ${name}.`), command.opts<Settings>()));

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { generatePrivateKey, publicKeyOf } from "../cloud/keys.ts";
+import { generatePrivateKey, publicKeyOf } from "../cloud/ssh/keys.ts";
 import { parseConfig } from "../fleet/config/parse.ts";
 import { layoutOf } from "../fleet/layout.ts";
 import { Project, zone } from "../test/support/project.ts";

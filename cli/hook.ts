@@ -16,20 +16,20 @@ export function registerHook(program: Command): void {
   const hook = program.command("hook", { hidden: true });
 
   hook.command("request").action(async () => {
-    const { TpuApi } = await import("../cloud/tpu.ts");
+    const { TpuApi } = await import("../cloud/tpu-api/client.ts");
     const request = requestSchema.parse(JSON.parse(await text(process.stdin)));
     const api = new TpuApi(request.project);
     if (request.body && !(await api.getRequest(request))) await api.createRequest(request, request.body);
   });
 
   hook.command("withdraw").action(async () => {
-    const { TpuApi } = await import("../cloud/tpu.ts");
+    const { TpuApi } = await import("../cloud/tpu-api/client.ts");
     const at = requestSchema.parse(JSON.parse(await text(process.stdin)));
     const api = new TpuApi(at.project);
     const request = await api.getRequest(at);
     // A request that has a node, or is getting one, is left to whatever releases that node: a later run, or the sweep.
-    if (request?.labels[ownerLabel] !== at.owner || request.state === "PROVISIONING" || (await api.getNode(at))) return;
-    await api.finish(await api.deleteRequest(at, request.state === "ACTIVE" || request.state === "SUSPENDING"));
+    if (request?.labels[ownerLabel] !== at.owner || request.phase === "granting" || (await api.getNode(at))) return;
+    await api.finish(await api.deleteRequest(at, request.phase === "up" || request.phase === "suspending"));
   });
 
   hook.command("handover").action(async () => {

@@ -1,7 +1,7 @@
 import { UserError } from "../fleet/errors.ts";
-import { exitCodes } from "./common.ts";
 import { program } from "./program.ts";
-import { exitWhenFlushed } from "./terminal.ts";
+import { exitCodes } from "./shared/options.ts";
+import { exitWhenFlushed } from "./shared/terminal.ts";
 
 // A reader that has seen enough, as in `| head`, must not crash a command that is changing the fleet.
 for (const stream of [process.stdout, process.stderr])

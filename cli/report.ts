@@ -1,10 +1,15 @@
 import { writeFileSync } from "node:fs";
 import { basename, resolve } from "node:path";
 import type { Command } from "commander";
+import { Journal } from "../control/journal.ts";
 import { messageOf, UserError } from "../fleet/errors.ts";
 import { harmless } from "../host/terminal-text.ts";
-import { watcherOf } from "../watchdog/claim.ts";
-import { type StackOption, stackCommand } from "./common.ts";
+import { buildReport } from "../report/model.ts";
+import { renderPage } from "../report/page.ts";
+import { homeOf, projectName } from "../stack/project.ts";
+import { selectedStack } from "../stack/pulumi.ts";
+import { watcherOf } from "./shared/claim.ts";
+import { type StackOption, stackCommand } from "./shared/options.ts";
 
 export function registerReport(program: Command): void {
   stackCommand(
@@ -18,24 +23,19 @@ export function registerReport(program: Command): void {
 }
 
 async function report(given: string | undefined, file: string): Promise<void> {
-  const [{ buildReport }, { renderPage }, { projectName }, { selectedStack }, { Journal }] = await Promise.all([
-    import("../report/model.ts"),
-    import("../report/page.ts"),
-    import("../stack/project.ts"),
-    import("../stack/pulumi.ts"),
-    import("../watchdog/journal.ts"),
-  ]);
   // By name, not through the ledger, which goes when the fleet does.
   const project = await projectName();
   const stack = basename(given ?? (await selectedStack()));
-  const journal = new Journal(project, stack);
-  const events = journal
-    .readEvents()
-    .map((event) => ({ ...event, message: harmless(event.message), log: event.log && harmless(event.log) }));
+  const home = homeOf(project, stack);
+  const events = (await new Journal(home).readEvents()).map((event) => ({
+    ...event,
+    message: harmless(event.message),
+    log: event.log && harmless(event.log),
+  }));
   if (events.length === 0)
-    throw new UserError(`There is no event log in ${journal.home}. Run this where tpu-fleet watch has run.`);
+    throw new UserError(`There is no event log in ${home.location}. Run this where tpu-fleet watch has run.`);
   // A watchdog with nothing to say has still seen everything up to now.
-  if (watcherOf(journal)) events.push({ version: 1, at: Date.now(), kind: "alive", message: "", log: undefined });
+  if (watcherOf(home)) events.push({ version: 1, at: Date.now(), kind: "alive", message: "", log: undefined });
 
   const page = renderPage(`${project}/${stack}`, buildReport(events));
   try {

@@ -1,7 +1,15 @@
 import type { Command } from "commander";
+import type { Restart } from "../control/restart.ts";
+import { lastAttemptOf, restartInPlace } from "../control/restart.ts";
 import { groupBy } from "../fleet/collections.ts";
 import { UserError } from "../fleet/errors.ts";
+import { slicesOf } from "../fleet/gangs.ts";
+import { withoutSecrets } from "../fleet/secrets.ts";
 import { foldNames, plural } from "../fleet/text.ts";
+import { harmless } from "../host/terminal-text.ts";
+import { lookOnce } from "../watchdog/onlooker.ts";
+import type { Round } from "../watchdog/types.ts";
+import { openFleet } from "./shared/open-fleet.ts";
 import {
   exitCodes,
   type HostOptions,
@@ -10,9 +18,10 @@ import {
   replicaNames,
   selectorHelp,
   selectorsOf,
-} from "./common.ts";
-import { openFleet } from "./open-fleet.ts";
-import { withProgress } from "./terminal.ts";
+} from "./shared/options.ts";
+import { replicaStates } from "./shared/replicas.ts";
+import { select } from "./shared/selection.ts";
+import { withProgress } from "./shared/terminal.ts";
 
 export function registerRestart(program: Command): void {
   hostCommand(
@@ -26,34 +35,57 @@ export function registerRestart(program: Command): void {
     .action(restart);
 }
 
+/** Patient, because giving up on a host leaves its gang as it is. */
+const marginMs = 10_000;
+
 async function restart(names: string[], flags: HostOptions): Promise<void> {
-  const { operator, session } = await openFleet(flags.stack);
-  const { lookOnce, Reach, restartGangs, select } = operator;
+  const session = await openFleet(flags.stack);
   const { replicas, gangHosts } = select(session.ledger, selectorsOf(names, flags));
   if (replicas.length === 0) throw new UserError("No job is on those hosts. See tpu-fleet status.");
-  // Patient, because giving up on a host refuses its gang, or between the stop and the start leaves the job down.
-  const reach = new Reach(session.dialer, 10_000);
-  const look = await withProgress(lookOnce(session, gangHosts, reach), () => "waiting for Google and the hosts");
+  const round = await withProgress(lookOnce(session, gangHosts, marginMs), () => "waiting for Google and the hosts");
+  const states = replicaStates(round);
+  const finished = replicas.filter((replica) => states.get(replica) === "finished");
+  const restarts = replicas
+    .filter((each) => states.has(each) && !finished.includes(each))
+    .map((each) => restartOf(round, each));
+  const over = `${foldNames(finished)}: finished. To run it again, change its runId and run tpu-fleet up.`;
+  if (restarts.length === 0) throw new UserError(over);
 
   const signal = interruption();
   signal.addEventListener("abort", () => console.error("Finishing the restarts that have begun."));
-  const begun = restartGangs(session, reach, look, replicas, signal);
+  const begun = restartInPlace(session.hosts, restarts, signal);
   const left = new Set(begun.keys());
-  const ending = [...begun].map(([replica, verdict]) => verdict.finally(() => left.delete(replica)));
-  const verdicts = await withProgress(Promise.all(ending), () => `restarting ${foldNames([...left])}`);
+  const ending = [...begun].map(async ([replica, outcome]) => {
+    const why = await outcome.finally(() => left.delete(replica));
+    const attempt = (round.decision.gangs.get(replica)?.attempt ?? 0) + 1;
+    return { replica, attempt, why: why && withoutSecrets(harmless(why), session.ledger.desired) };
+  });
+  const outcomes = await withProgress(Promise.all(ending), () => `restarting ${foldNames([...left])}`);
 
-  const restarted = verdicts.filter((verdict) => verdict.outcome === "restarted");
-  const finished = verdicts.filter((verdict) => verdict.outcome === "finished");
-  const failed = verdicts.filter((verdict) => verdict.outcome === "failed");
+  const [restarted, failed] = [outcomes.filter(({ why }) => !why), outcomes.filter(({ why }) => why)];
   for (const [attempt, alike] of groupBy(restarted, ({ attempt }) => attempt))
     console.log(`Restarted ${replicaNames(alike)} (attempt ${attempt}).`);
-  const over = `${replicaNames(finished)}: finished. To run it again, change its runId and run tpu-fleet up.`;
-  if (finished.length === verdicts.length) throw new UserError(over);
   if (finished.length > 0) console.error(over);
   if (failed.length === 0) return;
   if (signal.aborted) process.exitCode = exitCodes.interrupted;
   const reasons = [...groupBy(failed, ({ why }) => why)].map(([why, alike]) => `  ${replicaNames(alike)}: ${why}`);
-  throw new UserError(
-    `${failed.length} of ${plural(verdicts.length, "replica")} did not restart:\n${reasons.join("\n")}`,
-  );
+  const all = plural(outcomes.length + finished.length, "replica");
+  throw new UserError(`${failed.length} of ${all} did not restart:\n${reasons.join("\n")}`);
+}
+
+/**
+ * Only a gang that was seen to have been started on all its hosts is restarted. One that is merely staged may be
+ * waiting for its old hosts to confirm a stop, and starting it would run it twice.
+ */
+export function restartOf({ decision: { gangs, plan } }: Round, replica: string): Restart {
+  const view = gangs.get(replica);
+  const left = (obstacle: string): Restart => ({ replica, needs: [], obstacle });
+  const hidden = plan?.slices.find(({ name, hiddenIn }) => hiddenIn && view && slicesOf(view.gang).includes(name));
+  if (hidden) return left(`${hidden.reason}, so it was left as it is`);
+  if (!view || view.state === "waiting") return left("it is waiting for a slice, or for a role that it needs");
+  if (view.state === "unknown")
+    return left(`not all of its hosts answer (${foldNames(view.gang.hosts)}), so it was left as it is`);
+  const last = view.state === "pending" || view.state === "unset" ? undefined : lastAttemptOf(view);
+  if (!last) return left("its hosts have yet to be set up for it, which tpu-fleet watch sees to");
+  return { replica, needs: view.gang.needs, last };
 }

@@ -4,9 +4,13 @@ import { constants } from "node:os";
 import { type Command, InvalidArgumentError } from "commander";
 import { messageOf, UserError } from "../fleet/errors.ts";
 import { locate } from "../fleet/layout.ts";
-import { type HostOptions, hostCommand, selectorsOf, splitAtDashes } from "./common.ts";
-import { openFleet } from "./open-fleet.ts";
-import { withProgress } from "./terminal.ts";
+import { shellLine } from "./run/remote.ts";
+import { findHosts } from "./shared/fan-out.ts";
+import { openFleet } from "./shared/open-fleet.ts";
+import { OpenSsh } from "./shared/openssh.ts";
+import { type HostOptions, hostCommand, selectorsOf, splitAtDashes } from "./shared/options.ts";
+import { foldHosts, select } from "./shared/selection.ts";
+import { withProgress } from "./shared/terminal.ts";
 
 interface SshFlags extends HostOptions {
   readonly forward?: readonly string[];
@@ -37,8 +41,7 @@ function addForward(typed: string, earlier: readonly string[] = []): string[] {
 
 async function ssh(words: string[], flags: SshFlags): Promise<void> {
   const { before, after } = splitAtDashes(words);
-  const { operator, session } = await openFleet(flags.stack);
-  const { findHosts, foldHosts, OpenSsh, select, shellLine } = operator;
+  const session = await openFleet(flags.stack);
   const { hosts, targets, down } = await findHosts(session, select(session.ledger, selectorsOf(before, flags)));
   if (new Set(hosts.map((host) => locate(host).slice)).size > 1)
     throw new UserError(
@@ -47,7 +50,7 @@ async function ssh(words: string[], flags: SshFlags): Promise<void> {
   const [target] = targets;
   if (!target) throw new UserError(`${hosts[0]}: ${down[0]?.why}.`);
 
-  const openSsh = await OpenSsh.open(session.dialer, session.ledger.order.privateKey);
+  const openSsh = await OpenSsh.open(session.hosts.dialer, session.ledger.desired.privateKey);
   try {
     await withProgress(openSsh.admit(target), () => `dialling ${target.host}`).catch((error: unknown) => {
       throw new UserError(`${target.host}: ${messageOf(error)}`);

@@ -1,13 +1,19 @@
+import { userInfo } from "node:os";
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
+import { systemClock } from "../control/clock.ts";
+import { tries } from "../control/retry.ts";
 import { UserError } from "../fleet/errors.ts";
 import type { FleetEvent } from "../fleet/events.ts";
 import { packageRoot } from "../host/package-root.ts";
-import { claimWatch, watcherOf } from "../watchdog/claim.ts";
-import type { Session } from "../watchdog/session.ts";
-import { interruption, type StackOption, stackCommand } from "./common.ts";
-import { eventLine } from "./event-line.ts";
+import { selectedStack } from "../stack/pulumi.ts";
+import type { WatchOptions } from "../watchdog/watch.ts";
+import { watchFleet, watchUntilSettled } from "../watchdog/watch.ts";
+import { claimWatch, watcherOf } from "./shared/claim.ts";
+import type { LiveSession } from "./shared/connect.ts";
+import { eventLine } from "./shared/event-line.ts";
+import { findFleet } from "./shared/open-fleet.ts";
+import { interruption, type StackOption, stackCommand } from "./shared/options.ts";
 
 interface WatchFlags extends StackOption {
   readonly once?: boolean;
@@ -24,9 +30,8 @@ export function registerWatch(program: Command): void {
     .option("--once", "put right what is wrong now, wait for that, and exit")
     .option("--print-unit", "print a systemd unit that runs this command")
     .action(async (flags: WatchFlags) => {
-      const { selectedStack } = await import("../stack/pulumi.ts");
       const stack = flags.stack ?? (await selectedStack());
-      if (flags.printUnit) console.log(await unitFor(stack));
+      if (flags.printUnit) console.log(unitFor(stack));
       else await watch(stack, Boolean(flags.once));
     });
 }
@@ -37,46 +42,48 @@ function print(event: FleetEvent): void {
 }
 
 async function watch(stack: string, once: boolean): Promise<void> {
-  const { watchFleet } = await import("../watchdog/loop.ts");
-  const signal = interruption();
-  for (let session = await awaitFleet(stack, once, signal); session; session = await awaitFleet(stack, once, signal)) {
-    const release = claimWatch(session.journal);
+  const options = { signal: interruption(), onEvent: print };
+  const next = (): Promise<LiveSession | undefined> => awaitFleet(stack, once, options.signal);
+  for (let session = await next(); session; session = once ? undefined : await next()) {
+    const release = claimWatch(session.store);
     if (!release)
-      throw new UserError(`A watchdog is already running for stack ${stack} (pid ${watcherOf(session.journal)}).`);
-    try {
-      if (!once && (await session.api.google.expires()))
-        console.error(
-          "warning: these Google credentials will expire. Left alone for long, the watchdog needs a service account.",
-        );
-      const last = await watchFleet(session, { stack, once, signal, onEvent: print });
-      const failure = last?.troubles.find(({ kind }) => ["blind", "unreadable", "repair-failed"].includes(kind));
-      if (once && failure) throw new UserError(failure.reason);
-    } finally {
-      release();
-    }
-    if (once) return;
+      throw new UserError(`A watchdog is already running for stack ${stack} (pid ${watcherOf(session.store)}).`);
+    await (once ? watchOnce : watchForGood)(session, options).finally(release);
   }
 }
 
+async function watchOnce(session: LiveSession, options: WatchOptions): Promise<void> {
+  const last = await watchUntilSettled(session, options);
+  const failure = last?.troubles.find(({ kind }) => ["blind", "unreadable", "repair-failed"].includes(kind));
+  if (failure) throw new UserError(failure.reason);
+}
+
+async function watchForGood(session: LiveSession, options: WatchOptions): Promise<void> {
+  if (await session.slices.google.expires())
+    console.error(
+      "warning: these Google credentials will expire. Left alone for long, the watchdog needs a service account.",
+    );
+  for await (const _ of watchFleet(session, options));
+}
+
 /** With no ledger there is nothing to repair: the fleet was never launched, or is being destroyed. */
-async function awaitFleet(stack: string, once: boolean, signal: AbortSignal): Promise<Session | undefined> {
-  const [{ Session }, { readState }] = await Promise.all([
-    import("../watchdog/session.ts"),
-    import("../stack/state.ts"),
-  ]);
-  for (let looks = 0; !signal.aborted; looks++) {
-    const state = await readState(stack);
-    if (state.ledger) return new Session(state, state.ledger);
-    if (looks === 0)
+async function awaitFleet(stack: string, once: boolean, signal: AbortSignal): Promise<LiveSession | undefined> {
+  if (signal.aborted) return undefined;
+  for await (const count of tries(systemClock, {
+    firstMs: 1000,
+    mostMs: 15_000,
+    times: once ? 1 : undefined,
+    signal,
+  })) {
+    const session = await findFleet(stack);
+    if (session) return session;
+    if (count === 0)
       console.log(`Stack ${stack} has no fleet, so there is nothing to repair${once ? "" : " until the next up"}.`);
-    if (once) break;
-    await sleep(Math.min(30_000, 1000 * (looks + 1)), undefined, { signal }).catch(() => {});
   }
   return undefined;
 }
 
-async function unitFor(stack: string): Promise<string> {
-  const { userInfo } = await import("node:os");
+function unitFor(stack: string): string {
   const literal = (text: string): string => text.replaceAll("%", "%%");
   const argument = (text: string): string => JSON.stringify(literal(text)).replaceAll("$", "$$$$");
   const command = [process.execPath, join(packageRoot, "bin/tpu-fleet.js"), "watch", "--stack", stack];

@@ -2,18 +2,8 @@
 import { readFileSync } from "node:fs";
 import { type AuthClient, GoogleAuth, OAuth2Client, UserRefreshClient } from "google-auth-library";
 import { z } from "zod";
-import { messageOf, UserError } from "../fleet/errors.ts";
+import { ApiError, messageOf } from "../fleet/errors.ts";
 import { signIn } from "./login.ts";
-
-export class ApiError extends UserError {
-  constructor(
-    /** Absent if no answer came. */
-    readonly status: number | undefined,
-    message: string,
-  ) {
-    super(message);
-  }
-}
 
 interface Request {
   readonly method?: "GET" | "POST" | "PATCH" | "DELETE";

@@ -1,60 +1,62 @@
 import { randomUUID } from "node:crypto";
-import { setTimeout as sleep } from "node:timers/promises";
 import * as pulumi from "@pulumi/pulumi";
-import { Dialer } from "../cloud/dialer.ts";
-import { publicKeyOf } from "../cloud/keys.ts";
-import { beginRemoval } from "../cloud/removal.ts";
-import { recentRefusals, survey } from "../cloud/survey.ts";
-import { TpuApi } from "../cloud/tpu.ts";
+import { SshHosts } from "../cloud/ssh/hosts.ts";
+import { TpuApi } from "../cloud/tpu-api/client.ts";
+import { systemClock } from "../control/clock.ts";
+import type { AppliedPlan, Ran } from "../control/program.ts";
+import { runProgram } from "../control/program.ts";
+import type { Run } from "../control/run.ts";
 import { ownerOf } from "../fleet/cloud.ts";
 import type { ConfigInput } from "../fleet/config/schema.ts";
 import { UserError } from "../fleet/errors.ts";
-import { releaseAnnouncement } from "../fleet/expiry.ts";
-import { poolNameOf } from "../fleet/layout.ts";
-import { type Ledger, newLedger, type Order, zonesOf } from "../fleet/ledger.ts";
-import { describeCosts } from "../fleet/plan/costs.ts";
-import { addressWarnings } from "../fleet/plan/places.ts";
-import { planFleet } from "../fleet/plan/plan.ts";
-import { describePlan, type FleetSummary, summarize } from "../fleet/plan/summary.ts";
-import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
-import { revisionOf, sameIntent } from "../fleet/repair.ts";
-import { withRefusals } from "../fleet/shortage.ts";
-import { type Brief, largeFleet, ledgerSaved, outdatedBrief, readBrief } from "../stack/brief.ts";
+import { newLedger } from "../fleet/ledger.ts";
+import type { FleetSummary } from "../fleet/plan/summary.ts";
+import { summarize } from "../fleet/plan/summary.ts";
+import type { FleetHost, FleetOutputs, FleetSlice } from "../fleet/published.ts";
 import { backendIdentity } from "../stack/location.ts";
+import { homeOf } from "../stack/project.ts";
 import { types } from "../stack/resources.ts";
-import { readState, type StackState } from "../stack/state.ts";
+import { readRun, writeResult } from "../stack/run-folder.ts";
+import { readState } from "../stack/state.ts";
+import { readDesired } from "./desired.ts";
 import { declareWholly } from "./guard.ts";
-import { holdCommands } from "./held.ts";
-import { launch } from "./launch.ts";
-import { takeOrder } from "./order.ts";
-import { type DeepInput, unwrap, urnOf } from "./outputs.ts";
-import { declareLedger, declareSweep, refuseUntargetedOrder } from "./records.ts";
-import { vetReleases } from "./release.ts";
-import { bucketWarning, parallelWarning, refusal, stateRefusals, warnAll } from "./safety.ts";
-import { TpuSlice, type VmTransform } from "./tpu-slice.ts";
+import type { DeepInput } from "./outputs.ts";
+import { unwrap } from "./outputs.ts";
+import { publisher } from "./published.ts";
+import { FleetResources } from "./resources.ts";
+import type { VmTransform } from "./tpu-slice.ts";
 import { withShortTraces } from "./traces.ts";
+import type { Shipment } from "./workdirs.ts";
 
-/** The keys of `tpu-fleet:` config, described in docs/config.md, and two more. Any value may be an Output. */
-export type FleetArgs = { readonly [K in keyof ConfigInput]: DeepInput<ConfigInput[K]> } & {
+type Setting<Key extends keyof ConfigInput> = DeepInput<ConfigInput[Key]>;
+
+/** The keys of `tpu-fleet:` config, whose own keys docs/config.md lists, and two more. Any value may be an Output. */
+export interface FleetArgs {
+  /**
+   * The pools of slices, by name. Lowering a `count` deletes slices, and so does a change to what they are built as.
+   * A pool that has slices cannot be removed or renamed: set its `count` to 0 first.
+   */
+  readonly quota: Setting<"quota">;
+  /** Named sets of roles. An edit to a role restarts its replicas, and no others. @default Every slice is a spare. */
+  readonly deployments?: Setting<"deployments">;
+  /** How patient the watchdog is, and whom it tells. A running one follows a change. */
+  readonly watchdog?: Setting<"watchdog">;
+  /** Your grant. A plan that would exceed it is refused, and the fleet is released when it `expires`. @default None. */
+  readonly limits?: Setting<"limits">;
+  /** Values that a role gets as variables by naming them in its `secrets`. Changing one restarts those roles. */
+  readonly secrets?: Setting<"secrets">;
+  /** How hosts are reached. @default As `fleet`, with a key of the fleet's own, at their external addresses. */
+  readonly ssh?: Setting<"ssh">;
+  /** Logins by registry host. @default Google's registries get the VM's service account, and others no login. */
+  readonly registries?: Setting<"registries">;
+  /** The Cloud Storage bucket, or folder in one, that holds each role's `workdir`. Needed only if a role has one. */
+  readonly bucket?: Setting<"bucket">;
+  /** Goes before each node's name. It cannot change while slices exist. @default Nodes are named as their slices are. */
+  readonly namePrefix?: Setting<"namePrefix">;
   /** It cannot change while slices exist. @default The stack's `gcp:project`. */
   readonly project?: pulumi.Input<string>;
+  /** For what the config has no key for. */
   readonly transform?: { readonly vm?: VmTransform };
-};
-
-/** A run that tpu-fleet started is followed up, so it need not hold the stack's lock while the cloud is slow. */
-const patience = {
-  alone: { createTimeout: "10m", bootPatienceMs: 5 * 60_000 },
-  up: { createTimeout: "60s", bootPatienceMs: 60_000 },
-  repair: { createTimeout: "15s", bootPatienceMs: 10_000 },
-};
-
-const headStartMs = 10_000;
-
-interface Means extends Pick<FleetArgs, "transform"> {
-  readonly state: StackState;
-  readonly api: TpuApi;
-  readonly brief: Brief | undefined;
-  readonly sweep: pulumi.Resource;
 }
 
 let declared = false;
@@ -63,117 +65,57 @@ let declared = false;
 export class Fleet extends pulumi.ComponentResource {
   /** Its size, and which role runs where. */
   readonly summary: pulumi.Output<FleetSummary>;
+  readonly #publish: <Name extends keyof FleetOutputs>(name: Name) => pulumi.Output<FleetOutputs[Name]>;
 
   constructor(name: string, args: FleetArgs, opts?: pulumi.ComponentResourceOptions) {
     super(types.fleet, name, {}, opts);
     if (declared) throw new pulumi.RunError("A stack has one Fleet: add a pool to the first, or use another stack.");
     declared = true;
-    this.summary = pulumi.output(declareWholly(() => this.declare(args)));
+    const run = readRun();
+    const applied = declareWholly(() => declareFleet(this, args, run));
+    this.summary = pulumi.output(applied.then(({ plan }) => summarize(plan)));
+    this.#publish = publisher(this, applied, run);
   }
 
-  private async declare({ transform, ...inputs }: FleetArgs): Promise<FleetSummary> {
-    const brief = readBrief();
-    const stack = [pulumi.getOrganization(), pulumi.getProject(), pulumi.getStack()] as const;
-    const [state, given] = await Promise.all([readState(stack.join("/")), unwrap(brief?.repair ? {} : inputs)]);
-    const { order, warnings, store } = brief?.repair
-      ? { order: orderToRepair(state, brief.repair.revision), warnings: [], store: undefined }
-      : await takeOrder(given, state.ledger?.order);
-    const api = new TpuApi(order.project);
-    const ledger =
-      state.ledger ?? newLedger(randomUUID(), pulumi.getStack(), ownerOf(await backendIdentity(), ...stack), order);
-    const plan = await this.plan(order, state, api, brief, ledger);
-
-    if (brief?.part !== "rest") await warnAll(warnings, this);
-    if (!pulumi.runtime.isDryRun()) await store?.(api.google);
-    // The ledger is saved before anything is done, so that a run may die at any point after.
-    const zones = zonesOf(order.config, plan.ledger);
-    const sweep = declareSweep(plan.ledger, zones, { parent: this, dependsOn: given.sources }, state);
-    if (!brief) await refuseUntargetedOrder(plan.ledger, sweep);
-    await urnOf(declareLedger(plan.ledger, this, sweep, state));
-    const summary = summarize(plan);
-    if (brief?.part === "all-if-small" && summary.hosts > largeFleet) throw new UserError(ledgerSaved);
-    if (brief?.part === "all-if-saved" && !(state.ledger && sameIntent(plan.ledger, state.ledger)))
-      throw new UserError(ledgerSaved);
-
-    await withShortTraces(() => this.carryOut(plan, { state, api, brief, sweep, transform }));
-    return summary;
+  /** Every slice that exists or is being asked for, in fleet order. */
+  get slices(): pulumi.Output<readonly FleetSlice[]> {
+    return this.#publish("slices");
   }
 
-  private async carryOut(plan: Plan, { state, api, brief, sweep, transform }: Means): Promise<void> {
-    const { order } = plan.ledger;
-    const scope = brief?.repair && new Set(brief.repair.scope);
-    const inScope = (slice: string): boolean => scope?.has(slice) ?? true;
-    const { createTimeout, bootPatienceMs } = patience[brief?.repair ? "repair" : brief ? "up" : "alone"];
-    const claim = { owner: plan.ledger.owner, keyLine: `${order.config.ssh.user}:${publicKeyOf(order.privateKey)}` };
-
-    const slices = new Map<string, TpuSlice>();
-    const declare = async (slice: SlicePlan): Promise<void> => {
-      const poolName = poolNameOf(slice.name);
-      const pool = order.config.quota[poolName];
-      const managed = order.managed[poolName] ?? [];
-      const live = !pulumi.runtime.isDryRun() && inScope(slice.name);
-      if (slice.action === "release" && slice.clear && live) await beginRemoval(api, slice);
-      if (slice.action === "release" || !pool) return;
-      const asked = plan.ledger.slices[slice.name]?.asked;
-      const args = { plan: slice, pool, managed, claim, api, asked, live, createTimeout, after: [sweep] };
-      const more = { transform: transform?.vm, protect: state.protectedByHand.has(slice.name) };
-      const component = new TpuSlice(slice.name, { ...args, ...more }, { parent: this });
-      slices.set(slice.name, component);
-      if (slice.hiddenIn) holdCommands(slice.name, component, state);
-    };
-
-    for (const slice of plan.slices) if (inScope(slice.name)) await declare(slice);
-    const dialer = new Dialer(api, order, state.hostKeys);
-    const launching = launch({ plan, state, slices, api, dialer, inScope, bootPatienceMs }).finally(() =>
-      dialer.close(),
-    );
-    // Every TPU is declared in every run: a repair is narrowed by --target, never by leaving one out.
-    // But declaring a thousand takes long, so the slices under repair get a head start.
-    await Promise.race([launching, sleep(headStartMs, undefined, { ref: false })]);
-    for (const slice of plan.slices) if (!inScope(slice.name)) await declare(slice);
-
-    const [troubles] = await Promise.all([launching, ...[...slices.values()].map(({ node }) => node)]);
-    // A slice that met trouble may not have declared its TPU, which only a failed run leaves alone.
-    const refused = [...slices.values()].flatMap(({ trouble }) => trouble ?? []);
-    if (refused.length > 0 || (troubles.length > 0 && !brief))
-      throw new UserError(
-        [
-          ...[...refused, ...troubles].slice(0, 20),
-          "The rest was applied, but nothing was released. Run up again.",
-        ].join("\n"),
-      );
-    if (!pulumi.runtime.isDryRun()) await vetReleases(plan, state, api, inScope);
-  }
-
-  private async plan(
-    order: Order,
-    state: StackState,
-    api: TpuApi,
-    brief: Brief | undefined,
-    ledger: Ledger,
-  ): Promise<Plan> {
-    const cloud = await survey(api, order.config, ledger);
-    const seen = brief?.repair ? [] : await recentRefusals(api, order.config, ledger, cloud);
-    const shortages = withRefusals(brief?.shortages ?? {}, seen);
-    const plan = planFleet({ order, cloud, ledger, applied: state, shortages, now: Date.now(), repair: brief?.repair });
-
-    const provider = this.getProvider(types.vm);
-    const identity = { fleetUrn: await urnOf(this), providerUrn: provider && (await urnOf(provider)) };
-    const refusals = [...stateRefusals(plan, state, identity), ...(brief?.repair ? [] : plan.refusals)];
-    if (refusals.length > 0) throw refusal(refusals);
-    if (brief?.part === "rest" && !sameIntent(plan.ledger, ledger)) throw new UserError(outdatedBrief);
-
-    if (!brief?.repair && brief?.part !== "rest") {
-      const costs = [...describeCosts(plan, ledger, state), ...releaseAnnouncement(plan.ledger)];
-      await pulumi.log.info([describePlan(plan), ...costs].join("\n"), this);
-      const places = [await bucketWarning(order.config, api.google), ...addressWarnings(plan, cloud)];
-      await warnAll([brief ? undefined : parallelWarning(plan), ...places, ...plan.warnings], this);
-    }
-    return plan;
+  /**
+   * Their hosts, with their addresses. A repair changes no resource of yours, so once it has given a host another
+   * address, `tpu-fleet status` and the watchdog report what was made from this as stale, until the next `up`.
+   */
+  get hosts(): pulumi.Output<readonly FleetHost[]> {
+    return this.#publish("hosts");
   }
 }
 
-function orderToRepair({ ledger }: StackState, revision: string): Order {
-  if (!ledger || revisionOf(ledger) !== revision) throw new UserError(outdatedBrief);
-  return ledger.order;
+/** Gives the program its real ports, and runs it. */
+async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, run: Run): Promise<AppliedPlan> {
+  const stack = [pulumi.getOrganization(), pulumi.getProject(), pulumi.getStack()] as const;
+  const [state, given] = await Promise.all([readState(stack.join("/")), unwrap(run.kind === "repair" ? {} : inputs)]);
+  const stored = state.ledger?.desired;
+  const shipment: Shipment | undefined =
+    run.kind === "repair" ? stored && { desired: stored } : await readDesired(given, stored);
+  if (!shipment) return conclude({ outcome: "outdated", failures: [] });
+
+  const { desired } = shipment;
+  const ledger =
+    state.ledger ?? newLedger(randomUUID(), pulumi.getStack(), ownerOf(await backendIdentity(), ...stack), desired);
+  const slices = new TpuApi(desired.project);
+  const hosts = new SshHosts(slices, ledger.desired, state);
+  hosts.signIn(desired, state);
+  const means = { fleet, run, state, ledger, shipment, api: slices, hosts, sources: given.sources };
+  const resources = new FleetResources({ ...means, transform: transform?.vm });
+  const ports = { clock: systemClock, slices, hosts, store: homeOf(stack[1], stack[2]) };
+  const running = withShortTraces(() => runProgram({ ...ports, run, resources, state, ledger, desired }));
+  return conclude(await running.finally(() => hosts.close()));
+}
+
+/** A run that has not declared the whole fleet has to fail, since only then does Pulumi delete nothing. */
+function conclude({ applied, ...result }: Ran): AppliedPlan {
+  writeResult(result);
+  if (!applied) throw new UserError("This run stops here, and tpu-fleet goes on with another.");
+  return applied;
 }

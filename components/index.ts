@@ -1,4 +1,5 @@
 export type { FleetSummary } from "../fleet/plan/summary.ts";
+export type { FleetHost, FleetSlice } from "../fleet/published.ts";
 export { Fleet, type FleetArgs } from "./fleet.ts";
 export { Host, type HostArgs } from "./host.ts";
 export { fleetConfig } from "./stack-config.ts";

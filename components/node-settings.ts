@@ -1,7 +1,9 @@
 // What a slice's node is built with, in the provider's words and in the API's.
 import type { V2VmArgs } from "@pulumi/gcp/tpu/index.js";
+import { publicKeyOf } from "../cloud/ssh/keys.ts";
 import { ownerLabel, type TpuNode } from "../fleet/cloud.ts";
 import type { Pool } from "../fleet/config/schema.ts";
+import type { Desired } from "../fleet/ledger.ts";
 
 /** What makes a node ours to use. */
 export interface Claim {
@@ -11,6 +13,11 @@ export interface Claim {
 }
 
 const scopes = ["https://www.googleapis.com/auth/cloud-platform"];
+
+export const claimOf = (owner: string, { config, privateKey }: Desired): Claim => ({
+  owner,
+  keyLine: `${config.ssh.user}:${publicKeyOf(privateKey)}`,
+});
 
 export function isClaimed({ labels, metadata }: TpuNode, { owner, keyLine }: Claim): boolean {
   return labels[ownerLabel] === owner && (metadata["ssh-keys"] ?? "").includes(keyLine);

@@ -2,19 +2,19 @@ import * as local from "@pulumi/command/local/index.js";
 import * as pulumi from "@pulumi/pulumi";
 import { UserError } from "../fleet/errors.ts";
 import { layoutOf, nodePrefix } from "../fleet/layout.ts";
-import { type Ledger, orderDigest, storeLedger } from "../fleet/ledger.ts";
+import { desiredDigest, type Ledger, storeLedger, zonesOf } from "../fleet/ledger.ts";
 import { types } from "../stack/resources.ts";
 import type { StackState } from "../stack/state.ts";
 import { hookCommand } from "./hook.ts";
 import { settledValue } from "./outputs.ts";
 
-function teardownOf({ order, owner, stack }: Ledger): { project: string; owner: string; stack: string } {
-  return { project: order.project, owner, stack: `${pulumi.getOrganization()}/${pulumi.getProject()}/${stack}` };
+function teardownOf({ desired, owner, stack }: Ledger): { project: string; owner: string; stack: string } {
+  return { project: desired.project, owner, stack: `${pulumi.getOrganization()}/${pulumi.getProject()}/${stack}` };
 }
 
 /** An `up` with no edit must show no change, so a stack that has no handover gets it with its next edit. */
-function wantsHandover({ order }: Ledger, state: StackState): boolean {
-  const isEdited = !state.ledger || orderDigest(state.ledger.order) !== orderDigest(order);
+function wantsHandover({ desired }: Ledger, state: StackState): boolean {
+  const isEdited = !state.ledger || desiredDigest(state.ledger.desired) !== desiredDigest(desired);
   return isEdited || state.hasHandover || [...state.guards.values()].includes("retainOnDelete");
 }
 
@@ -22,18 +22,14 @@ function wantsHandover({ order }: Ledger, state: StackState): boolean {
  * Does nothing until it is deleted, which is last of all in a destroy. Then it deletes whatever carries the stack's
  * label. That spares a stranger who has taken a name, and finds the node of a create that was killed or timed out.
  */
-export function declareSweep(
-  ledger: Ledger,
-  zones: readonly string[],
-  opts: pulumi.CustomResourceOptions,
-  state: StackState,
-): local.Command {
+export function declareSweep(ledger: Ledger, opts: pulumi.CustomResourceOptions, state: StackState): local.Command {
   const { project, owner, stack } = teardownOf(ledger);
-  const { config } = ledger.order;
+  const { config } = ledger.desired;
+  const zones = zonesOf(config, ledger);
   const names = wantsHandover(ledger, state)
     ? [...layoutOf(config).keys()].map((slice) => nodePrefix(config) + slice)
     : undefined;
-  const stdin = JSON.stringify({ project, owner, zones, stack, order: orderDigest(ledger.order), names });
+  const stdin = JSON.stringify({ project, owner, zones, stack, order: desiredDigest(ledger.desired), names });
   return new local.Command("sweep", { delete: hookCommand("sweep"), stdin }, opts);
 }
 
@@ -41,8 +37,8 @@ export function declareSweep(
  * The ledger is saved whatever a run's --target or --exclude says, and the watchdog would then carry out all of it.
  * A program is not told of those flags, but a Command that they leave out keeps its old input.
  */
-export async function refuseUntargetedOrder(ledger: Ledger, sweep: local.Command): Promise<void> {
-  if (pulumi.runtime.isDryRun() || (await settledValue(sweep, sweep.stdin))?.includes(orderDigest(ledger.order)))
+export async function refuseTargetedEdit(ledger: Ledger, sweep: local.Command): Promise<void> {
+  if (pulumi.runtime.isDryRun() || (await settledValue(sweep, sweep.stdin))?.includes(desiredDigest(ledger.desired)))
     return;
   throw new UserError(
     "The fleet's config has changed, and it cannot be applied in part. Run up without --target and --exclude, or undo the edit.",
@@ -56,11 +52,10 @@ export async function refuseUntargetedOrder(ledger: Ledger, sweep: local.Command
  */
 export function declareLedger(
   ledger: Ledger,
-  parent: pulumi.Resource,
-  sweep: pulumi.Resource,
+  opts: pulumi.ComponentResourceOptions,
   state: StackState,
 ): pulumi.Resource {
-  const records = new pulumi.ComponentResource(types.records, "records", {}, { parent, dependsOn: [sweep] });
+  const records = new pulumi.ComponentResource(types.records, "records", {}, opts);
   // Deleted after the ledger, and while the state still says which TPUs have `retainOnDelete`.
   const args = { delete: hookCommand("handover"), stdin: JSON.stringify(teardownOf(ledger)) };
   const dependsOn = wantsHandover(ledger, state) ? [new local.Command("handover", args, { parent: records })] : [];

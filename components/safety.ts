@@ -1,11 +1,10 @@
 // Ways in which the program or the engine, rather than the config, could cost a fleet.
 import { existsSync } from "node:fs";
-import * as pulumi from "@pulumi/pulumi";
-import { ApiError, type Google } from "../cloud/google.ts";
-import { Bucket } from "../cloud/storage.ts";
+import type { Google } from "../cloud/google.ts";
+import { Bucket } from "../cloud/storage/bucket.ts";
 import { nodePath } from "../fleet/cloud.ts";
 import type { Config } from "../fleet/config/schema.ts";
-import { UserError } from "../fleet/errors.ts";
+import { ApiError } from "../fleet/errors.ts";
 import { transferWarning } from "../fleet/plan/places.ts";
 import type { Plan } from "../fleet/plan/types.ts";
 import { plural } from "../fleet/text.ts";
@@ -24,17 +23,13 @@ export function* stateRefusals(plan: Plan, state: StackState, { fleetUrn, provid
   if (state.providerUrn && (providerUrn ? providerUrn !== state.providerUrn : !wasDefault))
     yield `the fleet's TPUs were made with ${state.providerUrn}. Another provider would replace them all: change it back`;
 
-  const paths = plan.slices.flatMap(({ node }) => (node ? nodePath(plan.ledger.order.project, node) : []));
+  const paths = plan.slices.flatMap(({ node }) => (node ? nodePath(plan.ledger.desired.project, node) : []));
   if (state.halfReplaced.some((path) => paths.includes(path)))
     yield "a replacement was cut short, and the state has lost track of its node: run tpu-fleet up --confirm, which mends it";
 
   const agent = process.env.SSH_AUTH_SOCK;
   if (agent && !existsSync(agent))
     yield `SSH_AUTH_SOCK is ${agent}, which does not exist and would make every remote Command fail: unset it`;
-}
-
-export function refusal(reasons: readonly string[]): UserError {
-  return new UserError(["Nothing was changed, because:", ...reasons.slice(0, 20).map((why) => `  ${why}`)].join("\n"));
 }
 
 /** A create holds its slot for minutes. */
@@ -53,8 +48,4 @@ export async function bucketWarning(config: Config, google: Google): Promise<str
     .locations()
     .catch((error: unknown) => (error instanceof ApiError ? [] : Promise.reject(error)));
   return transferWarning(config, locations);
-}
-
-export async function warnAll(warnings: readonly (string | undefined)[], resource: pulumi.Resource): Promise<void> {
-  for (const warning of warnings.slice(0, 50)) if (warning) await pulumi.log.warn(warning, resource);
 }

@@ -4,11 +4,11 @@ import { isRecord } from "../fleet/collections.ts";
 import { isReading, keepSpellings, readsAs } from "../fleet/config/spelling.ts";
 import { type Entry, strayKeys } from "../fleet/config/strays.ts";
 import { childOf, isEnv, mapChildren, nameOf, type Path } from "../fleet/config/tree.ts";
-import type { Order } from "../fleet/ledger.ts";
+import { refusal } from "../fleet/errors.ts";
+import type { Desired } from "../fleet/ledger.ts";
 import { type ConfigFiles, configFiles } from "../stack/config-files.ts";
 import { projectRoot } from "../stack/project.ts";
 import type { FleetArgs } from "./fleet.ts";
-import { refusal } from "./safety.ts";
 
 const namespace = "tpu-fleet:";
 const keysWithEnv = ["quota", "deployments"].map((name) => namespace + name);
@@ -44,7 +44,7 @@ export function fleetConfig(): FleetArgs {
 /** The config as its author meant it: with no key gone astray, and with no edit that is only a spelling. */
 export async function asMeant(
   given: unknown,
-  before: Order | undefined,
+  before: Desired | undefined,
 ): Promise<{ written: unknown; misread: string[] }> {
   const strays = strayKeys(remarks.entries, pulumi.getProject(), given);
   if (strays.length > 0) throw refusal(strays);

@@ -1,9 +1,8 @@
 import { V2Vm, type V2VmArgs } from "@pulumi/gcp/tpu/v2vm.js";
 import * as pulumi from "@pulumi/pulumi";
 import pLimit from "p-limit";
-import { ApiError } from "../cloud/google.ts";
-import { beginRemoval } from "../cloud/removal.ts";
-import type { TpuApi } from "../cloud/tpu.ts";
+import type { TpuApi } from "../cloud/tpu-api/client.ts";
+import { makeWay } from "../control/removal.ts";
 import { nodePath, type TpuNode } from "../fleet/cloud.ts";
 import type { Pool } from "../fleet/config/schema.ts";
 import type { SlicePlan } from "../fleet/plan/types.ts";
@@ -21,6 +20,7 @@ export type VmTransform = (
   slice: { readonly name: string; readonly pool: string },
 ) => V2VmArgs | undefined;
 
+/** What the Fleet's plan says of one slice. */
 export interface TpuSliceArgs {
   readonly plan: SlicePlan;
   readonly pool: Pool;
@@ -31,7 +31,7 @@ export interface TpuSliceArgs {
   /** How many times the queue has been asked for this slice. */
   readonly asked?: number;
   /** Whether this run may change the slice: false in a preview, and outside a repair's scope. */
-  readonly live: boolean;
+  readonly isLive: boolean;
   /** How long Pulumi waits for a create, such as `10m`. The node keeps coming, and a later run imports it. */
   readonly createTimeout: string;
   /** The state has `protect` on its node, from `pulumi state protect`, which any run would otherwise take off. */
@@ -64,33 +64,22 @@ const everything = [...neverPatched, ...labelling, "tags", "dataDisks"];
 /** Each request is made by a Node process of its own. */
 const asking = pLimit(8);
 
-/** One TPU VM or pod. */
+/** One TPU VM or pod. The Fleet makes these; they are exported so that a transform can find them. */
 export class TpuSlice extends pulumi.ComponentResource {
   /** Resolves when Pulumi is done with the node: to the node, if it is up. In a preview, only a node that is up already. */
   readonly node: Promise<TpuNode | undefined>;
-  /** What the API refused, if that is why there is no node. The other slices go on. */
-  trouble?: string;
 
   constructor(name: string, args: TpuSliceArgs, opts?: pulumi.ComponentResourceOptions) {
     super(types.slice, name, {}, opts);
-    this.node = this.declare(name, args, opts?.parent).catch((error: unknown) => {
-      if (!(error instanceof ApiError)) throw error;
-      this.trouble = `${name}: ${error.message}`;
-      return undefined;
-    });
+    this.node = this.declare(name, args, opts?.parent);
   }
 
   private async declare(name: string, args: TpuSliceArgs, fleet?: pulumi.Resource): Promise<TpuNode | undefined> {
-    const { plan, claim, api, live } = args;
+    const { plan, claim, api, isLive } = args;
     const { action, node, zone, nodeName } = plan;
-    if (live && plan.clear) {
-      await api.finish(await beginRemoval(api, plan));
-      // What changed its state meanwhile was spared. A successor, if made in another zone, would leave it to bill.
-      if (node && (await api.getNode(node))?.id === node.id) return undefined;
-      if (plan.request && (await api.getRequest(plan.request))) return undefined;
-    }
+    if (isLive && plan.clear && !(await makeWay(api, plan))) return undefined;
     // Before the import, since older engines refuse to import a node that needs a change.
-    if (live && node && plan.condition === "ready" && !isClaimed(node, claim))
+    if (isLive && node && plan.condition === "ready" && !isClaimed(node, claim))
       await api.patchNode(node, claimed(node, claim));
 
     const after = [...args.after];
@@ -103,7 +92,7 @@ export class TpuSlice extends pulumi.ComponentResource {
       await asking(async () => {
         const queued = new QueuedRequest(name, request, { parent: this, dependsOn: [...args.after] });
         after.push(queued);
-        if (body && live) await queued.made;
+        if (body && isLive) await queued.made;
       });
     }
 
@@ -112,11 +101,11 @@ export class TpuSlice extends pulumi.ComponentResource {
     const inputs = this.vmArgs(name, args);
     // The provider deletes by name, whoever has it by then. So a destroy leaves the node to the sweep.
     await urnOf(new V2Vm(name, inputs, { ...optionsFor(args), parent: this, dependsOn: after, deletedWith: fleet }));
-    if (live && node && (action === "keep" || action === "import")) await relabel(node, inputs, args);
+    if (isLive && node && (action === "keep" || action === "import")) await relabel(node, inputs, args);
     if (action === "keep" || action === "import") return node;
-    if (!live || (action !== "create" && action !== "replace")) return undefined;
+    if (!isLive || (action !== "create" && action !== "replace")) return undefined;
     const made = await api.getNode({ zone, name: nodeName });
-    return made?.state === "READY" && made.id !== node?.id && isClaimed(made, claim) ? made : undefined;
+    return made?.phase === "up" && made.id !== node?.id && isClaimed(made, claim) ? made : undefined;
   }
 
   private vmArgs(name: string, { plan, pool, claim, api, transform }: TpuSliceArgs): V2VmArgs {
@@ -142,7 +131,7 @@ async function relabel(seen: TpuNode, inputs: V2VmArgs, { api, managed }: TpuSli
   const wanted = ((await unwrap(inputs.labels)).value ?? {}) as TpuNode["labels"];
   const isRight = ({ labels }: TpuNode): boolean => keys.every((key) => (labels[key] ?? "") === (wanted[key] ?? ""));
   const node = isRight(seen) ? undefined : await api.getNode(seen);
-  if (node?.id !== seen.id || node.state !== "READY" || isRight(node)) return;
+  if (node?.id !== seen.id || node.phase !== "up" || isRight(node)) return;
   const others = Object.entries(node.labels).filter(([key]) => !keys.includes(key));
   await api.patchNode(node, { labels: { ...Object.fromEntries(others), ...wanted }, metadata: node.metadata });
 }

@@ -6,17 +6,17 @@ import type { Contents } from "../cloud/workdir/contents.ts";
 import { digest } from "../fleet/collections.ts";
 import { UserError } from "../fleet/errors.ts";
 import type { Snapshot } from "../fleet/job.ts";
-import type { Order } from "../fleet/ledger.ts";
+import type { Desired } from "../fleet/ledger.ts";
 import { once } from "../fleet/memo.ts";
 import { oldRulesOf } from "../fleet/old-rules.ts";
 import { type Role, rolesOf } from "../fleet/roles.ts";
 import { restartingSettings } from "../fleet/specs.ts";
 
 export interface Shipment {
-  readonly order: Order;
+  readonly desired: Desired;
   /** What will not arrive as its author would expect. */
-  readonly warnings: readonly string[];
-  readonly store: (google: Google) => Promise<void>;
+  readonly warnings?: readonly string[];
+  readonly store?: (google: Google) => Promise<void>;
 }
 
 interface Packed extends Contents {
@@ -32,8 +32,8 @@ const folderOf = (role: Role): string => resolve((role.workdir ?? "").replace(/^
 const subjectOf = (role: Role): string =>
   `tpu-fleet:deployments.${role.deployment}.roles.${role.name}.workdir is "${role.workdir}"`;
 
-/** Fills in the order's `snapshots`, `commits` and `oldRules`. */
-export async function withWorkdirs(bare: Order, before: Order | undefined): Promise<Shipment> {
+/** Fills in `snapshots`, `commits` and `oldRules`. */
+export async function withWorkdirs(bare: Desired, before: Desired | undefined): Promise<Shipment> {
   const packWith = (list: "contentsOf" | "oldContentsOf"): ((folder: string) => Promise<Packed>) =>
     once(async (folder: string) => {
       const contents = (await listing())[list](folder);
@@ -41,7 +41,7 @@ export async function withWorkdirs(bare: Order, before: Order | undefined): Prom
       return { ...contents, folder, snapshot };
     });
   const [pack, packAsBefore] = [packWith("contentsOf"), packWith("oldContentsOf")];
-  const order = {
+  const desired = {
     ...bare,
     snapshots: { ...bare.snapshots },
     commits: { ...bare.commits },
@@ -50,24 +50,24 @@ export async function withWorkdirs(bare: Order, before: Order | undefined): Prom
   const shipped = new Map<Role, Packed>();
   const warnings = new Map<string, readonly string[]>();
 
-  for (const role of rolesOf(order.config)) {
+  for (const role of rolesOf(desired.config)) {
     const ships = Boolean(role.workdir) && role.enabled;
     const use = (packed: Packed): void => {
       shipped.set(role, packed);
-      order.snapshots[role.id] = packed.snapshot;
+      desired.snapshots[role.id] = packed.snapshot;
     };
     const stored = role.workdir && before?.snapshots[role.id];
-    if (stored) order.snapshots[role.id] = stored;
+    if (stored) desired.snapshots[role.id] = stored;
     // A folder that the old rules refuse has changed, and the new ones may take it.
     if (ships && before?.oldRules[role.id])
-      await packAsBefore(folderOf(role)).then(use, () => delete order.snapshots[role.id]);
-    const oldRules = before && oldRulesOf(role, order, before);
-    if (oldRules) order.oldRules[role.id] = oldRules;
+      await packAsBefore(folderOf(role)).then(use, () => delete desired.snapshots[role.id]);
+    const oldRules = before && oldRulesOf(role, desired, before);
+    if (oldRules) desired.oldRules[role.id] = oldRules;
 
     if (ships && !oldRules) use(await about(role, pack(folderOf(role))));
     const packed = shipped.get(role);
-    const commit = isUnedited(role, order, before) ? before?.commits[role.id] : packed?.commit;
-    if (commit) order.commits[role.id] = commit;
+    const commit = isUnedited(role, desired, before) ? before?.commits[role.id] : packed?.commit;
+    if (commit) desired.commits[role.id] = commit;
     if (!packed) continue;
     const remarks = oldRules ? await differences(packed, pack(packed.folder)) : packed.warnings;
     warnings.set(
@@ -80,12 +80,12 @@ export async function withWorkdirs(bare: Order, before: Order | undefined): Prom
     for (const [role, { folder, files, snapshot }] of shipped)
       await about(role, (await packing()).storeSnapshot(google, folder, files, snapshot));
   };
-  return { order, warnings: [...warnings.values()].flat(), store };
+  return { desired, warnings: [...warnings.values()].flat(), store };
 }
 
-function isUnedited(role: Role, order: Order, before: Order | undefined): boolean {
+function isUnedited(role: Role, desired: Desired, before: Desired | undefined): boolean {
   const was = before && rolesOf(before.config).find(({ id }) => id === role.id);
-  return Boolean(was && digest(restartingSettings(role, order)) === digest(restartingSettings(was, before)));
+  return Boolean(was && digest(restartingSettings(role, desired)) === digest(restartingSettings(was, before)));
 }
 
 /** Between what a role still ships by the old rules, and what it will at its next edit. */

@@ -2,6 +2,26 @@
 import type { Capacity } from "./accelerators.ts";
 import { digest } from "./collections.ts";
 import type { Pool } from "./config/schema.ts";
+import type { Reason } from "./shortage.ts";
+
+/** Where a node or a queued request is in its life, whichever API it comes from. */
+export type CloudPhase =
+  /** A request that is in the queue, and can be withdrawn. */
+  | "waiting"
+  /** A request whose node is being built. */
+  | "granting"
+  | "creating"
+  | "up"
+  | "repairing"
+  /** A request that is losing its node. */
+  | "suspending"
+  | "deleting"
+  /** Preempted, or a request whose node was. It holds quota and a name until it is deleted. */
+  | "dead"
+  /** A request that never gave a node. */
+  | "failed"
+  /** Stopped by hand, or anything else that we leave alone. */
+  | "other";
 
 /** What a node is built as, or what a request asks for. Absent means that the API did not say. */
 export interface Build {
@@ -15,6 +35,8 @@ export interface Build {
   readonly subnetwork?: string;
   readonly serviceAccount?: string;
   readonly labels: Readonly<Record<string, string>>;
+  readonly phase: CloudPhase;
+  /** The API's own word for it, to show to people. No rule reads it. */
   readonly state: string;
   readonly createdAt: number;
 }
@@ -35,7 +57,7 @@ export interface TpuNode extends Build {
 }
 
 export interface QueuedRequest extends Build {
-  readonly failure?: string;
+  readonly failure?: Reason;
 }
 
 export interface UnreadZone {
@@ -76,19 +98,25 @@ export function remembering(cloud: Cloud, earlier: Cloud | undefined, now: numbe
   return { ...cloud, unread };
 }
 
-export const isDead = (node: TpuNode): boolean => node.state === "PREEMPTED" || node.state === "TERMINATED";
+export const isDead = (node: TpuNode): boolean => node.phase === "dead";
 
 export const isSpot = ({ capacity }: Build): boolean => capacity === "spot" || capacity === "preemptible";
 
 /** It will never give a node, and holds quota until it is deleted. */
-export const isSpent = (request: QueuedRequest): boolean => request.state === "SUSPENDED" || request.state === "FAILED";
+export const isSpent = (request: QueuedRequest): boolean => request.phase === "dead" || request.phase === "failed";
 
-export function nodePath(project: string, { zone, name }: { zone: string; name: string }): string {
+/** Google refuses to delete what is on its way from one state to another. */
+export const isChanging = ({ phase }: Build): boolean =>
+  ["creating", "granting", "suspending", "deleting"].includes(phase);
+
+export type Located = Pick<Build, "zone" | "name">;
+
+export function nodePath(project: string, { zone, name }: Located): string {
   return `projects/${project}/locations/${zone}/nodes/${name}`;
 }
 
 /** The other way. */
-export function locationOf(path: string): { zone: string; name: string } {
+export function locationOf(path: string): Located {
   const [, , , zone = "", , name = ""] = path.split("/");
   return { zone, name };
 }

@@ -34,6 +34,24 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
+/** Undefined unless the text is JSON that `check` accepts. */
+export function parseJson<T>(check: (value: unknown) => T, text: string | undefined): T | undefined {
+  try {
+    return check(JSON.parse(text ?? ""));
+  } catch {
+    return undefined;
+  }
+}
+
+/** As `structuredClone`, which takes several times as long. */
+export function copyOf<T>(value: T): T {
+  if (Array.isArray(value)) return value.map(copyOf) as T;
+  if (!isRecord(value)) return value;
+  const copy: Record<string, unknown> = {};
+  for (const key in value) copy[key] = copyOf(value[key]);
+  return copy as T;
+}
+
 /** Independent of key order, which neither Pulumi's config nor its state keeps. */
 export function digest(value: unknown): string {
   const json = JSON.stringify(value, (_, inner: unknown) =>

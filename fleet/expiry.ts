@@ -19,15 +19,15 @@ export const timeOf = (cloud: Cloud | undefined, now: number): number => cloud?.
 export const hasExpired = (limits: Limits, now: number): boolean => now >= endOf(limits);
 
 /** 0.1.0 promised to keep slices after the date, so one that it stored is no wish to delete them. */
-export const isReleaseOrdered = ({ releaseAt, order }: Ledger): boolean =>
-  releaseAt !== undefined && releaseAt === order.config.limits.expires;
+export const isReleaseAnnounced = ({ releaseAt, desired }: Ledger): boolean =>
+  releaseAt !== undefined && releaseAt === desired.config.limits.expires;
 
 /** Healthy TPUs are deleted on this, so nothing but Google's own clock will do. */
 export const isReleaseDue = (ledger: Ledger, cloud: Cloud | undefined): boolean =>
-  isReleaseOrdered(ledger) && cloud?.readAt !== undefined && hasExpired(ledger.order.config.limits, cloud.readAt);
+  isReleaseAnnounced(ledger) && cloud?.readAt !== undefined && hasExpired(ledger.desired.config.limits, cloud.readAt);
 
 /** What every run that stores the date says. */
-export function releaseAnnouncement({ order: { config } }: Ledger): string[] {
+export function releaseAnnouncement({ desired: { config } }: Ledger): string[] {
   if (!config.limits.expires) return [];
   const kept = Object.keys(config.quota).filter((pool) => config.quota[pool]?.protect);
   const end = new Date(endOf(config.limits)).toISOString().replace(".000", "");

@@ -1,4 +1,4 @@
-import { layoutOf, type Slice, sliceOf } from "./layout.ts";
+import { layoutOf, locate, type Slice } from "./layout.ts";
 import type { Ledger, Placement } from "./ledger.ts";
 import { neededReplicas, type Role, rolesOf, withIdleHelpers } from "./roles.ts";
 
@@ -6,6 +6,9 @@ import { neededReplicas, type Role, rolesOf, withIdleHelpers } from "./roles.ts"
 export interface Gang extends Placement {
   readonly replica: string;
   readonly role: Role;
+  /** In rank order. */
+  readonly members: readonly { readonly host: string; readonly slice: Slice }[];
+  /** Rank 0's, which the gang is said to be on. */
   readonly slice: Slice;
   /** The replicas whose addresses it is given. */
   readonly wiredTo: readonly string[];
@@ -13,8 +16,8 @@ export interface Gang extends Placement {
   readonly needs: readonly string[];
 }
 
-export function enabledRoles({ order }: Ledger): Role[] {
-  return rolesOf(order.config).filter((role) => role.enabled);
+export function enabledRoles({ desired }: Ledger): Role[] {
+  return rolesOf(desired.config).filter((role) => role.enabled);
 }
 
 export function doneReplicas(ledger: Ledger): Set<string> {
@@ -22,24 +25,30 @@ export function doneReplicas(ledger: Ledger): Set<string> {
 }
 
 export function gangsOf(ledger: Ledger): Map<string, Gang> {
-  const layout = layoutOf(ledger.order.config);
+  const layout = layoutOf(ledger.desired.config);
   const roles = enabledRoles(ledger);
   const done = doneReplicas(ledger);
   const gangs = new Map<string, Gang>();
   for (const role of roles) {
     for (const replica of role.replicas) {
       const placement = ledger.placements[replica];
-      const slice = layout.get(sliceOf(placement?.hosts ?? []));
+      const members = (placement?.hosts ?? []).flatMap((host) => {
+        const slice = layout.get(locate(host).slice);
+        return slice ? { host, slice } : [];
+      });
+      const slice = members[0]?.slice;
       if (!placement || !slice || done.has(replica)) continue;
       // A per-host helper has numbers to spare on the smaller of its pools' slices.
       const exists = (other: string): boolean => other in ledger.placements || !isHelper(other, roles);
       const wiredTo = neededReplicas(role, replica, roles).filter((other) => done.has(other) || exists(other));
       const needs = wiredTo.filter((other) => !done.has(other));
-      gangs.set(replica, { ...placement, replica, role, slice, wiredTo, needs });
+      gangs.set(replica, { ...placement, replica, role, members, slice, wiredTo, needs });
     }
   }
   return gangs;
 }
+
+export const slicesOf = ({ members }: Gang): string[] => [...new Set(members.map(({ slice }) => slice.name))];
 
 function isHelper(replica: string, roles: readonly Role[]): boolean {
   return roles.some((role) => role.stride > 1 && replica.startsWith(`${role.id}/`));

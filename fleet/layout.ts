@@ -1,5 +1,5 @@
 // The names of a fleet's slices and hosts. They are part of resource names, so they never change.
-import { range } from "./collections.ts";
+import { groupBy, range } from "./collections.ts";
 import type { Config, Pool } from "./config/schema.ts";
 import { memo } from "./memo.ts";
 
@@ -42,8 +42,11 @@ export function locate(host: string): { slice: string; worker: number } {
   return { slice, worker: Number(worker) };
 }
 
-/** The slice of a gang's hosts, which are all on one. */
+/** The slice of the first of these hosts. */
 export const sliceOf = (hosts: readonly string[]): string => locate(hosts[0] ?? "").slice;
+
+export const bySlice = (hosts: readonly string[]): Map<string, string[]> =>
+  groupBy(hosts, (host) => locate(host).slice);
 
 /** By its name alone, so that it also serves for a slice that the config no longer has. */
 export const poolNameOf = (slice: string): string => slice.slice(0, slice.lastIndexOf("-"));

@@ -7,8 +7,8 @@ import { rolesOf } from "./roles.ts";
 
 const ledgerVersion = 2;
 
-/** Everything that a person's `pulumi up` supplied. A repair runs on this, never on the files. It is stored as a secret. */
-const orderSchema = z.object({
+/** The desired state: all that a person's `up` supplied. A repair runs on this, never on the files. Stored as a secret. */
+const desiredSchema = z.object({
   /** The config as written, once it has passed its checks. */
   written: z.unknown(),
   project: z.string(),
@@ -21,12 +21,12 @@ const orderSchema = z.object({
   oldRules: z.record(z.string(), z.enum(["all", "files"])).default({}),
   /** By pool, what has ever been declared of `tags`, `dataDisks` and `labels.KEY`. Only these are ever cleared. */
   managed: z.record(z.string(), z.array(z.string())).default({}),
-  /** The values in `written` that are still as 0.1.0 misread them. Absent if it wrote the whole order. */
+  /** The values in `written` that are still as 0.1.0 misread them. Absent if it wrote them all. */
   misread: z.array(z.string()).optional(),
   /** The config values that were marked secret. */
   secrets: z.array(z.string()),
 });
-export type Order = z.infer<typeof orderSchema> & { readonly config: Config };
+export type Desired = z.infer<typeof desiredSchema> & { readonly config: Config };
 
 const sliceEntry = z.object({
   zone: z.string(),
@@ -53,9 +53,12 @@ export const placementSchema = z.object({
 });
 export type Placement = z.infer<typeof placementSchema>;
 
-/** Hosts, of the node with that numeric id, that may still be running a replica that has left them. `*` stands for any replica, and an empty id for any node. */
-const departure = z.object({ replica: z.string(), node: z.string(), hosts: z.array(z.string()), epoch: z.number() });
-export type Departure = z.infer<typeof departure>;
+/**
+ * Hosts of one slice that may still be running a replica that has left them. `node` is the numeric id of their node.
+ * `*` stands for any replica, and an empty id for any node.
+ */
+const pendingStop = z.object({ replica: z.string(), node: z.string(), hosts: z.array(z.string()), epoch: z.number() });
+export type PendingStop = z.infer<typeof pendingStop>;
 
 const entriesSchema = z.object({
   /** Tells this fleet from an earlier one in the same stack. */
@@ -69,7 +72,8 @@ const entriesSchema = z.object({
   /** `limits.expires`, if a person's run has announced that the fleet is released then. */
   releaseAt: z.string().optional(),
   placements: z.record(z.string(), placementSchema),
-  departures: z.array(departure),
+  /** Called `pendingStops` in a `Ledger`. */
+  departures: z.array(pendingStop),
   /** By replica, the `workMark` of what it has finished, if that is still its work. */
   finished: z.record(z.string(), z.string()),
   /** Of replicas that have left their hosts: the last attempt, and the last work finished if an edit has since set other. */
@@ -79,18 +83,21 @@ const entriesSchema = z.object({
   /** Where each finished replica that another role needs was listening. To forget that would restart the other. */
   lastEndpoints: z.record(z.string(), z.array(z.object({ address: z.string(), port: z.number() }))).default({}),
 });
-export type Ledger = z.infer<typeof entriesSchema> & { readonly order: Order };
+export type Ledger = Omit<z.infer<typeof entriesSchema>, "departures"> & {
+  readonly desired: Desired;
+  readonly pendingStops: readonly PendingStop[];
+};
 
 interface StoredLedger {
   readonly version: number;
   readonly entries: string;
-  /** To be kept secret. */
+  /** The desired state, to be kept secret. */
   readonly order: string;
 }
 
-export function newLedger(id: string, stack: string, owner: string, order: Order): Ledger {
-  const empty = { slices: {}, placements: {}, departures: [], finished: {} };
-  return { ...entriesSchema.parse({ id, stack, owner, ...empty }), order };
+export function newLedger(id: string, stack: string, owner: string, desired: Desired): Ledger {
+  const empty = { slices: {}, formerZones: [], placements: {}, finished: {}, past: {}, builds: {}, lastEndpoints: {} };
+  return { id, stack, owner, ...empty, desired, pendingStops: [] };
 }
 
 /** Wherever the fleet may have something, or may want it. */
@@ -100,11 +107,11 @@ export function zonesOf(config: Config, { slices, formerZones }: Ledger): string
 }
 
 /** As JSON text, which Pulumi neither reorders nor inflates. */
-export function storeLedger({ order, ...entries }: Ledger): StoredLedger {
+export function storeLedger({ desired, pendingStops, ...entries }: Ledger): StoredLedger {
   return {
     version: ledgerVersion,
-    entries: JSON.stringify(entriesSchema.parse(entries)),
-    order: JSON.stringify(orderSchema.parse(order)),
+    entries: JSON.stringify(entriesSchema.parse({ ...entries, departures: pendingStops })),
+    order: JSON.stringify(desiredSchema.parse(desired)),
   };
 }
 
@@ -114,22 +121,22 @@ export function openLedger(stored: unknown): Ledger {
       `This stack was written by a newer tpu-fleet (ledger format ${stored.version}). Upgrade this one.`,
     );
   const texts = z.object({ version: z.number(), entries: z.string(), order: z.string() }).parse(stored);
-  const order = orderSchema.parse(JSON.parse(texts.order));
-  const entries = entriesSchema.parse(JSON.parse(texts.entries));
-  const ledger = { ...entries, order: { ...order, config: configSchema.parse(order.written) } };
+  const desired = desiredSchema.parse(JSON.parse(texts.order));
+  const { departures: pendingStops, ...entries } = entriesSchema.parse(JSON.parse(texts.entries));
+  const ledger = { ...entries, pendingStops, desired: { ...desired, config: configSchema.parse(desired.written) } };
   return texts.version === 1 ? fromVersion1(ledger) : ledger;
 }
 
-function fromVersion1({ order, finished, ...entries }: Ledger): Ledger {
-  const oldRules = Object.fromEntries(rolesOf(order.config).map(({ id }) => [id, "all" as const]));
-  const marks = Object.entries(finished).map(([replica, work]) => [replica, workMark(work, order)]);
-  return { ...entries, finished: Object.fromEntries(marks), order: { ...order, oldRules } };
+function fromVersion1({ desired, finished, ...entries }: Ledger): Ledger {
+  const oldRules = Object.fromEntries(rolesOf(desired.config).map(({ id }) => [id, "all" as const]));
+  const marks = Object.entries(finished).map(([replica, work]) => [replica, workMark(work, desired)]);
+  return { ...entries, finished: Object.fromEntries(marks), desired: { ...desired, oldRules } };
 }
 
 /** A role's `workOf` as it may be stored in plain text. Without the key, a short secret in `env` could be guessed from it. */
-export const workMark = (work: string, { privateKey }: Order): string => digest([privateKey, work]);
+export const workMark = (work: string, { privateKey }: Desired): string => digest([privateKey, work]);
 
-/** Changes when a person gives a new order. The key salts it, since the config holds secrets. */
-export function orderDigest({ privateKey, written, snapshots }: Order): string {
+/** Changes with every edit. The key salts it, since the config holds secrets. */
+export function desiredDigest({ privateKey, written, snapshots }: Desired): string {
   return digest([privateKey, written, snapshots]);
 }

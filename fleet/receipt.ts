@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { parseJson } from "./collections.ts";
 import type { Guards } from "./guards.ts";
 
 /** A Command's last line of output, and so the state's proof of what a host has carried out. */
@@ -19,11 +20,7 @@ export function writeReceipt(receipt: Receipt): string {
 }
 
 export function readReceipt(stdout: string): Receipt | undefined {
-  try {
-    return receiptSchema.parse(JSON.parse(stdout.trimEnd().split("\n").at(-1) ?? ""));
-  } catch {
-    return undefined;
-  }
+  return parseJson(receiptSchema.parse, stdout.trimEnd().split("\n").at(-1));
 }
 
 /** What Pulumi's state says has been done. */
@@ -37,3 +34,17 @@ export interface Applied {
   /** By replica, the last attempt that `work` started. */
   readonly attempts: ReadonlyMap<string, number>;
 }
+
+/** From receipts by the name of their Command. */
+export function appliedBy(receipts: ReadonlyMap<string, Receipt>): Pick<Applied, "inits" | "attempts"> {
+  const [inits, attempts] = [new Map<string, Receipt>(), new Map<string, number>()];
+  for (const [name, receipt] of receipts) {
+    const { replica, attempt = 0 } = receipt;
+    if (name.endsWith(".init") && !replica) inits.set(name.slice(0, name.indexOf(".")), receipt);
+    if (replica) attempts.set(replica, Math.max(attempt, attempts.get(replica) ?? 0));
+  }
+  return { inits, attempts };
+}
+
+/** No host's name has a dot, so `host.*` matches one host's Commands and no other's. */
+export const commandName = (host: string, step: string): string => `${host}.${step}`;

@@ -34,9 +34,11 @@ export const repairSchema = factsSchema.extend({
   revision: z.string(),
   /** The slices that this run may change. */
   scope: z.array(z.string()),
+  /** Those of them whose TPU Pulumi may create, import or forget. */
+  nodes: z.array(z.string()),
   /** Ids of nodes that were seen dead before they were deleted. Others may run jobs until they are gone. */
   dead: z.array(z.string()),
-  /** Slices that are READY and are a poor choice for new work, because they do not answer or are about to be deleted. */
+  /** Slices that are up and are a poor choice for new work, because they do not answer or are about to be deleted. */
   unfit: z.array(z.string()),
 });
 export type Repair = z.infer<typeof repairSchema>;
@@ -48,7 +50,7 @@ export function revisionOf(ledger: Ledger): string {
 /** Whether a run that carried out `planned` and was killed before saving it would leave `saved` true enough. */
 export function sameIntent(planned: Ledger, saved: Ledger): boolean {
   const intent = (ledger: Ledger): string => {
-    const { order: _, departures: __, slices, ...rest } = ledger;
+    const { desired: _, pendingStops: __, slices, ...rest } = ledger;
     const entries = Object.entries(slices).map(([name, entry]) => [name, { ...entry, asked: Boolean(entry.asked) }]);
     // Not by their stored text, since a plan may list the same placements in another order.
     return digest([storeLedger(ledger).order, rest, Object.fromEntries(entries)]);

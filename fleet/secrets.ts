@@ -1,4 +1,4 @@
-import type { Order } from "./ledger.ts";
+import type { Desired } from "./ledger.ts";
 
 /**
  * Hides each secret, and each line of one that has several. Very short ones would only shred the text.
@@ -13,7 +13,7 @@ export function mask(text: string, secrets: readonly string[]): string {
 }
 
 /** For any text from a host or from Pulumi that we show or store. */
-export function withoutSecrets(text: string, { config, secrets }: Order): string {
+export function withoutSecrets(text: string, { config, secrets }: Desired): string {
   const logins = Object.values(config.registries).flatMap(({ password }) => password ?? []);
   return mask(text, [...secrets, ...Object.values(config.secrets), ...logins]);
 }

@@ -1,7 +1,8 @@
 // Why the cloud would not create a slice, and when to ask again.
 import { z } from "zod";
-import type { Capacity } from "./accelerators.ts";
 import { backoffMs } from "./backoff.ts";
+import type { Pool } from "./config/schema.ts";
+import type { Slice } from "./layout.ts";
 
 export const shortageSchema = z.object({
   kind: z.enum(["stockout", "quota", "rate-limit", "no-access", "rejected"]),
@@ -19,56 +20,34 @@ export type Shortages = Readonly<Record<string, Shortage>>;
 
 export const shortageKey = (pool: string, zone: string): string => `${pool}/${zone}`;
 
+/** Why the cloud refused a create. */
+export interface Reason extends Pick<Shortage, "message" | "metric" | "limit"> {
+  readonly kind: Shortage["kind"] | "no-reservation";
+}
+
 export interface Refusal {
-  readonly pool: string;
+  readonly slice: Pick<Slice, "poolName"> & { readonly pool: Pick<Pool, "capacity"> };
   readonly zone: string;
-  readonly message: string;
+  readonly reason: Reason;
   readonly at: number;
-  /** The pool's. */
-  readonly capacity?: Capacity;
 }
 
 /** In place of Google's reason, which can come minutes after the node has gone, or never. */
-export const neverReady = "the node went away before it was ever READY";
+export const neverReady: Reason = { kind: "stockout", message: "the node went away before it was ever READY" };
 const reasonLagMs = 15 * 60_000;
-
-const noCapacity = new RegExp(
-  [
-    "no more capacity",
-    "insufficient (reserved )?capacity",
-    neverReady,
-    // These two are capacity that was given and taken back.
-    "in state PREEMPTED",
-    "an internal error has occurred",
-  ].join("|"),
-  "i",
-);
-
-/** Stockout, quota and rate limit share one error code, so only the words tell them apart. */
-export function classify(message: string, capacity?: Capacity): Pick<Shortage, "kind" | "metric" | "limit"> {
-  if (/requests per minute/i.test(message)) return { kind: "rate-limit" };
-  if (/does not have permission to submit requests/i.test(message)) return { kind: "no-access" };
-  // Google says this when it has no spot capacity. Only of a reserved pool does it mean what it says.
-  if (/reservation not found/i.test(message)) return { kind: capacity === "reserved" ? "rejected" : "stockout" };
-  if (noCapacity.test(message)) return { kind: "stockout" };
-  const metric = /Quota (?:limit )?'([^']+)'|'([^']+)' quota|reached ([A-Z_]+) limit/.exec(message);
-  if (!metric) return { kind: "rejected" };
-  const limit = /Limit:? (\d+)/.exec(message)?.[1];
-  return {
-    kind: "quota",
-    metric: metric.slice(1).find(Boolean),
-    limit: limit === undefined ? undefined : Number(limit),
-  };
-}
 
 /** A wave of creates that is refused counts as one try, and a reason that comes late as none. */
 export function withRefusals(shortages: Shortages, refusals: readonly Refusal[]): Shortages {
   const next = { ...shortages };
-  for (const { pool, zone, message, at, capacity } of refusals) {
-    const key = shortageKey(pool, zone);
+  for (const { slice, zone, reason, at } of refusals) {
+    const key = shortageKey(slice.poolName, zone);
     const last = next[key];
-    const told = { ...classify(message, capacity), message: message.slice(0, 400) };
-    const explains = last?.message === neverReady && message !== neverReady && Math.abs(at - last.at) < reasonLagMs;
+    // Google misses a reservation when it has no spot capacity. Only of a reserved pool does that mean what it says.
+    const ifNoReservation = slice.pool.capacity === "reserved" ? "rejected" : "stockout";
+    const kind = reason.kind === "no-reservation" ? ifNoReservation : reason.kind;
+    const told = { ...reason, kind, message: reason.message.slice(0, 400) };
+    const explains =
+      last?.message === neverReady.message && reason !== neverReady && Math.abs(at - last.at) < reasonLagMs;
     if (explains) next[key] = { ...told, at: Math.max(at, last.at), tries: last.tries };
     else if (at > (last?.at ?? 0)) next[key] = { ...told, at, tries: (shortages[key]?.tries ?? 0) + 1 };
   }
@@ -86,7 +65,7 @@ export function retryAt(shortage: Shortage, baseMs: number): number {
 export function explain({ kind, metric, limit, message }: Shortage, zone: string): string {
   switch (kind) {
     case "stockout":
-      if (message === neverReady)
+      if (message === neverReady.message)
         return `stockout, most likely: in ${zone}, ${message}; more zones or queued: true would help`;
       return `stockout: no capacity in ${zone}; more zones or queued: true would help`;
     case "no-access":

@@ -5,8 +5,8 @@ import { hostPort } from "./frameworks/site.ts";
 import { type Endpoint, frameworkLaunch, portsPerProcess } from "./frameworks.ts";
 import type { Gang } from "./gangs.ts";
 import type { Env, JobSpec, RegistryLogin } from "./job.ts";
-import { locate, sliceOf } from "./layout.ts";
-import type { Ledger, Order, Placement } from "./ledger.ts";
+import { locate, nodePrefix } from "./layout.ts";
+import type { Desired, Ledger, Placement } from "./ledger.ts";
 import { memo } from "./memo.ts";
 import { clientsOf, indexOf, type Role, roleIdOf, workOf } from "./roles.ts";
 
@@ -17,7 +17,7 @@ type NodeOf = (slice: string) => Pick<TpuNode, "name" | "zone" | "workers"> | un
  * The hash is of these settings and never of what they are rendered to, so that an upgrade restarts no job.
  * A setting that is added later must stay out of it while it has its default.
  */
-export function restartingSettings(role: Role, { config, snapshots, privateKey }: Order): object {
+export function restartingSettings(role: Role, { config, snapshots, privateKey }: Desired): object {
   const { command, image, dockerArgs, privileged, env, setup, runId, framework, processes, per } = role;
   const given = { workdir: snapshots[role.id], secrets: secretsOf(role, config.secrets), helper: Boolean(role.serves) };
   // A Ray cluster's token comes from the key, and must change on all its hosts at once.
@@ -26,25 +26,25 @@ export function restartingSettings(role: Role, { config, snapshots, privateKey }
 }
 
 /** Of everything about a role that its hosts are told. */
-export function launchDigest(role: Role, order: Order): string {
+export function launchDigest(role: Role, desired: Desired): string {
   const { onError, ready, onNotice, stopGrace, needs } = role;
   return digest([
-    restartingSettings(role, order),
+    restartingSettings(role, desired),
     { onError, ready, onNotice, stopGrace, needs },
-    loginsFor([role], order),
+    loginsFor([role], desired),
   ]);
 }
 
 /** Stays while a role runs on, and so while it must keep to one build of its image. */
-export const buildKey = (role: Role, order: Order): string =>
-  memo(order, `build of ${role.id}`, () => digest([order.privateKey, restartingSettings(role, order)]));
+export const buildKey = (role: Role, desired: Desired): string =>
+  memo(desired, `build of ${role.id}`, () => digest([desired.privateKey, restartingSettings(role, desired)]));
 
 /** Whether its image is named by a tag, which can move, and it has to be held to one build. */
-export const hasMovingTag = ({ id, image }: Role, { oldRules }: Order): boolean =>
+export const hasMovingTag = ({ id, image }: Role, { oldRules }: Desired): boolean =>
   image !== undefined && !image.includes("@") && oldRules[id] !== "all";
 
 /** Only those that the job is given: a host must not learn another role's. */
-function secretValuesOf(role: Role, env: Env, { config, secrets }: Order): string[] {
+function secretValuesOf(role: Role, env: Env, { config, secrets }: Desired): string[] {
   const { command, setup, onError, ready, dockerArgs } = role;
   const texts = [command, setup, onError, ready, ...dockerArgs, ...Object.values(env)];
   const used = [...secrets, ...Object.values(config.secrets)].filter((each) =>
@@ -59,8 +59,7 @@ function secretsOf(role: Role, secrets: Env): Env {
 
 /** Where each process of a gang listens, in rank order. */
 function endpointsOf({ hosts, role, port }: Placement & { role: Role }, nodeOf: NodeOf): Endpoint[] | undefined {
-  const workers = nodeOf(sliceOf(hosts))?.workers ?? [];
-  const addresses = hosts.flatMap((host) => workers[locate(host).worker]?.internal ?? []);
+  const addresses = hosts.map(locate).flatMap(({ slice, worker }) => nodeOf(slice)?.workers[worker]?.internal ?? []);
   if (addresses.length < hosts.length) return undefined;
   return range(hosts.length * role.processes).map((rank) => ({
     address: addresses[Math.floor(rank / role.processes)] ?? "",
@@ -100,7 +99,7 @@ type Gangs = ReadonlyMap<string, Gang>;
 export function wiringOf(
   gang: Gang,
   gangs: Gangs,
-  { order, lastEndpoints }: Ledger,
+  { desired, lastEndpoints }: Ledger,
   nodeOf: NodeOf,
 ): Wiring | undefined {
   const endpoints = endpointsOf(gang, nodeOf);
@@ -117,7 +116,7 @@ export function wiringOf(
   }
   const hash = digest([
     gang.replica,
-    restartingSettings(gang.role, order),
+    restartingSettings(gang.role, desired),
     gang.slice.pool.env,
     endpoints,
     [...needed],
@@ -127,19 +126,19 @@ export function wiringOf(
 
 /** One spec for each host, in rank order, once the addresses are known. */
 export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf): JobSpec[] | undefined {
-  const { replica, role, slice, hosts } = gang;
+  const { replica, role, slice, members } = gang;
   const node = nodeOf(slice.name);
   const wiring = wiringOf(gang, gangs, ledger, nodeOf);
   if (!node || !wiring) return undefined;
   const { endpoints, needed, hash } = wiring;
-  const { order } = ledger;
-  const version = order.oldRules[role.id] === "all" ? 1 : 2;
-  const commit = order.commits[role.id];
+  const { desired } = ledger;
+  const version = desired.oldRules[role.id] === "all" ? 1 : 2;
+  const commit = desired.commits[role.id];
 
   const shared: Env = {
     ...slice.pool.env,
     ...role.env,
-    ...secretsOf(role, order.config.secrets),
+    ...secretsOf(role, desired.config.secrets),
     ...neededVariables(needed, role),
     FLEET_SLICE: slice.name,
     FLEET_ZONE: node.zone,
@@ -152,22 +151,22 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
     ...(commit && { FLEET_COMMIT: commit }),
   };
   const sinceVersion2 = version > 1 && {
-    secrets: secretValuesOf(role, shared, order),
-    work: workOf(role, order.snapshots[role.id]),
-    build: ledger.builds[buildKey(role, order)] || undefined,
+    secrets: secretValuesOf(role, shared, desired),
+    work: workOf(role, desired.snapshots[role.id]),
+    build: ledger.builds[buildKey(role, desired)] || undefined,
   };
 
-  return hosts.map((host, hostRank) => {
+  return members.map(({ host, slice }, hostRank) => {
     const launch = frameworkLaunch({
       role,
       replica: indexOf(replica),
       accelerator: slice.pool.acceleratorType,
-      nodeName: node.name,
+      nodeName: nodePrefix(desired.config) + slice.name,
       worker: locate(host).worker,
       hostRank,
       endpoints,
       head: needed.get(role.id)?.[0],
-      seed: order.privateKey,
+      seed: desired.privateKey,
       version,
     });
     const processes = range(role.processes).map((localRank): Env => {
@@ -198,9 +197,9 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
       processes,
       command: launch.command ?? role.command,
       ready: launch.ready ?? ready,
-      workdir: order.snapshots[role.id],
+      workdir: desired.snapshots[role.id],
       usesChips: !role.serves,
-      env: { ...shared, FLEET_HOST: host },
+      env: { ...shared, FLEET_SLICE: slice.name, FLEET_HOST: host },
       stopGraceMs: role.stopGrace,
     };
   });
@@ -220,7 +219,7 @@ function neededVariables(needed: ReadonlyMap<string, readonly Endpoint[]>, role:
 }
 
 /** The VM's token is offered to Google's registries only: anywhere else it would be handed to a stranger. */
-export function loginsFor(roles: readonly Role[], { config }: Order): RegistryLogin[] {
+export function loginsFor(roles: readonly Role[], { config }: Desired): RegistryLogin[] {
   const registries = roles.flatMap(({ image }) => {
     if (!image) return [];
     return /^([^/]*[.:][^/]*|localhost)\//.exec(image)?.[1] ?? "docker.io";

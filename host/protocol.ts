@@ -1,3 +1,4 @@
+import { parseJson } from "../fleet/collections.ts";
 import {
   type Env,
   type HostReport,
@@ -97,12 +98,7 @@ export function parseReport(line: string): HostReport | "bare" | undefined {
   const at = line.indexOf(REPORT);
   if (at < 0) return undefined;
   const text = line.slice(at + REPORT.length).trim();
-  if (text === "bare") return text;
-  try {
-    return hostReportSchema.parse(JSON.parse(text));
-  } catch {
-    return undefined;
-  }
+  return text === "bare" ? text : parseJson(hostReportSchema.parse, text);
 }
 
 /** Runs `onError`, and prints the end of its output and of the latest attempt's log, with secrets masked. */

@@ -1,15 +1,18 @@
 // A person's `tpu-fleet up`.
-import { setTimeout as sleep } from "node:timers/promises";
+
+import { systemClock } from "../control/clock.ts";
+import { tries } from "../control/retry.ts";
+import type { RunResult } from "../control/run.ts";
+import { largeFleet } from "../control/run.ts";
 import type { Shortages } from "../fleet/shortage.ts";
 import type { Backend } from "./backend.ts";
-import { largeFleet, ledgerSaved } from "./brief.ts";
 import { mendState } from "./mend.ts";
 import { endOrphanedRuns } from "./run-folder.ts";
+import { runUp, type UpOptions } from "./run-program.ts";
 import { readState } from "./state.ts";
 import { awaitTurn } from "./turn.ts";
-import { runUp, type UpOptions, type UpResult } from "./up.ts";
 
-export interface ApplyOptions extends Omit<UpOptions, "brief" | "targets" | "config"> {
+export interface ApplyOptions extends Omit<UpOptions, "run" | "targets" | "config"> {
   readonly backend: Backend;
   readonly shortages: Shortages;
   readonly signal: AbortSignal;
@@ -24,11 +27,10 @@ const splitTries = 3;
  * that writes once, after another has saved any new ledger and the sweep. Killing the work loses only receipts: its
  * nodes carry our label, so the next run imports them and a destroy sweeps them, and every Command is safe to repeat.
  */
-export async function applyConfig(options: ApplyOptions): Promise<UpResult> {
+export async function applyConfig(options: ApplyOptions): Promise<RunResult> {
   const { stack, home, backend, shortages, signal, say } = options;
-  let result: UpResult = { outcome: "busy", failures: [] };
-  for (let tries = 0; result.outcome === "busy" && tries < mostTries && !signal.aborted; tries++) {
-    await sleep(Math.min(30_000, 500 * tries));
+  let result: RunResult = { outcome: "busy", failures: [] };
+  for await (const count of tries(systemClock, { firstMs: 500, mostMs: 30_000, times: mostTries, signal })) {
     endOrphanedRuns(home);
     await awaitTurn(backend, signal, say);
     const state = await readState(stack);
@@ -37,10 +39,10 @@ export async function applyConfig(options: ApplyOptions): Promise<UpResult> {
       if (!(await mendState(stack, backend))) continue;
     }
     // If the cloud keeps changing between the two runs, one slow run is better than none.
-    const part = tries >= splitTries ? undefined : state.inits.size > largeFleet ? "all-if-saved" : "all-if-small";
-    result = await runUp({ ...options, brief: { shortages, part } });
-    if (result.failures.some(({ message }) => message.includes(ledgerSaved)))
-      result = await runUp({ ...options, brief: { shortages, part: "rest" } });
+    const stopsIf = count >= splitTries ? "never" : state.inits.size > largeFleet ? "new" : "large";
+    result = await runUp({ ...options, run: { kind: "up", shortages, stopsIf } });
+    if (result.outcome === "plan-saved") result = await runUp({ ...options, run: { kind: "resume", shortages } });
+    if (result.outcome !== "busy") break;
   }
   return result;
 }

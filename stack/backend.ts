@@ -1,36 +1,15 @@
 // What is kept beside the stack's state: its locks, and the history that nothing else prunes.
-import { readdir, readFile, rm, stat } from "node:fs/promises";
 import { hostname, userInfo } from "node:os";
-import { basename, dirname, join } from "node:path";
+import { basename, join } from "node:path";
 import { z } from "zod";
 import { Google } from "../cloud/google.ts";
-import { Bucket } from "../cloud/storage.ts";
+import { Bucket } from "../cloud/storage/bucket.ts";
+import { FolderStore } from "../cloud/storage/folder.ts";
+import type { Store } from "../control/ports.ts";
+import { parseJson } from "../fleet/collections.ts";
 import { findBackend } from "./location.ts";
 import { mayHoldLock } from "./processes.ts";
 import { askPulumi, runPulumi } from "./pulumi.ts";
-
-interface Store {
-  /** The files whose path starts so, each with a stamp that changes when it is written. */
-  list(prefix: string): Promise<{ name: string; generation: string }[]>;
-  readJson(name: string): Promise<unknown>;
-  remove(name: string): Promise<void>;
-}
-
-const folderStore: Store = {
-  async list(prefix) {
-    const folder = dirname(`${prefix}x`);
-    const names = await readdir(folder).catch(() => []);
-    const paths = names.map((name) => join(folder, name)).filter((path) => path.startsWith(prefix));
-    return Promise.all(
-      paths.map(async (name) => ({ name, generation: String((await stat(name).catch(() => {}))?.mtimeMs) })),
-    );
-  },
-  readJson: (name) =>
-    readFile(name, "utf8")
-      .then(JSON.parse)
-      .catch(() => undefined),
-  remove: (name) => rm(name, { force: true }),
-};
 
 const lockSchema = z.object({ pid: z.number(), username: z.string(), hostname: z.string(), timestamp: z.string() });
 const keptStateCopies = 20;
@@ -50,7 +29,7 @@ function localUser(): string | undefined {
 /** Only file:// and gs:// show their files. On s3:// and the like, a run learns of a lock when it is refused. */
 export class Backend {
   private constructor(
-    private readonly store: Store | undefined,
+    private readonly store: Pick<Store, "list" | "get" | "remove"> | undefined,
     private readonly root: string,
     private readonly path: string,
     /** Its name, if it is in Pulumi Cloud. */
@@ -60,7 +39,7 @@ export class Backend {
   static async open(project: string, stack: string, google = new Google(project)): Promise<Backend> {
     const { scheme, place } = await findBackend();
     const path = `${project}/${basename(stack)}`;
-    if (scheme === "file") return new Backend(folderStore, join(place, ".pulumi"), path);
+    if (scheme === "file") return new Backend(new FolderStore(place), ".pulumi", path);
     if (scheme !== "gs") return new Backend(undefined, "", path, scheme.startsWith("http") ? stack : undefined);
     const [bucket = "", ...folders] = place.split("/");
     return new Backend(new Bucket(google, bucket), join(...folders, ".pulumi"), path);
@@ -69,7 +48,7 @@ export class Backend {
   /** Changes whenever the state does; failing that, twice a minute. */
   async stamp(): Promise<string> {
     const files = await this.store?.list(`${this.root}/stacks/${this.path}.json`);
-    return files?.map(({ generation }) => generation).join() || String(Math.floor(Date.now() / 30_000));
+    return files?.map(({ stamp }) => stamp).join() || String(Math.floor(Date.now() / 30_000));
   }
 
   /** Who holds the stack's lock, if anyone. A lock whose holder is provably dead is removed on the way. */
@@ -81,7 +60,7 @@ export class Backend {
     }
     const files = (await this.store?.list(`${this.root}/locks/organization/${this.path}/`)) ?? [];
     for (const { name } of files.filter(({ name }) => name.endsWith(".json"))) {
-      const lock = lockSchema.safeParse(await this.store?.readJson(name)).data;
+      const lock = parseJson(lockSchema.parse, await this.store?.get(name));
       if (!lock) return "a run that is just starting or ending";
       // Laptops often share a name.
       const isLocal = lock.hostname === hostname() && lock.username === localUser();

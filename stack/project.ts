@@ -1,5 +1,6 @@
 import { existsSync, readFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
+import { FolderStore } from "../cloud/storage/folder.ts";
 import { UserError } from "../fleet/errors.ts";
 
 const projectFile = (folder: string): string | undefined =>
@@ -18,4 +19,10 @@ export async function projectName(): Promise<string> {
   if (typeof name !== "string")
     throw new UserError("There is no Pulumi project here. Go to its folder, or start one with tpu-fleet init.");
   return name;
+}
+
+/** The folder on this machine for a stack's history, events and evidence. */
+export function homeOf(pulumiProject: string, stack: string): FolderStore {
+  const root = resolve(process.env.TPU_FLEET_HOME || join(projectRoot(), ".tpu-fleet"));
+  return new FolderStore(join(root, pulumiProject, basename(stack)));
 }

@@ -1,6 +1,7 @@
 // Pulumi refreshes every node or fails, so one zone that is down would hold up a run in all the others.
-import { survey } from "../cloud/survey.ts";
-import { TpuApi } from "../cloud/tpu.ts";
+
+import { TpuApi } from "../cloud/tpu-api/client.ts";
+import { survey } from "../control/survey.ts";
 import { locationOf, unreadZone } from "../fleet/cloud.ts";
 import { nodePrefix } from "../fleet/layout.ts";
 import { runPulumi, stackFlag } from "./pulumi.ts";
@@ -10,7 +11,7 @@ import type { StackState } from "./state.ts";
 /** The slices in the state that are outside the zones that cannot be read. Undefined if that is all of them. */
 export async function readableSlices({ ledger, nodes }: StackState): Promise<string[] | undefined> {
   if (!ledger) return undefined;
-  const { config, project } = ledger.order;
+  const { config, project } = ledger.desired;
   const cloud = await survey(new TpuApi(project), config, ledger).catch(() => undefined);
   const readable = cloud && [...nodes].map(locationOf).filter(({ zone }) => !unreadZone(cloud, zone));
   if (!readable || readable.length === nodes.size) return undefined;

@@ -1,4 +1,5 @@
 // The types and names of the fleet's resources. Changing one would replace what users have.
+import { commandName } from "../fleet/receipt.ts";
 
 export const types = {
   fleet: "tpu-fleet:index:Fleet",
@@ -7,14 +8,12 @@ export const types = {
   request: "tpu-fleet:index:QueuedRequest",
   records: "tpu-fleet:index:Records",
   ledger: "tpu-fleet:index:Ledger",
+  published: "tpu-fleet:index:Published",
   vm: "gcp:tpu/v2Vm:V2Vm",
   provider: "pulumi:providers:gcp",
   remote: "command:remote:Command",
   local: "command:local:Command",
 } as const;
-
-/** No host's name has a dot, so `host.*` matches one host's Commands and no other's. */
-export const commandName = (host: string, step: string): string => `${host}.${step}`;
 
 export const sweepUrnEnd = `${types.fleet}$${types.local}::sweep`;
 export const handoverUrnEnd = `${types.records}$${types.local}::handover`;

@@ -1,12 +1,34 @@
 // The files of one Pulumi run. They also tell a later process of a run whose tpu-fleet has died.
-import { mkdirSync, mkdtempSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { FolderStore } from "../cloud/storage/folder.ts";
+import type { ProgramResult, Run } from "../control/run.ts";
+import { programResultSchema, runSchema } from "../control/run.ts";
+import { parseJson } from "../fleet/collections.ts";
 import { messageOf, UserError } from "../fleet/errors.ts";
-import { briefVariable } from "./brief.ts";
 import { birthOf, endProcessesWith, mayBeAlive } from "./processes.ts";
 
-export const briefFile = "brief.json";
+/** Holds the run's folder. Every process of the run inherits it, which is how they are found again. */
+export const runVariable = "TPU_FLEET_RUN";
+export const runFile = "run.json";
+const resultFile = "result.json";
+
+/** For the program. */
+export function readRun(): Run {
+  const folder = process.env[runVariable];
+  return folder ? runSchema.parse(JSON.parse(readFileSync(join(folder, runFile), "utf8"))) : { kind: "plain" };
+}
+
+export function writeResult({ outcome, failures }: ProgramResult): void {
+  const folder = process.env[runVariable];
+  if (folder) writeFileSync(join(folder, resultFile), JSON.stringify({ outcome, failures }));
+}
+
+/** Undefined if the program did not get that far. */
+export async function readResult(folder: string): Promise<ProgramResult | undefined> {
+  return parseJson(programResultSchema.parse, await new FolderStore(folder).get(resultFile));
+}
 
 /** In order of choice. A full disk must not stop a repair, and the last is memory. */
 const placesFor = (home: string): string[] => [join(home, "runs"), tmpdir(), "/dev/shm"];
@@ -38,7 +60,7 @@ export function endOrphanedRuns(home: string): void {
       const folder = join(place, name);
       if (!pid || mayBeAlive(Number(pid), birth)) continue;
       if (statSync(folder, { throwIfNoEntry: false })?.uid !== process.getuid?.()) continue;
-      endProcessesWith(briefVariable, join(folder, briefFile));
+      endProcessesWith(runVariable, folder);
       rmSync(folder, { recursive: true, force: true });
     }
 }

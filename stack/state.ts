@@ -1,10 +1,12 @@
 // Reads what the fleet needs to know out of the stack's state.
 import { z } from "zod";
-import { type HostKeys, hostKeyId } from "../cloud/dialer.ts";
+import { hostKeyId } from "../cloud/ssh/dialer.ts";
+import type { FleetState } from "../control/ports.ts";
 import { isRecord } from "../fleet/collections.ts";
 import type { Guard, Guards } from "../fleet/guards.ts";
-import { type Ledger, openLedger } from "../fleet/ledger.ts";
-import { type Applied, type Receipt, readReceipt } from "../fleet/receipt.ts";
+import { openLedger } from "../fleet/ledger.ts";
+import { publishedSchema } from "../fleet/published.ts";
+import { appliedBy, type Receipt, readReceipt } from "../fleet/receipt.ts";
 import { exportState } from "./pulumi.ts";
 import { handoverUrnEnd, isDefaultProvider, isInFleet, sweepUrnEnd, types } from "./resources.ts";
 
@@ -34,9 +36,7 @@ const exportSchema = z.object({
     .nullish(),
 });
 
-export interface StackState extends Applied {
-  /** Absent before the first `up`, and from the moment that a destroy begins. */
-  readonly ledger?: Ledger;
+export interface StackState extends FleetState {
   readonly pulumiProject?: string;
   readonly fleetUrn?: string;
   /** The input of the sweep's Command, which outlasts the ledger in a destroy. */
@@ -53,11 +53,6 @@ export interface StackState extends Applied {
   /** The slices whose node has `protect` although its component has not, as `pulumi state protect` leaves it. */
   readonly protectedByHand: ReadonlySet<string>;
   readonly hasHandover: boolean;
-  /** By the Command's name. */
-  readonly receipts: ReadonlyMap<string, Receipt>;
-  readonly hostKeys: HostKeys;
-  /** The slices that have a component. */
-  readonly slices: ReadonlySet<string>;
   /** Paths of nodes whose replacement was begun and not finished. */
   readonly halfReplaced: readonly string[];
   /** The program has resources of its own, beside the fleet. */
@@ -77,18 +72,13 @@ export function parseState(exported: string): StackState {
   const nameOf = (urn: string): string => urn.slice(urn.lastIndexOf("::") + 2);
 
   const receipts = new Map<string, Receipt>();
-  const inits = new Map<string, Receipt>();
-  const attempts = new Map<string, number>();
   const hostKeys = new Map<string, string>();
   for (const { urn, inputs, outputs } of ofType(types.remote).filter(({ urn }) => urn.includes(types.host))) {
     const receipt = readReceipt(String(reveal(outputs?.stdout)));
     if (!receipt) continue;
     const [host = "", step] = nameOf(urn).split(".");
     receipts.set(nameOf(urn), receipt);
-    if (receipt.replica)
-      attempts.set(receipt.replica, Math.max(receipt.attempt ?? 0, attempts.get(receipt.replica) ?? 0));
     if (step !== "init") continue;
-    inits.set(host, receipt);
     const connection = reveal(inputs?.connection);
     if (isRecord(connection)) hostKeys.set(hostKeyId(receipt.node, host), String(reveal(connection.hostKey)));
   }
@@ -104,6 +94,7 @@ export function parseState(exported: string): StackState {
     else if (retainOnDelete) guards.set(id, "retainOnDelete");
   }
   const byHand = vms.filter(({ protect, parent }) => protect && !isProtected.has(parent));
+  const hasNeighbours = resources.some(({ urn, type }) => !/^(pulumi|tpu-fleet):/.test(type) && !isInFleet(urn));
   return {
     ledger: stored?.version === undefined ? undefined : openLedger({ ...stored, order: reveal(stored.order) }),
     pulumiProject: resources[0]?.urn.split("::")[1],
@@ -117,13 +108,15 @@ export function parseState(exported: string): StackState {
     hasHandover: resources.some(({ urn }) => urn.endsWith(handoverUrnEnd)),
     nodes: new Set(vms.flatMap(({ id }) => id ?? [])),
     slices: new Set(ofType(types.slice).map(({ urn }) => nameOf(urn))),
-    hasNeighbours: resources.some(({ urn, type }) => !/^(pulumi|tpu-fleet):/.test(type) && !isInFleet(urn)),
+    hasNeighbours,
+    published: hasNeighbours
+      ? ofType(types.published).flatMap(({ outputs }) => publishedSchema.safeParse(outputs).data ?? [])
+      : [],
     needsMending: halfReplaced.length > 0 || Boolean(deployment?.pending_operations?.length),
     guards,
     protectedUrns,
     receipts,
-    inits,
-    attempts,
+    ...appliedBy(receipts),
     hostKeys,
     halfReplaced,
   };

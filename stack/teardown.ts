@@ -1,7 +1,9 @@
 // The fleet's part in a `pulumi destroy`, which runs no program.
 import { z } from "zod";
-import { disown, listOwned, sweep } from "../cloud/removal.ts";
-import { TpuApi } from "../cloud/tpu.ts";
+import { TpuApi } from "../cloud/tpu-api/client.ts";
+import { listOwned, sweep } from "../cloud/tpu-api/sweep.ts";
+import type { Slices } from "../control/ports.ts";
+import { disown } from "../control/removal.ts";
 import { locationOf } from "../fleet/cloud.ts";
 import { UserError } from "../fleet/errors.ts";
 import { ancestors } from "./processes.ts";
@@ -18,7 +20,7 @@ export const teardownSchema = z.object({
 type Teardown = z.infer<typeof teardownSchema>;
 
 /** Takes the label off the nodes that have `retainOnDelete`. Once Pulumi has forgotten them, nothing else would tell. */
-export async function disownRetained(api: TpuApi, { guards }: StackState, owner: string): Promise<void> {
+export async function disownRetained(api: Slices, { guards }: StackState, owner: string): Promise<void> {
   for (const [path, guard] of guards) {
     const node = guard === "retainOnDelete" ? await api.getNode(locationOf(path)) : undefined;
     if (node) await disown(api, node, owner);

@@ -11,12 +11,12 @@ const layers = {
   host: ["fleet"],
   report: ["fleet"],
   sandbox: ["fleet", "host"],
-  cloud: ["fleet", "host"],
-  stack: ["fleet", "cloud"],
-  components: ["fleet", "host", "cloud", "stack"],
-  watchdog: ["fleet", "host", "cloud", "stack"],
-  operator: ["fleet", "host", "cloud", "stack", "watchdog"],
-  cli: ["fleet", "host", "report", "sandbox", "cloud", "stack", "watchdog", "operator"],
+  control: ["fleet"],
+  watchdog: ["fleet", "control"],
+  cloud: ["fleet", "host", "control"],
+  stack: ["fleet", "control", "cloud"],
+  components: ["fleet", "host", "control", "cloud", "stack"],
+  cli: ["fleet", "host", "report", "sandbox", "control", "watchdog", "cloud", "stack"],
 };
 const unshipped = ["node_modules", "dist", "test", "bench", "examples", "templates"];
 
@@ -54,7 +54,7 @@ test("imports point inward", () => {
 
 test("only the sandbox and demo commands know of the sandbox", () => {
   const outside = imports.filter(({ folder, target }) => folder !== "sandbox" && folderOf(target) === "sandbox");
-  expect([...new Set(outside.map(({ file }) => file))].sort()).toEqual(["cli/demo.ts", "cli/sandbox.ts"]);
+  expect([...new Set(outside.map(({ file }) => file))].sort()).toEqual(["cli/demo/command.ts", "cli/sandbox.ts"]);
 });
 
 test("only components and the sandbox's plugins load Pulumi's SDKs", () => {
@@ -81,6 +81,12 @@ test.each(["fleet", "report"])("%s/ does no I/O and reads no clock", (pure) => {
     visit(ts.createSourceFile(file, read(file), ts.ScriptTarget.Latest, true));
   }
   expect(uses).toEqual([]);
+});
+
+test("only the adapter knows how the API spells a state", () => {
+  const spelt = /["'](READY|CREATING|DELETING|REPAIRING|PREEMPTED|TERMINATED|PROVISIONING|SUSPEND(ED|ING)|ACTIVE)["']/;
+  const deciding = files.filter((file) => /^(fleet|control|watchdog|components|stack)\//.test(file));
+  expect(deciding.filter((file) => spelt.test(read(file)))).toEqual([]);
 });
 
 test("every package that shipped code imports is installed with it", () => {

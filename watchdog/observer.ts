@@ -1,123 +1,101 @@
-// Keeps the watchdog's view of the state, the cloud and the hosts up to date, at the least cost.
-import { recentRefusals, survey } from "../cloud/survey.ts";
-import { type Cloud, isSpot, remembering, type TpuNode } from "../fleet/cloud.ts";
+// Keeps a view of the state, the cloud and the hosts up to date, at the least cost.
+
+import type { Session } from "../control/session.ts";
+import { targetsOf } from "../control/session.ts";
+import { recentRefusals, survey } from "../control/survey.ts";
+import type { Cloud, TpuNode } from "../fleet/cloud.ts";
+import { isSpot, remembering } from "../fleet/cloud.ts";
 import { messageOf } from "../fleet/errors.ts";
-import { enabledRoles } from "../fleet/gangs.ts";
-import type { Ledger } from "../fleet/ledger.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
 import type { Refusal } from "../fleet/shortage.ts";
-import type { Backend } from "../stack/backend.ts";
-import { readState } from "../stack/state.ts";
-import { Monitor, type Pace } from "./monitor.ts";
-import { PulseReader } from "./pulses.ts";
-import { Session } from "./session.ts";
-import type { Observation, Sight } from "./types.ts";
+import type { Decision, Observation } from "./types.ts";
 
+/** What is observed, as opposed to what the loop knows of itself. */
+export type Observed = Omit<Observation, "awakeSince" | "running" | "outcomes">;
+
+/** The cloud is asked this soon after a host drops out, and this often while a create or delete is on its way. */
+const eagerPollMs = 1000;
+/** A large fleet nearly always has one on its way, and its list is long, so it is asked less often. */
+const eagerPollMsPerSlice = 3;
+/** Google's reason for a refusal is asked for now and then, for a while, since it lags. */
 const reasonsForMs = 10 * 60_000;
 const reasonsEveryMs = 30_000;
 
-function paceOf(ledger: Ledger): Pace {
-  const { silence } = ledger.order.config.watchdog;
-  const heartbeats = enabledRoles(ledger).flatMap(({ heartbeat }) => (heartbeat ? heartbeat / 2 : []));
-  return {
-    reportMs: Math.min(15_000, silence / 4, ...heartbeats),
-    dialMs: Math.min(10_000, Math.max(2000, silence / 3)),
-  };
-}
-
-/** The nodes to dial, as READY. A spot node is listened to while it is being deleted, to learn when its hosts are dead. */
-export function nodesToDial(nodes: readonly TpuNode[], before: readonly TpuNode[]): TpuNode[] {
-  return nodes.flatMap((node) => {
-    if (node.state !== "DELETING" || !isSpot(node)) return node.state === "READY" ? node : [];
-    return before.find(({ id }) => id === node.id) ?? { ...node, state: "READY" };
-  });
-}
-
 export class Observer {
-  readonly monitor: Monitor;
-  /** The stack has no ledger any more: a destroy has begun. */
-  destroyed = false;
-  private readonly pulses = new PulseReader(() => this.session.api);
+  /** The stack no longer has this fleet's ledger: a destroy has begun. */
+  isDestroyed = false;
+  pollAt = 0;
+  private polledAt = 0;
+  private readonly view: {
+    -readonly [Key in "cloud" | "readFailure" | "lockHolder" | "lockedSince"]?: Observation[Key];
+  } = {};
   private dialled: TpuNode[] = [];
   private stamp?: string;
-  private cloud?: Cloud;
-  private blind?: Observation["blind"];
-  private lockHolder?: string;
-  private lockedSince?: number;
   private refusals: Refusal[] = [];
   private createFailedAt = 0;
   private reasonsReadAt = 0;
 
+  /** Without `onNews`, it dials no host. */
   constructor(
     public session: Session,
-    private readonly stack: string,
-    private readonly backend: Backend,
-    onChange: (sight: Sight) => void,
-    private readonly dialsHosts = true,
-  ) {
-    this.monitor = new Monitor(session.dialer, paceOf(session.ledger), onChange);
-  }
+    private readonly onNews?: () => void,
+  ) {}
 
   /** `ownRun` says that the lock is ours, and that the state is in flux. `stale` forces the state to be read. */
-  async poll({ ownRun, stale }: { ownRun: boolean; stale: boolean }): Promise<void> {
+  async poll({ ownRun = false, stale = false } = {}): Promise<void> {
+    const { view } = this;
+    const { clock, engine, slices, hosts } = this.session;
     try {
       // The lock before the state: if no one holds it, no run can be about to overwrite what is read next.
-      const holder = ownRun ? undefined : await this.backend.lockHolder();
-      if (holder !== this.lockHolder) this.lockedSince = holder ? Date.now() : undefined;
-      this.lockHolder = holder;
-      const renewed = !ownRun && (await this.readState(stale));
-      if (this.destroyed) return;
-      const { api, ledger } = this.session;
-      const cloud = await survey(api, ledger.order.config, ledger, renewed ? undefined : this.cloud);
+      const holder = ownRun ? undefined : await engine.lockHolder();
+      if (holder !== view.lockHolder) view.lockedSince = holder ? clock.now() : undefined;
+      view.lockHolder = holder;
+      const isNew = !ownRun && (await this.readState(stale));
+      if (this.isDestroyed) return;
+      const { ledger } = this.session;
+      const cloud = await survey(slices, ledger.desired.config, ledger, isNew ? undefined : view.cloud);
       if (this.wantsReasons(cloud))
-        this.refusals.push(...(await recentRefusals(api, ledger.order.config, ledger, cloud)));
-      this.cloud = remembering(cloud, this.cloud, Date.now());
-      this.blind = undefined;
+        this.refusals.push(...(await recentRefusals(this.session, ledger.desired.config, ledger, cloud)));
+      view.cloud = remembering(cloud, view.cloud, clock.now());
+      view.readFailure = undefined;
     } catch (error) {
-      this.blind = {
-        since: this.blind?.since ?? Date.now(),
-        message: withoutSecrets(messageOf(error), this.session.ledger.order),
-      };
+      const message = withoutSecrets(messageOf(error), this.session.ledger.desired);
+      view.readFailure = { since: view.readFailure?.since ?? clock.now(), message };
     }
-    if (!this.cloud || !this.dialsHosts) return;
-    this.dialled = nodesToDial(this.cloud.nodes, this.dialled);
-    this.monitor.follow(this.session.targets({ ...this.cloud, nodes: this.dialled }));
+    this.polledAt = clock.now();
+    this.pollAt = this.polledAt + this.session.ledger.desired.config.watchdog.poll;
+    if (!view.cloud || !this.onNews) return;
+    // A spot node is listened to while it is being deleted, to learn when its hosts are dead.
+    this.dialled = view.cloud.nodes.map((node) =>
+      node.phase === "deleting" && isSpot(node)
+        ? (this.dialled.find(({ id }) => id === node.id) ?? { ...node, phase: "up" })
+        : node,
+    );
+    hosts.follow(targetsOf(this.session.ledger, { ...view.cloud, nodes: this.dialled }), ({ kind }) => {
+      if (kind === "silent") this.hurry(eagerPollMs);
+      this.onNews?.();
+    });
   }
 
-  /** For the watchdog alone, since the reads are rationed. What they find is in a later observation. */
-  readPulses(): void {
-    const ready = new Set(this.cloud?.nodes.flatMap(({ id, state }) => (state === "READY" ? id : [])));
-    this.pulses.follow(this.monitor.silent().filter(({ node }) => ready.has(node.id)));
+  hurryIfExpecting({ expecting, phases }: Decision): void {
+    if (expecting) this.hurry(Math.max(eagerPollMs, eagerPollMsPerSlice * phases.size));
+  }
+
+  private hurry(ms: number): void {
+    this.pollAt = Math.min(this.pollAt, this.polledAt + ms);
   }
 
   /** The refusals are handed over once. */
-  take(): Omit<Observation, "awakeSince" | "running" | "outcomes"> {
-    const { session, cloud, blind, lockHolder, lockedSince } = this;
-    const sights = this.monitor.sights();
-    return {
-      ledger: session.ledger,
-      applied: session.state,
-      cloud,
-      blind,
-      lockHolder,
-      lockedSince,
-      sights,
-      pulses: this.pulses.readings,
-      refusals: this.refusals.splice(0),
-    };
+  take(): Observed {
+    const { ledger, state, hosts } = this.session;
+    return { ...this.view, ledger, applied: state, statuses: hosts.statuses(), refusals: this.refusals.splice(0) };
   }
 
-  close(): void {
-    this.pulses.close();
-    this.monitor.close();
-    this.session.dialer.close();
-  }
-
-  /** At first, when a create has come to nothing, and now and then for a while after, since operations lag. */
+  /** At first, and when a create has come to nothing. */
   private wantsReasons({ nodes }: Cloud): boolean {
-    const now = Date.now();
-    const standing = new Set(nodes.flatMap(({ id, state }) => (state === "DELETING" ? [] : id)));
-    const failed = this.cloud?.nodes.some(({ id, state }) => state === "CREATING" && !standing.has(id));
+    const now = this.session.clock.now();
+    const standing = new Set(nodes.flatMap(({ id, phase }) => (phase === "deleting" ? [] : id)));
+    const failed = this.view.cloud?.nodes.some(({ id, phase }) => phase === "creating" && !standing.has(id));
     if (failed) this.createFailedAt = now;
     const isDue = now < this.createFailedAt + reasonsForMs && now >= this.reasonsReadAt + reasonsEveryMs;
     if (failed === false && !isDue) return false;
@@ -127,15 +105,16 @@ export class Observer {
 
   /** Returns whether there is a new one. */
   private async readState(force: boolean): Promise<boolean> {
-    const stamp = await this.backend.stamp();
+    const { engine, hosts, slices } = this.session;
+    const stamp = await engine.stamp();
     if (stamp === this.stamp && !force) return false;
-    const state = await readState(this.stack);
+    const state = await engine.readState();
+    const { ledger } = state;
     this.stamp = stamp;
-    this.destroyed = state.ledger?.id !== this.session.ledger.id;
-    if (!state.ledger || this.destroyed) return false;
-    this.session = new Session(state, state.ledger, this.session);
-    Object.assign(this.monitor, { dialer: this.session.dialer, pace: paceOf(state.ledger) });
-    this.monitor.forgetBare();
+    this.isDestroyed = ledger?.id !== this.session.ledger.id || ledger.desired.project !== slices.project;
+    if (!ledger || this.isDestroyed) return false;
+    this.session = { ...this.session, state, ledger };
+    hosts.signIn(ledger.desired, state);
     return true;
   }
 }

@@ -1,55 +1,57 @@
 // Reads the pulses of hosts that are silent over SSH, and of no others: Google allows a VM 10 queries a minute.
+
 import pLimit from "p-limit";
-import type { Target } from "../cloud/dialer.ts";
-import type { TpuApi } from "../cloud/tpu.ts";
+import type { Ports } from "../control/ports.ts";
+import { targetsOf } from "../control/session.ts";
 import { groupBy } from "../fleet/collections.ts";
 import { messageOf } from "../fleet/errors.ts";
+import type { Target } from "../fleet/host-status.ts";
+import { hostStatus } from "../fleet/host-status.ts";
 import { locate } from "../fleet/layout.ts";
+import type { Observed } from "./observer.ts";
 import type { PulseReading } from "./types.ts";
 
-export const pulseEveryMs = 20_000;
+const everyMs = 20_000;
 
 export class PulseReader {
   readonly readings = new Map<string, PulseReading>();
-  /** Ids of the nodes that are being read, or have just been. */
-  private readonly resting = new Set<string>();
+  /** By node id. */
+  private silent = new Map<string, Target[]>();
+  private readonly reading = new Set<string>();
   private readonly limit = pLimit(8);
-  private silent: readonly Target[] = [];
 
-  constructor(private readonly api: () => Pick<TpuApi, "pulses">) {}
+  constructor(
+    private readonly ports: Pick<Ports, "clock" | "slices">,
+    private readonly signal: AbortSignal,
+  ) {}
 
-  /** Waits for nothing, so a zone that is slow to answer holds up no other. */
-  follow(silent: readonly Target[]): void {
-    this.silent = silent;
+  /** Waits for nothing, so a zone that is slow to answer holds up no other. What it finds is for a later round. */
+  follow({ ledger, cloud, statuses }: Observed): void {
+    const isSilent = (target: Target): boolean => hostStatus(target, statuses)?.kind === "silent";
+    const hasSilent = cloud && [...statuses.values()].some(({ kind }) => kind === "silent");
+    const silent = hasSilent ? targetsOf(ledger, { ...cloud, unread: [] }).filter(isSilent) : [];
     const hosts = new Set(silent.map(({ host }) => host));
     for (const host of this.readings.keys()) if (!hosts.has(host)) this.readings.delete(host);
-    for (const [id, targets] of groupBy(silent, ({ node }) => node.id)) {
-      if (this.resting.has(id)) continue;
-      this.resting.add(id);
-      void this.limit(() => this.read(targets)).then(() => setTimeout(() => this.again(id), pulseEveryMs).unref());
+    this.silent = groupBy(silent, ({ node }) => node.id);
+    for (const id of this.silent.keys()) if (!this.reading.has(id)) void this.keepReading(id);
+  }
+
+  private async keepReading(id: string): Promise<void> {
+    this.reading.add(id);
+    while (this.silent.has(id) && !this.signal.aborted) {
+      await this.limit(() => this.read(this.silent.get(id) ?? []));
+      await this.ports.clock.sleep(everyMs, this.signal);
     }
-  }
-
-  close(): void {
-    this.silent = [];
-    this.limit.clearQueue();
-  }
-
-  private again(id: string): void {
-    this.resting.delete(id);
-    this.follow(this.silent);
+    this.reading.delete(id);
   }
 
   private async read(targets: readonly Target[]): Promise<void> {
     const node = targets[0]?.node;
-    if (!node) return;
-    const { values, error } = await this.api()
-      .pulses(node)
-      .then(
-        (values) => ({ values, error: undefined }),
-        (error: unknown) => ({ values: [], error: messageOf(error) }),
-      );
-    for (const { host } of targets)
-      this.readings.set(host, { node: node.id, at: Date.now(), value: values[locate(host).worker], error });
+    if (!node || this.signal.aborted) return;
+    const answer = await this.ports.slices.pulses(node).catch(messageOf);
+    for (const { host } of targets) {
+      const found = typeof answer === "string" ? { error: answer } : { value: answer[locate(host).worker] };
+      this.readings.set(host, { node: node.id, at: this.ports.clock.now(), ...found });
+    }
   }
 }

@@ -1,22 +1,18 @@
 // What `decide` is told, and what it answers.
-import type { Cloud, QueuedRequest, TpuNode } from "../fleet/cloud.ts";
+
+import type { FleetState } from "../control/ports.ts";
+import type { Removal } from "../control/removal.ts";
+import type { GangAttempt } from "../control/restart.ts";
+import type { RepairRun, RunFailure } from "../control/run.ts";
+import type { Cloud } from "../fleet/cloud.ts";
 import type { FleetEvent, Phase } from "../fleet/events.ts";
-import type { HostReport } from "../fleet/job.ts";
+import type { Views } from "../fleet/gang-state.ts";
+import type { History } from "../fleet/history.ts";
+import type { Statuses, Target } from "../fleet/host-status.ts";
 import type { Ledger } from "../fleet/ledger.ts";
 import type { Plan } from "../fleet/plan/types.ts";
 import type { Applied } from "../fleet/receipt.ts";
-import type { Repair } from "../fleet/repair.ts";
-import type { Refusal, Shortages } from "../fleet/shortage.ts";
-import type { Views } from "./assess.ts";
-import type { History } from "./history.ts";
-
-/** What a host last said, or why it says nothing. A host that is still being dialled has no sight. */
-export type Sight = { readonly node: string } & (
-  | { readonly kind: "report"; readonly report: HostReport }
-  /** It answers, and has no runner. */
-  | { readonly kind: "bare" }
-  | { readonly kind: "silent" | "denied" | "stranger" | "blocked"; readonly since: number; readonly message: string }
-);
+import type { Refusal } from "../fleet/shortage.ts";
 
 /** One read of the guest attribute that a host keeps changing. `at` is by our clock. */
 export interface PulseReading {
@@ -28,13 +24,12 @@ export interface PulseReading {
 
 export interface Observation {
   readonly ledger: Ledger;
-  /** With the names of the slices that have a component in the state. */
-  readonly applied: Applied & { readonly slices: ReadonlySet<string> };
+  readonly applied: Applied & Pick<FleetState, "slices" | "published">;
   /** As last read. Absent if it never was. */
   readonly cloud?: Cloud;
   /** The cloud or the state cannot be read just now, so both may be out of date. */
-  readonly blind?: { readonly since: number; readonly message: string };
-  readonly sights: ReadonlyMap<string, Sight>;
+  readonly readFailure?: { readonly since: number; readonly message: string };
+  readonly statuses: Statuses;
   /** The latest for each silent host. Only a watchdog reads them. */
   readonly pulses?: ReadonlyMap<string, PulseReading>;
   /** When this watchdog started, or woke from a suspension. */
@@ -43,7 +38,7 @@ export interface Observation {
   readonly lockHolder?: string;
   readonly lockedSince?: number;
   /** It is only seeing a person's `up` through, perhaps from a laptop that cannot reach every host. */
-  readonly passing?: boolean;
+  readonly duringUp?: boolean;
   /** Our actions that had not ended when this observation began. */
   readonly running: readonly Action[];
   /** Those that have ended since the last one. */
@@ -52,41 +47,27 @@ export interface Observation {
   readonly refusals: readonly Refusal[];
 }
 
-export interface GangAction {
-  readonly replica: string;
-  readonly hosts: readonly string[];
-  readonly node: TpuNode;
-  readonly hash: string;
-  readonly attempt: number;
+export interface DeleteAction extends Removal {
+  readonly kind: "delete";
+  readonly slice: string;
+  readonly why: string;
+  /** It is called off unless one of these hosts is still silent. */
+  readonly silent?: readonly string[];
+  /** By host, its pulse as last read. One whose pulse has changed is not silent. */
+  readonly pulses?: Readonly<Record<string, string | undefined>>;
+  /** Jobs whose evidence is saved first. */
+  readonly evidenceFrom?: readonly { readonly replica: string; readonly target: Target }[];
 }
 
 export type Action =
   /** Ends that attempt on every host. With a `culprit`, `onError` runs and evidence is saved first. */
-  | ({ readonly kind: "stop"; readonly outage: string; readonly why: string; readonly culprit?: string } & GangAction)
-  | ({ readonly kind: "start" } & GangAction)
-  /** Saves the end of a finished job's log, since its slice may soon be released. */
-  | ({ readonly kind: "archive" } & GangAction)
-  | {
-      readonly kind: "delete";
-      readonly slice: string;
-      readonly why: string;
-      readonly node?: TpuNode;
-      readonly request?: QueuedRequest;
-      /** It is called off unless one of these is still silent. */
-      readonly silent?: readonly string[];
-      /** By host, its pulse as last read. One whose pulse has changed is not silent. */
-      readonly pulses?: Readonly<Record<string, string | undefined>>;
-      /** Replicas whose evidence is saved first, from the hosts that answer. */
-      readonly witnesses?: readonly { readonly replica: string; readonly hosts: readonly string[] }[];
-    }
-  | {
-      readonly kind: "repair";
-      readonly repair: Repair;
-      readonly shortages: Shortages;
-      /** The slices of the scope whose TPU Pulumi may create, import or forget. */
-      readonly nodes: readonly string[];
-      readonly at: number;
-    }
+  | ({ readonly kind: "stop"; readonly outage: string; readonly why: string; readonly culprit?: string } & GangAttempt)
+  /** Starts the attempt after that one. */
+  | ({ readonly kind: "start" } & GangAttempt)
+  /** Saves the end of a finished job's log. */
+  | ({ readonly kind: "archive" } & GangAttempt)
+  | DeleteAction
+  | (RepairRun & { readonly at: number })
   /** Ends the running repair. */
   | { readonly kind: "abort"; readonly why: string };
 
@@ -96,10 +77,10 @@ export interface Outcome {
   /** Of a stop: the end of the culprit's log, and what `onError` printed there. */
   readonly log?: string;
   readonly diagnosis?: string;
-  /** It was called off: a silent host answered after all, or a repair met another run or was aborted. */
-  readonly gaveWay?: boolean;
-  /** Of a repair: what failed, by slice. */
-  readonly failures?: readonly { readonly slice: string; readonly create: boolean; readonly message: string }[];
+  /** A silent host answered after all, or a repair met another run or was aborted. */
+  readonly calledOff?: boolean;
+  /** Of a repair. */
+  readonly failures?: readonly RunFailure[];
 }
 
 /** Something that is wrong now. It is one incident for as long as its key stays. */
@@ -129,4 +110,11 @@ export interface Decision {
   readonly plan?: Plan;
   readonly gangs: Views;
   readonly phases: ReadonlyMap<string, Phase>;
+}
+
+/** One turn of the loop. */
+export interface Round {
+  readonly at: number;
+  readonly seen: Observation;
+  readonly decision: Decision;
 }

@@ -5,7 +5,7 @@ import { dirname, extname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { quote } from "../../host/scripts.ts";
 import { mayBeAlive } from "../../stack/processes.ts";
-import { template } from "../template.ts";
+import { template } from "../init/template.ts";
 
 export interface Job {
   readonly pid: number;

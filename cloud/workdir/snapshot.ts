@@ -8,7 +8,7 @@ import { create } from "tar";
 import { UserError } from "../../fleet/errors.ts";
 import type { Snapshot } from "../../fleet/job.ts";
 import type { Google } from "../google.ts";
-import { Bucket } from "../storage.ts";
+import { Bucket } from "../storage/bucket.ts";
 import type { File } from "./contents.ts";
 
 async function hashFiles(root: string, files: readonly File[]): Promise<string> {

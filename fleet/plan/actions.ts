@@ -22,8 +22,8 @@ function useOf({ node, request, slice, hiddenIn }: Finding): Use | undefined {
 }
 
 /** The grant less what these slices already hold. */
-function grantAfter(findings: readonly Finding[], { order }: PlanInput): Grant {
-  const grant = new Grant(order.config.limits);
+function grantAfter(findings: readonly Finding[], { desired }: PlanInput): Grant {
+  const grant = new Grant(desired.config.limits);
   if (grant.isUnlimited) return grant;
   for (const finding of findings) {
     const use = finding.condition === "foreign" ? undefined : useOf(finding);
@@ -57,7 +57,7 @@ export function offersOf(findings: readonly Finding[], input: PlanInput): Map<st
     if (condition === "ready") return [unfit.has(name) ? 1 : 0, 0];
     if (!slice || condition === "foreign" || condition === "unread" || (condition === "busy" && holds))
       return undefined;
-    if (node?.state === "CREATING" || request?.state === "PROVISIONING") return [1, 0];
+    if (node?.phase === "creating" || request?.phase === "granting") return [1, 0];
     const zone = condition === "queued" ? request?.zone : bestZone(slice, grant, input);
     if (zone && !isRead(zone, input)) return undefined;
     return zone ? [2, refusedAt(slice, zone, input)] : [3, 0];
@@ -72,8 +72,8 @@ export function chooseActions(
 ): { slices: SlicePlan[]; excesses: string[] } {
   const guardOn = ({ node, nodeName, hiddenIn }: Finding): Guard | undefined =>
     hiddenIn
-      ? input.applied.guards?.get(nodePath(input.order.project, { zone: hiddenIn, name: nodeName }))
-      : guardOf(node, input.order.project, input.applied.guards);
+      ? input.applied.guards?.get(nodePath(input.desired.project, { zone: hiddenIn, name: nodeName }))
+      : guardOf(node, input.desired.project, input.applied.guards);
   // Being idle is no one's wish to delete it, so a slice with a guard stays as a spare.
   const isWanted = (finding: Finding): boolean =>
     finding.slice !== undefined &&
@@ -97,7 +97,7 @@ export function chooseActions(
       if (!node && !request) continue;
       // Even one that could be adopted: it becomes ours to delete only once it has been put to use.
       if (!inState && (node ?? request)?.labels[ownerLabel] !== input.ledger.owner) continue;
-      const unsettled = ["CREATING", "DELETING", "PROVISIONING"].includes((node ?? request)?.state ?? "");
+      const unsettled = ["creating", "deleting", "granting"].includes((node ?? request)?.phase ?? "");
       const action = condition === "foreign" || unsettled ? "wait" : "release";
       plans.set(finding.name, { ...finding, zone, action, unwanted: true, clear: action === "release" && !inState });
     } else if (needsCreate(finding)) {
@@ -137,7 +137,7 @@ function* guardRefusals(
 ): Generator<string> {
   for (const guard of ["protect", "retainOnDelete"] as const) {
     const doomed = slices
-      .filter((plan) => guardOn(plan) === guard && plan.condition !== "foreign" && plan.node?.state !== "DELETING")
+      .filter((plan) => guardOn(plan) === guard && plan.condition !== "foreign" && plan.node?.phase !== "deleting")
       .filter(({ unwanted, condition }) => (unwanted ? guard === "protect" : condition === "outdated"));
     if (doomed.length > 0)
       yield `this change would delete ${namesOf(doomed)}, which Pulumi's ${guard} forbids: undo it, or ${howToLift[guard]}`;
@@ -145,23 +145,23 @@ function* guardRefusals(
 }
 
 function obtain(finding: Finding, slice: Slice, zone: string, input: PlanInput): SlicePlan {
-  const { order, repair, shortages, applied, now } = input;
+  const { desired, repair, shortages, applied, now } = input;
   const occupant = finding.node ?? finding.request;
   const ask = slice.pool.queued ? "request" : "create";
   if (!repair) {
     const byEngine = finding.inState && !finding.request && !slice.pool.queued;
     // The engine would leave a dead node with `retainOnDelete` in its successor's way.
-    const isGuarded = finding.node !== undefined && applied.guards?.has(nodePath(order.project, finding.node));
+    const isGuarded = finding.node !== undefined && applied.guards?.has(nodePath(desired.project, finding.node));
     const clear = occupant !== undefined && (!byEngine || Boolean(isGuarded));
     return { ...finding, zone, action: byEngine ? "replace" : ask, clear };
   }
   // An engine-driven replacement that fails or is killed can leak the node, so the watchdog deletes it first.
   if (occupant) return { ...finding, zone: occupant.zone, action: "wait", clear: false };
   const waiting = { ...finding, zone, action: "wait", clear: false } as const;
-  if (hasExpired(order.config.limits, timeOf(input.cloud, now))) return { ...waiting, reason: "the grant has ended" };
+  if (hasExpired(desired.config.limits, timeOf(input.cloud, now))) return { ...waiting, reason: "the grant has ended" };
   const rateLimits = Object.values(shortages).filter(({ kind }) => kind === "rate-limit");
   for (const shortage of [shortages[shortageKey(slice.poolName, zone)], ...rateLimits]) {
-    const due = shortage ? retryAt(shortage, order.config.watchdog.backoff) : now;
+    const due = shortage ? retryAt(shortage, desired.config.watchdog.backoff) : now;
     if (shortage && due > now) return { ...waiting, reason: explain(shortage, zone), retryAt: due };
   }
   return { ...finding, zone, action: ask, clear: false };

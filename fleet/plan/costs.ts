@@ -44,14 +44,14 @@ function stopsOf(plan: Plan, before: Ledger, applied: Applied): { stopped: strin
     const [old, fresh] = [wiringOf(gang, was, before, nodeNow), wiringOf(next, will, plan.ledger, nodeAfter)];
     if (old || fresh) return old?.hash === fresh?.hash;
     // A replica that it needs has no address, so only its own settings can be compared.
-    return launchDigest(gang.role, before.order) === launchDigest(next.role, plan.ledger.order);
+    return launchDigest(gang.role, before.desired) === launchDigest(next.role, plan.ledger.desired);
   };
 
   const ending = [...was.values()]
     .filter((gang) => slices.get(sliceOf(gang.hosts))?.holds && !goesOn(gang, will.get(gang.replica)))
     .map(({ replica }) => replica);
   // These include the jobs that an earlier run meant to stop, and did not get to.
-  const leaving = plan.ledger.departures.map(({ replica }) => replica);
+  const leaving = plan.ledger.pendingStops.map(({ replica }) => replica);
   const finished = new Set([...doneReplicas(before), ...doneReplicas(plan.ledger)]);
   const all = [...new Set([...ending, ...leaving])].filter((name) => applied.attempts.has(name) && !finished.has(name));
   return { stopped: all.filter((name) => !will.has(name)), restarted: all.filter((name) => will.has(name)) };

@@ -1,8 +1,11 @@
 // Matches the cloud's nodes and requests to slices, and says what condition each slice is in.
+
+import type { Cloud } from "../cloud.ts";
 import {
   type Build,
   isDead,
   isSpent,
+  lastSeenNodes,
   mismatches,
   nodePath,
   ownerLabel,
@@ -18,15 +21,15 @@ import { hidingZone } from "./unread.ts";
 type Verdict = Pick<Finding, "condition" | "holds" | "reason">;
 
 export function findSlices(input: PlanInput): Finding[] {
-  const { order, cloud, ledger, applied } = input;
-  const layout = layoutOf(order.config);
+  const { desired, cloud, ledger, applied } = input;
+  const layout = layoutOf(desired.config);
   const nodes = groupBy(cloud.nodes, ({ name }) => name);
   const requests = groupBy(cloud.requests, ({ name }) => name);
   const isOurs = (build: Build): boolean => build.labels[ownerLabel] === ledger.owner;
 
   return [...new Set([...layout.keys(), ...Object.keys(ledger.slices)])].map((name): Finding => {
     const slice = layout.get(name);
-    const nodeName = nodePrefix(order.config) + name;
+    const nodeName = nodePrefix(desired.config) + name;
     // Names are unique only within a zone.
     const pick = <T extends Build>(namesakes: readonly T[] = []): T | undefined =>
       namesakes.find(({ zone }) => zone === ledger.slices[name]?.zone) ??
@@ -34,12 +37,12 @@ export function findSlices(input: PlanInput): Finding[] {
       namesakes.find(({ zone }) => slice?.pool.zone.includes(zone));
     const node = pick(nodes.get(nodeName));
     const request = pick(requests.get(nodeName));
-    const inState = node !== undefined && applied.nodes.has(nodePath(order.project, node));
+    const inState = node !== undefined && applied.nodes.has(nodePath(desired.project, node));
 
     const occupant = node ?? request;
     const hiddenIn = hidingZone({ name, nodeName }, occupant, input);
     if (hiddenIn) {
-      const inState = applied.nodes.has(nodePath(order.project, { zone: hiddenIn, name: nodeName }));
+      const inState = applied.nodes.has(nodePath(desired.project, { zone: hiddenIn, name: nodeName }));
       const reason = `${hiddenIn} cannot be read`;
       return { name, nodeName, slice, inState, condition: "unread", holds: true, reason, hiddenIn };
     }
@@ -60,7 +63,7 @@ function judgeRequest(request: QueuedRequest | undefined, slice: Slice | undefin
   if (isSpent(request)) return { condition: "dead", holds: false, reason };
   const changed = slice ? mismatches(request, slice.pool) : [];
   // A request that is being granted cannot be withdrawn, so an edit to it is refused.
-  return changed.length > 0 && request.state === "WAITING_FOR_RESOURCES"
+  return changed.length > 0 && request.phase === "waiting"
     ? { condition: "outdated", holds: false, reason: `${changed.join(" and ")} changed` }
     : { condition: "queued", holds: false, reason };
 }
@@ -84,16 +87,16 @@ function objectionTo(
   const differing = mismatches(node, slice.pool);
   if (differing.length > 0)
     return `${subject} cannot be adopted, because its ${differing.join(" and ")} is not the pool's`;
-  return node.state === "READY" ? undefined : `${subject} cannot be adopted while it is ${node.state}`;
+  return node.phase === "up" ? undefined : `${subject} cannot be adopted while it is ${node.state}`;
 }
 
 function judgeNode(node: TpuNode, name: string, input: PlanInput): Verdict {
   if (isDead(node)) return { condition: "dead", holds: false, reason: `it is ${node.state}` };
   const changed = condemningChanges(node, name, input);
-  if (changed.length > 0 && node.state !== "CREATING" && node.state !== "DELETING")
+  if (changed.length > 0 && node.phase !== "creating" && node.phase !== "deleting")
     return { condition: "outdated", holds: true, reason: `${changed.join(" and ")} changed` };
-  if (node.state === "READY" && node.workers.length > 0) return { condition: "ready", holds: true };
-  const holds = node.state !== "CREATING" && !input.repair?.dead.includes(node.id);
+  if (node.phase === "up" && node.workers.length > 0) return { condition: "ready", holds: true };
+  const holds = node.phase !== "creating" && !input.repair?.dead.includes(node.id);
   return { condition: "busy", holds, reason: `it is ${node.state}` };
 }
 
@@ -101,9 +104,9 @@ function judgeNode(node: TpuNode, name: string, input: PlanInput): Verdict {
  * A live node is replaced only if a person changed a setting and the node is seen not to have the new value.
  * Either alone could be the API's spelling, a transform or a default that moved.
  */
-export function condemningChanges(node: TpuNode, name: string, { order, ledger }: PlanInput): string[] {
-  const slice = layoutOf(order.config).get(name);
-  const before = slice && ledger.order.config.quota[slice.poolName];
+export function condemningChanges(node: TpuNode, name: string, { desired, ledger }: PlanInput): string[] {
+  const slice = layoutOf(desired.config).get(name);
+  const before = slice && ledger.desired.config.quota[slice.poolName];
   if (!slice || !before) return [];
   const condemned = ledger.slices[name]?.replacing === node.id;
   if (!condemned && before === slice.pool) return [];
@@ -115,10 +118,23 @@ export function editedMismatches(build: Build, before: Pool, after: Pool): (keyo
   return mismatches(build, after).filter((key) => digest([before[key]]) !== digest([after[key]]));
 }
 
+/** By slice. Jobs in a zone that cannot be read are still restarted where they last were, which the runner checks. */
+export function upNodes(findings: readonly Finding[], owner: string, cloud: Cloud | undefined): Map<string, TpuNode> {
+  const remembered = (cloud ? lastSeenNodes(cloud) : []).filter(
+    ({ phase, labels }) => phase === "up" && labels[ownerLabel] === owner,
+  );
+  return new Map(
+    findings.flatMap(({ name, nodeName, node, condition, hiddenIn }) => {
+      const up = hiddenIn ? remembered.find((old) => old.name === nodeName && old.zone === hiddenIn) : node;
+      return up && (hiddenIn || condition === "ready") ? [[name, up]] : [];
+    }),
+  );
+}
+
 /** It has a TPU that works or soon will, or a place in the queue. Neither may be had again. */
 export function isLive({ condition, node, request }: Finding): boolean {
-  const state = (node ?? request)?.state ?? "";
+  const phase = (node ?? request)?.phase ?? "";
   return (
-    ["ready", "busy", "outdated", "queued", "unread"].includes(condition) && !["DELETING", "SUSPENDING"].includes(state)
+    ["ready", "busy", "outdated", "queued", "unread"].includes(condition) && !["deleting", "suspending"].includes(phase)
   );
 }

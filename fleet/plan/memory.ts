@@ -1,5 +1,5 @@
 // What the ledger remembers of work that has been done: finishes, attempts and image builds.
-import { type Ledger, type Order, type Placement, workMark } from "../ledger.ts";
+import { type Desired, type Ledger, type Placement, workMark } from "../ledger.ts";
 import { memo } from "../memo.ts";
 import type { Facts } from "../repair.ts";
 import { roleIdOf, rolesOf, workOf } from "../roles.ts";
@@ -11,8 +11,14 @@ type Input = PlanInput & { readonly facts: Facts };
 const mostRemembered = 10_000;
 
 /** By role id. */
-export const workByRole = (order: Order): Map<string, string> =>
-  memo(order, "work", () => new Map(rolesOf(order.config).map((r) => [r.id, workOf(r, order.snapshots[r.id])])));
+export const workByRole = (desired: Desired): Map<string, string> =>
+  memo(desired, "work", () => new Map(rolesOf(desired.config).map((r) => [r.id, workOf(r, desired.snapshots[r.id])])));
+
+/** The `workMark` of a role's work. */
+export function markOf(role: string, desired: Desired, saltedBy = desired): string {
+  const work = workByRole(desired).get(role) ?? "";
+  return memo(saltedBy, `mark of ${work}`, () => workMark(work, saltedBy));
+}
 
 /** By replica, the last work that it finished. */
 function lastFinishes({ ledger, facts }: Input): Record<string, string> {
@@ -24,12 +30,9 @@ function lastFinishes({ ledger, facts }: Input): Record<string, string> {
 
 /** A finish outlasts any edit that is undone, and counts whenever the replica has that work. */
 export function finishedOf(input: Input): Ledger["finished"] {
-  const { order, ledger } = input;
-  const marksOf = (role: string): string[] => {
-    const work = workByRole(order).get(role);
-    // The SSH key, which salts a mark, may just have changed.
-    return work ? [order, ledger.order].map((each) => memo(each, `mark of ${work}`, () => workMark(work, each))) : [];
-  };
+  const { desired, ledger } = input;
+  // The SSH key, which salts a mark, may just have changed.
+  const marksOf = (role: string): string[] => [desired, ledger.desired].map((each) => markOf(role, desired, each));
   const finishes = Object.entries(lastFinishes(input)).flatMap(([replica, mark]) => {
     const marks = marksOf(roleIdOf(replica));
     return marks.includes(mark) ? [[replica, marks[0]]] : [];
@@ -59,8 +62,8 @@ export function pastOf(
 }
 
 /** A build is learnt from a host, after the ledger is saved. So it comes here through the receipts. */
-export function buildsOf({ order, ledger, applied }: Input): Ledger["builds"] {
-  const keys = new Set(rolesOf(order.config).flatMap((role) => (role.image ? buildKey(role, order) : [])));
+export function buildsOf({ desired, ledger, applied }: Input): Ledger["builds"] {
+  const keys = new Set(rolesOf(desired.config).flatMap((role) => (role.image ? buildKey(role, desired) : [])));
   if (keys.size === 0) return {};
   const known = [...[...applied.inits.values()].map(({ builds }) => builds ?? {}), ledger.builds];
   return Object.fromEntries(known.flatMap((builds) => Object.entries(builds)).filter(([key]) => keys.has(key)));

@@ -12,15 +12,15 @@ import type { PlanInput, SlicePlan } from "./types.ts";
 import { unreadNotices, unreadRefusals } from "./unread.ts";
 
 export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Generator<string> {
-  const { order, ledger } = input;
+  const { desired, ledger } = input;
   const now = timeOf(input.cloud, input.now);
-  const before = ledger.order;
+  const before = ledger.desired;
   if (Object.keys(ledger.slices).length > 0) {
     const fixed = [
-      ["gcp:project", before.project, order.project],
-      ["tpu-fleet:namePrefix", nodePrefix(before.config), nodePrefix(order.config)],
+      ["gcp:project", before.project, desired.project],
+      ["tpu-fleet:namePrefix", nodePrefix(before.config), nodePrefix(desired.config)],
       // The new login could neither see nor stop the old one's jobs.
-      ["tpu-fleet:ssh.user", before.config.ssh.user, order.config.ssh.user],
+      ["tpu-fleet:ssh.user", before.config.ssh.user, desired.config.ssh.user],
     ];
     for (const [key, was, is] of fixed)
       if (was !== is)
@@ -32,7 +32,7 @@ export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Gen
   const doomed = slices.filter(({ name, slice, holds, condition, action, unwanted }) => {
     const poolName = poolNameOf(name);
     // Only `protect: false` lifts it for the edit that it comes with.
-    const pool = (isStated(order, "quota", poolName, "protect") ? order : before).config.quota[poolName];
+    const pool = (isStated(desired, "quota", poolName, "protect") ? desired : before).config.quota[poolName];
     // A slice that was idle already under `idle: release` is on its way out, whatever the edit.
     const wasWanted = before.config.quota[poolName]?.idle === "keep" || working.has(name);
     const dropped =
@@ -54,15 +54,18 @@ export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Gen
   if (arriving.length > 0)
     yield `${namesOf(arriving)}: being granted just now, with the old settings. Run up again once it is READY`;
 
-  const typed = String(valueAt(order.written, ["limits", "expires"]));
-  if (order.config.limits.expires && !readDayOrMoment(typed))
+  const typed = String(valueAt(desired.written, ["limits", "expires"]));
+  if (desired.config.limits.expires && !readDayOrMoment(typed))
     yield `tpu-fleet:limits.expires is "${typed}": write a day, or a moment with its zone, such as 2027-02-15T18:00:00Z or 2027-02-15T10:00:00-08:00`;
-  const expired = hasExpired(order.config.limits, now) && slices.some(({ action }) => action !== "release");
-  if (expired) yield expiryWarning(order.config.limits, now) ?? "";
+  const expired = hasExpired(desired.config.limits, now) && slices.some(({ action }) => action !== "release");
+  if (expired) yield expiryWarning(desired.config.limits, now) ?? "";
 }
 
-export function* warningsOf(slices: readonly SlicePlan[], { order, cloud, ledger, now }: PlanInput): Generator<string> {
-  const expiry = expiryWarning(order.config.limits, timeOf(cloud, now));
+export function* warningsOf(
+  slices: readonly SlicePlan[],
+  { desired, cloud, ledger, now }: PlanInput,
+): Generator<string> {
+  const expiry = expiryWarning(desired.config.limits, timeOf(cloud, now));
   if (expiry) yield expiry;
   for (const { text } of unreadNotices(slices, cloud)) yield text;
 

@@ -3,13 +3,13 @@ import { groupBy } from "../collections.ts";
 import { isEmpty } from "../config/fields.ts";
 import { nameOf, valueAt } from "../config/tree.ts";
 import { layoutOf, poolNameOf, sliceOf } from "../layout.ts";
-import type { Order } from "../ledger.ts";
+import type { Desired } from "../ledger.ts";
 import { roleIdOf, rolesOf } from "../roles.ts";
 import { namesOf } from "../text.ts";
 import { editedMismatches, isLive } from "./findings.ts";
 import type { PlanInput, SlicePlan } from "./types.ts";
 
-export const isStated = ({ written }: Order, ...path: string[]): boolean => !isEmpty(valueAt(written, path));
+export const isStated = ({ written }: Desired, ...path: string[]): boolean => !isEmpty(valueAt(written, path));
 
 interface Omission {
   readonly what: string;
@@ -27,18 +27,20 @@ export function omissions(slices: readonly SlicePlan[], input: PlanInput): strin
   );
 }
 
-function inPool(plan: SlicePlan, { order, ledger }: PlanInput): Omission | undefined {
-  const before = layoutOf(ledger.order.config).get(plan.name);
+function inPool(plan: SlicePlan, { desired, ledger }: PlanInput): Omission | undefined {
+  const before = layoutOf(ledger.desired.config).get(plan.name);
   const build = plan.node ?? plan.request;
   if (!before || !(build || plan.hiddenIn)) return undefined;
   const { poolName, pool: was } = before;
-  const pool = order.config.quota[poolName];
+  const pool = desired.config.quota[poolName];
   const keyOf = (...keys: string[]): string => nameOf(["quota", poolName, ...keys]);
 
   if (plan.slice) {
     if (!build) return undefined;
     // Even a dead spot slice: its successor would cost three times as much.
-    const key = editedMismatches(build, was, plan.slice.pool).find((each) => !isStated(order, "quota", poolName, each));
+    const key = editedMismatches(build, was, plan.slice.pool).find(
+      (each) => !isStated(desired, "quota", poolName, each),
+    );
     if (!key) return undefined;
     const fix = `write ${key}: ${was[key]} to keep them, or ${key}: ${plan.slice.pool[key]} to replace them`;
     return { what: `${keyOf(key)} is missing or empty`, fix };
@@ -48,28 +50,28 @@ function inPool(plan: SlicePlan, { order, ledger }: PlanInput): Omission | undef
     const fix = "put it back. To remove or rename a pool, first set its count: 0 and run up";
     return { what: `${keyOf()} is gone`, fix };
   }
-  if (before.number <= pool.count || isStated(order, "quota", poolName, "count")) return undefined;
+  if (before.number <= pool.count || isStated(desired, "quota", poolName, "count")) return undefined;
   const fix = `write count: ${was.count} to keep them, or count: ${pool.count} to release them`;
   return { what: `${keyOf("count")} is missing or empty`, fix };
 }
 
 /** Under `idle: release`, a slice goes when its work does. */
-function inRoles(plan: SlicePlan, { order, ledger }: PlanInput): Omission | undefined {
+function inRoles(plan: SlicePlan, { desired, ledger }: PlanInput): Omission | undefined {
   if (!plan.slice || !plan.unwanted || !isLive(plan)) return undefined;
-  const [was, now] = [rolesOf(ledger.order.config), rolesOf(order.config)];
+  const [was, now] = [rolesOf(ledger.desired.config), rolesOf(desired.config)];
   const idle = `${poolNameOf(plan.name)} has idle: release`;
   for (const [replica, { hosts }] of Object.entries(ledger.placements)) {
     const before = sliceOf(hosts) === plan.name && was.find(({ id }) => id === roleIdOf(replica));
     if (!before || before.serves) continue;
     const path = ["deployments", before.deployment, "roles", before.name];
     const role = now.find(({ id }) => id === before.id);
-    const deployment = order.config.deployments[before.deployment];
+    const deployment = desired.config.deployments[before.deployment];
     if (deployment && !deployment.enabled) continue;
     if (!role) {
       const fix = "put it back. To remove it, first set its count: 0, or its deployment's enabled: false, and run up";
       return { what: `${nameOf(path)} is gone and ${idle}`, fix };
     }
-    if (role.replicas.includes(replica) || isStated(order, ...path, "count")) continue;
+    if (role.replicas.includes(replica) || isStated(desired, ...path, "count")) continue;
     const fix = `write count: ${before.replicas.length} to keep them, or count: 1 to release them`;
     return { what: `${nameOf([...path, "count"])} is missing or empty and ${idle}`, fix };
   }

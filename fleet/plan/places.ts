@@ -16,7 +16,7 @@ export function* addressWarnings({ slices, ledger }: Plan, cloud: Cloud): Genera
   const wanting = slices.filter(({ slice, unwanted }) => slice?.pool.externalIps && !unwanted);
   for (const [region, some] of groupBy(wanting, ({ zone }) => regionOf(zone))) {
     const nodes = cloud.nodes.filter(({ zone }) => regionOf(zone) === region);
-    if (ledger.order.config.limits.externalIps[region] !== undefined || addressesOn(nodes) > usualAddresses) continue;
+    if (ledger.desired.config.limits.externalIps[region] !== undefined || addressesOn(nodes) > usualAddresses) continue;
     const ours = sum(some.map(({ slice }) => slice?.hosts.length ?? 0));
     const theirs = addressesOn(nodes.filter((node) => !planned.has(node)));
     if (ours + theirs > usualAddresses)

@@ -1,8 +1,8 @@
 import { ownerLabel, unreadZone } from "../cloud.ts";
 import { digest, groupBy } from "../collections.ts";
 import { portsPerProcess } from "../frameworks.ts";
-import { layoutOf, sliceOf } from "../layout.ts";
-import type { Departure, Ledger, Placement, SliceEntry } from "../ledger.ts";
+import { bySlice, layoutOf, sliceOf } from "../layout.ts";
+import type { Ledger, PendingStop, Placement, SliceEntry } from "../ledger.ts";
 import { memo } from "../memo.ts";
 import { place } from "../placement.ts";
 import { type Facts, noFacts, withMoves } from "../repair.ts";
@@ -22,15 +22,15 @@ type Findings = ReadonlyMap<string, Finding>;
 export function planFleet(given: PlanInput, found: readonly Finding[] = findSlices(given)): Plan {
   const facts = given.repair ?? given.learnt ?? noFacts;
   const input = { ...given, facts, ledger: withMoves(given.ledger, facts) };
-  const { order, ledger } = input;
-  const roles = rolesOf(order.config).filter((role) => role.enabled);
+  const { desired, ledger } = input;
+  const roles = rolesOf(desired.config).filter((role) => role.enabled);
   const findings = new Map(found.map((finding) => [finding.name, finding]));
 
   const finished = finishedOf(input);
   const done = withIdleHelpers(new Set(Object.keys(finished)), roles);
   const lastEndpoints = lastEndpointsOf(done, roles, ledger, (slice) => findings.get(slice)?.node);
   const seats = place({
-    layout: layoutOf(order.config),
+    layout: layoutOf(desired.config),
     roles,
     offers: offersOf(found, input),
     before: ledger.placements,
@@ -40,13 +40,13 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
 
   const placements = placementsOf(seats, roles, findings, input);
   const entries = entriesOf(slices, placements, finished, roles, input);
-  const departures = departuresOf(placements, entries, findings, input);
+  const pendingStops = pendingStopsOf(placements, entries, findings, input);
   const formerZones = formerZonesOf(slices, input);
-  const releaseAt = input.repair ? ledger.releaseAt : order.config.limits.expires;
+  const releaseAt = input.repair ? ledger.releaseAt : desired.config.limits.expires;
   const remembered = { finished, lastEndpoints, past: pastOf(placements, finished, input), builds: buildsOf(input) };
   return {
     slices,
-    ledger: { ...ledger, order, releaseAt, slices: entries, formerZones, placements, departures, ...remembered },
+    ledger: { ...ledger, desired, releaseAt, slices: entries, formerZones, placements, pendingStops, ...remembered },
     refusals: [...refusalsOf(slices, input), ...excesses],
     warnings: [...warningsOf(slices, input)],
   };
@@ -100,8 +100,12 @@ function entriesOf(
   roles: readonly Role[],
   input: Input,
 ): Record<string, SliceEntry> {
-  const { order, ledger, facts } = input;
-  const launches = memo(order, "launches", () => new Map(roles.map((role) => [role.id, launchDigest(role, order)])));
+  const { desired, ledger, facts } = input;
+  const launches = memo(
+    desired,
+    "launches",
+    () => new Map(roles.map((role) => [role.id, launchDigest(role, desired)])),
+  );
   const setUp = new Set(facts.setUp);
   const duties = groupBy(Object.entries(placements), ([, { hosts }]) => sliceOf(hosts));
   return Object.fromEntries(
@@ -115,10 +119,10 @@ function entriesOf(
           { ...placement, launch: launches.get(roleIdOf(replica)), finished: replica in finished },
         ]);
         // The key salts it: this is stored in plain text, and a pool's env may hold secrets.
-        return digest([order.privateKey, jobs.length > 0 && slice?.pool.env, Object.fromEntries(jobs)]);
+        return digest([desired.privateKey, jobs.length > 0 && slice?.pool.env, Object.fromEntries(jobs)]);
       };
       const inputs = JSON.stringify([placed, placed.map(([replica]) => replica in finished)]);
-      const duty = memo(order, `duty of ${name}`, dutyOf, inputs);
+      const duty = memo(desired, `duty of ${name}`, dutyOf, inputs);
       const again = before?.duty !== duty || setUp.has(name);
       const entry: SliceEntry = {
         zone,
@@ -147,21 +151,21 @@ function formerZonesOf(slices: readonly SlicePlan[], { cloud, ledger }: PlanInpu
   return [...new Set([...left, ...hiding, ...ledger.formerZones.filter((zone) => unreadZone(cloud, zone))])].sort();
 }
 
-/** A departure stays on the books until its node is dead or gone, or its hosts have run a later `init`. */
-function departuresOf(
+/** A stop is pending until its node is dead or gone, or its hosts have run a later `init`. */
+function pendingStopsOf(
   placements: Readonly<Record<string, Placement>>,
   entries: Readonly<Record<string, SliceEntry>>,
   findings: Findings,
   { ledger, applied, facts }: Input,
-): Departure[] {
-  const leaving = (replica: string, hosts: readonly string[]): Departure => {
-    const slice = sliceOf(hosts);
-    return { replica, node: findings.get(slice)?.node?.id ?? "", hosts: [...hosts], epoch: entries[slice]?.epoch ?? 0 };
-  };
+): PendingStop[] {
+  const leaving = (replica: string, all: readonly string[]): PendingStop[] =>
+    [...bySlice(all)].map(([slice, hosts]) => {
+      return { replica, node: findings.get(slice)?.node?.id ?? "", hosts, epoch: entries[slice]?.epoch ?? 0 };
+    });
   const moved = Object.entries(ledger.placements).flatMap(([replica, { hosts }]) => {
     const kept = new Set(placements[replica]?.hosts);
     const left = hosts.filter((host) => !kept.has(host));
-    return left.length > 0 ? leaving(replica, left) : [];
+    return leaving(replica, left);
   });
   // Our own nodes that the ledger does not know, as after the state was lost, could be running anything.
   const strangers = [...findings.values()]
@@ -169,9 +173,9 @@ function departuresOf(
       ({ name, node, hiddenIn }) =>
         (hiddenIn || node?.labels[ownerLabel] === ledger.owner) && !(name in ledger.slices) && name in entries,
     )
-    .map(({ slice }) => leaving("*", slice?.hosts ?? []));
-  const strays = facts.strays.map(({ replica, hosts }) => leaving(replica, hosts));
-  const all = [...ledger.departures, ...moved, ...strangers, ...strays];
+    .flatMap(({ slice }) => leaving("*", slice?.hosts ?? []));
+  const strays = facts.strays.flatMap(({ replica, hosts }) => leaving(replica, hosts));
+  const all = [...ledger.pendingStops, ...moved, ...strangers, ...strays];
   return [...new Map(all.map((each) => [`${each.replica} ${each.node} ${each.hosts}`, each])).values()].filter(
     ({ node, hosts, epoch }) => {
       const finding = findings.get(sliceOf(hosts));

@@ -6,11 +6,13 @@ import { foldNames, namesOf, naturalOrder, plural } from "../text.ts";
 import type { Plan, SlicePlan } from "./types.ts";
 
 export interface FleetSummary {
+  /** The counts take in slices that are still being asked for. */
   readonly slices: number;
   readonly hosts: number;
   readonly chips: number;
   /** By `deployment/role`, where it runs. */
   readonly roles: Readonly<Record<string, string>>;
+  /** The slices that have no work. */
   readonly spares: string;
 }
 

@@ -1,13 +1,13 @@
 import type { Cloud, QueuedRequest, TpuNode } from "../cloud.ts";
 import type { Slice } from "../layout.ts";
-import type { Ledger, Order } from "../ledger.ts";
+import type { Desired, Ledger } from "../ledger.ts";
 import type { Applied } from "../receipt.ts";
 import type { Facts, Repair } from "../repair.ts";
 import type { Shortages } from "../shortage.ts";
 
 export interface PlanInput {
   /** What is wanted now. In a repair, this is the ledger's own. */
-  readonly order: Order;
+  readonly desired: Desired;
   readonly cloud: Cloud;
   readonly ledger: Ledger;
   readonly applied: Applied;
@@ -16,12 +16,12 @@ export interface PlanInput {
   /** What a person's run has learnt from the hosts. */
   readonly learnt?: Facts;
   /** Absent in a person's run. */
-  readonly repair?: Omit<Repair, "revision" | "scope">;
+  readonly repair?: Omit<Repair, "revision" | "scope" | "nodes">;
 }
 
 type Condition =
   | "ready"
-  /** CREATING, REPAIRING, DELETING, STOPPED and the like. */
+  /** It exists, and is being created, repaired or deleted, or has been stopped. */
   | "busy"
   | "dead"
   /** Alive, and condemned by a change to its pool. */

@@ -9,14 +9,16 @@ import type { Finding, PlanInput } from "./types.ts";
 export function hidingZone(
   { name, nodeName }: Pick<Finding, "name" | "nodeName">,
   occupant: Build | undefined,
-  { order, cloud, ledger, applied }: PlanInput,
+  { desired, cloud, ledger, applied }: PlanInput,
 ): string | undefined {
   const entry = ledger.slices[name];
   if (occupant?.labels[ownerLabel] === ledger.owner) return undefined;
   return cloud.unread?.find(({ zone, found }) => {
     // The ledger is saved before any create, so it names the zone even of one that was killed.
     const isRecorded = entry?.zone === zone || entry?.leaving === zone;
-    return isRecorded || applied.nodes.has(nodePath(order.project, { zone, name: nodeName })) || found?.includes(name);
+    return (
+      isRecorded || applied.nodes.has(nodePath(desired.project, { zone, name: nodeName })) || found?.includes(name)
+    );
   })?.zone;
 }
 
@@ -35,12 +37,12 @@ export function unreadNotices(
 const buildSettings = ["acceleratorType", "capacity", "externalIps", "network", "subnetwork"] as const;
 
 /** Whether an edit condemns a node is judged once, with the node in sight. Saved now, it would never be judged. */
-export function* unreadRefusals(slices: readonly Finding[], { order, cloud, ledger }: PlanInput): Generator<string> {
-  const before = layoutOf(ledger.order.config);
+export function* unreadRefusals(slices: readonly Finding[], { desired, cloud, ledger }: PlanInput): Generator<string> {
+  const before = layoutOf(ledger.desired.config);
   for (const { zone, message, unasked = [] } of cloud.unread ?? []) {
     const edited = slices.filter(({ name, slice, hiddenIn }) => {
       if (hiddenIn !== zone) return false;
-      const [was, pool] = [before.get(name)?.pool, order.config.quota[poolNameOf(name)]];
+      const [was, pool] = [before.get(name)?.pool, desired.config.quota[poolNameOf(name)]];
       if (!pool) return true;
       if (!was || !slice) return false;
       const isRebuilt = buildSettings.some((key) => digest([was[key]]) !== digest([pool[key]]));

@@ -4,7 +4,7 @@ import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { afterEach, beforeEach, expect, onTestFinished, test, vi } from "vitest";
-import { preflight } from "../../cli/preflight.ts";
+import { preflight } from "../../cli/up/preflight.ts";
 import { Project, zone } from "../support/project.ts";
 import { useSandbox } from "../support/sandbox.ts";
 
@@ -76,7 +76,7 @@ test("the state needs a place and a passphrase", async () => {
 test.each([
   [403, "Cloud TPU API has not been used in project 1", /^fatal: .*services enable tpu\S+ --project my-project$/],
   [403, "The API requires a quota project, which is not set", /^warning: .*set-quota-project my-project$/],
-  [401, "Invalid credentials", /^fatal: .*application-default login/],
+  [401, "Invalid credentials", /^fatal: .*GOOGLE_OAUTH_ACCESS_TOKEN has expired or is wrong: renew it/],
   [403, "Permission denied on this location", /^warning: .*Permission denied/],
 ])("Google answers %i: %s", async (status, message, said) => {
   const google = createServer((_, response) =>

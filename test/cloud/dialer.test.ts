@@ -1,12 +1,11 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import * as pulumi from "@pulumi/pulumi";
 import { afterEach, beforeEach, expect, onTestFinished, test, vi } from "vitest";
-import { Dialer, hostKeyId, type Target } from "../../cloud/dialer.ts";
-import { TpuApi } from "../../cloud/tpu.ts";
-import { Host } from "../../components/host.ts";
+import { Dialer, hostKeyId } from "../../cloud/ssh/dialer.ts";
+import { TpuApi } from "../../cloud/tpu-api/client.ts";
 import { groupBy, range } from "../../fleet/collections.ts";
 import { configSchema } from "../../fleet/config/schema.ts";
-import type { Order } from "../../fleet/ledger.ts";
+import type { Target } from "../../fleet/host-status.ts";
+import type { Desired } from "../../fleet/ledger.ts";
 import { generateKeyPair } from "../../sandbox/hosts/keys.ts";
 import { remoteCommand } from "../../sandbox/plugins/command/remote.ts";
 import { key, tpuApi, ZONE } from "../sandbox/support.ts";
@@ -22,7 +21,7 @@ afterEach(() => vi.unstubAllEnvs());
 
 function newDialer(ssh = {}, stored = new Map<string, string>()) {
   const config = configSchema.parse({ quota: {}, ssh: { user: "me", ...ssh } });
-  const dialer = new Dialer(new TpuApi("p"), { config, privateKey: key.private } as Order, stored);
+  const dialer = new Dialer(new TpuApi("p"), { config, privateKey: key.private } as Desired, stored);
   onTestFinished(() => dialer.close());
   return dialer;
 }
@@ -91,18 +90,14 @@ test("a stale host key is fetched anew, and another machine at the address is re
   await expect(homeOf(dialer, moved)).rejects.toMatchObject({ fault: "stranger" });
 });
 
-test("a key that is never accepted is no sign of sickness, and gives an error with the likely cause", async () => {
+test("a key that is never accepted is no sign of sickness", async () => {
   const [target] = await boot("locked-1");
   await world.sandbox.fault("refuse-keys", "locked-1");
   const dialer = newDialer();
-  await expect(homeOf(dialer, target)).rejects.toMatchObject({ fault: "denied" });
-
-  await pulumi.runtime.setMocks({ newResource: ({ name }) => ({ id: name, state: {} }), call: () => ({}) });
-  const host = new Host("locked-1", { target, epoch: 0, dialer, receipts: new Map(), patienceMs: 1000 });
-  expect(await host.work("work", undefined)).toBe(false);
-  expect(host.trouble).toMatch(
-    /^locked-1 was not reached within 1s: .* does not accept the SSH key for me; .*OS Login/,
-  );
+  await expect(homeOf(dialer, target)).rejects.toMatchObject({
+    fault: "denied",
+    message: /does not accept the SSH key for me/,
+  });
 });
 
 test("hosts share one connection to a bastion, which is made again when it drops", async () => {

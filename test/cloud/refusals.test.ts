@@ -3,8 +3,7 @@ import { writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { afterEach, beforeEach, expect, onTestFinished, test, vi } from "vitest";
-import { TpuApi } from "../../cloud/tpu.ts";
-import { classify } from "../../fleet/shortage.ts";
+import { TpuApi } from "../../cloud/tpu-api/client.ts";
 import { eventually, tpuApi, useCalmSandbox, ZONE } from "../sandbox/support.ts";
 
 const world = useCalmSandbox();

@@ -1,15 +1,14 @@
-// The operator's commands, on one fleet. The tests run in order, and the later ones lose hosts.
+// The commands, on one fleet. The tests run in order, and the later ones lose hosts.
 import { execFile } from "node:child_process";
 import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { beforeAll, describe, expect, test, vi } from "vitest";
-import { Dialer } from "../../cloud/dialer.ts";
-import { surveyOf } from "../../operator/look.ts";
-import { OpenSsh } from "../../operator/openssh.ts";
-import { parseState } from "../../stack/state.ts";
-import { Session } from "../../watchdog/session.ts";
+import { OpenSsh } from "../../cli/shared/openssh.ts";
+import { Dialer } from "../../cloud/ssh/dialer.ts";
+import { targetsOf } from "../../control/session.ts";
+import { surveyOf } from "../../control/survey.ts";
 import { needs } from "../support/programs.ts";
 import { idleJob, Project, until, zone } from "../support/project.ts";
 import { useSandbox } from "../support/sandbox.ts";
@@ -101,10 +100,10 @@ describe.runIf(needs("ssh", "ssh-agent", "rsync"))("through the system's ssh", (
   test("ssh goes through the bastion, with the key in no file", async ({ onTestFinished }) => {
     for (const [name, value] of Object.entries(world.sandbox.env)) vi.stubEnv(name, value);
     onTestFinished(() => void vi.unstubAllEnvs());
-    const state = parseState((await project.must("pulumi", "stack", "export", "--show-secrets")).stdout);
-    const session = new Session(state, state.ledger);
-    const [target, jump] = session.targets(await surveyOf(session)).slice(-2);
-    const { host, port, hostKey } = session.dialer.login(jump);
+    const session = connect(undefined, (await project.must("pulumi", "stack", "export", "--show-secrets")).stdout);
+    const { state } = session;
+    const [target, jump] = targetsOf(session.ledger, await surveyOf(session)).slice(-2);
+    const { host, port, hostKey } = session.hosts.dialer.login(jump);
     let logins = 0;
     const gate = createServer((socket) => {
       logins++;
@@ -115,10 +114,10 @@ describe.runIf(needs("ssh", "ssh-agent", "rsync"))("through the system's ssh", (
         .pipe(socket);
     });
     await new Promise<void>((resolve) => gate.listen(0, "127.0.0.1", resolve));
-    const { order } = state.ledger;
-    const ssh = { ...order.config.ssh, bastion: { host: "127.0.0.1", port: gate.address().port, hostKey } };
-    const dialer = new Dialer(session.api, { ...order, config: { ...order.config, ssh } }, state.hostKeys);
-    const openSsh = await OpenSsh.open(dialer, order.privateKey);
+    const { desired } = state.ledger;
+    const ssh = { ...desired.config.ssh, bastion: { host: "127.0.0.1", port: gate.address().port, hostKey } };
+    const dialer = new Dialer(session.slices, { ...desired, config: { ...desired.config, ssh } }, state.hostKeys);
+    const openSsh = await OpenSsh.open(dialer, desired.privateKey);
     onTestFinished(() => void [openSsh, dialer, gate].map((each) => each.close()));
 
     await openSsh.admit(target);

@@ -5,8 +5,10 @@ import { cpSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { Journal } from "../../control/journal.ts";
+import { storeHistory } from "../../fleet/history.ts";
 import { installRunner, parseReport, report, start } from "../../host/protocol.ts";
-import { Journal } from "../../watchdog/journal.ts";
+import { homeOf } from "../../stack/project.ts";
 import { fixtures, releasedProject } from "../support/release.ts";
 import { useSandbox } from "../support/sandbox.ts";
 
@@ -55,12 +57,15 @@ describe.each(readdirSync(fixtures))("release %s", (release) => {
     expect(parseReport(call(report()))).toMatchObject({ jobs: [{ ...told, state: "lost" }] });
   });
 
-  test("its event log and history open whole", () => {
+  test("its event log and history open whole", async () => {
     vi.stubEnv("TPU_FLEET_HOME", fixtures);
     onTestFinished(() => void vi.unstubAllEnvs());
-    const journal = new Journal(release, "");
+    const journal = new Journal(homeOf(release, ""));
     const events = read("events.jsonl").trimEnd().split("\n");
-    expect(journal.readEvents()).toMatchObject(events.map((line) => JSON.parse(line)));
-    expect(journal.loadHistory()).toMatchObject(JSON.parse(read("history.json")));
+    expect(await journal.readEvents()).toMatchObject(events.map((line) => JSON.parse(line)));
+    const history = storeHistory(await journal.loadHistory());
+    // 0.1.0 also kept a flag for what `deletes` says.
+    for (const slice of Object.values(history.slices)) slice.deleted = slice.deletes?.key === slice.node;
+    expect(history).toMatchObject(JSON.parse(read("history.json")));
   });
 });

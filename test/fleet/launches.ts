@@ -5,7 +5,7 @@ import { layoutOf } from "../../fleet/layout.ts";
 import { type Ledger, newLedger, openLedger, storeLedger } from "../../fleet/ledger.ts";
 import { planFleet } from "../../fleet/plan/plan.ts";
 import { specsOf } from "../../fleet/specs.ts";
-import { orderOf } from "../simulation/model/world.ts";
+import { desiredOf } from "../simulation/model/world.ts";
 import { marksOf, repair } from "./planning.ts";
 
 const zone = "us-central2-b";
@@ -15,7 +15,7 @@ export interface Changes {
   after?: Ledger;
   finished?: string[];
   privateKey?: string;
-  order?: object;
+  desired?: object;
   /** Slices that have new addresses, and slices that are gone. */
   moved?: string[];
   gone?: string[];
@@ -30,12 +30,21 @@ export function launches(quota: Record<string, object>, roles: Record<string, ob
     quota: withDefaults(quota, { zone }),
     deployments: { d: { roles: withDefaults(roles, { command: "work" }) } },
   };
-  const order = { ...orderOf(written), privateKey, ...changes.order };
-  const { config } = order;
+  const desired = { ...desiredOf(written), privateKey, ...changes.desired };
+  const { config } = desired;
   const nodes = [...layoutOf(config).values()]
     .map(
       ({ name, hosts }, index): TpuNode => ({
-        ...{ name, zone, id: name, state: "READY", capacity: "on-demand", externalIps: true, createdAt: 0 },
+        ...{
+          name,
+          zone,
+          id: name,
+          state: "READY",
+          phase: "up",
+          capacity: "on-demand",
+          externalIps: true,
+          createdAt: 0,
+        },
         ...{ labels: { [ownerLabel]: "owner" }, metadata: {}, inMaintenance: false },
         workers: hosts.map((_, worker) => ({
           internal: `10.${Number(moved.includes(name))}.${index + 1}.${(259 - worker) % 250}`,
@@ -46,10 +55,10 @@ export function launches(quota: Record<string, object>, roles: Record<string, ob
     .filter(({ name }) => !gone.includes(name));
 
   const plan = planFleet({
-    ...{ order, cloud: { nodes, requests: [] }, shortages: {}, now: 0 },
-    ledger: after ?? newLedger("id", "stack", "owner", order),
+    ...{ desired, cloud: { nodes, requests: [] }, shortages: {}, now: 0 },
+    ledger: after ?? newLedger("id", "stack", "owner", desired),
     applied: { nodes: new Set(), slices: new Set(), inits: new Map(), attempts: new Map() },
-    repair: { ...repair, finished: marksOf(finished, after?.order ?? order) },
+    repair: { ...repair, finished: marksOf(finished, after?.desired ?? desired) },
   });
   const ledger = openLedger(storeLedger(plan.ledger));
   const gangs = gangsOf(ledger);

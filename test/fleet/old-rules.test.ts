@@ -1,12 +1,12 @@
 import { expect, test } from "vitest";
 import { oldRulesOf } from "../../fleet/old-rules.ts";
 import { rolesOf } from "../../fleet/roles.ts";
-import { orderOf } from "../simulation/model/world.ts";
+import { desiredOf } from "../simulation/model/world.ts";
 import { launches } from "./launches.ts";
 import { vms } from "./planning.ts";
 
 const orderWith = (role = {}, pool = {}, token = "old-token") => ({
-  ...orderOf({
+  ...desiredOf({
     quota: { a: vms(2, pool) },
     secrets: { TOKEN: token },
     deployments: { d: { roles: { r: { command: "work", secrets: ["TOKEN"], ...role } } } },
@@ -21,12 +21,12 @@ test.each([
   ["its pool's env", orderWith({}, { env: { A: "~/a" } }), "files"],
   ["its command", orderWith({ command: "other" }), undefined],
   ["its code", { ...orderWith(), snapshots: { "d/r": { bucket: "b", object: "new" } } }, undefined],
-])("after %s, a role of 0.1.0 keeps what it must", (_, order, rules) => {
-  expect(oldRulesOf(rolesOf(order.config)[0], order, orderWith())).toBe(rules);
+])("after %s, a role of 0.1.0 keeps what it must", (_, desired, rules) => {
+  expect(oldRulesOf(rolesOf(desired.config)[0], desired, orderWith())).toBe(rules);
 });
 
 test("a job's spec has the new rules unless its role has the old, and only its own secrets", () => {
-  const specWith = (order) => launches({ a: vms(1) }, { r: { env: { KEY: "mine" } } }, { order }).specs[0];
+  const specWith = (desired) => launches({ a: vms(1) }, { r: { env: { KEY: "mine" } } }, { desired }).specs[0];
   const secrets = ["mine", "another role's"];
   expect(specWith({ secrets, commits: { "d/r": "abc-dirty" } })).toMatchObject({
     ...{ version: 2, strict: true, secrets: ["mine"] },

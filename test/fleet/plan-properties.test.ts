@@ -75,10 +75,10 @@ test("a replica that may be running is never moved by faults elsewhere, nor rest
 test("a replica that an edit takes off a live slice is on the books as a departure", () =>
   holds([fleets, states, fleets], (fleet, fates, edited) => {
     const planner = afterFaults(fleet, fates);
-    const { placements, departures } = planner.plan(edited).ledger;
+    const { placements, pendingStops } = planner.plan(edited).ledger;
     for (const [replica, { hosts }] of Object.entries(planner.ledger.placements))
       if (mayRunJobs(planner.nodes.get(locate(hosts[0]).slice)) && placements[replica]?.hosts[0] !== hosts[0])
-        expect(departures).toContainEqual(expect.objectContaining({ replica, hosts }));
+        expect(pendingStops).toContainEqual(expect.objectContaining({ replica, hosts }));
   }));
 
 test("without an edit nothing alive is deleted, and with one, nothing of another stack's", () =>

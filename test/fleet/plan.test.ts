@@ -5,7 +5,7 @@ import { openLedger, storeLedger } from "../../fleet/ledger.ts";
 import { describeCosts } from "../../fleet/plan/costs.ts";
 import { addressWarnings, transferWarning } from "../../fleet/plan/places.ts";
 import { sameIntent } from "../../fleet/repair.ts";
-import { orderOf } from "../simulation/model/world.ts";
+import { desiredOf } from "../simulation/model/world.ts";
 import { configOf } from "../watchdog/scene.ts";
 import { actionsOf, marksOf, Planner, placesOf, pods, repair, vms, zoneA, zoneB } from "./planning.ts";
 
@@ -33,7 +33,7 @@ describe("each slice", () => {
   test("that is ours and not in the state is imported, and whatever it runs is stopped before anything starts", () => {
     const plan = new Planner().set("a-1").plan(one);
     expect(actionsOf(plan)).toEqual({ "a-1": "import" });
-    expect(plan.ledger.departures).toMatchObject([{ replica: "*", hosts: ["a-1"] }]);
+    expect(plan.ledger.pendingStops).toMatchObject([{ replica: "*", hosts: ["a-1"] }]);
   });
 
   test.each([{ acceleratorType: "v2-8" }, { capacity: "on-demand" }, { zone: zoneB }, { externalIps: false }])(
@@ -95,8 +95,8 @@ describe("placement", () => {
   test("a replica that is sent elsewhere must first be stopped where it was, until that host has run init", () => {
     const planner = running(fleet(vms(2)));
     const moved = fleet(vms(2), { job: { hosts: ["a-2"] } });
-    expect(planner.plan(moved).ledger.departures).toMatchObject([{ replica: "d/job/0", hosts: ["a-1"] }]);
-    expect(planner.up(moved).plan(moved).ledger.departures).toEqual([]);
+    expect(planner.plan(moved).ledger.pendingStops).toMatchObject([{ replica: "d/job/0", hosts: ["a-1"] }]);
+    expect(planner.up(moved).plan(moved).ledger.pendingStops).toEqual([]);
   });
 
   test.each([
@@ -117,7 +117,7 @@ describe("placement", () => {
 
   test("a finished replica has no place until its work changes", () => {
     const planner = running(one).up(one, {
-      repair: { ...repair, finished: marksOf(["d/job/0"], orderOf(configOf(one))) },
+      repair: { ...repair, finished: marksOf(["d/job/0"], desiredOf(configOf(one))) },
     });
     expect(placesOf(planner.plan(fleet(vms(1), { job: { onError: "dmesg" } })))).toEqual({});
     expect(placesOf(planner.plan(fleet(vms(1), { job: { runId: "2" } })))).toEqual({ "job/0": "a-1" });
@@ -152,8 +152,8 @@ test.each([
   [pods(1), vms(1)],
 ])("a new type whose hosts have other names leaves no departure for the new node to answer for (%#)", (was, is) => {
   const planner = running(fleet(was));
-  expect(planner.plan(fleet(is)).ledger.departures).toHaveLength(1);
-  expect(planner.up(fleet(is)).plan(fleet(is)).ledger.departures).toEqual([]);
+  expect(planner.plan(fleet(is)).ledger.pendingStops).toHaveLength(1);
+  expect(planner.up(fleet(is)).plan(fleet(is)).ledger.pendingStops).toEqual([]);
 });
 
 test("an edit to a request that is being granted is refused, and one to a request that waits is made", () => {
@@ -332,7 +332,7 @@ describe("a preview names", () => {
   test("no TPU that is dead, and no job that has died or finished", () => {
     expect(costsOf(config, running(config).set("a-1", { state: "PREEMPTED" }))).toEqual([]);
     const finished = running(one).up(one, {
-      repair: { ...repair, finished: marksOf(["d/job/0"], orderOf(configOf(one))) },
+      repair: { ...repair, finished: marksOf(["d/job/0"], desiredOf(configOf(one))) },
     });
     expect(costsOf(fleet(vms(1), {}), finished)).toEqual([]);
   });

@@ -1,4 +1,6 @@
 // Plans a fleet, and carries each plan out on a cloud that does just as it is told.
+
+import { phaseOf } from "../../cloud/tpu-api/wire.ts";
 import { nodePath, ownerLabel } from "../../fleet/cloud.ts";
 import { newLedger, workMark, zonesOf } from "../../fleet/ledger.ts";
 import { workByRole } from "../../fleet/plan/memory.ts";
@@ -6,15 +8,15 @@ import { planFleet } from "../../fleet/plan/plan.ts";
 import { noFacts } from "../../fleet/repair.ts";
 import { roleIdOf } from "../../fleet/roles.ts";
 import { epoch } from "../simulation/model/clock.ts";
-import { orderOf } from "../simulation/model/world.ts";
+import { desiredOf } from "../simulation/model/world.ts";
 import { configOf, zoneA } from "../watchdog/scene.ts";
 
 export { pods, vms, zoneA, zoneB } from "../watchdog/scene.ts";
 export const repair = { ...noFacts, dead: [], unfit: [] };
 
-/** What the facts say of replicas that have finished this order's work. */
-export const marksOf = (replicas, order) =>
-  Object.fromEntries(replicas.map((name) => [name, workMark(workByRole(order).get(roleIdOf(name)), order)]));
+/** What the facts say of replicas that have finished this work. */
+export const marksOf = (replicas, desired) =>
+  Object.fromEntries(replicas.map((name) => [name, workMark(workByRole(desired).get(roleIdOf(name)), desired)]));
 
 export class Planner {
   nodes = new Map();
@@ -33,11 +35,12 @@ export class Planner {
   }
 
   plan(fleet, more = {}) {
-    const order = orderOf(configOf(fleet));
-    const ledger = this.ledger ?? newLedger("id", "stack", "ours", order);
-    const isListed = ({ zone }) => zonesOf(order.config, ledger).includes(zone);
-    const cloud = { nodes: [...this.nodes.values()].filter(isListed), requests: this.requests.filter(isListed) };
-    return planFleet({ order, ledger, cloud, applied: this.applied, shortages: {}, now: epoch, ...more });
+    const desired = desiredOf(configOf(fleet));
+    const ledger = this.ledger ?? newLedger("id", "stack", "ours", desired);
+    const isListed = ({ zone }) => zonesOf(desired.config, ledger).includes(zone);
+    const listed = (builds) => builds.filter(isListed).map((build) => ({ ...build, phase: phaseOf(build.state) }));
+    const cloud = { nodes: listed([...this.nodes.values()]), requests: listed(this.requests) };
+    return planFleet({ desired, ledger, cloud, applied: this.applied, shortages: {}, now: epoch, ...more });
   }
 
   up(fleet, more) {
@@ -50,7 +53,7 @@ export class Planner {
       const { acceleratorType, capacity, externalIps } = slice.pool;
       const built = action === "keep" ? {} : { zone, acceleratorType: acceleratorType.type, capacity, externalIps };
       const node = this.set(nodeName, built).nodes.get(nodeName);
-      this.applied.nodes.add(nodePath(plan.ledger.order.project, node));
+      this.applied.nodes.add(nodePath(plan.ledger.desired.project, node));
       for (const host of slice.hosts)
         this.applied.inits.set(host, { node: node.id, epoch: plan.ledger.slices[name].epoch });
     }

@@ -1,14 +1,26 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { reasonOf } from "../../cloud/tpu-api/reasons.ts";
 import { backoffMs } from "../../fleet/backoff.ts";
-import { classify, explain, neverReady, retryAt, withRefusals } from "../../fleet/shortage.ts";
+import { explain, neverReady, retryAt, withRefusals } from "../../fleet/shortage.ts";
 
 const stockout =
   'There is no more capacity in the zone "us-east5-a"; you can try in another zone where Cloud TPU Nodes are offered (see https://cloud.google.com/tpu/docs/regions)';
 const zeroQuota =
   "Quota limit 'TPUV6EPreemptiblePerProjectPerRegionForTPUAPI' has been exceeded. Limit: 0 in region us-east5.";
 const rateLimit = "Quota exceeded for limit 'Maximum number of CreateNode requests per minute'";
-const refusal = (message, at, zone = "z") => ({ pool: "a", zone, message, at });
+const refusal = (message, at, zone = "z", capacity = "spot") => {
+  return {
+    slice: { poolName: "a", pool: { capacity } },
+    zone,
+    reason: message === neverReady ? message : reasonOf(message),
+    at,
+  };
+};
+function classify(text, capacity) {
+  const { kind, metric, limit } = withRefusals({}, [refusal(text, 1, "z", capacity)])["a/z"];
+  return { kind, metric, limit };
+}
 const shortageOf = (message) => withRefusals({}, [refusal(message, 1000)])["a/z"];
 
 test.each([

@@ -27,7 +27,7 @@ describe.runIf(needs("chromium"))("in Chromium", () => {
   let browser: Browser;
   let events: FleetEvent[];
   beforeAll(async () => {
-    events = simulatedEvents({ pods: 1, vms: 1, hours: 24 });
+    events = await simulatedEvents({ pods: 1, vms: 1, hours: 24 });
     browser = await launchBrowser();
   });
   afterAll(() => browser?.close());

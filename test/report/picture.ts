@@ -7,7 +7,7 @@ import { launchBrowser } from "./browser.ts";
 import { simulatedEvents } from "./simulated.ts";
 
 const width = 1000;
-const report = buildReport(simulatedEvents({ pods: 2, vms: 8, hours: 24 }));
+const report = buildReport(await simulatedEvents({ pods: 2, vms: 8, hours: 24 }));
 const browser = await launchBrowser();
 try {
   const page = await browser.newPage({ viewport: { width, height: 1400 } });

@@ -1,4 +1,4 @@
-// An event log that the watchdog's own rules write, as they tend a model fleet through preemptions and a stockout.
+// An event log that the watchdog writes, as it tends a model fleet through preemptions and a stockout.
 import { range } from "../../fleet/collections.ts";
 import type { FleetEvent } from "../../fleet/events.ts";
 import { hour, minute, second } from "../simulation/model/clock.ts";
@@ -7,14 +7,17 @@ import { World } from "../simulation/model/world.ts";
 
 const [europe, america] = ["europe-west4-a", "us-central1-a"];
 
-export function simulatedEvents({ pods, vms, hours }: { pods: number; vms: number; hours: number }) {
+export async function simulatedEvents({ pods, vms, hours }: { pods: number; vms: number; hours: number }) {
   const events: FleetEvent[] = [];
   const dice = new Dice(7);
   const delays = { create: () => dice.span(2 * minute, 6 * minute) };
-  const world = new World({ dice, delays, onEvent: (event) => event.kind !== "model" && events.push(event) });
+  const world = new World({
+    dice,
+    delays,
+    idleMs: 5 * minute,
+    onEvent: (event) => event.kind !== "model" && events.push(event),
+  });
   const { clock, cloud } = world;
-  // The real loop writes these, and the model has no such loop.
-  const log = (kind: string) => events.push({ version: 1, at: clock.now, kind, message: "" });
 
   world.up({
     quota: {
@@ -30,8 +33,7 @@ export function simulatedEvents({ pods, vms, hours }: { pods: number; vms: numbe
       },
     },
   });
-  clock.advance(10 * second);
-  log("started");
+  await clock.advance(10 * second);
   world.startWatchdog();
   clock.after(0.6 * hours * hour, () => cloud.setCapacity(america, 0));
   clock.after(0.75 * hours * hour, () => cloud.setCapacity(america, undefined));
@@ -43,8 +45,7 @@ export function simulatedEvents({ pods, vms, hours }: { pods: number; vms: numbe
     for (const node of world.nodes()) if (dice.chance((short ? 5 : 1.5) / steps)) cloud.preempt(node);
     for (const job of world.machines().flatMap(({ running }) => running))
       if (dice.chance(0.3 / steps)) job.machine.exit(job, 1, "RuntimeError: the loss is NaN");
-    clock.advance(5 * minute);
-    log("alive");
+    await clock.advance(5 * minute);
   }
   return events;
 }

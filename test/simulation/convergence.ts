@@ -1,8 +1,7 @@
 // What a fleet must look like once faults have stopped.
-import { layoutOf } from "../../fleet/layout.ts";
+import { layoutOf, poolNameOf } from "../../fleet/layout.ts";
 import { type Role, rolesOf } from "../../fleet/roles.ts";
 import { hour } from "./model/clock.ts";
-import { poolOf } from "./model/cloud.ts";
 import type { World } from "./model/world.ts";
 
 /** Everything that is not as the last `up` asked. */
@@ -10,7 +9,7 @@ export function* shortfalls(world: World): Generator<string> {
   const { stack, referee, clock, cloud } = world;
   const { ledger } = stack;
   if (!ledger) return yield "there is no ledger";
-  const { config } = ledger.order;
+  const { config } = ledger.desired;
   if (referee.grantHasEnded()) return yield* leftAfterGrant(world);
   const roles = rolesOf(config).filter(({ enabled }) => enabled);
   const named = (name: string | undefined): Role[] => roles.filter((role) => role.name === name);
@@ -67,7 +66,7 @@ function* leftAfterGrant(world: World): Generator<string> {
   const { stack, cloud, clock, decision } = world;
   const isTold = decision?.troubles.some(({ kind }) => kind === "protected");
   for (const { name } of [...world.nodes().map(({ seen }) => seen), ...cloud.requests.values()]) {
-    if (!stack.ledger?.order.config.quota[poolOf(name)]?.protect) yield `${name} has outlasted the grant`;
+    if (!stack.ledger?.desired.config.quota[poolNameOf(name)]?.protect) yield `${name} has outlasted the grant`;
     else if (!isTold) yield `${name} is protected and bills, and no one is told`;
   }
   if (decision?.expecting) yield "the watchdog still polls eagerly";

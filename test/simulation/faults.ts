@@ -17,7 +17,7 @@ export interface Stage {
   deadZone?: string;
 }
 
-type Fault = (stage: Stage) => string | undefined;
+type Fault = (stage: Stage) => string | undefined | Promise<string>;
 
 function on<T>(targets: (world: World) => T[], nameOf: (target: T) => string) {
   return (harm: (target: T, stage: Stage) => unknown): Fault =>
@@ -83,6 +83,21 @@ export const faults: Record<string, Fault> = {
     machine.silence(true);
   }),
   freeze: onMachine((machine) => machine.freeze()),
+  "answers at the last moment": onMachine((machine, { world }) => {
+    const isDoomed = () =>
+      world.watchdogs.get("watchdog")?.round?.decision.actions.some(({ kind }) => kind === "delete");
+    // With no pulse, only SSH can show that it is alive.
+    machine.pulseless = true;
+    machine.silence(true);
+    world.clock.spawn(
+      (function* () {
+        for (let waitedMs = 0; waitedMs < 5 * minute && !isDoomed(); waitedMs += 100) yield 100;
+        machine.pulseless = false;
+        machine.silence(false);
+      })(),
+    );
+  }),
+  "deleted by hand": onNode((node, { world }) => void (node.seen.request || world.cloud.delete(node))),
   "many freeze": ({ world }) => {
     const machines = world.machines().filter(() => world.dice.chance(0.5));
     for (const machine of machines) machine.freeze();
@@ -263,9 +278,9 @@ export const faults: Record<string, Fault> = {
     world.up(structuredClone(fleet));
     return `at ${expires}`;
   },
-  "up during a repair": (stage) => {
+  "up during a repair": async (stage) => {
     const lost = faults.preempt?.(stage);
-    stage.world.clock.advance(stage.world.dice.span(second, 3 * minute));
+    await stage.world.clock.advance(stage.world.dice.span(second, 3 * minute));
     return `${up(stage)}, after losing ${lost}`;
   },
   "up, killed": (stage) => {

@@ -1,6 +1,6 @@
 // npm run simulate
 import { Command, InvalidArgumentError } from "commander";
-import { eventLine } from "../../cli/event-line.ts";
+import { eventLine } from "../../cli/shared/event-line.ts";
 import type { FleetEvent } from "../../fleet/events.ts";
 import { simulateWeek } from "./week.ts";
 
@@ -9,38 +9,40 @@ function whole(typed: string): number {
   return Number(typed);
 }
 
-function replay(seed: number): boolean {
+async function replay(seed: number): Promise<boolean> {
   const onEvent = (event: FleetEvent): void => {
     const line = eventLine(event);
     if (line) console.log(line);
   };
-  const { violation } = simulateWeek(seed, { onEvent });
+  const { violation } = await simulateWeek(seed, { onEvent });
   console.log(`seed ${seed}: ${violation ?? "every invariant held"}`);
   return !violation;
 }
 
-function runMany(seeds: number, from: number): boolean {
+async function runMany(seeds: number, from: number): Promise<boolean> {
   const began = Date.now();
-  const total = { failed: 0, faults: 0, passes: 0 };
+  const total = { failed: 0, faults: 0, rounds: 0 };
   for (let seed = from; seed < from + seeds; seed++) {
-    const { violation, struck, passes } = simulateWeek(seed);
+    const { violation, struck, rounds } = await simulateWeek(seed);
     if (violation) console.log(`seed ${seed}: ${violation}`);
     total.failed += Number(Boolean(violation));
     total.faults += struck.length;
-    total.passes += passes;
+    total.rounds += rounds;
     if ((seed - from + 1) % 500 === 0) console.error(`${seed - from + 1} seeds done`);
   }
   const seconds = Math.round((Date.now() - began) / 1000);
-  console.log(`${seeds} seeds, ${total.faults} faults, ${total.passes} passes, ${seconds}s: ${total.failed} failed`);
+  console.log(`${seeds} seeds, ${total.faults} faults, ${total.rounds} rounds, ${seconds}s: ${total.failed} failed`);
   return total.failed === 0;
 }
 
 const options = new Command("npm run simulate --")
-  .description("Runs the watchdog's rules against a model fleet, for a week of faults a seed.")
+  .description("Runs the watchdog and the program against a model fleet, for a week of faults a seed.")
   .option("--seed <N>", "replay one seed, with its event log", whole)
   .option("--seeds <N>", "run this many", whole, 200)
   .option("--from <N>", "the first of them", whole, 1)
   .parse()
   .opts<{ seed?: number; seeds: number; from: number }>();
 
-process.exitCode = Number(!(options.seed === undefined ? runMany(options.seeds, options.from) : replay(options.seed)));
+process.exitCode = Number(
+  !(await (options.seed === undefined ? runMany(options.seeds, options.from) : replay(options.seed))),
+);

@@ -17,10 +17,18 @@ export interface Verdict {
   readonly violation?: string;
   /** The kinds of the faults that struck. */
   readonly struck: readonly string[];
-  readonly passes: number;
+  readonly rounds: number;
 }
 
-export function simulateWeek(seed: number, options: Pick<WorldOptions, "rules" | "onEvent"> = {}): Verdict {
+interface WeekOptions extends Pick<WorldOptions, "onEvent"> {
+  /** The faults to choose from. By default, all. */
+  readonly kinds?: readonly string[];
+}
+
+export async function simulateWeek(
+  seed: number,
+  { kinds = Object.keys(faults), ...options }: WeekOptions = {},
+): Promise<Verdict> {
   const dice = new Dice(seed);
   const instant = dice.chance(0.25);
   const delays = {
@@ -38,37 +46,37 @@ export function simulateWeek(seed: number, options: Pick<WorldOptions, "rules" |
   try {
     world.note(JSON.stringify(stage.fleet));
     world.up(structuredClone(stage.fleet));
-    world.clock.advance(10 * second);
+    await world.clock.advance(10 * second);
     world.startWatchdog();
     for (let storm = 1; storm <= storms; storm++) {
       const end = epoch + (storm * 7 * day) / storms;
-      world.clock.advance(storm === 1 ? dice.span(second, day) : dice.span(hour, day));
-      struck.push(...rage(stage));
-      calm(stage);
-      if (stage.fleet.limits?.expires) renewGrant(stage);
-      world.clock.advance(end - world.clock.now);
+      await world.clock.advance(storm === 1 ? dice.span(second, day) : dice.span(hour, day));
+      await rage(stage, kinds, struck);
+      await calm(stage);
+      if (stage.fleet.limits?.expires) await renewGrant(stage);
+      await world.clock.advance(end - world.clock.now);
     }
-    return { seed, struck, passes: world.passes };
+    return { seed, struck, rounds: world.rounds };
   } catch (error) {
     const violation = error instanceof Violation ? error.message : `${error instanceof Error ? error.stack : error}`;
-    return { seed, struck, passes: world.passes, violation };
+    return { seed, struck, rounds: world.rounds, violation };
   }
 }
 
 /** Faults come close enough together to hit the repairs of those before them. */
-function* rage(stage: Stage): Generator<string> {
+async function rage(stage: Stage, kinds: readonly string[], struck: string[]): Promise<void> {
   const { dice, clock } = stage.world;
   for (let left = dice.between(2, 8); left > 0; left--) {
-    const kind = dice.pick(Object.keys(faults)) ?? "";
-    const detail = faults[kind]?.(stage);
+    const kind = dice.pick(kinds) ?? "";
+    const detail = await faults[kind]?.(stage);
     if (detail) stage.world.note(`FAULT ${kind}: ${detail}`);
-    if (detail) yield kind;
-    clock.advance(dice.span(second, 6 * minute));
+    if (detail) struck.push(kind);
+    await clock.advance(dice.span(second, 6 * minute));
   }
 }
 
-function calm({ world, fleet, mute }: Stage): void {
-  world.clock.advance(longestFaultMs + minute);
+async function calm({ world, fleet, mute }: Stage): Promise<void> {
+  await world.clock.advance(longestFaultMs + minute);
   for (const machine of mute) machine.silence(false);
   mute.clear();
   // More may have frozen than maxSick allows, which is an incident that a person has to see to.
@@ -77,18 +85,18 @@ function calm({ world, fleet, mute }: Stage): void {
   world.note("faults have stopped");
   // If the very first up failed, there is no fleet to repair, and a person tries again.
   if (!world.stack.ledger) world.up(structuredClone(fleet));
-  world.clock.advance(calmMs);
+  await world.clock.advance(calmMs);
   // Either of two jobs may finish just then, which takes a run to record and perhaps a release.
-  for (let jobs = 2; jobs > 0 && [...shortfalls(world)].length > 0; jobs--) world.clock.advance(1.5 * hour);
+  for (let jobs = 2; jobs > 0 && [...shortfalls(world)].length > 0; jobs--) await world.clock.advance(1.5 * hour);
   const left = [...shortfalls(world)];
   if (left.length > 0) throw new Violation(`it did not converge: ${left.join("; ")}`);
 }
 
 /** All that was released must come back. */
-function renewGrant(stage: Stage): void {
+async function renewGrant(stage: Stage): Promise<void> {
   const { world, fleet } = stage;
   fleet.limits = { chips: fleet.limits?.chips };
   for (const pool of Object.values(fleet.quota)) pool.protect = false;
   world.up(structuredClone(fleet));
-  calm(stage);
+  await calm(stage);
 }

@@ -13,11 +13,12 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { parse } from "yaml";
+import { claimWatch, watcherOf } from "../../cli/shared/claim.ts";
+import { Journal } from "../../control/journal.ts";
 import { mendState } from "../../stack/mend.ts";
+import { homeOf } from "../../stack/project.ts";
 import { withProviderSettings } from "../../stack/repair-config.ts";
 import { endOrphanedRuns, makeRunFolder } from "../../stack/run-folder.ts";
-import { claimWatch, watcherOf } from "../../watchdog/claim.ts";
-import { Journal } from "../../watchdog/journal.ts";
 
 let dir: string;
 beforeEach(() => {
@@ -31,29 +32,29 @@ afterEach(() => {
 });
 
 test("a run and a claim outlast a step of the clock, and not their process", () => {
-  const journal = new Journal("p", "s");
+  const home = homeOf("p", "s");
   const folder = makeRunFolder(dir, {});
   utimesSync(folder, 0, 0);
   const stale = join(dir, "runs", `tpu-fleet-run.${process.pid}.anotherbirth.x`);
   mkdirSync(stale);
-  writeFileSync(journal.prepare("watchers", `1.${process.ppid}.anotherbirth`), "");
-  expect(claimWatch(journal)).toBeDefined();
+  writeFileSync(home.prepare(`watchers/1.${process.ppid}.anotherbirth`), "");
+  expect(claimWatch(home)).toBeDefined();
 
   vi.useFakeTimers({ toFake: ["Date"], now: Date.now() + 86_400_000 });
   endOrphanedRuns(dir);
-  expect([existsSync(folder), existsSync(stale), watcherOf(journal)]).toEqual([true, false, process.pid]);
+  expect([existsSync(folder), existsSync(stale), watcherOf(home)]).toEqual([true, false, process.pid]);
 });
 
-test("events that a full disk refuses are written once there is room", () => {
-  const journal = new Journal("p", "s");
-  const log = journal.prepare("events.jsonl");
+test("events that a full disk refuses are written once there is room", async () => {
+  const journal = new Journal(homeOf("p", "s"));
+  const log = homeOf("p", "s").prepare("events.jsonl");
   const event = (message: string) => ({ version: 1, at: 1, kind: "repair", message }) as const;
   symlinkSync("/dev/full", log);
-  journal.append([event("first")]);
+  await journal.append([event("first")]);
   expect(journal.trouble).toContain("ENOSPC");
   rmSync(log);
-  journal.append([event("second")]);
-  expect([journal.trouble, journal.readEvents()]).toEqual([undefined, [event("first"), event("second")]]);
+  await journal.append([event("second")]);
+  expect([journal.trouble, await journal.readEvents()]).toEqual([undefined, [event("first"), event("second")]]);
 });
 
 test("a repair has the provider's last settings, this machine's login, and no secret in plain text", () => {

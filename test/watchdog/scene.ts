@@ -20,42 +20,39 @@ export class Scene {
   events = [];
 
   constructor(delays = {}) {
-    this.world = new World({ delays, idlePassMs: minute, onEvent: (event) => this.events.push(event) });
+    this.world = new World({ delays, idleMs: minute, onEvent: (event) => this.hear(event) });
     this.cloud = this.world.cloud;
     this.referee = this.world.referee;
+  }
+
+  hear(event) {
+    if (!["started", "alive"].includes(event.kind)) this.events.push(event);
   }
 
   get now() {
     return this.world.clock.now;
   }
 
-  wait(ms) {
-    this.world.clock.advance(ms);
+  async wait(ms) {
+    await this.world.clock.advance(ms);
     return this;
   }
 
   /** How long it took. */
-  until(holds, withinMs = 30 * minute) {
+  async until(holds, withinMs = 30 * minute) {
     const began = this.now;
     while (!holds()) {
       if (this.now - began > withinMs) throw new Error(`never: ${holds}\n${this.said().slice(-20).join("\n")}`);
-      this.wait(second);
+      await this.wait(second);
     }
     return this.now - began;
   }
 
   /** Starts a person's run, and the watchdog once there is a ledger. */
-  up(fleet, how) {
+  async up(fleet, how) {
     const run = this.world.up(configOf(fleet), how);
-    this.wait(5 * second).world.startWatchdog();
+    (await this.wait(5 * second)).world.startWatchdog();
     return run;
-  }
-
-  /** From now on, the watchdog also sees this. */
-  observing(facts) {
-    const { rules } = this.world;
-    this.world.rules = { ...rules, decide: (seen, ...rest) => rules.decide({ ...seen, ...facts }, ...rest) };
-    return this;
   }
 
   node(slice) {
@@ -125,10 +122,11 @@ export class Scene {
 }
 
 /** Launched, and left alone until all is quiet. */
-export function launched(fleet, delays) {
+export async function launched(fleet, delays) {
   const scene = new Scene(delays);
-  scene.up(fleet);
-  scene.wait(5 * minute).events.length = 0;
+  await scene.up(fleet);
+  await scene.wait(5 * minute);
+  scene.events.length = 0;
   return scene;
 }
 

@@ -1,4 +1,7 @@
-// A clock that jumps from event to event, and processes that are generators, so that a kill can cut one at any step.
+// A clock that jumps from event to event. The model's processes are generators, and the shipped code awaits promises.
+// Either takes no further step once its life is over, which is how a kill cuts it off.
+import { setImmediate } from "node:timers/promises";
+import type { Clock } from "../../../control/ports.ts";
 
 export const second = 1000;
 export const minute = 60 * second;
@@ -32,18 +35,12 @@ export class Task<T> {
   }
 }
 
-export function* wait<T>(task: Task<T>): Steps<T> {
-  yield task;
-  return task.value as T;
-}
-
-export function* waitAll<T>(tasks: readonly Task<T>[]): Steps<T[]> {
-  for (const task of tasks) yield task;
-  return tasks.map(({ value }) => value as T);
-}
-
-export class Clock {
+export class ModelClock {
   now = epoch;
+  /** What ends the simulation. It is kept here, since the shipped code may catch what is thrown at it. */
+  failure?: unknown;
+  /** The shipped code has been given something to go on with. */
+  private isAwake = true;
   /** Latest first, so that the next one is popped. */
   private readonly agenda: { at: number; run: () => void; life?: Life }[] = [];
 
@@ -79,9 +76,51 @@ export class Clock {
     return race;
   }
 
-  advance(ms: number): void {
+  /** For the shipped code to await. */
+  promise<T>(task: Task<T>, life: Life): Promise<T> {
+    return new Promise((resolve) =>
+      task.whenDone(() => {
+        this.isAwake = true;
+        if (!life.over) resolve(task.value as T);
+      }),
+    );
+  }
+
+  /** The Clock port, for one process. */
+  portFor(life: Life): Clock {
+    const sleep = (ms: number, signal?: AbortSignal): Promise<void> => {
+      const timer = new Task<void>();
+      const end = (): void => {
+        signal?.removeEventListener("abort", end);
+        timer.finish();
+      };
+      if (signal?.aborted) return Promise.resolve();
+      signal?.addEventListener("abort", end);
+      this.after(ms, end);
+      return this.promise(timer, life);
+    };
+    return { now: () => this.now, sleep, wokeAt: 0 };
+  }
+
+  /** Starts a process of the shipped code's. */
+  launch(work: () => Promise<unknown>, life: Life): void {
+    this.portFor(life)
+      .sleep(0)
+      .then(work)
+      .catch((error: unknown) => {
+        this.failure ??= error;
+      });
+  }
+
+  async advance(ms: number): Promise<void> {
     const end = this.now + ms;
-    for (let next = this.agenda.at(-1); next && next.at <= end; next = this.agenda.at(-1)) {
+    for (;;) {
+      // All that it can do without time passing, it does now.
+      if (this.isAwake) await setImmediate();
+      this.isAwake = false;
+      if (this.failure) throw this.failure;
+      const next = this.agenda.at(-1);
+      if (!next || next.at > end) break;
       this.agenda.pop();
       this.now = next.at;
       if (!next.life?.over) next.run();

@@ -1,15 +1,26 @@
 // The TPU API: nodes and queued requests, with quota, capacity and the create rate limit.
+
+import { reasonOf } from "../../../cloud/tpu-api/reasons.ts";
+import { phaseOf } from "../../../cloud/tpu-api/wire.ts";
+import type { FailedCreate } from "../../../control/ports.ts";
 import { findAccelerator } from "../../../fleet/accelerators.ts";
-import { type Build, type Cloud, isDead, ownerLabel, type QueuedRequest, type TpuNode } from "../../../fleet/cloud.ts";
+import type { Located } from "../../../fleet/cloud.ts";
+import {
+  type Build,
+  type Cloud,
+  isChanging,
+  isDead,
+  ownerLabel,
+  type QueuedRequest,
+  type TpuNode,
+} from "../../../fleet/cloud.ts";
 import { hostNames } from "../../../fleet/layout.ts";
-import type { Refusal } from "../../../fleet/shortage.ts";
 import { minute, second, Task } from "./clock.ts";
 import { type Actor, Machine, type Problem } from "./machine.ts";
 import { owner } from "./stack.ts";
 import type { World } from "./world.ts";
 
-export type Wanted = Omit<Build, "state" | "createdAt">;
-type Located = Pick<Build, "zone" | "name">;
+export type Wanted = Omit<Build, "state" | "phase" | "createdAt">;
 
 export interface Node {
   seen: TpuNode;
@@ -18,7 +29,6 @@ export interface Node {
 }
 
 export const keyOf = ({ zone, name }: Located): string => `${zone}/${name}`;
-export const poolOf = (slice: string): string => slice.slice(0, slice.lastIndexOf("-"));
 
 export class ModelCloud {
   readonly nodes = new Map<string, Node>();
@@ -27,7 +37,7 @@ export class ModelCloud {
   readonly quota = new Map<string, number>();
   readonly capacity = new Map<string, number>();
   /** Creates that failed inside their operation. */
-  readonly refusals: Refusal[] = [];
+  readonly failedCreates: FailedCreate[] = [];
   /** Every call that asked for a node or a place in the queue, granted or not. */
   readonly asks: { at: number; name: string; zone: string; refusal?: string }[] = [];
   /** By slice, how much longer than usual its next create or delete takes. */
@@ -41,23 +51,16 @@ export class ModelCloud {
   readonly unreachable = new Set<string>();
   /** What reads of guest attributes alone answer. */
   attributeError?: string;
+  /** The time that Google's answers give. */
+  timeOf = (now: number): number | undefined => now;
   onReady?: (node: Node) => void;
   private serial = 0;
   private addresses = 0;
 
   constructor(private readonly world: World) {}
 
-  /** Without `zones`, the whole truth, which no one who asks the API is told. */
-  list(zones?: readonly string[]): Cloud {
-    const isAsked = ({ zone }: Located): boolean => !zones || (zones.includes(zone) && !this.errorIn(zone));
-    const nodes = Array.from(this.nodes.values(), ({ seen }) => seen);
-    const unread = zones?.flatMap((zone) => (this.errorIn(zone) ? { zone, message: `${this.errorIn(zone)}` } : []));
-    return {
-      nodes: nodes.filter(isAsked),
-      requests: [...this.requests.values()].filter(isAsked),
-      unread,
-      readAt: this.world.clock.now,
-    };
+  list(): Cloud {
+    return { nodes: Array.from(this.nodes.values(), ({ seen }) => seen), requests: [...this.requests.values()] };
   }
 
   /** What a call about that zone answers, if it fails. */
@@ -94,19 +97,17 @@ export class ModelCloud {
     this.serveQueue();
   }
 
-  /** As cloud/removal.ts does it: only if it is still what was seen. */
-  remove({ node, request }: { node?: TpuNode; request?: QueuedRequest }, by: Actor): string | Task<Problem> {
-    const error = this.errorIn((node ?? request)?.zone);
+  /** Whatever has that name: its request, and with `force` its node. */
+  remove(at: Located, by: Actor, force: boolean): string | Task<Problem> {
+    const [error, node, asked] = [this.errorIn(at.zone), this.get(at), this.requests.get(keyOf(at))];
     if (error) return error;
-    const current = node && this.get(node);
-    const asked = request && this.requests.get(keyOf(request));
-    if (node && current?.seen.id === node.id && current.seen.state === node.state) {
-      if (node.state === "CREATING" || node.state === "DELETING") return "unable to queue the operation";
-      this.world.referee.deleting(current, by);
+    if (node && force) {
+      if (isChanging(node.seen)) return "unable to queue the operation";
+      this.world.referee.deleting(node, by);
       if (asked) this.setRequest({ ...asked, state: "DELETING" });
-      return this.delete(current);
+      return this.delete(node);
     }
-    if (!node && asked && asked.createdAt === request.createdAt && asked.state === request.state) {
+    if (asked) {
       if (!["WAITING_FOR_RESOURCES", "SUSPENDED", "FAILED"].includes(asked.state))
         return `DeleteQueuedResource is not supported when state is ${asked.state}`;
       this.world.referee.withdrawing(asked);
@@ -145,13 +146,6 @@ export class ModelCloud {
     this.delete(node);
   }
 
-  /** By worker, or why they cannot be read. */
-  pulses(at: Located): string | (string | undefined)[] {
-    const node = this.get(at);
-    if (node?.seen.state !== "READY") return "guest attributes are not available";
-    return this.errorIn(at.zone) ?? this.attributeError ?? node.machines.map(({ pulse }) => pulse);
-  }
-
   vanish(node: Node): void {
     if (this.get(node.seen) !== node) return;
     for (const machine of node.machines) machine.powerOff();
@@ -174,12 +168,12 @@ export class ModelCloud {
   }
 
   update(node: Node, change: Partial<TpuNode>): void {
-    node.seen = { ...node.seen, ...change };
+    node.seen = { ...node.seen, ...change, phase: phaseOf(change.state ?? node.seen.state) };
     this.world.changed();
   }
 
-  setRequest(request: QueuedRequest): void {
-    this.requests.set(keyOf(request), request);
+  setRequest(request: Omit<QueuedRequest, "phase">): void {
+    this.requests.set(keyOf(request), { ...request, phase: phaseOf(request.state) });
     this.world.changed();
   }
 
@@ -192,7 +186,7 @@ export class ModelCloud {
     const hosts = hostNames(name, findAccelerator(wanted.acceleratorType ?? "")?.hosts ?? 1);
     const blank = { inMaintenance: false, metadata: {}, workers: [] };
     const node: Node = {
-      seen: { ...wanted, ...blank, id, request, state: "CREATING", createdAt: clock.now },
+      seen: { ...wanted, ...blank, id, request, state: "CREATING", phase: "creating", createdAt: clock.now },
       machines: hosts.map((host) => new Machine(this.world, host, id, zone)),
       gone: new Task(),
     };
@@ -203,7 +197,7 @@ export class ModelCloud {
       const { ms, teardownMs = 0, lagMs = 0 } = this.lateRefusals.get(zone) ?? { ms: delays.stockout() };
       const message = `There is no more capacity in the zone "${zone}"; you can try in another zone`;
       const explain = (): void => {
-        this.refusals.push({ pool: poolOf(name), zone, message, at: clock.now });
+        this.failedCreates.push({ name, zone, reason: reasonOf(message), at: clock.now });
         operation.finish(message);
       };
       if (teardownMs > 0) clock.after(ms, () => this.update(node, { state: "DELETING" }));

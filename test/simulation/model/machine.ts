@@ -1,5 +1,9 @@
 // One host, its runner, and the jobs on it.
-import type { HostReport, JobRecord } from "../../../fleet/job.ts";
+
+import type { HostCommand } from "../../../control/launch.ts";
+import type { JobAttempt } from "../../../control/ports.ts";
+import type { HostReport, HostSetup, JobRecord, JobSpec } from "../../../fleet/job.ts";
+import { hostNames, locate } from "../../../fleet/layout.ts";
 import { type Life, type Steps, second, Task } from "./clock.ts";
 import type { World } from "./world.ts";
 
@@ -40,6 +44,7 @@ export class Machine {
   diskPercent = 20;
   /** How long its jobs take to end once they are told to. */
   stopMs = second;
+  dialMs = 200;
   /** It is up, and does not let us in. */
   refusal?: "denied" | "stranger";
   /** Since when it has been off, booting or out of reach. */
@@ -192,8 +197,25 @@ export class Machine {
     return session;
   }
 
-  *init(specs: readonly Spec[], keep: readonly string[]): Steps<Problem> {
+  *installRunner(): Steps<Problem> {
+    yield this.world.delays.ssh();
+    this.hasRunner = true;
+    return undefined;
+  }
+
+  *gatherEvidence(): Steps<Problem> {
+    yield 0.8 * second;
+    return undefined;
+  }
+
+  *carryOut(command: HostCommand, by: Actor): Steps<Problem> {
+    if (command.kind === "init") return yield* this.init(command.setup);
+    return command.kind === "start" ? yield* this.start(command.job, by) : undefined;
+  }
+
+  *init({ jobs, keep }: HostSetup): Steps<Problem> {
     if (!this.hasRunner) return "this host is not set up";
+    const specs = jobs.map((job) => this.specOf(job));
     this.initialized = true;
     this.changed();
     yield this.world.delays.init();
@@ -208,7 +230,7 @@ export class Machine {
     return undefined;
   }
 
-  *start(replica: string, hash: string, attempt: number, by: Actor): Steps<Problem> {
+  *start({ replica, hash, attempt }: JobAttempt, by: Actor): Steps<Problem> {
     yield this.world.delays.ssh();
     const job = this.jobs.get(replica);
     const isStaged = (): boolean => this.jobs.get(replica) === job && job?.spec.hash === hash;
@@ -218,7 +240,7 @@ export class Machine {
     return undefined;
   }
 
-  *stop(replica: string, hash: string, attempt: number): Steps<Problem> {
+  *stop({ replica, hash, attempt }: JobAttempt): Steps<Problem> {
     yield this.world.delays.ssh();
     const job = this.jobs.get(replica);
     if (job?.spec.hash === hash && job.record.attempt <= attempt) yield* this.endAttempt(job);
@@ -305,6 +327,15 @@ export class Machine {
     job.process = undefined;
     job.record = { ...job.record, ...change };
     this.world.referee.ended(job);
+  }
+
+  /** What a real job would do by itself, such as touching its heartbeat, is taken from its role. */
+  private specOf({ env, command = "", ...job }: JobSpec): Spec {
+    const role =
+      this.world.stack.ledger?.desired.config.deployments[`${env.FLEET_DEPLOYMENT}`]?.roles[`${env.FLEET_ROLE}`];
+    const hosts =
+      env.FLEET_WORLD_SIZE === "1" ? [this.host] : hostNames(locate(this.host).slice, Number(env.FLEET_WORLD_SIZE));
+    return { ...job, command, hosts, runId: env.FLEET_RUN_ID?.split("-").at(-1) ?? "", heartbeatMs: role?.heartbeat };
   }
 
   private newRecord({ replica, hash }: Spec, attempt: number): JobRecord {

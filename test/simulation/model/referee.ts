@@ -2,8 +2,9 @@
 import { findAccelerator } from "../../../fleet/accelerators.ts";
 import { type Build, isDead, isSpot, ownerLabel, type QueuedRequest } from "../../../fleet/cloud.ts";
 import { sum } from "../../../fleet/collections.ts";
+import type { Statuses } from "../../../fleet/host-status.ts";
 import { layoutOf } from "../../../fleet/layout.ts";
-import type { Observation } from "../../../watchdog/types.ts";
+import type { Ledger } from "../../../fleet/ledger.ts";
 import { hour, second } from "./clock.ts";
 import { keyOf, type Node, type Wanted } from "./cloud.ts";
 import type { Actor, Job, Machine } from "./machine.ts";
@@ -57,19 +58,19 @@ export class Referee {
     const others = this.live.get(replica) ?? new Set();
     for (const other of others) {
       const sameGang = other.machine.nodeId === machine.nodeId && spec.hosts.includes(other.machine.host);
-      if (!sameGang) throw new Violation(`${replica} runs twice: on ${other.machine.host}, and now on ${machine.host}`);
+      if (!sameGang) this.foul(`${replica} runs twice: on ${other.machine.host}, and now on ${machine.host}`);
       const apart = other.record.hash !== record.hash || other.record.attempt !== record.attempt;
       if (apart && !this.wasWipedUnseen(machine, other))
-        throw new Violation(`${replica} was started on ${machine.host} before it had stopped on ${other.machine.host}`);
+        this.foul(`${replica} was started on ${machine.host} before it had stopped on ${other.machine.host}`);
     }
-    if (machine.isForeign) throw new Violation(`${replica} was started on ${machine.host}, which is not ours`);
+    if (machine.isForeign) this.foul(`${replica} was started on ${machine.host}, which is not ours`);
     if (spec.usesChips && machine.running.some((other) => other !== job && other.spec.usesChips))
-      throw new Violation(`${replica} was started on ${machine.host}, whose chips are in use`);
+      this.foul(`${replica} was started on ${machine.host}, whose chips are in use`);
 
     this.forgetChangedWork();
     const finish = this.finishes.get(replica);
     if (finish?.work === workOf(job) && (finish.recorded || finish.shownTo.has(by)))
-      throw new Violation(`${replica} had finished, and was run again on ${machine.host}`);
+      this.foul(`${replica} had finished, and was run again on ${machine.host}`);
     if (finish?.work === workOf(job)) this.reruns.set(replica, finish.work);
     this.finishes.delete(replica);
     this.live.set(replica, others.add(job));
@@ -103,17 +104,21 @@ export class Referee {
   }
 
   /** What was put before the watchdog decides what it could have known, whatever it made of it. */
-  shown({ sights }: Observation, to: Actor): void {
+  told(to: Actor, statuses: Statuses): void {
     this.forgetChangedWork();
     for (const [replica, finish] of this.finishes) {
       const isShown = finish.ranks.every(({ machine, spec }) => {
-        const sight = sights.get(machine.host);
-        const jobs = sight?.kind === "report" && sight.node === machine.nodeId ? sight.report.jobs : [];
+        const status = statuses.get(machine.host);
+        const jobs = status?.kind === "report" && status.node === machine.nodeId ? status.report.jobs : [];
         const record = jobs.find((job) => job.replica === replica && job.hash === spec.hash);
         return record?.attempt === finish.attempt && record.exitCode === 0;
       });
       if (isShown) finish.shownTo.add(to);
     }
+  }
+
+  recorded(_: Ledger): void {
+    this.forgetChangedWork();
   }
 
   lost(node: Node): void {
@@ -123,10 +128,10 @@ export class Referee {
   deleting(node: Node, by: Actor): void {
     const { name } = node.seen;
     const excuse = isOurs(node.seen) && this.excuseFor(node);
-    if (!excuse) throw new Violation(`${name} was healthy or not ours, and the ${by} deleted it`);
+    if (!excuse) this.foul(`${name} was healthy or not ours, and the ${by} deleted it`);
     if (excuse === "is silent" && this.tooManySilent(node.seen.zone))
-      throw new Violation(`${name} was deleted for silence, with more than maxSick of the slices silent`);
-    this.deleted.push({ at: this.world.clock.now, slice: name, excuse });
+      this.foul(`${name} was deleted for silence, with more than maxSick of the slices silent`);
+    this.deleted.push({ at: this.world.clock.now, slice: name, excuse: excuse || "" });
     this.world.note(`the ${by} deletes ${name}, which ${excuse}`);
   }
 
@@ -135,26 +140,28 @@ export class Referee {
   }
 
   withdrawing(request: QueuedRequest): void {
-    if (!isOurs(request)) throw new Violation(`the request ${request.name} was not ours, and was deleted`);
+    if (!isOurs(request)) this.foul(`the request ${request.name} was not ours, and was deleted`);
   }
 
   asking(wanted: Wanted): void {
     const { cloud, stack } = this.world;
     const { name, zone } = wanted;
-    const config = stack.ledger?.order.config;
-    if (!config || !layoutOf(config).has(name)) throw new Violation(`${name} was asked for, and is not in the config`);
-    if (this.count(this.asks, name) > mostAsksAnHour * Math.max(1, this.world.histories.size))
-      throw new Violation(`runaway: ${name} is asked for too often`);
+    const config = stack.ledger?.desired.config;
+    if (!config || !layoutOf(config).has(name)) {
+      this.foul(`${name} was asked for, and is not in the config`);
+      return;
+    }
+    if (this.count(this.asks, name) > mostAsksAnHour * Math.max(1, this.world.stores.size - 1))
+      this.foul(`runaway: ${name} is asked for too often`);
     // A run that was planned in time may get here late, and what it makes is then released.
-    if (stack.lastRunAt >= endOf(config.limits.expires))
-      throw new Violation(`${name} was asked for after the grant had ended`);
+    if (stack.lastRunAt >= endOf(config.limits.expires)) this.foul(`${name} was asked for after the grant had ended`);
 
     const zones = config.quota[name.slice(0, name.lastIndexOf("-"))]?.zone.length ?? 0;
     if (zones < 2 && !config.limits.chips) return;
     const { nodes, requests } = cloud.list();
     const ours = [...nodes, ...requests].filter(isOurs);
     const twin = ours.find((build) => build.name === name && build.zone !== zone);
-    if (twin) throw new Violation(`past quota: ${name} was asked for in ${zone}, and exists in ${twin.zone}`);
+    if (twin) this.foul(`past quota: ${name} was asked for in ${zone}, and exists in ${twin.zone}`);
     if (!config.limits.chips) return;
     const family = (build: Wanted): string | undefined => findAccelerator(build.acceleratorType ?? "")?.family;
     const alike = [...new Map([...ours, wanted].map((build) => [keyOf(build), build])).values()].filter(
@@ -164,16 +171,14 @@ export class Referee {
     const granted = config.limits.chips.filter(
       (grant) => grant.zone === zone && grant.family === family(wanted) && grant.capacity === wanted.capacity,
     );
-    if (held > sum(granted.map(({ chips }) => chips)))
-      throw new Violation(`past limits: ${name} makes ${held} chips in ${zone}`);
+    if (held > sum(granted.map(({ chips }) => chips))) this.foul(`past limits: ${name} makes ${held} chips in ${zone}`);
   }
 
   created(node: Node): void {
     const { seen } = node;
     this.onCreate?.(node);
     this.world.note(`${seen.name} is being created in ${seen.zone}`);
-    if (this.count(this.creates, seen.name) > mostNodesAnHour)
-      throw new Violation(`runaway: ${seen.name} is created too often`);
+    if (this.count(this.creates, seen.name) > mostNodesAnHour) this.foul(`runaway: ${seen.name} is created too often`);
   }
 
   /** A run cannot know of a wipe that no watchdog told it of, and starts that host's part of the gang alone. */
@@ -185,7 +190,7 @@ export class Referee {
 
   private tooManySilent(zone: string): boolean {
     const { stack, clock } = this.world;
-    const { silence = 0, maxSick = 1 } = stack.ledger?.order.config.watchdog ?? {};
+    const { silence = 0, maxSick = 1 } = stack.ledger?.desired.config.watchdog ?? {};
     const isSilent = ({ frozen, pulseless, running, downSince = clock.now }: Machine): boolean =>
       (frozen || pulseless) && running.length > 0 && clock.now - downSince >= silence;
     // A slice that is still booting is not sick yet, and one that Google has given up on is past it.
@@ -196,6 +201,10 @@ export class Referee {
     return [all, all.filter(({ seen }) => seen.zone === zone)].some(
       (nodes) => nodes.filter(isSick).length > Math.ceil(maxSick * nodes.length),
     );
+  }
+
+  private foul(message: string): void {
+    this.world.clock.failure ??= new Violation(message);
   }
 
   private count(times: Map<string, number[]>, name: string): number {
@@ -210,7 +219,7 @@ export class Referee {
     const { ledger } = this.world.stack;
     for (const [replica, finish] of this.finishes) {
       const [deployment = "", name = ""] = replica.split("/");
-      const role = ledger?.order.config.deployments[deployment]?.roles[name];
+      const role = ledger?.desired.config.deployments[deployment]?.roles[name];
       if (`${role?.command} ${role?.runId}` !== finish.work) this.finishes.delete(replica);
       else finish.recorded ||= replica in (ledger?.finished ?? {});
     }
@@ -221,7 +230,7 @@ export class Referee {
     const { stack, clock } = this.world;
     const { ledger } = stack;
     if (!ledger) return undefined;
-    const { config } = ledger.order;
+    const { config } = ledger.desired;
     const pool = layoutOf(config).get(seen.name)?.pool;
     if (isDead(seen)) return "is dead";
     if (!pool) return "has left the config";

@@ -1,45 +1,50 @@
-// The Pulumi stack, and one run of the program on it, step for step as components/fleet.ts and tpu-slice.ts take them.
-import { nodePath, ownerLabel, type TpuNode } from "../../../fleet/cloud.ts";
+// The Engine port: Pulumi's state and lock, and what the engine and its providers do for the shipped program.
+
+import { reasonOf } from "../../../cloud/tpu-api/reasons.ts";
+import type { HostCommand } from "../../../control/launch.ts";
+import type { Clock, Engine, FleetState } from "../../../control/ports.ts";
+import type { Resources } from "../../../control/program.ts";
+import { runProgram } from "../../../control/program.ts";
+import { makeWay } from "../../../control/removal.ts";
+import type { RepairRun, Run, RunFailure, RunResult } from "../../../control/run.ts";
+import { patienceOf } from "../../../control/run.ts";
+import type { Located, TpuNode } from "../../../fleet/cloud.ts";
+import { nodePath, ownerLabel } from "../../../fleet/cloud.ts";
+import { UserError } from "../../../fleet/errors.ts";
 import type { Guard } from "../../../fleet/guards.ts";
-import { type Ledger, newLedger, type Order, zonesOf } from "../../../fleet/ledger.ts";
+import type { Target } from "../../../fleet/host-status.ts";
+import { locate } from "../../../fleet/layout.ts";
+import type { Desired, Ledger } from "../../../fleet/ledger.ts";
+import { newLedger } from "../../../fleet/ledger.ts";
 import type { Plan, SlicePlan } from "../../../fleet/plan/types.ts";
 import type { Receipt } from "../../../fleet/receipt.ts";
-import { revisionOf } from "../../../fleet/repair.ts";
-import { withRefusals } from "../../../fleet/shortage.ts";
-import type { Action, Observation, Outcome } from "../../../watchdog/types.ts";
-import { hour, type Life, minute, type Steps, second, Task, wait, waitAll } from "./clock.ts";
-import type { Wanted } from "./cloud.ts";
-import { launch } from "./launch.ts";
+import { appliedBy, commandName } from "../../../fleet/receipt.ts";
+import type { Life, Steps } from "./clock.ts";
+import { hour, second, Task } from "./clock.ts";
+import { ModelHosts } from "./hosts.ts";
 import type { Actor, Problem } from "./machine.ts";
+import { ModelSlices } from "./ports.ts";
 import type { World } from "./world.ts";
 
 export const owner = "simulated";
 export const project = "project";
 
-type RepairAction = Extract<Action, { kind: "repair" }>;
-export type RunResult = Omit<Outcome, "action">;
-
-/** How long each kind of run waits for a create, and for a new host to answer. */
-const patiences = {
-  "pulumi up": { createMs: 10 * minute, bootMs: 5 * minute },
-  "tpu-fleet up": { createMs: minute, bootMs: minute },
-  repair: { createMs: 15 * second, bootMs: 10 * second },
-};
-export type How = keyof typeof patiences;
+export type How = "pulumi up" | "tpu-fleet up";
+type Result = RunResult & { readonly error?: string };
 
 export class Stack {
   ledger?: Ledger;
   /** By slice, where its V2Vm is. */
-  vms = new Map<string, { zone: string; name: string }>();
+  vms = new Map<string, Located>();
   /** By slice, the option that its V2Vm has in the state. It goes with the entry. */
   guards = new Map<string, Guard>();
   components = new Set<string>();
-  /** By host, then by step. */
-  receipts = new Map<string, Map<string, Receipt>>();
+  receipts = new Map<string, Receipt>();
   /** The `limits.expires` that a person's run last stored, and so announced. */
   announced?: string;
-  /** The run that holds the lock. */
-  run?: Run;
+  /** The run that holds the lock, or who has left one behind. */
+  run?: ModelRun;
+  staleLock?: string;
   /** Goes up with every write. */
   stamp = 0;
   lastRunAt = 0;
@@ -48,22 +53,24 @@ export class Stack {
 
   constructor(private readonly world: World) {}
 
-  applied(): Observation["applied"] {
-    const inits = new Map<string, Receipt>();
-    const attempts = new Map<string, number>();
-    for (const [host, steps] of this.receipts)
-      for (const [step, receipt] of steps) {
-        if (step === "init") inits.set(host, receipt);
-        const { replica, attempt = 0 } = receipt;
-        if (replica) attempts.set(replica, Math.max(attempt, attempts.get(replica) ?? 0));
-      }
-    const nodes = new Set(Array.from(this.vms.values(), (at) => nodePath(project, at)));
-    const guards = new Map<string, Guard>();
-    for (const [slice, guard] of this.guards) {
-      const at = this.vms.get(slice);
-      if (at) guards.set(nodePath(project, at), guard);
-    }
-    return { nodes, guards, inits, attempts, slices: new Set(this.components) };
+  read(): FleetState {
+    const pathOf = (slice: string): string => nodePath(project, this.vms.get(slice) ?? { zone: "", name: "" });
+    return {
+      ledger: this.ledger,
+      nodes: new Set([...this.vms.keys()].map(pathOf)),
+      guards: new Map([...this.guards].map(([slice, guard]) => [pathOf(slice), guard])),
+      slices: new Set(this.components),
+      receipts: new Map(this.receipts),
+      ...appliedBy(this.receipts),
+      hostKeys: new Map(),
+      published: [],
+    };
+  }
+
+  /** Returns what puts the resources back as they are now. */
+  checkpoint(): () => void {
+    const copy = { vms: new Map(this.vms), components: new Set(this.components), receipts: new Map(this.receipts) };
+    return () => void Object.assign(this, copy);
   }
 
   written(): void {
@@ -72,179 +79,205 @@ export class Stack {
   }
 
   /** A person's run, made once the lock is free. */
-  *up(order: Order, how: How): Steps<RunResult> {
+  *up(desired: Desired, how: How): Steps<Result> {
     while (this.run) yield this.run.result;
-    return yield* wait(new Run(this.world, order, "person", how).result);
+    const run: Run = how === "pulumi up" ? { kind: "plain" } : { kind: "up", shortages: {}, stopsIf: "never" };
+    const { result } = new ModelRun(this.world, desired, "person", run);
+    yield result;
+    return result.value as Result;
   }
 
-  *repair(action: RepairAction, by: Actor): Steps<RunResult> {
-    if (this.run || !this.ledger) {
-      yield second;
-      return { gaveWay: true };
-    }
-    return yield* wait(new Run(this.world, this.ledger.order, by, "repair", action).result);
+  portFor(by: Actor, life: Life, onEnd: () => void): Engine {
+    const { clock } = this.world;
+    const repair = async (run: RepairRun, signal: AbortSignal): Promise<RunResult> => {
+      const begun = !this.run && this.ledger && new ModelRun(this.world, this.ledger.desired, by, run);
+      if (begun) signal.addEventListener("abort", () => begun.kill());
+      const busy: Result = { outcome: "busy", failures: [] };
+      return clock.promise(begun ? begun.result : clock.within(second, new Task<Result>(), busy), life).finally(onEnd);
+    };
+    return {
+      stamp: async () => String(this.stamp),
+      readState: async () => this.read(),
+      lockHolder: async () => this.run?.by ?? this.staleLock,
+      pruneHistory: async () => {},
+      repair,
+    };
   }
 }
 
-export class Run {
-  readonly result = new Task<RunResult>();
-  readonly life: Life = { over: false };
-  readonly failures: { slice: string; create: boolean; message: string }[] = [];
-  readonly patience: { createMs: number; bootMs: number };
-  private readonly scope?: ReadonlySet<string>;
-  /** `tpu-fleet up` writes all but the ledger once, at its end, so a kill leaves this. */
-  private readonly checkpoint?: Pick<Stack, "vms" | "components" | "receipts">;
+export class ModelRun implements Resources {
+  readonly isPreview = false;
+  readonly result = new Task<Result>();
+  private readonly life: Life = { over: false };
+  private readonly clock: Clock;
+  private readonly slices: ModelSlices;
+  private readonly failures: RunFailure[] = [];
+  /** The names of the slices and Commands that the program has declared. */
+  private readonly declared = new Set<string>();
+  /** `tpu-fleet up` may write all but the ledger only at its end, so a kill loses that. */
+  private readonly undo?: () => void;
+  private overheadMs = 0;
 
   constructor(
-    readonly world: World,
-    private readonly order: Order,
+    private readonly world: World,
+    private readonly desired: Desired,
     readonly by: Actor,
-    how: How,
-    private readonly brief?: RepairAction,
+    private readonly run: Run,
   ) {
-    this.scope = brief && new Set(brief.repair.scope);
-    this.patience = patiences[how];
-    const { vms, components, receipts } = world.stack;
-    if (how === "tpu-fleet up") this.checkpoint = structuredClone({ vms, components, receipts });
-    world.stack.run = this;
-    world.stack.lastRunAt = world.clock.now;
+    this.clock = world.clock.portFor(this.life);
+    this.slices = new ModelSlices(world, by, this.life);
+    if (run.kind === "up") this.undo = world.stack.checkpoint();
+    Object.assign(world.stack, { run: this, lastRunAt: world.clock.now });
     world.changed();
-    const program = world.clock.spawn(this.program(), this.life);
-    program.whenDone(() => this.end({ failures: this.failures, ...program.value }));
+    world.clock.launch(async () => this.end(await this.update()), this.life);
     world.clock.after(hour, () => this.kill(), this.life);
-  }
-
-  inScope(slice: string): boolean {
-    return this.scope?.has(slice) ?? true;
   }
 
   /** What it has asked of the cloud and the hosts goes on without it. */
   kill(): void {
-    if (!this.life.over) Object.assign(this.world.stack, this.checkpoint);
-    this.end({ error: "pulumi was killed" });
+    if (!this.life.over) this.undo?.();
+    this.end(this.failed("pulumi was killed"));
   }
 
-  spawn<T>(steps: Steps<T>): Task<T> {
-    return this.world.clock.spawn(steps, this.life);
-  }
+  objections = async () => [];
+  describe = async () => {};
+  showProgress = async () => {};
+  prepare = () => this.clock.sleep(0.2 * this.overheadMs);
 
-  private end(result: RunResult): void {
-    if (this.life.over) return;
-    this.life.over = true;
-    this.world.stack.run = undefined;
-    this.world.stack.heldMs += this.world.clock.now - this.world.stack.lastRunAt;
-    this.world.stack.written();
-    this.result.finish(result);
-  }
-
-  private mayTouchNode(slice: string): boolean {
-    return this.brief?.nodes.includes(slice) ?? true;
-  }
-
-  private *program(): Steps<RunResult> {
-    const { world, order, brief } = this;
-    const { stack, cloud, clock } = world;
-    const overheadMs = world.delays.run();
-    yield 0.6 * overheadMs;
-    if (cloud.error) return { error: cloud.error };
-    for (const [slice, at] of stack.vms)
-      if (!cloud.errorIn(at.zone) && !cloud.get(at) && this.mayTouchNode(slice)) stack.vms.delete(slice);
-    const ledger = stack.ledger ?? newLedger("fleet", "stack", owner, order);
-    if (brief && revisionOf(ledger) !== brief.repair.revision) return { gaveWay: true };
-
-    const shortages = brief?.shortages ?? withRefusals({}, world.recentRefusals());
-    const seen = cloud.list(zonesOf(order.config, ledger));
-    const input = { order, ledger, shortages, cloud: seen, applied: stack.applied(), now: clock.now };
-    const plan = world.rules.planFleet({ ...input, repair: brief?.repair });
-    if (!brief && plan.refusals.length > 0) return { error: plan.refusals.join("\n") };
-    yield 0.2 * overheadMs;
-    stack.ledger = plan.ledger;
-    if (!brief) stack.announced = order.config.limits.expires;
+  async saveLedger(ledger: Ledger): Promise<void> {
+    const { stack, referee } = this.world;
+    stack.ledger = ledger;
+    if (this.by === "person") stack.announced = ledger.desired.config.limits.expires;
+    referee.recorded(ledger);
     stack.written();
-
-    const nodes = new Map<string, Task<TpuNode | undefined>>();
-    for (const slice of plan.slices) {
-      if (slice.action !== "release") nodes.set(slice.name, this.spawn(this.declare(slice)));
-      else if (slice.clear && this.inScope(slice.name)) cloud.remove(slice, this.by);
-    }
-    yield* launch(this, plan, nodes);
-    yield* waitAll([...nodes.values()]);
-    const dropped = [...stack.vms].filter(([slice]) => !nodes.has(slice) && this.inScope(slice));
-    const isTaken = dropped.some(([, at]) => cloud.get(at) && cloud.get(at)?.seen.labels[ownerLabel] !== owner);
-    if (isTaken) return { error: "no longer this stack's, so nothing was released" };
-    yield* this.deleteUndeclared(plan, nodes);
-    yield 0.2 * overheadMs;
-    return {};
   }
 
-  private *declare(plan: SlicePlan): Steps<TpuNode | undefined> {
+  /** As components/tpu-slice.ts declares it. */
+  async slice(plan: SlicePlan): Promise<TpuNode | undefined> {
     const { cloud, stack } = this.world;
     const { name, action, node, zone } = plan;
     const at = { zone, name: plan.nodeName };
-    const failed = (message: string): undefined => void this.failures.push({ slice: name, create: true, message });
-    if (!this.mayTouchNode(name)) return action === "keep" ? node : undefined;
+    this.declared.add(name);
+    if (plan.hiddenIn) for (const command of this.commandsOf(name)) this.declared.add(command);
+    if (!this.isTarget(name, "nodes")) return action === "keep" ? node : undefined;
     stack.components.add(name);
+    if (plan.clear && !(await makeWay(this.slices, plan))) return undefined;
+    // The engine deletes by name, whatever the node has become since the plan.
+    const undeleted = action === "replace" && node && (await this.settle(cloud.remove(node, this.by, true)));
+    if (!undeleted && (action === "replace" || action === "create" || (!plan.inState && action !== "import")))
+      stack.vms.delete(name);
+    if (action === "wait" || action === "keep") return action === "keep" ? node : undefined;
 
-    // The engine deletes by name, and our own removal only what is still as it was seen.
-    const doomed = action === "replace" ? { node: node && cloud.get(node)?.seen } : plan.clear && plan;
-    const uncleared = doomed ? yield* settle(cloud.remove(doomed, this.by)) : undefined;
-    if (uncleared) return failed(uncleared);
-    if (plan.clear && node && cloud.get(node)?.seen.id === node.id) return undefined;
-    if (plan.clear && plan.request && cloud.list([plan.request.zone]).requests.some((r) => r.name === plan.nodeName))
-      return undefined;
-    if (action === "replace" || action === "create" || (!plan.inState && action !== "import")) stack.vms.delete(name);
-    if (action === "wait") return undefined;
-    if (action === "keep") return node;
-    if (action === "request") {
-      const refusal = cloud.request(this.wanted(plan));
-      return refusal ? failed(refusal) : undefined;
-    }
-    const problem = action === "import" ? cloud.errorIn(zone) : yield* this.create(plan);
+    const message = undeleted || (action === "import" ? cloud.errorIn(zone) : await this.create(plan));
+    if (message) this.failures.push({ kind: "create", slice: name, message, reason: reasonOf(message), isSlow: false });
     const made = cloud.get(at);
-    if (problem || !made) return failed(problem ?? "not found");
+    if (message || !made || action === "request") return undefined;
     if (action === "import" && node?.labels[ownerLabel] !== owner)
       cloud.update(made, { labels: { [ownerLabel]: owner } });
     stack.vms.set(name, at);
     stack.guards.delete(name);
     stack.written();
-    return action === "import" ? node : made.seen.state === "READY" ? made.seen : undefined;
+    return action === "import" ? node : made.seen.phase === "up" ? made.seen : undefined;
+  }
+
+  /** It runs only if the state has no receipt for the same inputs. One that fails keeps the receipt that it had. */
+  command(target: Target, step: string, command: HostCommand): ReturnType<Resources["command"]> {
+    const { stack, clock } = this.world;
+    const [name, { slice, worker }] = [commandName(target.host, step), locate(target.host)];
+    const { epoch = 0 } = stack.ledger?.slices[slice] ?? {};
+    const digest = JSON.stringify([target.node.id, target.node.workers[worker], epoch, command]);
+    const isDone = stack.receipts.get(name)?.digest === digest;
+    const declare = async (): Promise<boolean> => {
+      this.declared.add(name);
+      if (isDone) return true;
+      const machine = this.world.machineAt(target);
+      const message = machine
+        ? await clock.promise(machine.ssh(machine.carryOut(command, this.by)), this.life)
+        : "no answer";
+      if (message) return !this.failures.push({ kind: "host", slice, message });
+      stack.receipts.set(name, { node: target.node.id, epoch, digest, ...(command.kind === "start" && command.job) });
+      stack.written();
+      return true;
+    };
+    return { isDone, declare };
+  }
+
+  /** Refreshes, runs the program, and deletes what that has not declared. */
+  private async update(): Promise<Result> {
+    const { world, desired, run, clock, slices } = this;
+    const { stack, cloud } = world;
+    this.overheadMs = world.delays.run();
+    await clock.sleep(0.6 * this.overheadMs);
+    if (cloud.error) return this.failed(cloud.error);
+    for (const [slice, at] of stack.vms)
+      if (!cloud.errorIn(at.zone) && !cloud.get(at) && this.isTarget(slice, "nodes")) stack.vms.delete(slice);
+
+    const state = stack.read();
+    const ledger = state.ledger ?? newLedger(`fleet of ${clock.now()}`, "stack", owner, desired);
+    const ports = { clock, slices, hosts: new ModelHosts(world, this.by, this.life), store: world.storeOf(this.by) };
+    const ran = await runProgram({ ...ports, resources: this, run, state, ledger, desired }).catch((error: unknown) => {
+      if (error instanceof UserError) return error.message;
+      throw error;
+    });
+    if (typeof ran === "string") return this.failed(ran);
+    if (!ran.applied) return { outcome: "busy", failures: [] };
+
+    const isDropped = (name: string): boolean => !this.declared.has(name);
+    for (const name of [...stack.receipts.keys()].filter(isDropped))
+      if (this.isTarget(locate(name.split(".")[0] ?? "").slice, "scope")) stack.receipts.delete(name);
+    const dropped = [...stack.components].filter((slice) => isDropped(slice) && this.isTarget(slice, "nodes"));
+    await Promise.all(dropped.map((slice) => this.release(slice, ran.applied?.plan)));
+    await clock.sleep(0.2 * this.overheadMs);
+    return { outcome: this.failures.length > 0 ? "failed" : "done", failures: [...this.failures, ...ran.failures] };
+  }
+
+  private async release(slice: string, plan: Plan | undefined): Promise<void> {
+    const { cloud, stack } = this.world;
+    const [vm, request] = [stack.vms.get(slice), plan?.slices.find(({ name }) => name === slice)?.request];
+    const at = vm ?? request;
+    if (at && (await this.settle(cloud.remove(at, this.by, Boolean(vm))))) return;
+    stack.vms.delete(slice);
+    stack.components.delete(slice);
   }
 
   /** The provider retries a 429 until its timeout. A create that outlasts that goes on, and is not in the state. */
-  private *create(plan: SlicePlan): Steps<Problem> {
+  private async create({ slice, zone, nodeName, action }: SlicePlan): Promise<Problem> {
     const { cloud, clock } = this.world;
-    const operation = cloud.create(this.wanted(plan));
+    const { createMs } = patienceOf[this.run.kind];
+    const { acceleratorType, capacity = "on-demand", externalIps = true } = slice?.pool ?? {};
+    const labels = { [ownerLabel]: owner };
+    const wanted = { name: nodeName, zone, acceleratorType: acceleratorType?.type, capacity, externalIps, labels };
+    if (action === "request") return cloud.request(wanted);
+    const operation = cloud.create(wanted);
     if (typeof operation !== "string")
-      return yield* wait(clock.within(this.patience.createMs, operation, "timeout while waiting for state to be done"));
-    if (operation.startsWith("Quota")) yield this.patience.createMs;
+      return this.settle(clock.within(createMs, operation, "timeout while waiting for it"));
+    if (operation.startsWith("Quota")) await this.clock.sleep(createMs);
     return operation;
   }
 
-  private wanted({ slice, zone, nodeName }: SlicePlan): Wanted {
-    const { acceleratorType, capacity = "on-demand", externalIps = true } = slice?.pool ?? {};
-    const labels = { [ownerLabel]: owner };
-    return { name: nodeName, zone, acceleratorType: acceleratorType?.type, capacity, externalIps, labels };
+  private async settle(operation: string | Task<Problem>): Promise<Problem> {
+    return typeof operation === "string" ? operation : this.world.clock.promise(operation, this.life);
   }
 
-  /** The engine deletes by name, whatever the node has become since the plan. */
-  private *deleteUndeclared(plan: Plan, declared: ReadonlyMap<string, unknown>): Steps {
-    const { cloud, stack } = this.world;
-    const { by } = this;
-    const drop = function* (slice: string): Steps {
-      const at = stack.vms.get(slice);
-      const node = at && cloud.get(at)?.seen;
-      const request = plan.slices.find(({ name }) => name === slice)?.request;
-      if ((node || request) && (yield* settle(cloud.remove({ node, request }, by)))) return;
-      stack.vms.delete(slice);
-      stack.components.delete(slice);
-      for (const host of stack.receipts.keys())
-        if (host === slice || host.startsWith(`${slice}-w`)) stack.receipts.delete(host);
-    };
-    const doomed = [...stack.components].filter((slice) => !declared.has(slice) && this.mayTouchNode(slice));
-    yield* waitAll(doomed.map((slice) => this.spawn(drop(slice))));
+  private commandsOf(slice: string): string[] {
+    return [...this.world.stack.receipts.keys()].filter((name) => locate(name.split(".")[0] ?? "").slice === slice);
   }
-}
 
-function* settle(operation: string | Task<Problem>): Steps<Problem> {
-  return typeof operation === "string" ? operation : yield* wait(operation);
+  private isTarget(slice: string, of: "scope" | "nodes"): boolean {
+    return this.run.kind !== "repair" || this.run.repair[of].includes(slice);
+  }
+
+  private failed(message: string): Result {
+    return { outcome: "failed", failures: [...this.failures, { kind: "run", message }], error: message };
+  }
+
+  private end(result: Result): void {
+    const { stack, clock } = this.world;
+    if (this.life.over) return;
+    this.life.over = true;
+    stack.run = undefined;
+    stack.heldMs += clock.now - stack.lastRunAt;
+    stack.written();
+    this.result.finish(result);
+  }
 }

@@ -1,25 +1,22 @@
-// A cloud, its hosts, a stack and a watchdog on one fake clock. Only `rules` is the product's own code.
-import { ownerLabel, type TpuNode } from "../../../fleet/cloud.ts";
+// A cloud, its hosts and a stack on one fake clock, for the shipped watchdog and program to work on.
+
+import type { RunResult } from "../../../control/run.ts";
+import { ownerLabel } from "../../../fleet/cloud.ts";
 import { parseConfig } from "../../../fleet/config/parse.ts";
 import type { ConfigInput } from "../../../fleet/config/schema.ts";
 import type { FleetEvent } from "../../../fleet/events.ts";
+import type { Target } from "../../../fleet/host-status.ts";
 import { locate } from "../../../fleet/layout.ts";
-import type { Order } from "../../../fleet/ledger.ts";
-import { planFleet } from "../../../fleet/plan/plan.ts";
-import type { Refusal } from "../../../fleet/shortage.ts";
-import { decide } from "../../../watchdog/decide.ts";
-import type { History } from "../../../watchdog/history.ts";
-import type { Decision } from "../../../watchdog/types.ts";
-import { Clock, day, hour, second, type Task } from "./clock.ts";
+import type { Desired } from "../../../fleet/ledger.ts";
+import type { Decision, Outcome, Round } from "../../../watchdog/types.ts";
+import { day, ModelClock, second, type Task } from "./clock.ts";
 import { ModelCloud, type Node } from "./cloud.ts";
 import { Dice } from "./dice.ts";
 import type { Actor, Machine } from "./machine.ts";
+import { MapStore } from "./ports.ts";
 import { Referee } from "./referee.ts";
-import { type How, owner, project, type RunResult, Stack } from "./stack.ts";
+import { type How, owner, project, Stack } from "./stack.ts";
 import { ModelWatchdog } from "./watchdog.ts";
-
-export const realRules = { decide, planFleet };
-export type Rules = typeof realRules;
 
 const usualDelays = {
   create: (): number => 180 * second,
@@ -40,26 +37,24 @@ export type Delays = typeof usualDelays;
 export interface WorldOptions {
   readonly dice?: Dice;
   readonly delays?: Partial<Delays>;
-  readonly rules?: Rules;
-  /** The longest time between passes. Polls that would see nothing new are left out, where the real loop makes all. */
-  readonly idlePassMs?: number;
+  /** The longest time between rounds. Polls that would see nothing new are left out, where the real loop makes all. */
+  readonly idleMs?: number;
   readonly onEvent?: (event: FleetEvent) => void;
 }
 
-export function orderOf(written: ConfigInput): Order {
+export function desiredOf(written: ConfigInput): Desired {
   const blank = { snapshots: {}, commits: {}, oldRules: {}, managed: {}, secrets: [] };
   return { written, config: parseConfig(written), project, privateKey: "key", ...blank };
 }
 
 export class World {
-  readonly clock = new Clock();
+  readonly clock = new ModelClock();
   readonly cloud = new ModelCloud(this);
   readonly stack = new Stack(this);
   readonly referee = new Referee(this);
   readonly dice: Dice;
   readonly delays: Delays;
-  readonly rules: Rules;
-  idlePassMs: number;
+  idleMs: number;
   /** Commands or replicas that fail on every host, and the log that they leave. */
   readonly broken = new Map<string, string>();
   /** What the watchdog's machine cannot reach. */
@@ -68,31 +63,32 @@ export class World {
   cutZone?: string;
   /** No host can fetch what a new job needs. */
   registryDown = false;
-  /** What each watchdog has on its own machine's disk. */
-  readonly histories = new Map<Actor, History>();
+  /** What each has on its own machine's disk. */
+  readonly stores = new Map<Actor, MapStore>();
   readonly watchdogs = new Map<Actor, ModelWatchdog>();
-  passes = 0;
+  rounds = 0;
+  onRound = (_: Round): void => void this.rounds++;
+  readonly onEvent = (event: FleetEvent): void => this.options.onEvent?.(event);
 
   constructor(private readonly options: WorldOptions = {}) {
     this.dice = options.dice ?? new Dice(0);
     this.delays = { ...usualDelays, ...options.delays };
-    this.rules = options.rules ?? realRules;
-    this.idlePassMs = options.idlePassMs ?? day;
+    this.idleMs = options.idleMs ?? day;
   }
 
   get decision(): Decision | undefined {
-    return this.watchdogs.get("watchdog")?.decision;
+    return this.watchdogs.get("watchdog")?.round?.decision;
   }
 
-  up(config: ConfigInput, how: How = "tpu-fleet up"): Task<RunResult> {
-    return this.clock.spawn(this.stack.up(orderOf(config), how));
+  up(config: ConfigInput, how: How = "tpu-fleet up"): Task<RunResult & { readonly error?: string }> {
+    return this.clock.spawn(this.stack.up(desiredOf(config), how));
   }
 
-  startWatchdog(who: Actor = "watchdog"): void {
+  startWatchdog(who: Actor = "watchdog", afterUp?: Outcome): void {
     if (this.watchdogs.has(who)) return;
     // It ends what is left of its forerunner's run, and clears the lock.
     if (this.stack.run?.by === who) this.stack.run.kill();
-    this.watchdogs.set(who, new ModelWatchdog(this, who));
+    this.watchdogs.set(who, new ModelWatchdog(this, who, afterUp));
   }
 
   /** As `kill -9` would: a repair that it began runs on. */
@@ -122,13 +118,13 @@ export class World {
     for (const watchdog of this.watchdogs.values()) watchdog.worldChanged();
   }
 
-  record(events: readonly FleetEvent[]): void {
-    for (const event of events) this.options.onEvent?.(event);
+  storeOf(who: Actor): MapStore {
+    return this.stores.get(who) ?? (this.stores.set(who, new MapStore()).get(who) as MapStore);
   }
 
   /** A line of the model's own in the event log. */
   note(message: string): void {
-    this.options.onEvent?.({ version: 1, at: this.clock.now, kind: "model", message: `[${message}]` });
+    this.onEvent({ version: 1, at: this.clock.now, kind: "model", message: `[${message}]` });
   }
 
   /** Those of this stack. */
@@ -141,12 +137,8 @@ export class World {
   }
 
   /** Whoever is at the address that `node` gave for this host. */
-  machineAt(host: string, node: TpuNode): Machine | undefined {
+  machineAt({ host, node }: Target): Machine | undefined {
     const current = this.cloud.get(node);
     return current?.seen.workers === node.workers ? current.machines[locate(host).worker] : undefined;
-  }
-
-  recentRefusals(): Refusal[] {
-    return this.cloud.refusals.filter(({ at }) => at > this.clock.now - hour);
   }
 }

@@ -1,0 +1,80 @@
+// Copies to and from hosts with rsync.
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { existsSync, mkdirSync, readdirSync, rmdirSync } from "node:fs";
+import { join } from "node:path";
+import { UserError } from "../../fleet/errors.ts";
+import type { Target } from "../../fleet/host-status.ts";
+import type { OpenSsh } from "../shared/openssh.ts";
+
+interface Copy {
+  readonly direction: "up" | "down";
+  /** Empty if the remote path began with a bare colon. */
+  readonly selectors: readonly string[];
+  readonly sources: readonly string[];
+  readonly destination: string;
+}
+
+const usage = "Write tpu-fleet cp FILE SELECTOR:PATH to copy up, or tpu-fleet cp SELECTOR:PATH FOLDER to copy down.";
+
+/** `SELECTOR:PATH` is remote. A local name with a colon in it begins with `.` or `/`. */
+function remote(word: string): { selector: string; path: string } | undefined {
+  const [, selector, path = ""] = /^(?![./])([^:]*):(.*)$/s.exec(word) ?? [];
+  // No remote shell sees the path, so `~` would be taken for a name. rsync starts in the home folder anyway.
+  return selector === undefined ? undefined : { selector, path: path.replace(/^~(\/+|$)/, "") || "." };
+}
+
+export function parseCopy(words: readonly string[]): Copy {
+  const [sources, destination = ""] = [words.slice(0, -1), words.at(-1)];
+  const from = sources.flatMap((word) => remote(word) ?? []);
+  const to = remote(destination);
+  if (words.includes("") || sources.length === 0 || from.length !== (to ? 0 : sources.length))
+    throw new UserError(usage);
+  const selectors = [...new Set((to ? [to] : from).map(({ selector }) => selector))];
+  if (selectors.length > 1)
+    throw new UserError(`Every source must name the same hosts. For a union, write ${selectors.join(",")}:PATH.`);
+  return {
+    selectors: selectors.filter(Boolean),
+    ...(to
+      ? { direction: "up", sources, destination: to.path }
+      : { direction: "down", sources: from.map(({ path }) => path), destination }),
+  };
+}
+
+/** So that neither a leading dash nor a colon means anything to rsync. */
+const asPath = (path: string): string => (/^(\/|\.\/|\.$)/.test(path) ? path : `./${path}`);
+
+export async function copyWith(openSsh: OpenSsh, target: Target, copy: Copy, signal: AbortSignal): Promise<void> {
+  const { direction, sources, destination } = copy;
+  const there = (path: string): string => `${target.host}:${asPath(path)}`;
+  if (signal.aborted) throw new UserError("interrupted");
+  await openSsh.admit(target);
+  if (direction === "up") return rsync(openSsh, [...sources.map(asPath), there(destination)], signal);
+
+  const folder = join(destination, target.host);
+  const made = !existsSync(folder);
+  mkdirSync(folder, { recursive: true });
+  try {
+    await rsync(openSsh, [...sources.map(there), `${asPath(folder)}/`], signal);
+  } catch (error) {
+    // An empty folder would pass for a host that had nothing.
+    if (made && readdirSync(folder).length === 0) rmdirSync(folder);
+    throw error;
+  }
+}
+
+async function rsync({ config }: OpenSsh, paths: readonly string[], signal: AbortSignal): Promise<void> {
+  const shell = `ssh -F '${config.replaceAll("'", "''")}'`;
+  const flags = ["--recursive", "--links", "--perms", "--times", "--protect-args", `--rsh=${shell}`];
+  const child = spawn("rsync", [...flags, ...paths], { stdio: ["ignore", "ignore", "pipe"], signal });
+  let said = "";
+  child.stderr.setEncoding("utf8").on("data", (text: string) => {
+    said = (said + text).slice(0, 4000);
+  });
+  const [code] = await once(child, "close").catch((error: unknown) => (signal.aborted ? [] : Promise.reject(error)));
+  if (code === 0) return;
+  if (signal.aborted) throw new UserError("interrupted");
+  // These lines only follow from the cause.
+  const causes = said.split("\n").filter((line) => line && !/^rsync error:|Broken pipe/.test(line));
+  throw new UserError(causes.slice(0, 5).join("\n") || `rsync exited ${code}`);
+}

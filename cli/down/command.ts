@@ -1,0 +1,56 @@
+import type { Command } from "commander";
+import type { Build } from "../../fleet/cloud.ts";
+import { UserError } from "../../fleet/errors.ts";
+import { foldNames, naturalOrder, plural } from "../../fleet/text.ts";
+import { selectedStack } from "../../stack/pulumi.ts";
+import { interruption, type StackOption, stackCommand } from "../shared/options.ts";
+import type { Inventory } from "./take-down.ts";
+
+export function registerDown(program: Command): void {
+  stackCommand(
+    program,
+    "down",
+    "Release every TPU of this stack. Only shows what it would do, unless confirmed.",
+    "tpu-fleet down",
+    "tpu-fleet down --confirm",
+  )
+    .option("--confirm", "really do it")
+    .action(async (flags: StackOption & { confirm?: boolean }) => {
+      await down(flags.stack ?? (await selectedStack()), Boolean(flags.confirm));
+    });
+}
+
+const sortedNames = (builds: readonly Build[]): string =>
+  foldNames(builds.map(({ name }) => name).sort(naturalOrder()));
+
+async function down(stack: string, confirmed: boolean): Promise<void> {
+  const { takeDown, takeInventory } = await import("./take-down.ts");
+  if (confirmed) {
+    const { retained } = await takeDown(stack, interruption(), console.error, (found) => show(found, "Deleting"));
+    console.log(
+      retained.length > 0
+        ? `The fleet is gone, except for ${sortedNames(retained)}: retained, and still billed.`
+        : "Nothing of this fleet is left.",
+    );
+  } else {
+    const inventory = await takeInventory(stack);
+    show(inventory, "Would delete");
+    console.error("Nothing was changed. To do this, run again with --confirm.");
+    if (inventory.unread.length > 0) throw new UserError("This list is incomplete.");
+  }
+}
+
+function show({ nodes, requests, strays, foreign, retained, unread, holdings }: Inventory, verb: string): void {
+  console.error(`Looked in ${holdings.zones.join(", ") || "no zone"}.`);
+  for (const { zone, error } of unread) console.error(`warning: ${zone} cannot be read: ${error.message}`);
+  console.log(`${verb} ${plural(nodes.length, "slice")}${nodes.length > 0 ? `: ${sortedNames(nodes)}` : "."}`);
+  if (strays.length > 0) console.log(`Of those, the state does not know ${sortedNames(strays)}.`);
+  if (requests.length > 0)
+    console.log(`${verb} ${plural(requests.length, "queued request")}: ${sortedNames(requests)}`);
+  const granting = requests.filter(({ phase }) => phase === "granting");
+  if (granting.length > 0)
+    console.log(`Google deletes no request while it is PROVISIONING, so this waits for ${sortedNames(granting)}.`);
+  if (retained.length > 0) console.log(`Leaving ${sortedNames(retained)}, for retainOnDelete.`);
+  if (foreign.length > 0)
+    console.log(`Leaving ${sortedNames(foreign)}: in the state, but no longer labelled as this stack's.`);
+}

@@ -1,0 +1,97 @@
+// Follows logs from host to host, as replicas restart and move.
+import { Reach } from "../../cloud/ssh/reach.ts";
+import { messageOf } from "../../fleet/errors.ts";
+import type { Target } from "../../fleet/host-status.ts";
+import { keepLooking } from "../../watchdog/onlooker.ts";
+import type { LiveSession } from "../shared/connect.ts";
+import { locateHosts } from "../shared/fan-out.ts";
+import { select } from "../shared/selection.ts";
+import { type Reader, readLog, type Source, showSaved, sourcesOf } from "./read.ts";
+
+const redialMs = 2000;
+/** How far back to go in a log that began after we did, which should be all of it. */
+const catchUpLines = 10_000;
+
+/** Follows whatever the selectors name at each moment, until `signal`. */
+export async function followLogs(
+  session: LiveSession,
+  selectors: readonly string[],
+  lines: number,
+  reader: Reader,
+  signal: AbortSignal,
+): Promise<void> {
+  const streams = new Map<string, AbortController>();
+  const evidence = await session.journal.listEvidence();
+  let first = true;
+  let gone = new Set<string>();
+  try {
+    for await (const { seen } of keepLooking(session, { everyMs: 1000, signal, dials: false })) {
+      const { ledger, cloud = { nodes: [], requests: [] } } = seen;
+      const selection = select(ledger, selectors);
+      const { targets, down } = locateHosts(ledger, cloud, selection.hosts);
+      const up = new Map(targets.map((target) => [target.host, target]));
+      const whyDown = new Map(down.map(({ host, why }) => [host, why]));
+      const unwanted = new Set(streams.keys());
+
+      for (const source of sourcesOf(ledger, selection, first ? evidence : [])) {
+        const target = up.get(source.host);
+        const why = whyDown.get(source.host);
+        if (why && !gone.has(source.host)) reader.onNote(source.host, why);
+        if (!target && first) await showSaved(session, source, evidence, reader);
+        if (!target) continue;
+        const key = [source.host, source.replica, target.node.id, session.hosts.dialer.login(target).host].join(" ");
+        if (unwanted.delete(key)) continue;
+        if (!first) reader.onNote(source.host, `following ${source.replica ?? "its new machine"} from here on`);
+        const stop = new AbortController();
+        streams.set(key, stop);
+        void follow(
+          { ...session, ledger },
+          target,
+          { ...source, lines: first ? lines : catchUpLines },
+          reader,
+          stop.signal,
+        );
+      }
+      for (const key of unwanted) {
+        streams.get(key)?.abort();
+        streams.delete(key);
+      }
+      gone = new Set(whyDown.keys());
+      first = false;
+    }
+  } finally {
+    for (const stop of streams.values()) stop.abort();
+  }
+}
+
+/** One log on one machine, through dropped connections and a runner that is not there yet. */
+async function follow(
+  { hosts, ledger, clock }: LiveSession,
+  target: Target,
+  { host, replica, lines }: Source & { readonly lines: number },
+  { onLines, onNote }: Reader,
+  signal: AbortSignal,
+): Promise<void> {
+  let back = lines;
+  let broken = false;
+  while (!signal.aborted) {
+    const reach = new Reach(hosts.dialer);
+    const hangUp = (): void => reach.close();
+    signal.addEventListener("abort", hangUp);
+    const pass = (some: string[]): unknown => {
+      if (broken && back === 0) onNote(host, "it answers again; lines from the gap are not shown");
+      broken = false;
+      // Nothing is ever shown twice.
+      back = 0;
+      return onLines(host, some);
+    };
+    try {
+      await readLog(ledger, reach, target, { replica, lines: back, follow: true }, pass);
+    } catch (error) {
+      if (!broken && !signal.aborted) onNote(host, `${messageOf(error)}; dialling it again`);
+      broken = true;
+    }
+    signal.removeEventListener("abort", hangUp);
+    await clock.sleep(redialMs, signal);
+  }
+}

@@ -1,0 +1,29 @@
+// The real ports, for a fleet that has been launched.
+
+import { SshHosts } from "../../cloud/ssh/hosts.ts";
+import type { FolderStore } from "../../cloud/storage/folder.ts";
+import { TpuApi } from "../../cloud/tpu-api/client.ts";
+import { systemClock } from "../../control/clock.ts";
+import { Journal } from "../../control/journal.ts";
+import type { Session } from "../../control/session.ts";
+import { PulumiEngine } from "../../stack/engine.ts";
+import { homeOf } from "../../stack/project.ts";
+import { parseState } from "../../stack/state.ts";
+
+export interface LiveSession extends Session {
+  readonly slices: TpuApi;
+  readonly hosts: SshHosts;
+  readonly store: FolderStore;
+}
+
+/** Undefined if the stack has no fleet. `stack` is its name as it was typed, if it was. */
+export function connect(stack: string | undefined, exported: string): LiveSession | undefined {
+  const state = parseState(exported);
+  const { ledger } = state;
+  if (!ledger) return undefined;
+  const slices = new TpuApi(ledger.desired.project);
+  const hosts = new SshHosts(slices, ledger.desired, state);
+  const store = homeOf(state.pulumiProject ?? "", ledger.stack);
+  const engine = new PulumiEngine(stack ?? ledger.stack, state, store.location, slices.google);
+  return { clock: systemClock, slices, hosts, store, engine, state, ledger, journal: new Journal(store) };
+}

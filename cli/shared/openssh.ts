@@ -1,0 +1,91 @@
+// Lets the system's ssh reach the fleet, without the user's own config, known_hosts or agent.
+import { type ChildProcess, execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { appendFileSync, mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import type { Login } from "../../cloud/ssh/connection.ts";
+import type { Dialer } from "../../cloud/ssh/dialer.ts";
+import { Reach } from "../../cloud/ssh/reach.ts";
+import { messageOf, UserError } from "../../fleet/errors.ts";
+import type { Target } from "../../fleet/host-status.ts";
+import { findOnPath } from "../../host/path.ts";
+
+const bastionAlias = "tpu-fleet.bastion";
+/** Its stdin closes however this process ends, SIGKILL included, and the agent then goes too. */
+const agentScript = 'ssh-agent -D -a "$1/agent" & exec >&-; read -r _; kill $!; rm -rf "$1"';
+
+const inConfig = (path: string): string => `"${path.replaceAll("%", "%%")}"`;
+
+export function requireProgram(program: string, from: string): void {
+  if (!findOnPath(program)) throw new UserError(`${program} is not on PATH. Install ${from}.`);
+}
+
+/** The keys are handed to an agent of our own, and so are never in a file. */
+export class OpenSsh {
+  readonly config: string;
+  private readonly reach: Reach;
+
+  private constructor(
+    private readonly dialer: Dialer,
+    private readonly folder: string,
+    private readonly agent: ChildProcess,
+  ) {
+    this.config = join(folder, "config");
+    this.reach = new Reach(dialer);
+  }
+
+  static async open(dialer: Dialer, privateKey: string): Promise<OpenSsh> {
+    for (const program of ["ssh", "ssh-agent", "ssh-add"]) requireProgram(program, "OpenSSH's client");
+    const folder = mkdtempSync(join(tmpdir(), "tpu-fleet-"));
+    const agent = spawn("sh", ["-c", agentScript, "sh", folder], { detached: true, stdio: ["pipe", "pipe", "ignore"] });
+    const openSsh = new OpenSsh(dialer, folder, agent);
+    try {
+      // It prints its socket once it listens.
+      await once(agent.stdout, "readable", { signal: AbortSignal.timeout(30_000) });
+      const env = { ...process.env, SSH_AUTH_SOCK: join(folder, "agent") };
+      for (const key of new Set([privateKey, dialer.bastion?.privateKey ?? privateKey]))
+        execFileSync("ssh-add", ["-"], { env, input: `${key.trim()}\n`, stdio: "pipe", timeout: 30_000 });
+    } catch (error) {
+      openSsh.close();
+      throw new UserError(`The key could not be given to an ssh-agent in ${folder}: ${messageOf(error)}`);
+    }
+    openSsh.configure("*", [
+      `IdentityAgent ${inConfig(join(folder, "agent"))}`,
+      "IdentityFile none",
+      `UserKnownHostsFile ${inConfig(join(folder, "known_hosts"))}`,
+      "GlobalKnownHostsFile /dev/null",
+      "StrictHostKeyChecking yes",
+      "CheckHostIP no",
+      "UpdateHostKeys no",
+      "BatchMode yes",
+      "LogLevel ERROR",
+      "ConnectTimeout 15",
+      "ServerAliveInterval 15",
+      "ExitOnForwardFailure yes",
+    ]);
+    if (dialer.bastion) openSsh.introduce(bastionAlias, dialer.bastion, []);
+    return openSsh;
+  }
+
+  /** Afterwards ssh knows the host by its name. Dialling it first finds its present host key, or a clear failure. */
+  async admit(target: Target): Promise<void> {
+    await this.reach.visit(target, async () => {});
+    this.introduce(target.host, this.dialer.login(target), this.dialer.bastion ? [`ProxyJump ${bastionAlias}`] : []);
+  }
+
+  close(): void {
+    this.reach.close();
+    this.agent.stdin?.end();
+    rmSync(this.folder, { recursive: true, force: true });
+  }
+
+  private introduce(alias: string, { host, port, user, hostKey }: Login, more: readonly string[]): void {
+    appendFileSync(join(this.folder, "known_hosts"), `${alias} ${hostKey}\n`);
+    this.configure(alias, [`HostName ${host}`, `Port ${port}`, `User ${user}`, `HostKeyAlias ${alias}`, ...more]);
+  }
+
+  private configure(pattern: string, settings: readonly string[]): void {
+    appendFileSync(this.config, `Host ${pattern}\n${settings.map((line) => `  ${line}\n`).join("")}`, { mode: 0o600 });
+  }
+}

@@ -1,0 +1,52 @@
+// What has become of each replica, in the words that `status` and `wait` use.
+
+import type { GangState, GangView } from "../../fleet/gang-state.ts";
+import { enabledRoles } from "../../fleet/gangs.ts";
+import { reportOf } from "../../fleet/host-status.ts";
+import type { JobRecord } from "../../fleet/job.ts";
+import { withIdleHelpers } from "../../fleet/roles.ts";
+import type { Round } from "../../watchdog/types.ts";
+
+export type ReplicaState = Exclude<GangState, "pending" | "unset"> | "starting" | "gave-up";
+
+/** Of every replica of the enabled roles. */
+export function replicaStates({
+  seen: { ledger },
+  decision: { gangs, history, plan },
+}: Round): Map<string, ReplicaState> {
+  const hidden = new Set(plan?.slices.flatMap(({ name, hiddenIn }) => (hiddenIn ? name : [])));
+  const roles = enabledRoles(ledger);
+  const justFinished = Object.keys(history.jobs).filter((replica) => history.jobs[replica]?.finished);
+  const done = withIdleHelpers(new Set([...Object.keys(ledger.finished), ...justFinished]), roles);
+  const stateOf = (replica: string): ReplicaState => {
+    if (done.has(replica)) return "finished";
+    const { outage } = history.jobs[replica] ?? {};
+    if (outage?.step === "give-up") return "gave-up";
+    const state = gangs.get(replica)?.state ?? "waiting";
+    if (state === "waiting" && hidden.has(gangs.get(replica)?.gang.slice.name ?? "")) return "unknown";
+    // Stopping a gang after a failure must not make it look merely interrupted.
+    if (state === "interrupted" && (outage?.kind === "crashed" || outage?.kind === "hung")) return outage.kind;
+    return state === "pending" ? "starting" : state === "unset" ? "interrupted" : state;
+  };
+  // A per-host helper has numbers to spare on the smaller of its pools' slices.
+  const replicas = roles.flatMap((role) =>
+    role.replicas.filter((replica) => role.stride === 1 || replica in ledger.placements || done.has(replica)),
+  );
+  return new Map(replicas.map((replica) => [replica, stateOf(replica)]));
+}
+
+/** When a gang's latest attempt began, and when its first host ended it, on our clock rather than the hosts'. */
+export function timesOf({ at, seen }: Round, view: GangView | undefined): { startedAt?: number; endedAt?: number } {
+  const earliest = (field: keyof JobRecord & `${string}At`): number | undefined => {
+    const times = view?.targets?.flatMap((target) => {
+      const report = reportOf(target, seen.statuses);
+      if (typeof report !== "object") return [];
+      const time = report.jobs.find(({ replica, hash }) => replica === view.gang.replica && hash === view.hash)?.[
+        field
+      ];
+      return time ? at - (report.now - time) : [];
+    });
+    return times?.length ? Math.min(...times) : undefined;
+  };
+  return { startedAt: earliest("startedAt"), endedAt: earliest("endedAt") };
+}

@@ -1,0 +1,63 @@
+// What a command's selectors name: hosts, and the replicas on them.
+import { groupBy } from "../../fleet/collections.ts";
+import { UserError } from "../../fleet/errors.ts";
+import { layoutOf, locate } from "../../fleet/layout.ts";
+import type { Ledger } from "../../fleet/ledger.ts";
+import { roleIdOf, rolesOf } from "../../fleet/roles.ts";
+import { refuseAmbiguous, selectHosts } from "../../fleet/selector.ts";
+import { foldNames } from "../../fleet/text.ts";
+
+export interface Selection {
+  /** In fleet order. */
+  readonly hosts: readonly string[];
+  /** Those that were named for themselves, rather than for a role that runs on them. */
+  readonly wholeHosts: ReadonlySet<string>;
+  /** Those that were named, whether or not they have hosts, and all that are on a whole host. */
+  readonly replicas: readonly string[];
+  /** `hosts`, and every other host of those replicas, without which they cannot be judged. */
+  readonly gangHosts: readonly string[];
+}
+
+export function select(ledger: Ledger, selectors: readonly string[]): Selection {
+  const layout = layoutOf(ledger.desired.config);
+  const roles = rolesOf(ledger.desired.config);
+  const replicas = roles.flatMap((role) => (role.enabled ? role.replicas : []));
+  const hostsOf = (replica: string): readonly string[] => ledger.placements[replica]?.hosts ?? [];
+  const parts = selectors.flatMap((selector) => selector.split(",").map((part) => part.trim()));
+  const off = roles.find(
+    ({ enabled, id, deployment }) => !enabled && (parts.includes(id) || parts.includes(deployment)),
+  );
+  if (off && !Object.hasOwn(ledger.desired.config.quota, off.deployment))
+    throw new UserError(`Deployment ${off.deployment} is switched off: set enabled: true on it, and run tpu-fleet up`);
+
+  const running = [...new Set(replicas.map(roleIdOf))];
+  for (const part of parts) refuseAmbiguous(part, layout, running);
+
+  // Each replica stands in for its hosts here, so that one that has none can still be named.
+  const named = new Set(selectHosts(layout, parts, new Map(replicas.map((replica) => [replica, [replica]]))));
+  const everything = parts.length === 0 || parts.includes("*");
+  const wholeHosts = new Set(selectHosts(layout, []).filter((host) => named.has(host)));
+  const chosen = replicas.filter(
+    (replica) => everything || named.has(replica) || hostsOf(replica).some((host) => wholeHosts.has(host)),
+  );
+  const hosting = new Set(replicas.filter((replica) => named.has(replica)).flatMap(hostsOf));
+  const hosts = selectHosts(layout, []).filter((host) => wholeHosts.has(host) || hosting.has(host));
+  return { hosts, wholeHosts, replicas: chosen, gangHosts: [...new Set([...hosts, ...chosen.flatMap(hostsOf)])] };
+}
+
+/** Those of `replicas` that have hosts, by host. */
+export function replicasByHost(ledger: Ledger, replicas: readonly string[]): Map<string, string[]> {
+  const seats = replicas.flatMap(
+    (replica) => ledger.placements[replica]?.hosts.map((host) => ({ host, replica })) ?? [],
+  );
+  return new Map([...groupBy(seats, ({ host }) => host)].map(([host, all]) => [host, all.map((s) => s.replica)]));
+}
+
+/** As short a selector as names these hosts: a pod goes by its own name if all its hosts are there. */
+export function foldHosts(ledger: Ledger, hosts: readonly string[]): string {
+  const layout = layoutOf(ledger.desired.config);
+  const bySlice = [...groupBy(hosts, (host) => locate(host).slice)];
+  return foldNames(
+    bySlice.flatMap(([slice, some]) => (layout.get(slice)?.hosts.length === some.length ? slice : some)),
+  );
+}

@@ -1,0 +1,72 @@
+// Pulumi is not kept waiting for slow creates, nor does it try other zones. The watchdog's loop sees to both.
+
+import type { RunResult } from "../../control/run.ts";
+import type { Session } from "../../control/session.ts";
+import { surveyOf } from "../../control/survey.ts";
+import { type Cloud, ownerLabel } from "../../fleet/cloud.ts";
+import { layoutOf, nodePrefix } from "../../fleet/layout.ts";
+import { noFacts } from "../../fleet/repair.ts";
+import { plural } from "../../fleet/text.ts";
+import { outcomeOfRun } from "../../watchdog/act.ts";
+import type { Outcome } from "../../watchdog/types.ts";
+import type { WatchOptions } from "../../watchdog/watch.ts";
+import { watchUntilSettled } from "../../watchdog/watch.ts";
+import { claimWatch, watcherOf } from "../shared/claim.ts";
+import type { LiveSession } from "../shared/connect.ts";
+
+/** Troubles that are no failure of this `up`. */
+const passedOver = ["grant", "disk", "failing", "stalled", "no-heartbeat", "looping", "protected", "stale"];
+
+/** Returns the problems that remain, and whether hosts have come up that the program's other resources do not know. */
+export async function followUp(
+  session: LiveSession,
+  result: RunResult,
+  options: WatchOptions,
+): Promise<{ problems: string[]; isStale?: boolean }> {
+  // The runs have succeeded, so a cloud that cannot be read just now is left to the watchdog's rules.
+  const cloud = await surveyOf(session).catch(() => undefined);
+  if (result.failures.length === 0 && cloud && isSettled(session, cloud)) return { problems: [] };
+  const { failures = [], ...outcome } = outcomeOfRun(result, session.ledger.desired);
+  const beside = failures.flatMap(({ kind, message }) => (kind === "neighbour" ? message : []));
+  const release = claimWatch(session.store);
+  if (!release) {
+    console.error(
+      `The watchdog (pid ${watcherOf(session.store)}) will see to the rest. Follow it with tpu-fleet status.`,
+    );
+    const failed = failures.filter((failure) => failure.slice && !(failure.kind === "create" && failure.isSlow));
+    const unread = cloud?.unread?.map(({ zone }) => `${zone} cannot be read, so this is incomplete`) ?? [];
+    return { problems: [...beside, ...unread, ...failed.map(({ slice, message }) => `${slice}: ${message}`)] };
+  }
+
+  console.error("Waiting for the slices that are not working, or not gone, yet.");
+  const repair = { ...noFacts, revision: "", scope: [], nodes: [], dead: [], unfit: [] };
+  const afterUp = {
+    ...outcome,
+    failures,
+    action: { kind: "repair", repair, shortages: {}, at: Date.now() },
+  } satisfies Outcome;
+  const { plan, troubles = [] } = (await watchUntilSettled(session, { ...options, afterUp }).finally(release)) ?? {};
+
+  const queued = plan?.slices.filter(({ condition }) => condition === "queued").length;
+  if (queued)
+    console.error(`${plural(queued, "slice")} in Google's queue. The watchdog starts their work when they arrive.`);
+  const left = troubles
+    .filter(({ kind }) => !passedOver.includes(kind))
+    .map(({ reason, next }) => `${reason}; ${next}`);
+  return { problems: [...beside, ...left], isStale: troubles.some(({ kind }) => kind === "stale") };
+}
+
+/** Every slice in the config is set up, and every other is gone: one that was still being created could not be released. */
+function isSettled({ ledger, state }: Session, { nodes, requests, unread = [] }: Cloud): boolean {
+  const layout = layoutOf(ledger.desired.config);
+  const entries = Object.entries(ledger.slices);
+  const isSetUp = entries.every(
+    ([name, { epoch }]) => layout.get(name)?.hosts.every((host) => state.inits.get(host)?.epoch === epoch) ?? true,
+  );
+  const dropped = entries.flatMap(([name]) => (layout.has(name) ? [] : nodePrefix(ledger.desired.config) + name));
+  if (!isSetUp || unread.length > 0) return false;
+  return !dropped.some((name) => {
+    const build = [...nodes, ...requests].find((each) => each.name === name);
+    return build?.labels[ownerLabel] === ledger.owner;
+  });
+}

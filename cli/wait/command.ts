@@ -1,0 +1,86 @@
+import type { Command } from "commander";
+import { groupBy } from "../../fleet/collections.ts";
+import { UserError } from "../../fleet/errors.ts";
+import { foldNames, span } from "../../fleet/text.ts";
+import { keepLooking } from "../../watchdog/onlooker.ts";
+import { watcherOf } from "../shared/claim.ts";
+import { openPinnedFleet } from "../shared/open-fleet.ts";
+import {
+  exitCodes,
+  type HostOptions,
+  hostCommand,
+  replicaNames,
+  selectorHelp,
+  selectorsOf,
+  timeoutOf,
+} from "../shared/options.ts";
+import { select } from "../shared/selection.ts";
+import type { Standing } from "./standing.ts";
+import { standingOf } from "./standing.ts";
+
+interface WaitFlags extends HostOptions {
+  readonly timeout?: string;
+}
+
+const lookEveryMs = 500;
+const remindEveryMs = 10 * 60_000;
+/** States from which only a watchdog, or a person, brings a replica back. */
+const stalled = ["crashed", "hung", "interrupted", "waiting"];
+
+export function registerWait(program: Command): void {
+  hostCommand(
+    program,
+    "wait",
+    "Wait until jobs have ended. Exits 0 if all finished, or else with the code of one that failed for good.",
+    "tpu-fleet wait selfplay/train && tpu-fleet down --confirm",
+    "tpu-fleet wait --timeout 12h",
+  )
+    .argument("[selector...]", selectorHelp)
+    .option("--timeout <duration>", "give up after this long, with exit code 124")
+    .action(wait);
+}
+
+async function wait(names: string[], flags: WaitFlags): Promise<void> {
+  const began = Date.now();
+  const timeoutMs = (await timeoutOf(flags.timeout)) ?? Number.POSITIVE_INFINITY;
+  const session = await openPinnedFleet(flags.stack);
+  // Chosen once: a replica is still the one to wait for after it has left the host that named it.
+  const { replicas } = select(session.ledger, selectorsOf(names, flags));
+  if (replicas.length === 0) throw new UserError("No job is on those hosts. Name a deployment or a role.");
+
+  let said = { line: "", at: 0 };
+  let standing: Standing | undefined;
+  let looks = 0;
+  for await (const round of keepLooking(session, { everyMs: lookEveryMs })) {
+    const isWatched = Boolean(watcherOf(session.store));
+    standing = standingOf(round, replicas, isWatched, standing);
+    if (standing.left.length === 0) return conclude(standing);
+    const unread = round.decision.troubles.flatMap(({ kind, reason }) => (kind === "unreadable" ? reason : []));
+    const line = round.seen.readFailure?.message ?? [progressLine(standing, isWatched), ...unread].join("; ");
+    const dialling = looks++ < 6 && standing.left.some(({ state }) => state === "unknown");
+    if (!dialling && Date.now() - began > timeoutMs) {
+      process.exitCode = exitCodes.timedOut;
+      throw new UserError(`Timed out after ${span(timeoutMs)}, ${line}`);
+    }
+    if (!dialling && round.at - said.at > (line === said.line ? remindEveryMs : 3000)) {
+      console.error(`[${span(round.at - began)}] ${line}`);
+      said = { line, at: round.at };
+    }
+  }
+}
+
+function progressLine({ left, failed }: Standing, watched: boolean): string {
+  const parts = [...groupBy(left, ({ state }) => state)].map(([state, alike]) => `${replicaNames(alike)} (${state})`);
+  const unaided = !watched && left.some(({ state }) => stalled.includes(state));
+  return [
+    `waiting for ${parts.join("; ")}`,
+    ...(failed.length > 0 ? [`${replicaNames(failed)} failed`] : []),
+    ...(unaided ? ["no watchdog runs on this machine"] : []),
+  ].join("; ");
+}
+
+function conclude({ finished, failed }: Standing): void {
+  if (finished.length > 0) console.log(`Finished: ${foldNames(finished)}`);
+  for (const { replica, why } of failed) console.log(`Failed: ${replica}: ${why}`);
+  process.exitCode = failed[0]?.exitCode ?? 0;
+}

@@ -1,0 +1,109 @@
+// The runner's calls, over SSH.
+
+import type { FleetState, Hosts, JobAttempt } from "../../control/ports.ts";
+import { digest } from "../../fleet/collections.ts";
+import type { HostStatus, Statuses, Target } from "../../fleet/host-status.ts";
+import type { Desired } from "../../fleet/ledger.ts";
+import { rolesOf } from "../../fleet/roles.ts";
+import * as protocol from "../../host/protocol.ts";
+import type { TpuApi } from "../tpu-api/client.ts";
+import { Dialer } from "./dialer.ts";
+import type { Pace } from "./monitor.ts";
+import { askHost, Monitor } from "./monitor.ts";
+import { Reach } from "./reach.ts";
+
+/** What a stop or a start may take beyond `stopGrace`, waiting for the chips to be let go. */
+const releaseMs = 120_000;
+/** The runner's own limit on `ready`. */
+const readyMs = 600_000;
+
+const accessOf = ({ config, privateKey }: Desired): string => digest([config.ssh, privateKey]);
+
+function paceOf({ config }: Desired): Pace {
+  const { silence } = config.watchdog;
+  const heartbeats = rolesOf(config).flatMap(({ enabled, heartbeat }) => (enabled && heartbeat ? heartbeat / 2 : []));
+  return {
+    reportMs: Math.min(15_000, silence / 4, ...heartbeats),
+    dialMs: Math.min(10_000, Math.max(2000, silence / 3)),
+  };
+}
+
+export class SshHosts implements Hosts {
+  private readonly monitor: Monitor;
+  private access: string;
+  /** The longest that any job has had, since one that is being stopped may be from before an edit. */
+  private graceMs = 0;
+
+  constructor(
+    private readonly api: TpuApi,
+    desired: Desired,
+    state: FleetState,
+  ) {
+    this.monitor = new Monitor(new Dialer(api, desired, state.hostKeys), paceOf(desired));
+    this.access = accessOf(desired);
+    this.signIn(desired, state);
+  }
+
+  get dialer(): Dialer {
+    return this.monitor.dialer;
+  }
+
+  signIn(desired: Desired, state: FleetState): void {
+    if (accessOf(desired) !== this.access) {
+      this.dialer.close();
+      this.monitor.dialer = new Dialer(this.api, desired, state.hostKeys);
+      this.access = accessOf(desired);
+    }
+    this.graceMs = Math.max(this.graceMs, ...rolesOf(desired.config).map(({ stopGrace }) => stopGrace));
+    this.monitor.pace = paceOf(desired);
+    this.monitor.forgetBare();
+  }
+
+  follow(targets: readonly Target[], onNews: (status: HostStatus) => void): void {
+    this.monitor.onNews = onNews;
+    this.monitor.follow(targets);
+  }
+
+  statuses(): Statuses {
+    return this.monitor.statuses();
+  }
+
+  async ask(targets: readonly Target[], marginMs: number): Promise<Statuses> {
+    const reach = new Reach(this.dialer, marginMs);
+    return new Map(await Promise.all(targets.map(async (at) => [at.host, await askHost(reach, at)] as const)));
+  }
+
+  async installRunner(target: Target): Promise<void> {
+    await this.call(target, protocol.installRunner(), 20_000);
+  }
+
+  async start(target: Target, job: JobAttempt, { untilReady = false } = {}): Promise<void> {
+    const call = protocol.start(job, job.attempt, untilReady ? { receipt: "ready" } : undefined);
+    await this.call(target, call, this.graceMs + releaseMs + (untilReady ? readyMs : 0));
+  }
+
+  async stop(target: Target, job: JobAttempt): Promise<void> {
+    await this.call(target, protocol.stop(job, job.attempt), this.graceMs + releaseMs);
+  }
+
+  async retire(target: Target, replica: string): Promise<void> {
+    await this.call(target, protocol.retire(replica), this.graceMs + releaseMs);
+  }
+
+  async evidence(target: Target, replica: string): Promise<{ onError: string; log: string }> {
+    return protocol.parseEvidence(await this.call(target, protocol.evidence(replica), 80_000));
+  }
+
+  lastLines(target: Target, replica: string): Promise<string> {
+    return this.call(target, protocol.logs({ replica, lines: 200, follow: false }), 20_000);
+  }
+
+  close(): void {
+    this.monitor.close();
+    this.dialer.close();
+  }
+
+  private call(target: Target, call: protocol.HostCall, timeoutMs: number): Promise<string> {
+    return this.monitor.use(target, (connection) => connection.check(call, timeoutMs));
+  }
+}

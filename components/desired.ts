@@ -1,0 +1,41 @@
+// Turns a Fleet's arguments into the desired state that the ledger keeps.
+import * as pulumi from "@pulumi/pulumi";
+import { projectFromEnvironment } from "../cloud/google.ts";
+import { generatePrivateKey, publicKeyOf } from "../cloud/ssh/keys.ts";
+import { isRecord } from "../fleet/collections.ts";
+import { parseConfig } from "../fleet/config/parse.ts";
+import type { Config } from "../fleet/config/schema.ts";
+import { UserError } from "../fleet/errors.ts";
+import type { Desired } from "../fleet/ledger.ts";
+import type { Unwrapped } from "./outputs.ts";
+import { asMeant } from "./stack-config.ts";
+import { type Shipment, withWorkdirs } from "./workdirs.ts";
+
+export async function readDesired({ value, secrets }: Unwrapped, before: Desired | undefined): Promise<Shipment> {
+  const { project: given, ...keys } = isRecord(value) ? value : {};
+  const { written, misread } = await asMeant(keys, before);
+  const config = parseConfig(written, secrets);
+  const project = String(given ?? new pulumi.Config("gcp").get("project") ?? projectFromEnvironment() ?? "");
+  if (!/^[\w.:-]+$/.test(project))
+    throw new UserError(
+      `gcp:project is ${project ? `"${project}"` : "not set"}: run pulumi config set gcp:project PROJECT_ID`,
+    );
+
+  const privateKey = config.ssh.privateKey ?? before?.privateKey ?? generatePrivateKey();
+  publicKeyOf(privateKey);
+  if (config.ssh.bastion?.privateKey) publicKeyOf(config.ssh.bastion.privateKey, "tpu-fleet:ssh.bastion.privateKey");
+
+  const managed = managedSettings(config, before);
+  const desired = { written, misread, config, project, privateKey, secrets, managed };
+  return withWorkdirs({ ...desired, snapshots: {}, commits: {}, oldRules: {} }, before);
+}
+
+function managedSettings({ quota }: Config, before: Desired | undefined): Desired["managed"] {
+  const pools = Object.entries(quota).map(([name, pool]) => {
+    const lists = (["tags", "dataDisks"] as const).filter((key) => pool[key].length > 0);
+    const labels = Object.keys(pool.labels).map((key) => `labels.${key}`);
+    const earlier = before && Object.hasOwn(before.managed, name) ? before.managed[name] : [];
+    return [name, [...new Set([...(earlier ?? []), ...lists, ...labels])].sort()];
+  });
+  return Object.fromEntries(pools);
+}

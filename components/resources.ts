@@ -1,0 +1,126 @@
+// The Pulumi resources that a run of the program declares.
+import * as pulumi from "@pulumi/pulumi";
+import type { SshHosts } from "../cloud/ssh/hosts.ts";
+import type { TpuApi } from "../cloud/tpu-api/client.ts";
+import type { HostCommand } from "../control/launch.ts";
+import type { Resources } from "../control/program.ts";
+import type { Run } from "../control/run.ts";
+import { patienceOf } from "../control/run.ts";
+import type { Cloud, TpuNode } from "../fleet/cloud.ts";
+import { releaseAnnouncement } from "../fleet/expiry.ts";
+import type { Target } from "../fleet/host-status.ts";
+import { locate, poolNameOf } from "../fleet/layout.ts";
+import type { Ledger } from "../fleet/ledger.ts";
+import { describeCosts } from "../fleet/plan/costs.ts";
+import { addressWarnings } from "../fleet/plan/places.ts";
+import { describePlan } from "../fleet/plan/summary.ts";
+import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
+import { types } from "../stack/resources.ts";
+import type { StackState } from "../stack/state.ts";
+import { holdCommands } from "./held.ts";
+import { Host } from "./host.ts";
+import type { Claim } from "./node-settings.ts";
+import { claimOf } from "./node-settings.ts";
+import { urnOf } from "./outputs.ts";
+import { declareLedger, declareSweep, refuseTargetedEdit } from "./records.ts";
+import { bucketWarning, parallelWarning, stateRefusals } from "./safety.ts";
+import type { TpuSliceArgs, VmTransform } from "./tpu-slice.ts";
+import { TpuSlice } from "./tpu-slice.ts";
+import type { Shipment } from "./workdirs.ts";
+
+interface FleetResourcesArgs {
+  readonly fleet: pulumi.ComponentResource;
+  readonly run: Run;
+  readonly state: StackState;
+  /** From before this run. */
+  readonly ledger: Ledger;
+  readonly shipment: Shipment;
+  /** The resources that the Fleet's arguments came from. */
+  readonly sources: pulumi.Resource[];
+  readonly api: TpuApi;
+  readonly hosts: SshHosts;
+  readonly transform?: VmTransform;
+}
+
+export class FleetResources implements Resources {
+  readonly isPreview = pulumi.runtime.isDryRun();
+  private readonly claim: Claim;
+  private readonly slices = new Map<string, TpuSlice>();
+  private readonly hosts = new Map<string, Host>();
+  /** What must outlast every node in a destroy. */
+  private readonly sweep: pulumi.Resource[] = [];
+  private ledger: Ledger;
+
+  constructor(private readonly args: FleetResourcesArgs) {
+    this.ledger = args.ledger;
+    this.claim = claimOf(args.ledger.owner, args.shipment.desired);
+  }
+
+  async objections(plan: Plan): Promise<string[]> {
+    const { fleet, state } = this.args;
+    const provider = fleet.getProvider(types.vm);
+    return [
+      ...stateRefusals(plan, state, { fleetUrn: await urnOf(fleet), providerUrn: provider && (await urnOf(provider)) }),
+    ];
+  }
+
+  async describe(plan: Plan, cloud: Cloud): Promise<void> {
+    const { fleet, ledger, state, shipment, api } = this.args;
+    const costs = [...describeCosts(plan, ledger, state), ...releaseAnnouncement(plan.ledger)];
+    await pulumi.log.info([describePlan(plan), ...costs].join("\n"), fleet);
+    const places = [await bucketWarning(shipment.desired.config, api.google), ...addressWarnings(plan, cloud)];
+    for (const warnings of [[parallelWarning(plan), ...places, ...plan.warnings], shipment.warnings ?? []])
+      for (const warning of warnings.slice(0, 50)) if (warning) await pulumi.log.warn(warning, fleet);
+  }
+
+  showProgress(text: string): Promise<void> {
+    return pulumi.log.info(text, this.args.fleet, undefined, true);
+  }
+
+  async prepare({ ledger }: Plan): Promise<void> {
+    const { fleet, run, state, shipment, sources, api } = this.args;
+    if (!this.isPreview) await shipment.store?.(api.google);
+    const sweep = declareSweep(ledger, { parent: fleet, dependsOn: sources }, state);
+    this.sweep.push(sweep);
+    if (run.kind === "plain") await refuseTargetedEdit(ledger, sweep);
+  }
+
+  async saveLedger(ledger: Ledger): Promise<void> {
+    this.ledger = ledger;
+    await urnOf(declareLedger(ledger, { parent: this.args.fleet, dependsOn: this.sweep }, this.args.state));
+  }
+
+  async slice(plan: SlicePlan, isLive: boolean): Promise<TpuNode | undefined> {
+    const { fleet, run, state, api, transform } = this.args;
+    const { name } = plan;
+    const { desired, slices } = this.ledger;
+    const pool = desired.config.quota[poolNameOf(name)];
+    if (!pool) return undefined;
+    const args: TpuSliceArgs = {
+      plan,
+      pool,
+      api,
+      transform,
+      isLive,
+      managed: desired.managed[poolNameOf(name)] ?? [],
+      claim: this.claim,
+      asked: slices[name]?.asked,
+      createTimeout: `${patienceOf[run.kind].createMs / 1000}s`,
+      protect: state.protectedByHand.has(name),
+      after: this.sweep,
+    };
+    const slice = new TpuSlice(name, args, { parent: fleet });
+    this.slices.set(name, slice);
+    if (plan.hiddenIn) holdCommands(name, slice, state);
+    return slice.node;
+  }
+
+  command(target: Target, step: string, command: HostCommand): ReturnType<Resources["command"]> {
+    const { slice } = locate(target.host);
+    const epoch = this.ledger.slices[slice]?.epoch ?? 0;
+    const args = { target, epoch, dialer: this.args.hosts.dialer, receipts: this.args.state.receipts };
+    const host = this.hosts.get(target.host) ?? new Host(target.host, args, { parent: this.slices.get(slice) });
+    this.hosts.set(target.host, host);
+    return host.command(step, command);
+  }
+}

@@ -1,0 +1,35 @@
+// What is kept of a job before it is stopped or its slice is lost. Nothing here fails, as it must hold nothing up.
+
+import type { Target } from "../fleet/host-status.ts";
+import { withoutSecrets } from "../fleet/secrets.ts";
+import type { Session } from "./session.ts";
+
+type Means = Pick<Session, "clock" | "hosts" | "journal" | "ledger">;
+
+/** Runs `onError`, and saves and returns what that printed and the end of the log. */
+export async function saveEvidence(
+  { clock, hosts, journal, ledger }: Means,
+  target: Target,
+  replica: string,
+  why: string,
+): Promise<{ log?: string; diagnosis?: string }> {
+  const found = await hosts.evidence(target, replica).catch(() => undefined);
+  if (!found) return {};
+  const [log, diagnosis] = [found.log, found.onError].map((text) => withoutSecrets(text, ledger.desired));
+  const text = [why, ...(diagnosis ? ["--- onError", diagnosis] : []), "--- log", log, ""].join("\n");
+  await journal.saveEvidence({ at: clock.now(), host: target.host, replica }, text);
+  return { log, diagnosis };
+}
+
+/** Saves the end of a finished job's log, since its slice may soon be released. */
+export async function archive(
+  { clock, hosts, journal, ledger }: Means,
+  replica: string,
+  targets: readonly Target[],
+): Promise<void> {
+  const save = async (target: Target): Promise<void> => {
+    const log = withoutSecrets(await hosts.lastLines(target, replica), ledger.desired).slice(-64_000);
+    await journal.saveEvidence({ at: clock.now(), host: target.host, replica }, `it finished\n--- log\n${log}`);
+  };
+  await Promise.allSettled(targets.map(save));
+}

@@ -1,0 +1,211 @@
+// A run's work on the hosts: which Commands are declared, and when.
+
+import type { TpuNode } from "../fleet/cloud.ts";
+import { isDead } from "../fleet/cloud.ts";
+import { groupBy } from "../fleet/collections.ts";
+import { SshError, UserError } from "../fleet/errors.ts";
+import type { Gang } from "../fleet/gangs.ts";
+import { gangsOf, slicesOf } from "../fleet/gangs.ts";
+import type { HostSetup, JobSpec } from "../fleet/job.ts";
+import { locate, sliceOf } from "../fleet/layout.ts";
+import type { PendingStop } from "../fleet/ledger.ts";
+import { once } from "../fleet/memo.ts";
+import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
+import { commandName } from "../fleet/receipt.ts";
+import { unconfirmedStop } from "../fleet/repair.ts";
+import { loginsFor, specsOf } from "../fleet/specs.ts";
+import { span } from "../fleet/text.ts";
+import type { JobAttempt } from "./ports.ts";
+import type { Program } from "./program.ts";
+import { tries } from "./retry.ts";
+import type { HostFailure } from "./run.ts";
+import { patienceOf } from "./run.ts";
+import { allTrue, startOrder } from "./start-order.ts";
+
+export type HostCommand =
+  /** Fetches what its jobs need, ends every other job, and starts nothing. */
+  | { readonly kind: "init"; readonly setup: HostSetup }
+  /** Starts a job, unless it has been started already, and waits until it is ready. */
+  | { readonly kind: "start"; readonly job: JobAttempt }
+  /** The `work` of a host with no job. */
+  | { readonly kind: "idle" };
+
+/** A helper has a Command of its own, so that roles on one host can wait for each other. */
+const stepOf = ({ role }: Gang): string => (role.serves ? `work.${role.name}` : "work");
+
+/** For a host that has been set up before, and so is not booting. */
+const usualPatienceMs = 15_000;
+
+/**
+ * Declares each Command once what it waits for has succeeded.
+ * A Command that is never declared only drops out of the state: the job is untouched, and a later run declares it.
+ */
+export class Launch {
+  private readonly failures: HostFailure[] = [];
+  private readonly plans: ReadonlyMap<string, SlicePlan>;
+  private readonly gangs: ReadonlyMap<string, Gang>;
+  private readonly gangsOn: ReadonlyMap<string, readonly { gang: Gang; rank: number }[]>;
+  private readonly pendingStops: ReadonlyMap<string, readonly PendingStop[]>;
+
+  /** `nodes` has the slices in the run's scope. Each resolves once Pulumi is done with it: to its node, if that is up. */
+  constructor(
+    private readonly program: Program,
+    private readonly plan: Plan,
+    private readonly nodes: ReadonlyMap<string, Promise<TpuNode | undefined>>,
+  ) {
+    this.plans = new Map(plan.slices.map((slice) => [slice.name, slice]));
+    this.gangs = gangsOf(plan.ledger);
+    const seats = [...this.gangs.values()].flatMap((gang) => gang.hosts.map((host, rank) => ({ gang, host, rank })));
+    this.gangsOn = groupBy(seats, ({ host }) => host);
+    this.pendingStops = groupBy(plan.ledger.pendingStops, ({ replica }) => replica);
+  }
+
+  /** Returns what went wrong on the way. */
+  async run(): Promise<HostFailure[]> {
+    const ours = [...this.gangs].filter(([, gang]) => slicesOf(gang).some((slice) => this.nodes.has(slice)));
+    const started = startOrder(new Map(ours), {
+      stage: async (gang) => Boolean(await this.specsOf(gang)) && allTrue(gang.hosts.map(this.init)),
+      stopEarlier: (gang) => {
+        const stops = [gang.replica, "*"].flatMap((replica) => this.pendingStops.get(replica) ?? []);
+        return allTrue(stops.map((stop) => this.confirmStop(stop, gang)));
+      },
+      start: async (gang) => {
+        const command = { kind: "start", job: await this.jobOf(gang) } as const;
+        return allTrue(gang.hosts.map((host) => this.declare(host, stepOf(gang), command)));
+      },
+      isRunning: (replica) => this.wasStarted(replica),
+    });
+    const setUp = async (host: string): Promise<void> => {
+      const isSpare = (this.gangsOn.get(host) ?? []).every(({ gang }) => gang.role.serves);
+      if ((await this.init(host)) && isSpare) await this.declare(host, "work", { kind: "idle" });
+    };
+    const hosts = [...this.nodes.keys()].flatMap((name) => this.plans.get(name)?.slice?.hosts ?? []);
+    await Promise.all([...hosts.map(setUp), ...ours.map(([replica]) => started(replica))]);
+    return this.failures;
+  }
+
+  private readonly nodeOf = once(async (name: string): Promise<TpuNode | undefined> => {
+    const slice = this.plans.get(name);
+    if (!this.nodes.has(name)) return slice?.action === "keep" || slice?.action === "import" ? slice.node : undefined;
+    return (await this.nodes.get(name)) ?? (slice && this.program.resources.isPreview ? nodeToBe(slice) : undefined);
+  });
+
+  private readonly specsOf = once(async (gang: Gang): Promise<JobSpec[] | undefined> => {
+    const names = new Set([gang, ...gang.needs.flatMap((other) => this.gangs.get(other) ?? [])].flatMap(slicesOf));
+    const nodes = new Map(await Promise.all([...names].map(async (name) => [name, await this.nodeOf(name)] as const)));
+    return specsOf(gang, this.gangs, this.plan.ledger, (name) => nodes.get(name));
+  });
+
+  private async jobOf(gang: Gang): Promise<JobAttempt> {
+    return { replica: gang.replica, hash: (await this.specsOf(gang))?.[0]?.hash ?? "", attempt: gang.attempt };
+  }
+
+  private readonly init = once(async (host: string): Promise<boolean> => {
+    const node = await this.nodeOf(locate(host).slice);
+    if (!node) return false;
+    const here = await Promise.all(
+      (this.gangsOn.get(host) ?? []).map(async ({ gang, rank }) => ({
+        gang,
+        spec: (await this.specsOf(gang))?.[rank],
+      })),
+    );
+    const roles = here.map(({ gang }) => gang.role);
+    const setup = {
+      host,
+      node: node.id,
+      logins: loginsFor(roles, this.plan.ledger.desired),
+      jobs: here.flatMap(({ spec }) => spec ?? []),
+      keep: here.flatMap(({ gang, spec }) => (spec ? [] : gang.replica)),
+    };
+    return this.declare(host, "init", { kind: "init", setup });
+  });
+
+  /** Resolves to whether the host has carried it out, now or in an earlier run. */
+  private async declare(host: string, step: string, command: HostCommand): Promise<boolean> {
+    const { resources } = this.program;
+    const { slice } = locate(host);
+    const node = this.nodes.has(slice) ? await this.nodeOf(slice) : undefined;
+    if (!node) return false;
+    const { isDone, declare } = resources.command({ host, node }, step, command);
+    return (isDone || resources.isPreview || (await this.reach(host))) && declare();
+  }
+
+  /**
+   * Logs in once before any Command does, and leaves the runner there. The provider would wait for ever on a host that
+   * accepts and then says nothing, and would store the runner in the state twice for every host.
+   */
+  private readonly reach = once(async (host: string): Promise<boolean> => {
+    const { clock, hosts, state, run, resources } = this.program;
+    const { slice } = locate(host);
+    const node = await this.nodeOf(slice);
+    if (!node) return false;
+    const withinMs = state.inits.get(host)?.node === node.id ? usualPatienceMs : patienceOf[run.kind].bootMs;
+    let why = "";
+    for await (const _ of tries(clock, { firstMs: 250, mostMs: 5000, withinMs })) {
+      try {
+        await hosts.installRunner({ host, node });
+        return true;
+      } catch (error) {
+        if (!(error instanceof UserError)) throw error;
+        why = error.message;
+        if (!(error instanceof SshError)) break;
+        if (error.fault === "denied") why += "; check that no policy enforces OS Login, which turns metadata keys off";
+        await resources.showProgress(`waiting for ${host}: ${error.message}`);
+      }
+    }
+    this.failures.push({ kind: "host", slice, message: `${host} was not reached within ${span(withinMs)}: ${why}` });
+    return false;
+  });
+
+  /** Resolves to true only once those hosts have confirmed that the replica has stopped there, or are gone. */
+  private async confirmStop({ replica, hosts: left }: PendingStop, gang: Gang): Promise<boolean> {
+    const { slices, hosts, resources } = this.program;
+    const { node, condition, hiddenIn } = this.plans.get(sliceOf(left)) ?? {};
+    const unconfirmed = (why: string): false => {
+      const message = `${gang.replica} was not started, ${unconfirmedStop(sliceOf(left))}: ${why}`;
+      this.failures.push({ kind: "unconfirmed-stop", slice: gang.slice.name, message });
+      return false;
+    };
+    if (resources.isPreview) return true;
+    if (!node) return !hiddenIn || unconfirmed(`${hiddenIn} cannot be read`);
+    // Whatever they run that they should not, their `init` ends.
+    if (replica === "*") return allTrue(left.map(this.init));
+    const isGone = async (): Promise<boolean> => {
+      const now = await slices.getNode(node);
+      return now?.id !== node.id || isDead(now);
+    };
+    const earlier = { ...(await this.jobOf(gang)), attempt: gang.attempt - 1 };
+    // On hosts that it has come back to, it is staged already, and only the earlier attempt must end.
+    const leave = (host: string): Promise<void> =>
+      gang.hosts.includes(host) ? hosts.stop({ host, node }, earlier) : hosts.retire({ host, node }, replica);
+    try {
+      // Its successor may have its address by now, and this very replica.
+      if (condition !== "outdated" || !(await isGone())) await Promise.all(left.map(leave));
+      return true;
+    } catch (error) {
+      if (!(error instanceof UserError)) throw error;
+      return (await isGone().catch(() => false)) || unconfirmed(error.message);
+    }
+  }
+
+  /** For a gang outside the run's scope, the state's word has to do. */
+  private async wasStarted(replica: string): Promise<boolean> {
+    const gang = this.gangs.get(replica);
+    if (!gang || !(await this.specsOf(gang))) return false;
+    return allTrue(
+      gang.members.map(async ({ host, slice }) => {
+        const receipt = this.program.state.receipts.get(commandName(host, stepOf(gang)));
+        return receipt?.replica === replica && receipt.node === (await this.nodeOf(slice.name))?.id;
+      }),
+    );
+  }
+}
+
+/** Stands in, in a preview, for a node that the run would create. */
+function nodeToBe({ slice, action, zone, nodeName }: SlicePlan): TpuNode | undefined {
+  if (!slice || (action !== "create" && action !== "replace")) return undefined;
+  const { capacity, externalIps } = slice.pool;
+  const workers = slice.hosts.map((host) => ({ internal: `address-of-${host}` }));
+  const blank = { labels: {}, metadata: {}, createdAt: 0, inMaintenance: false, state: "" };
+  return { ...blank, name: nodeName, zone, id: "known-after-up", phase: "up", capacity, externalIps, workers };
+}

@@ -1,0 +1,119 @@
+// All that the program, the watchdog and the commands know of the world outside. The adapters in cloud/ and stack/
+// give these for real, and the simulation gives them from a model.
+import type { Located, QueuedRequest, TpuNode } from "../fleet/cloud.ts";
+import type { HostStatus, Statuses, Target } from "../fleet/host-status.ts";
+import type { Desired, Ledger } from "../fleet/ledger.ts";
+import type { Published } from "../fleet/published.ts";
+import type { Applied, Receipt } from "../fleet/receipt.ts";
+import type { Reason } from "../fleet/shortage.ts";
+import type { RepairRun, RunResult } from "./run.ts";
+
+export interface Clock {
+  now(): number;
+  /** Ends early, and without an error, on `signal`. */
+  sleep(ms: number, signal?: AbortSignal): Promise<void>;
+  /** When this machine last woke from a suspension, during which no host could have been heard. */
+  readonly wokeAt: number;
+}
+
+export interface Operation {
+  /** Resolves to whether it ended in time, and rejects if it failed. */
+  end(withinMs: number): Promise<boolean>;
+}
+
+export interface FailedCreate extends Located {
+  readonly at: number;
+  readonly reason: Reason;
+}
+
+/** The cloud's TPUs. A call that fails throws an `ApiError`; undefined means that Google says there is no such thing. */
+export interface Slices {
+  readonly project: string;
+  /** The time by Google's clock, at its last answer. */
+  readonly answeredAt: number | undefined;
+  listNodes(zone: string): Promise<TpuNode[]>;
+  listRequests(zone: string): Promise<QueuedRequest[]>;
+  listFailedCreates(zone: string): Promise<FailedCreate[]>;
+  getNode(at: Located): Promise<TpuNode | undefined>;
+  getRequest(at: Located): Promise<QueuedRequest | undefined>;
+  deleteNode(at: Located): Promise<Operation>;
+  /** With `force`, the request's node goes too. */
+  deleteRequest(at: Located, force: boolean): Promise<Operation>;
+  patchNode(at: Located, fields: Pick<TpuNode, "labels" | "metadata">): Promise<void>;
+  /** By worker. An entry is undefined if that worker has never published one. */
+  pulses(node: TpuNode): Promise<(string | undefined)[]>;
+}
+
+/** One attempt at one spec of a replica. */
+export interface JobAttempt {
+  readonly replica: string;
+  readonly hash: string;
+  readonly attempt: number;
+}
+
+/** The runner's calls; host/protocol.ts says what each does. One that does not get through throws an `SshError`. */
+export interface Hosts {
+  /** Logs in as this says from now on. */
+  signIn(desired: Desired, state: FleetState): void;
+  /** Listens to exactly these hosts, and calls back when one has news. */
+  follow(targets: readonly Target[], onNews: (status: HostStatus) => void): void;
+  /** What the followed hosts last said. */
+  statuses(): Statuses;
+  /** Asks each once. One that takes `marginMs` longer than its neighbours is silent. */
+  ask(targets: readonly Target[], marginMs: number): Promise<Statuses>;
+  installRunner(target: Target): Promise<void>;
+  start(target: Target, job: JobAttempt, options?: { readonly untilReady: boolean }): Promise<void>;
+  stop(target: Target, job: JobAttempt): Promise<void>;
+  retire(target: Target, replica: string): Promise<void>;
+  evidence(target: Target, replica: string): Promise<{ onError: string; log: string }>;
+  lastLines(target: Target, replica: string): Promise<string>;
+  close(): void;
+}
+
+/** Small files of ours, by relative path. */
+export interface Store {
+  /** For messages. */
+  readonly location: string;
+  get(name: string): Promise<string | undefined>;
+  /** This and `append` write the whole text or none of it. */
+  put(name: string, text: string): Promise<void>;
+  append(name: string, text: string): Promise<void>;
+  /** Those whose name starts so, in order. The stamp changes with every write. */
+  list(prefix: string): Promise<{ name: string; size: number; stamp: string }[]>;
+  remove(name: string): Promise<void>;
+}
+
+/** What the fleet needs to know of Pulumi's state. */
+export interface FleetState extends Applied {
+  /** Absent before the first `up`, and from the moment that a destroy begins. */
+  readonly ledger?: Ledger;
+  /** By the Command's name. */
+  readonly receipts: ReadonlyMap<string, Receipt>;
+  /** Those that the Commands were last given, by node id and host. */
+  readonly hostKeys: ReadonlyMap<string, string>;
+  /** The slices that have a component. */
+  readonly slices: ReadonlySet<string>;
+  /** What the program's other resources were told of the fleet by the last `up`. */
+  readonly published: readonly Published[];
+}
+
+/** Pulumi, on one stack. */
+export interface Engine {
+  /** Changes whenever the state does, and costs far less to read. */
+  stamp(): Promise<string>;
+  readState(): Promise<FleetState>;
+  /** Who is running Pulumi on the stack, if anyone. */
+  lockHolder(): Promise<string | undefined>;
+  /** Runs the program, which `signal` kills. */
+  repair(run: RepairRun, signal: AbortSignal): Promise<RunResult>;
+  /** Deletes the old copies of the state that runs leave. */
+  pruneHistory(): Promise<void>;
+}
+
+export interface Ports {
+  readonly clock: Clock;
+  readonly slices: Slices;
+  readonly hosts: Hosts;
+  readonly store: Store;
+  readonly engine: Engine;
+}

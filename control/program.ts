@@ -1,0 +1,123 @@
+// One run of the Pulumi program: read the cloud, plan, save the plan, and carry it out.
+
+import type { Cloud, TpuNode } from "../fleet/cloud.ts";
+import { ApiError, refusal, UserError } from "../fleet/errors.ts";
+import type { Target } from "../fleet/host-status.ts";
+import type { Desired, Ledger } from "../fleet/ledger.ts";
+import { planFleet } from "../fleet/plan/plan.ts";
+import { summarize } from "../fleet/plan/summary.ts";
+import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
+import { revisionOf, sameIntent } from "../fleet/repair.ts";
+import { withRefusals } from "../fleet/shortage.ts";
+import type { HostCommand } from "./launch.ts";
+import { Launch } from "./launch.ts";
+import type { FleetState, Ports } from "./ports.ts";
+import { vetReleases } from "./release.ts";
+import { beginRemoval } from "./removal.ts";
+import type { ProgramResult, Run } from "./run.ts";
+import { largeFleet } from "./run.ts";
+import { recentRefusals, survey } from "./survey.ts";
+
+/** What the program asks of Pulumi. components/ gives it, and the simulation has a model of it. */
+export interface Resources {
+  readonly isPreview: boolean;
+  /** Ways in which the engine, rather than the config, would cost the fleet under this plan. */
+  objections(plan: Plan): Promise<string[]>;
+  /** Tells a person what their run will do. */
+  describe(plan: Plan, cloud: Cloud): Promise<void>;
+  showProgress(text: string): Promise<void>;
+  /** Stores the jobs' code, and declares what lets a destroy find the nodes. */
+  prepare(plan: Plan): Promise<void>;
+  saveLedger(ledger: Ledger): Promise<void>;
+  /** Resolves when Pulumi is done with it: to its node, if that is up. Only an `isLive` one may be changed. */
+  slice(slice: SlicePlan, isLive: boolean): Promise<TpuNode | undefined>;
+  /** `declare` resolves to whether the host has carried it out. It `isDone` if the state has a receipt for just this. */
+  command(target: Target, step: string, command: HostCommand): { isDone: boolean; declare(): Promise<boolean> };
+}
+
+export interface Program extends Pick<Ports, "clock" | "slices" | "hosts" | "store"> {
+  readonly run: Run;
+  readonly resources: Resources;
+  readonly state: FleetState;
+  /** The state's, or a new one. */
+  readonly ledger: Ledger;
+  /** In a repair, the ledger's own. */
+  readonly desired: Desired;
+}
+
+export interface AppliedPlan {
+  readonly plan: Plan;
+  /** By slice, its node if that is up. */
+  readonly nodes: ReadonlyMap<string, TpuNode | undefined>;
+}
+
+export type Ran = ProgramResult & { readonly applied?: AppliedPlan };
+
+const headStartMs = 10_000;
+
+/** Throws if the plan is refused, or if Pulumi must not go on to delete what was not declared. */
+export async function runProgram(program: Program): Promise<Ran> {
+  const { run, resources, state, ledger } = program;
+  if (run.kind === "repair" && revisionOf(ledger) !== run.repair.revision) return { outcome: "outdated", failures: [] };
+  const plan = await makePlan(program);
+  if (run.kind === "resume" && !sameIntent(plan.ledger, ledger)) return { outcome: "outdated", failures: [] };
+
+  await resources.prepare(plan);
+  // Before anything is done, so that the run may die at any later point.
+  await resources.saveLedger(plan.ledger);
+  if (run.kind === "up" && run.stopsIf !== "never") {
+    const isNew = !state.ledger || !sameIntent(plan.ledger, state.ledger);
+    if (run.stopsIf === "new" ? isNew : summarize(plan).hosts > largeFleet)
+      return { outcome: "plan-saved", failures: [] };
+  }
+  return carryOut(program, plan);
+}
+
+async function makePlan(program: Program): Promise<Plan> {
+  const { run, resources, state, ledger, desired, slices, clock } = program;
+  const cloud = await survey(slices, desired.config, ledger);
+  const repair = run.kind === "repair" ? run.repair : undefined;
+  const refusals = repair ? [] : await recentRefusals(program, desired.config, ledger, cloud);
+  const shortages = withRefusals(run.kind === "plain" ? {} : run.shortages, refusals);
+  const plan = planFleet({ desired, cloud, ledger, applied: state, shortages, now: clock.now(), repair });
+
+  const reasons = [...(await resources.objections(plan)), ...(repair ? [] : plan.refusals)];
+  if (reasons.length > 0) throw refusal(reasons);
+  if (run.kind === "plain" || run.kind === "up") await resources.describe(plan, cloud);
+  return plan;
+}
+
+async function carryOut(program: Program, plan: Plan): Promise<Ran> {
+  const { run, resources, slices, clock, state } = program;
+  const scope = run.kind === "repair" ? new Set(run.repair.scope) : undefined;
+  const inScope = (slice: string): boolean => scope?.has(slice) ?? true;
+  const refused: string[] = [];
+  const nodes = new Map<string, Promise<TpuNode | undefined>>();
+  const declare = async (slice: SlicePlan): Promise<void> => {
+    const isLive = !resources.isPreview && inScope(slice.name);
+    const note = (error: unknown): undefined => {
+      if (!(error instanceof ApiError)) throw error;
+      refused.push(`${slice.name}: ${error.message}`);
+    };
+    if (slice.action !== "release") nodes.set(slice.name, resources.slice(slice, isLive).catch(note));
+    else if (slice.clear && isLive) await beginRemoval(slices, slice);
+  };
+
+  for (const slice of plan.slices) if (inScope(slice.name)) await declare(slice);
+  const launching = new Launch(program, plan, new Map(nodes)).run();
+  // Every TPU is declared in every run: a repair is narrowed by --target, never by leaving one out.
+  // But declaring a thousand takes long, so the slices under repair get a head start.
+  const launched = new AbortController();
+  await Promise.race([launching, clock.sleep(headStartMs, launched.signal)]).finally(() => launched.abort());
+  for (const slice of plan.slices) if (!inScope(slice.name)) await declare(slice);
+
+  const settling = [...nodes].map(async ([name, node]) => [name, await node] as const);
+  const [failures, ...settled] = await Promise.all([launching, ...settling]);
+  // A slice that the API refused may not have declared its TPU, which only a failed run leaves alone.
+  if (refused.length > 0 || (failures.length > 0 && run.kind === "plain")) {
+    const lines = [...refused, ...failures.map(({ message }) => message)].slice(0, 20);
+    throw new UserError([...lines, "The rest was applied, but nothing was released. Run up again."].join("\n"));
+  }
+  if (!resources.isPreview) await vetReleases(plan, state, slices, inScope);
+  return { outcome: "applied", failures, applied: { plan, nodes: new Map(settled) } };
+}

@@ -1,0 +1,77 @@
+// What the program is told of the run that it is in, and what comes of a run.
+import { z } from "zod";
+import type { Desired } from "../fleet/ledger.ts";
+import { repairSchema } from "../fleet/repair.ts";
+import { withoutSecrets } from "../fleet/secrets.ts";
+import type { Reason } from "../fleet/shortage.ts";
+import { shortageSchema } from "../fleet/shortage.ts";
+
+const shortages = z.record(z.string(), shortageSchema);
+
+export const runSchema = z.discriminatedUnion("kind", [
+  /** `pulumi up` or `pulumi preview`, typed by a person. Nothing follows it up. */
+  z.object({ kind: z.literal("plain") }),
+  /** `tpu-fleet up`. It may stop once the plan is saved: if the fleet is large, or if that plan is new. */
+  z.object({ kind: z.literal("up"), shortages, stopsIf: z.enum(["large", "new", "never"]) }),
+  /** Follows such a stop. It carries out the plan that was saved, and no other. */
+  z.object({ kind: z.literal("resume"), shortages }),
+  /** The watchdog's. It runs on the ledger's config instead of the program's. */
+  z.object({ kind: z.literal("repair"), shortages, repair: repairSchema }),
+]);
+export type Run = z.infer<typeof runSchema>;
+export type RepairRun = Extract<Run, { kind: "repair" }>;
+
+/** Past this many hosts, Pulumi's checkpoints cost more than a second run does. */
+export const largeFleet = 30;
+
+/** How long to wait for a create, and for a new host. Our own runs are followed up, so they need not hold the lock. */
+export const patienceOf: Readonly<Record<Run["kind"], { readonly createMs: number; readonly bootMs: number }>> = {
+  plain: { createMs: 600_000, bootMs: 300_000 },
+  up: { createMs: 60_000, bootMs: 60_000 },
+  resume: { createMs: 60_000, bootMs: 60_000 },
+  repair: { createMs: 15_000, bootMs: 10_000 },
+};
+
+const hostFailure = z.object({
+  /** A Command failed or its host was not reached; or a replica was not started, as its old hosts may be running it. */
+  kind: z.enum(["host", "unconfirmed-stop"]),
+  slice: z.string(),
+  message: z.string(),
+});
+export type HostFailure = z.infer<typeof hostFailure>;
+
+/** The program's own account. A Command or a create that fails is Pulumi's to report. */
+export const programResultSchema = z.object({
+  /** `outdated` is a run that came too late. It has changed nothing, and may simply be planned again. */
+  outcome: z.enum(["applied", "plan-saved", "outdated"]),
+  failures: z.array(hostFailure),
+});
+export type ProgramResult = z.infer<typeof programResultSchema>;
+
+export type RunFailure =
+  | HostFailure
+  /** Of a TPU or its queued request. If it `isSlow`, the node is there or on its way, and a later run takes it on. */
+  | {
+      readonly kind: "create";
+      readonly slice: string;
+      readonly message: string;
+      readonly reason: Omit<Reason, "message">;
+      readonly isSlow: boolean;
+    }
+  /** Of a resource beside the fleet, which no repair will see to; or of the run as a whole. */
+  | { readonly kind: "neighbour" | "run"; readonly slice?: undefined; readonly message: string };
+
+export interface RunResult {
+  /** `busy` means that it changed nothing, because another run holds the lock or got there first. */
+  readonly outcome: "done" | "failed" | "busy" | "plan-saved";
+  readonly failures: readonly RunFailure[];
+}
+
+/** Why it failed as a whole, if it did. When a slice fails, the run says so too, and adds nothing. */
+export function errorOf({ outcome, failures }: RunResult): string | undefined {
+  return outcome === "failed" && failures.every(({ slice }) => !slice) ? failures[0]?.message : undefined;
+}
+
+export function maskedResult({ outcome, failures }: RunResult, desired: Desired): RunResult {
+  return { outcome, failures: failures.map((each) => ({ ...each, message: withoutSecrets(each.message, desired) })) };
+}

@@ -1,0 +1,26 @@
+import type { Cloud } from "../fleet/cloud.ts";
+import { lastSeenNodes, ownerLabel } from "../fleet/cloud.ts";
+import type { Target } from "../fleet/host-status.ts";
+import { layoutOf, nodePrefix } from "../fleet/layout.ts";
+import type { Ledger } from "../fleet/ledger.ts";
+import type { Journal } from "./journal.ts";
+import type { FleetState, Ports } from "./ports.ts";
+
+/** A launched fleet: the ways to it, and its state as last read. */
+export interface Session extends Ports {
+  readonly state: FleetState;
+  readonly ledger: Ledger;
+  readonly journal: Journal;
+}
+
+/** Every host of our slices that are up, in fleet order. */
+export function targetsOf({ desired, owner, slices }: Ledger, cloud: Cloud): Target[] {
+  const up = [...cloud.nodes, ...lastSeenNodes(cloud)].filter(
+    ({ phase, labels }) => phase === "up" && labels[ownerLabel] === owner,
+  );
+  const nodes = new Map(up.map((node) => [`${node.zone}/${node.name}`, node]));
+  return [...layoutOf(desired.config).values()].flatMap(({ name, hosts }) => {
+    const node = nodes.get(`${slices[name]?.zone}/${nodePrefix(desired.config)}${name}`);
+    return node ? hosts.slice(0, node.workers.length).map((host) => ({ host, node })) : [];
+  });
+}

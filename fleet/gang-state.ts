@@ -1,0 +1,229 @@
+// Reads the records of a gang's hosts as one state.
+
+import type { TpuNode } from "./cloud.ts";
+import { sortBy } from "./collections.ts";
+import { type Gang, gangsOf, slicesOf } from "./gangs.ts";
+import type { Statuses, Target } from "./host-status.ts";
+import { reportOf } from "./host-status.ts";
+import { type HostReport, hasFinished, type JobRecord } from "./job.ts";
+import type { Ledger } from "./ledger.ts";
+import { memo } from "./memo.ts";
+import type { Role } from "./roles.ts";
+import { wiringOf } from "./specs.ts";
+import { span } from "./text.ts";
+
+export type GangState =
+  /** Its slice is not up, or a role that it needs has no address. */
+  | "waiting"
+  /** One of its hosts does not answer. */
+  | "unknown"
+  /** No host has started its current spec. */
+  | "pending"
+  | "running"
+  /** It has had a notice, and some ranks are still saving their work. */
+  | "draining"
+  | "finished"
+  | "crashed"
+  | "hung"
+  | "interrupted"
+  /** It was started, and a host has since been rebooted or has lost its disk. */
+  | "unset";
+
+export interface GangView {
+  readonly gang: Gang;
+  readonly state: GangState;
+  /** Its hosts in rank order, if all their nodes are up. */
+  readonly targets?: readonly Target[];
+  readonly hash?: string;
+  /** The highest on any host; 0 if none has started. */
+  readonly attempt: number;
+  /** How long that attempt has worked, or did. */
+  readonly ranMs: number;
+  /** The age of its oldest heartbeat, if it has any. */
+  readonly quietMs?: number;
+  readonly why?: string;
+  /** The host that failed first, and its exit code if it has one. */
+  readonly culprit?: string;
+  readonly exitCode?: number;
+  /** Only some of its hosts report that attempt. */
+  readonly uneven?: boolean;
+  /** It asked for a restart by its exit code, with no notice and no stop. */
+  readonly selfEnded?: boolean;
+  /** It failed in a way that no restart cures. */
+  readonly hopeless?: boolean;
+  /** Google has said that it is taking one of its hosts back. */
+  readonly preempted?: boolean;
+  /** It runs, and may be getting nowhere. */
+  readonly stall?: Stall;
+}
+
+export interface Stall {
+  /** A rank has exited 0 while others run on, or the role has `heartbeat` and none has come. */
+  readonly kind: "stalled" | "no-heartbeat";
+  readonly host: string;
+  readonly forMs: number;
+}
+
+/** By replica. */
+export type Views = ReadonlyMap<string, GangView>;
+
+/** One host's part of a gang. */
+interface Part {
+  readonly host: string;
+  readonly report: HostReport;
+  readonly record: JobRecord;
+}
+
+/** How long after a notice a job's exit is put down to it. Maintenance can be announced an hour ahead. */
+const noticeMs = 3_600_000;
+/** TensorFlow's codes for "restart me", the second being SIGTERM's too. */
+const restartCodes = [42, 143];
+
+/** Changes when any of its nodes does. */
+export const nodeIdOf = ({ targets }: Pick<GangView, "targets">): string | undefined =>
+  targets && [...new Set(targets.map(({ node }) => node.id))].join();
+
+/** Each job on that node whose host answers. */
+export function jobsAnsweringOn(
+  node: TpuNode,
+  gangs: Views,
+  statuses: Statuses,
+): { replica: string; target: Target }[] {
+  return [...gangs].flatMap(([replica, { targets = [] }]) =>
+    targets.flatMap((target) => (target.node.id === node.id && reportOf(target, statuses) ? { replica, target } : [])),
+  );
+}
+
+/** `nodes` has the slices that are up. */
+export function assessGangs(
+  ledger: Ledger,
+  nodes: ReadonlyMap<string, TpuNode>,
+  statuses: Statuses,
+): Map<string, GangView> {
+  const gangs = memo(ledger, "gangs", () => gangsOf(ledger));
+  const wantedHash = hasher(gangs, ledger, nodes);
+  const views = [...gangs.values()].map((gang): GangView => {
+    const targets = gang.members.flatMap(({ host, slice }) => {
+      const node = nodes.get(slice.name);
+      return node ? { host, node } : [];
+    });
+    if (targets.length < gang.members.length) return { gang, attempt: 0, ranMs: 0, state: "waiting" };
+    const reports = targets.map((target) => ({ host: target.host, report: reportOf(target, statuses) }));
+    const parts = reports.flatMap(({ host, report }) => {
+      const record = typeof report === "object" ? report.jobs.find((job) => job.replica === gang.replica) : undefined;
+      return typeof report === "object" && record ? { host, report, record } : [];
+    });
+    // While a role that it needs is being replaced, a gang runs on with the addresses that it has.
+    const wanted = wantedHash(gang);
+    const hash = wanted ?? parts[0]?.record.hash;
+    const started = parts.filter(({ record }) => record.hash === hash && record.attempt > 0);
+    const attempt = Math.max(0, ...started.map(({ record }) => record.attempt));
+
+    if (reports.some(({ report }) => !report)) return { gang, targets, hash, attempt, ranMs: 0, state: "unknown" };
+    if (started.length === 0) return { gang, targets, hash, attempt, ranMs: 0, state: wanted ? "pending" : "waiting" };
+    const ranMs = Math.min(...started.map(workedMs));
+    return {
+      gang,
+      targets,
+      hash,
+      attempt,
+      ranMs,
+      quietMs: Math.max(...started.map(quietMs)),
+      ...judge(gang, started, attempt),
+    };
+  });
+  return new Map(views.map((view) => [view.gang.replica, view]));
+}
+
+/** A gang's hash changes only with its own addresses, and with those of the roles that it needs. */
+function hasher(
+  gangs: ReadonlyMap<string, Gang>,
+  ledger: Ledger,
+  nodes: ReadonlyMap<string, TpuNode>,
+): (gang: Gang) => string | undefined {
+  const addressesOf = (gang: Gang | undefined): string =>
+    `${gang && slicesOf(gang).map((slice) => nodes.get(slice)?.workers.map(({ internal }) => internal))}`;
+  const needed = new Map<Role, string>();
+  return (gang) => {
+    // Replicas of one role need the same others, but for Ray's head, which does not need itself.
+    const shared = gang.role.framework !== "ray";
+    const others = (shared && needed.get(gang.role)) || gang.needs.map((name) => addressesOf(gangs.get(name))).join();
+    needed.set(gang.role, others);
+    const hashOf = (): string | undefined => wiringOf(gang, gangs, ledger, (slice) => nodes.get(slice))?.hash;
+    return memo(gang, "hash", hashOf, `${addressesOf(gang)} ${others}`);
+  };
+}
+
+function quietMs({ record, report }: Part): number {
+  return record.state === "running" ? report.now - (record.heartbeatAt ?? report.now) : 0;
+}
+
+function workedMs({ record, report }: Part): number {
+  return (record.heartbeatAt ?? record.endedAt ?? report.now) - (record.startedAt ?? report.now);
+}
+
+function judge(gang: Gang, parts: readonly Part[], attempt: number): Omit<GangView, "gang" | "attempt" | "ranMs"> {
+  const absent = gang.hosts.find((host, rank) => parts[rank]?.host !== host);
+  if (absent) return { state: "unset", why: `${absent} does not have the job` };
+  const isOver = parts.every(({ record }) => hasFinished(record));
+  // What `setup` mounted or started is gone after a reboot.
+  const needsSetUp = ({ state }: JobRecord): boolean => state === "lost" || (Boolean(gang.role.setup) && !isOver);
+  const rebooted = parts.find(({ record, report }) => record.bootId !== report.bootId && needsSetUp(record));
+  if (rebooted) return { state: "unset", why: `${rebooted.host} was rebooted` };
+  if (parts.some(({ record }) => record.attempt !== attempt))
+    return { state: "interrupted", why: "a restart was cut short", uneven: true };
+
+  const noticed = ({ record, report }: Part): boolean =>
+    record.noticeAt !== null && (record.endedAt ?? report.now) - record.noticeAt < noticeMs;
+  const alive = parts.filter(({ record }) => record.state === "running");
+  const fallen = parts.filter(
+    (part) => part.record.state !== "running" && (part.record.exitCode !== 0 || part.record.stopped || noticed(part)),
+  );
+  // A host that died without a trace took the others down, whatever their clocks say.
+  const [first] = sortBy(fallen, ({ record }) => [
+    Number(record.stopped),
+    record.exitCode === null ? 0 : (record.endedAt ?? 0),
+  ]);
+
+  if (!first) {
+    if (alive.length === 0) return { state: "finished", exitCode: 0 };
+    const [quietest] = sortBy(alive, (part) => [-quietMs(part)]);
+    if (!quietest || quietMs(quietest) <= (gang.role.heartbeat ?? Number.POSITIVE_INFINITY) || alive.some(noticed))
+      return { state: "running", stall: stallOf(gang, parts) };
+    return {
+      state: "hung",
+      culprit: quietest.host,
+      why: `no heartbeat from ${quietest.host} for ${span(quietMs(quietest))}`,
+    };
+  }
+  const { host, record } = first;
+  const exitCode = record.exitCode ?? undefined;
+  if (alive.some(noticed)) return { state: "draining" };
+  const preempted = parts.some(({ report }) => report.preempted);
+  if (parts.some(noticed)) return { state: "interrupted", exitCode, preempted, why: `${host} ended after a notice` };
+  if (record.stopped) return { state: "interrupted", exitCode, why: `it was stopped on ${host}` };
+  const why =
+    exitCode === undefined
+      ? `it died on ${host} with no exit code`
+      : `${host} exited ${exitCode}${parts.length > 1 ? " first" : ""}${explanationOf(record)}`;
+  return restartCodes.includes(exitCode ?? 0)
+    ? { state: "interrupted", exitCode, why, selfEnded: true }
+    : { state: "crashed", culprit: host, exitCode, why, hopeless: Boolean(record.detached) };
+}
+
+const signalNames = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM".split(" ");
+
+function explanationOf({ exitCode, cause }: JobRecord): string {
+  const signal = signalNames[(exitCode ?? 0) - 129];
+  return `${signal ? ` (SIG${signal})` : ""}${cause ? `: ${cause}` : ""}`;
+}
+
+function stallOf({ role }: Gang, parts: readonly Part[]): Stall | undefined {
+  const stalls = parts.flatMap(({ host, record, report }): Stall[] => {
+    const ended = record.firstEndedAt ?? record.endedAt;
+    if (ended) return [{ kind: "stalled", host, forMs: report.now - ended }];
+    const isAwaited = role.heartbeat && parts.every((part) => part.record.heartbeatAt === null);
+    return isAwaited ? [{ kind: "no-heartbeat", host, forMs: report.now - (record.startedAt ?? report.now) }] : [];
+  });
+  return sortBy(stalls, ({ kind, forMs }) => [Number(kind !== "stalled"), -forMs])[0];
+}

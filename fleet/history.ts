@@ -1,0 +1,177 @@
+// What the watchdog must remember across its own crashes. Each of its reducers owns one part.
+import { z } from "zod";
+import { phases } from "./events.ts";
+import type { Ledger } from "./ledger.ts";
+import type { Facts } from "./repair.ts";
+import { shortageSchema } from "./shortage.ts";
+
+/** Tries at one thing, for its back-off. A new `key` is a new thing. */
+const tries = z.object({ key: z.string(), count: z.number(), at: z.number(), error: z.string().optional() });
+export type Tries = z.infer<typeof tries>;
+
+/** One time that a gang went down. */
+const outage = z.object({
+  /** Node, spec and attempt. */
+  key: z.string(),
+  kind: z.enum(["crashed", "hung", "interrupted", "unset"]),
+  why: z.string(),
+  at: z.number(),
+  /** Chosen once every host has confirmed the stop. */
+  step: z.enum(["restart", "set-up", "replace", "give-up"]).optional(),
+  dueAt: z.number(),
+});
+export type Outage = z.infer<typeof outage>;
+
+const replicaHistory = z.object({
+  /** A digest of the role's settings. The counts start again when a person changes them. */
+  launch: z.string(),
+  /** The highest attempt seen. */
+  attempt: z.number().default(0),
+  /** The counts since its last healthy spell. */
+  failures: z.number().default(0),
+  interruptions: z.number().default(0),
+  replacements: z.number().default(0),
+  /** Times in a row that it asked for a restart as soon as it had started. */
+  quickExits: z.number().optional(),
+  /** Its failures on its latest node, and when the last of them was judged. */
+  here: z
+    .object({
+      node: z.string(),
+      failures: z.number(),
+      longestRunMs: z.number(),
+      at: z.number(),
+      deviceErrors: z.number().optional(),
+    })
+    .optional(),
+  outage: outage.optional(),
+  /** Its stop or start has failed every time since then. A start that reaches only some hosts begins a new outage. */
+  setback: z.object({ since: z.number(), error: z.string() }).optional(),
+  /** Since when only some of its hosts have reported its latest attempt, with no start of ours under way. */
+  unevenSince: z.number().optional(),
+  down: z.object({ since: z.number(), cause: z.string() }).optional(),
+  /** The `workMark` of what it has finished. */
+  finished: z.string().optional(),
+});
+export type ReplicaHistory = z.infer<typeof replicaHistory>;
+
+/** A silent host's pulse. It has had that value `since` then, and `beat` says that it was seen to change to it. */
+const pulse = z.object({
+  value: z.string().optional(),
+  since: z.number(),
+  readAt: z.number(),
+  beat: z.boolean(),
+  error: z.string().optional(),
+});
+
+const sliceHistory = z.object({
+  /** Its node's id when last seen. */
+  node: z.string().optional(),
+  /** That node was seen to be dead, so nothing runs on it while it is being deleted. */
+  dead: z.boolean().optional(),
+  inMaintenance: z.boolean().optional(),
+  /** That node was lost while Google still called it up. */
+  unhealthy: z.boolean().optional(),
+  /** By host. */
+  pulses: z.record(z.string(), pulse).optional(),
+  /** When `maxSick` or another doubt last stopped holding its replacement back, or null while one does. */
+  releasedAt: z.number().nullish(),
+  /** That node is being created, and has never been up. */
+  coming: z.object({ zone: z.string(), since: z.number() }).optional(),
+  /** Its hosts have not all answered since it was created or maintained. */
+  booting: z.boolean().optional(),
+  readySince: z.number().optional(),
+  /** When it last stopped being up. */
+  lostAt: z.number().optional(),
+  /** When its jobs were first asked to stop, at the grant's end. */
+  savingSince: z.number().optional(),
+  deletingSince: z.number().optional(),
+});
+export type SliceHistory = z.infer<typeof sliceHistory>;
+
+const sliceRepairs = z.object({
+  /** Nodes deleted for silence since its last healthy spell. */
+  silentNodes: z.number().default(0),
+  deletes: tries.optional(),
+  repairs: tries.extend({ tookMs: z.number().optional() }).optional(),
+});
+export type SliceRepairs = z.infer<typeof sliceRepairs>;
+
+const loggedPhase = z.object({ phase: z.enum(phases), zone: z.string(), chips: z.number(), usefulChips: z.number() });
+
+const fleetRepairs = z.object({
+  shortages: z.record(z.string(), shortageSchema).default({}),
+  /** When each create of the last minute was asked for. */
+  creates: z.array(z.number()).default([]),
+  deletedAt: z.number().default(0),
+  /** Pulumi runs that failed as a whole, in a row. */
+  runs: tries.optional(),
+});
+
+const storedSchema = fleetRepairs.extend({
+  version: z.literal(1),
+  fleet: z.string(),
+  slices: z
+    .record(z.string(), sliceHistory.extend({ ...sliceRepairs.shape, phase: loggedPhase.optional() }))
+    .default({}),
+  replicas: z.record(z.string(), replicaHistory).default({}),
+  incidents: z.record(z.string(), z.object({ kind: z.string(), since: z.number() })).default({}),
+  trustedSince: z.number().optional(),
+});
+type Stored = z.infer<typeof storedSchema>;
+
+export interface History {
+  /** The id of the ledger that this belongs to. */
+  readonly fleet: string;
+  readonly slices: {
+    byName: Record<string, SliceHistory>;
+    /** Since when the cloud could be read. Silence counts from here at the earliest. */
+    trustedSince?: number;
+  };
+  /** By replica. */
+  readonly jobs: Record<string, ReplicaHistory>;
+  readonly repairs: z.infer<typeof fleetRepairs> & { bySlice: Record<string, SliceRepairs> };
+  /** What the event log has been told, so that nothing is said twice. */
+  readonly announced: { incidents: Stored["incidents"]; phases: Record<string, z.infer<typeof loggedPhase>> };
+}
+
+/** The stored form has all that is known of a slice in one entry. */
+export function openHistory(stored: unknown): History {
+  const { version: _, fleet, slices, replicas, incidents, trustedSince, ...repairs } = storedSchema.parse(stored);
+  const history: History = {
+    fleet,
+    slices: { byName: {}, trustedSince },
+    jobs: replicas,
+    repairs: { ...repairs, bySlice: {} },
+    announced: { incidents, phases: {} },
+  };
+  for (const [name, entry] of Object.entries(slices)) {
+    history.slices.byName[name] = sliceHistory.parse(entry);
+    history.repairs.bySlice[name] = sliceRepairs.parse(entry);
+    if (entry.phase) history.announced.phases[name] = entry.phase;
+  }
+  return history;
+}
+
+export function storeHistory({ fleet, slices, jobs, repairs: { bySlice, ...repairs }, announced }: History): object {
+  const entries = Object.entries(slices.byName).map(([name, entry]) => [
+    name,
+    { ...entry, ...bySlice[name], phase: announced.phases[name] },
+  ]);
+  const rest = { incidents: announced.incidents, trustedSince: slices.trustedSince };
+  return { version: 1, fleet, slices: Object.fromEntries(entries), replicas: jobs, ...repairs, ...rest };
+}
+
+/** The attempts that it has seen, and the finishes that the ledger lacks. */
+export function rememberedIn(jobs: History["jobs"], ledger: Ledger): Pick<Facts, "attempts" | "finished"> {
+  const entries = Object.entries(jobs);
+  const finishes = entries.filter(([replica, { finished }]) => finished && !(replica in ledger.finished));
+  return {
+    attempts: Object.fromEntries(entries.map(([replica, { attempt }]) => [replica, attempt])),
+    finished: Object.fromEntries(finishes.map(([replica, { finished = "" }]) => [replica, finished])),
+  };
+}
+
+export const newHistory = (fleet: string): History => openHistory({ version: 1, fleet });
+
+export const newReplicaHistory = (launch: string, attempt = 0): ReplicaHistory =>
+  replicaHistory.parse({ launch, attempt });

@@ -1,0 +1,49 @@
+// What is heard from a host, or why nothing is.
+import type { TpuNode } from "./cloud.ts";
+import type { HostReport } from "./job.ts";
+import { hostNames } from "./layout.ts";
+
+/** A host, with the node that it is a worker of. */
+export interface Target {
+  readonly host: string;
+  readonly node: TpuNode;
+}
+
+/**
+ * Only `silent` says anything about the host's health. `denied` is a key that it does not accept, `stranger` is
+ * another machine at its address, and `blocked` is a fault on our side, such as a bastion that is down.
+ */
+export type SshFault = "silent" | "denied" | "stranger" | "blocked";
+
+/** `node` is the numeric id of the node that was dialled. */
+export type HostStatus = { readonly node: string } & (
+  | { readonly kind: "report"; readonly report: HostReport }
+  /** It answers, and has no runner. */
+  | { readonly kind: "bare" }
+  | { readonly kind: SshFault; readonly since: number; readonly message: string }
+);
+
+/** By host. One that is still being dialled is absent. */
+export type Statuses = ReadonlyMap<string, HostStatus>;
+
+/** Leaves out what an earlier node of the same name said. */
+export function hostStatus({ host, node }: Target, statuses: Statuses): HostStatus | undefined {
+  const status = statuses.get(host);
+  return status?.node === node.id ? status : undefined;
+}
+
+/** Undefined if it does not answer. A report that names another node or host is from a disk that is not this host's. */
+export function reportOf(target: Target, statuses: Statuses): HostReport | "bare" | undefined {
+  const status = hostStatus(target, statuses);
+  if (status?.kind !== "report") return status?.kind === "bare" ? "bare" : undefined;
+  return status.report.node === target.node.id && status.report.host === target.host ? status.report : "bare";
+}
+
+/** The records of its jobs: none if it is bare or does not answer. */
+export function jobsOn(target: Target, statuses: Statuses): HostReport["jobs"] {
+  const report = reportOf(target, statuses);
+  return typeof report === "object" ? report.jobs : [];
+}
+
+export const targetsOn = (node: TpuNode, slice: string): Target[] =>
+  hostNames(slice, node.workers.length).map((host) => ({ host, node }));

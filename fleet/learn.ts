@@ -1,0 +1,169 @@
+// What really runs and what has finished, by the hosts' own records. The ledger may be stale, restored or new.
+
+import type { TpuNode } from "./cloud.ts";
+import { groupBy, sortBy } from "./collections.ts";
+import { portsPerProcess } from "./frameworks.ts";
+import { assessGangs, type Views } from "./gang-state.ts";
+import { slicesOf } from "./gangs.ts";
+import type { Statuses } from "./host-status.ts";
+import { jobsOn, reportOf } from "./host-status.ts";
+import { type HostReport, hasFinished, type JobRecord } from "./job.ts";
+import { hostNames, locate, sliceOf } from "./layout.ts";
+import { type Desired, type Ledger, workMark } from "./ledger.ts";
+import { markOf, workByRole } from "./plan/memory.ts";
+import { type Facts, noFacts, withMoves } from "./repair.ts";
+import { type Role, roleIdOf, rolesOf } from "./roles.ts";
+
+export interface Seen {
+  readonly ledger: Ledger;
+  /** What is wanted now, which may have roles that the ledger lacks. */
+  readonly desired: Desired;
+  /** By slice, those that are up. */
+  readonly nodes: ReadonlyMap<string, TpuNode>;
+  readonly statuses: Statuses;
+}
+
+interface Entry {
+  readonly host: string;
+  readonly report: HostReport;
+  readonly record: Omit<JobRecord, "heartbeatAt">;
+}
+
+/** The records of one replica on one set of hosts that could run it. */
+interface Copy {
+  readonly replica: string;
+  readonly role: Role;
+  readonly hosts: string[];
+  readonly entries: readonly Entry[];
+}
+
+const isRunning = ({ record }: Entry): boolean => record.state === "running";
+const attemptOf = (entries: readonly Entry[]): number => Math.max(0, ...entries.map(({ record }) => record.attempt));
+/** By each host's own clock, so that it does not matter whose is right. */
+const ageOf = ({ entries }: Copy): number =>
+  Math.max(...entries.map(({ record, report }) => report.now - (record.startedAt ?? report.now)));
+
+/** The facts, and each gang's state once the ledger has been put right. */
+export function learn(seen: Seen): { facts: Facts; gangs: Views } {
+  const current = copiesOf(seen, ({ jobs }) => jobs);
+  const all = [...current, ...copiesOf(seen, ({ retired = [] }) => retired)];
+  const attempts = [...groupBy(all, ({ replica }) => replica)].map(([replica, copies]) => [
+    replica,
+    attemptOf(copies.flatMap(({ entries }) => entries)),
+  ]);
+  const facts = { ...noFacts, ...locateCopies(current, seen), attempts: Object.fromEntries(attempts) };
+  const gangs = assessGangs(withMoves(seen.ledger, facts), seen.nodes, seen.statuses);
+  return { facts: { ...facts, finished: finishesOf(all, current, gangs, seen) }, gangs };
+}
+
+function copiesOf(
+  { ledger, desired, nodes, statuses }: Seen,
+  recordsOf: (report: HostReport) => Entry["record"][],
+): Copy[] {
+  const roles = new Map(
+    [ledger.desired, desired].flatMap(({ config }) => rolesOf(config)).map((role) => [role.id, role]),
+  );
+  return [...nodes].flatMap(([slice, node]) => {
+    const hosts = hostNames(slice, node.workers.length);
+    const entries = hosts.flatMap((host) => {
+      const report = reportOf({ host, node }, statuses);
+      return typeof report === "object" ? recordsOf(report).map((record) => ({ host, report, record })) : [];
+    });
+    return [...groupBy(entries, ({ record }) => record.replica)].flatMap(([replica, own]): Copy[] => {
+      const role = roles.get(roleIdOf(replica));
+      if (!role) return [];
+      return role.per === "slice"
+        ? [{ replica, role, hosts, entries: own }]
+        : own.map((entry) => ({ replica, role, hosts: [entry.host], entries: [entry] }));
+    });
+  });
+}
+
+/** A sole copy is adopted where it is. Of several, the oldest is, since it has the most to lose. */
+function locateCopies(
+  copies: readonly Copy[],
+  { ledger, nodes, statuses }: Seen,
+): Pick<Facts, "moved" | "strays" | "setUp"> {
+  const isLeaving = ({ replica, hosts }: Copy): boolean =>
+    ledger.pendingStops.some((each) => each.replica === replica && each.hosts.includes(hosts[0] ?? ""));
+  const isPlanned = ({ replica, hosts }: Copy): boolean => ledger.placements[replica]?.hosts[0] === hosts[0];
+  const running = copies.filter((copy) => copy.entries.some(isRunning) && (isPlanned(copy) || !isLeaving(copy)));
+  const moved: Facts["moved"] = {};
+  const strays: Facts["strays"] = [];
+
+  for (const [replica, rivals] of groupBy(running, (copy) => copy.replica)) {
+    const planned = ledger.placements[replica]?.hosts ?? [];
+    const node = nodes.get(sliceOf(planned));
+    if (rivals.every(isPlanned) || (node && planned.some((host) => statuses.get(host)?.node !== node.id))) continue;
+    const [kept, ...others] = sortBy(rivals, (copy) => [-ageOf(copy)]);
+    strays.push(...others.map(({ hosts }) => ({ replica, hosts })));
+    if (!kept || isPlanned(kept)) continue;
+    const { hosts, role, entries } = kept;
+    const port = entries.find(({ host }) => host === hosts[0])?.record.port ?? ledger.placements[replica]?.port;
+    const ports = port ? hosts.length * role.processes * portsPerProcess(role) : 0;
+    moved[replica] = { hosts, attempt: attemptOf(entries), port: port ?? 0, ports };
+  }
+
+  const taken = new Set(Object.values(moved).flatMap((placement) => placement?.hosts ?? []));
+  const present = new Set(copies.filter(isPlanned).map(({ replica }) => replica));
+  for (const [replica, { hosts }] of Object.entries(ledger.placements))
+    if (!(replica in moved) && !present.has(replica) && hosts.some((host) => taken.has(host))) moved[replica] = null;
+  return { moved, strays, setUp: strays.map(({ hosts }) => sliceOf(hosts)) };
+}
+
+/** Only those that the ledger lacks. */
+function finishesOf(
+  copies: readonly Copy[],
+  current: readonly Copy[],
+  gangs: Views,
+  { ledger, desired }: Seen,
+): Facts["finished"] {
+  const finished: Facts["finished"] = {};
+  const busy = new Set(current.flatMap(({ replica, entries }) => (entries.some(isRunning) ? replica : [])));
+  for (const { replica, role, hosts, entries } of sortBy(copies, (copy) => [attemptOf(copy.entries)])) {
+    const { work, hash, attempt = 0 } = entries[0]?.record ?? {};
+    const isAlike = ({ record }: Entry): boolean =>
+      hasFinished(record) && record.hash === hash && record.attempt === attempt;
+    if (!work || entries.length < hosts.length || !entries.every(isAlike) || busy.has(replica)) continue;
+    const past = ledger.past[replica];
+    // Another host may have finished other work since.
+    const isOld = (replica in ledger.finished || past?.finished) && attempt <= (past?.attempt ?? 0);
+    const isWanted = [ledger.desired, desired].some((each) => workByRole(each).get(role.id) === work);
+    const mark = workMark(work, ledger.desired);
+    if (isWanted && !isOld && ledger.finished[replica] !== mark) finished[replica] = mark;
+  }
+  for (const [replica, { gang, state }] of gangs)
+    if (state === "finished") finished[replica] = markOf(gang.role.id, ledger.desired);
+  return finished;
+}
+
+/**
+ * For a person's run, which would otherwise pass over every Command that the state has as done. The watchdog has rules
+ * of its own for these, since it first saves evidence and backs off.
+ */
+export function withSetUp(facts: Facts, gangs: Views, { nodes, statuses }: Seen): Facts {
+  const setUp = new Set(facts.setUp);
+  const { restart, strays } = { restart: [...facts.restart], strays: [...facts.strays] };
+  const meant = new Set<string>();
+  for (const [replica, { gang, targets, hash, state }] of gangs) {
+    for (const host of gang.hosts) meant.add(`${host} ${replica}`);
+    if (!targets || replica in facts.finished || state === "waiting") continue;
+    const reports = targets.map((target) => reportOf(target, statuses));
+    const records = targets.map((target) => jobsOn(target, statuses).find((job) => job.replica === replica));
+    const isWiped = reports.some((report, rank) => report && !records[rank]);
+    const mayRun = reports.some((report, rank) => !report || records[rank]?.state === "running");
+    const isOutdated = records.some((record) => record && (record.hash !== hash || record.attempt === 0));
+    if (isWiped || isOutdated || state === "unset") for (const slice of slicesOf(gang)) setUp.add(slice);
+    if (!isWiped && state !== "unset") continue;
+    // Its other ranks must stop before any starts, or the new one would start alone.
+    restart.push(replica);
+    if (mayRun) strays.push({ replica, hosts: gang.hosts });
+  }
+  for (const host of statuses.keys()) {
+    const { slice } = locate(host);
+    const node = nodes.get(slice);
+    const report = node && reportOf({ host, node }, statuses);
+    if (report === "bare" || report?.jobs.some(({ replica }) => !meant.has(`${host} ${replica}`))) setUp.add(slice);
+  }
+  return { ...facts, setUp: [...setUp], restart, strays };
+}

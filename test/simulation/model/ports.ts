@@ -1,0 +1,94 @@
+// The Slices and Store ports, on the model.
+import type { FailedCreate, Operation, Slices, Store } from "../../../control/ports.ts";
+import type { Located, QueuedRequest, TpuNode } from "../../../fleet/cloud.ts";
+import { ApiError } from "../../../fleet/errors.ts";
+import type { Life } from "./clock.ts";
+import { keyOf, type ModelCloud } from "./cloud.ts";
+import type { Actor } from "./machine.ts";
+import { project } from "./stack.ts";
+import type { World } from "./world.ts";
+
+export class ModelSlices implements Slices {
+  /** `onCall` is told of each list, and of each read of pulses. */
+  constructor(
+    private readonly world: World,
+    private readonly by: Actor,
+    private readonly life: Life,
+    private readonly onCall?: (what: "list" | "pulses") => void,
+  ) {}
+
+  get project(): string {
+    return project;
+  }
+
+  get answeredAt(): number | undefined {
+    return this.world.cloud.timeOf(this.world.clock.now);
+  }
+
+  async listNodes(zone: string): Promise<TpuNode[]> {
+    this.onCall?.("list");
+    return this.reach(zone)
+      .list()
+      .nodes.filter((node) => node.zone === zone);
+  }
+
+  async listRequests(zone: string): Promise<QueuedRequest[]> {
+    this.onCall?.("list");
+    return [...this.reach(zone).requests.values()].filter((request) => request.zone === zone);
+  }
+
+  async listFailedCreates(zone: string): Promise<FailedCreate[]> {
+    return this.reach(zone).failedCreates.filter((each) => each.zone === zone);
+  }
+
+  async getNode(at: Located): Promise<TpuNode | undefined> {
+    return this.reach(at.zone).get(at)?.seen;
+  }
+
+  async getRequest(at: Located): Promise<QueuedRequest | undefined> {
+    return this.reach(at.zone).requests.get(keyOf(at));
+  }
+
+  deleteNode(at: Located): Promise<Operation> {
+    return this.deleteRequest(at, true);
+  }
+
+  async deleteRequest(at: Located, force: boolean): Promise<Operation> {
+    const { clock } = this.world;
+    const operation = this.reach(at.zone).remove(at, this.by, force);
+    if (typeof operation === "string") throw new ApiError(400, operation);
+    return { end: async (ms) => (await clock.promise(clock.within(ms, operation, "late"), this.life)) !== "late" };
+  }
+
+  async patchNode(at: Located, fields: Partial<TpuNode>): Promise<void> {
+    const node = this.reach(at.zone).get(at);
+    if (node) this.world.cloud.update(node, fields);
+  }
+
+  async pulses(node: TpuNode): Promise<(string | undefined)[]> {
+    this.onCall?.("pulses");
+    const { cloud } = this.world;
+    const now = this.reach(node.zone).get(node);
+    if (now?.seen.phase === "up" && !cloud.attributeError) return now.machines.map(({ pulse }) => pulse);
+    throw new ApiError(400, cloud.attributeError ?? "guest attributes are not available");
+  }
+
+  private reach(zone: string): ModelCloud {
+    const { cloud, cutOff } = this.world;
+    const error = cloud.errorIn(zone) ?? (cutOff === "everything" && this.by !== "person" && "the network is down");
+    if (error) throw new ApiError(undefined, error);
+    return cloud;
+  }
+}
+
+export class MapStore implements Store {
+  readonly location = "the model";
+  private readonly files = new Map<string, string>();
+
+  get = async (name: string) => this.files.get(name);
+  put = async (name: string, text: string) => void this.files.set(name, text);
+  append = async (name: string, text: string) => void this.files.set(name, (this.files.get(name) ?? "") + text);
+  remove = async (name: string) => void this.files.delete(name);
+  list = async (prefix: string) =>
+    [...this.files].flatMap(([name, { length }]) => (name.startsWith(prefix) ? { name, size: length, stamp: "" } : []));
+}

@@ -1,0 +1,66 @@
+// The fleet as the watchdog would judge it now, for commands. Nothing that it decides is done, and nothing is saved.
+
+import type { Session } from "../control/session.ts";
+import { targetsOf } from "../control/session.ts";
+import { recentRefusals, surveyOf } from "../control/survey.ts";
+import { UserError } from "../fleet/errors.ts";
+import type { History } from "../fleet/history.ts";
+import type { HostStatus } from "../fleet/host-status.ts";
+import { locate } from "../fleet/layout.ts";
+import type { Refusal } from "../fleet/shortage.ts";
+import { decide } from "./decide.ts";
+import type { Observed } from "./observer.ts";
+import { Observer } from "./observer.ts";
+import type { Round } from "./types.ts";
+
+export function judge(observed: Observed, history: History, at: number): Round {
+  // We have only just met a failure that the watchdog may have known of for long.
+  const backdated = (host: string, status: HostStatus): HostStatus => {
+    if (!("since" in status)) return status;
+    const incident =
+      history.announced.incidents[`${status.kind === "silent" ? "slice" : "access"}/${locate(host).slice}`];
+    return incident?.kind === status.kind ? { ...status, since: Math.min(status.since, incident.since) } : status;
+  };
+  const statuses = new Map([...observed.statuses].map(([host, status]) => [host, backdated(host, status)]));
+  const seen = { ...observed, statuses, awakeSince: at, running: [], outcomes: [] };
+  return { at, seen, decision: decide(seen, history, at) };
+}
+
+/** One look at these hosts, as `Hosts.ask` takes it. Any other counts as not yet dialled. */
+export async function lookOnce(session: Session, hosts: readonly string[], marginMs: number): Promise<Round> {
+  const { ledger, state, journal, engine, clock } = session;
+  const wanted = new Set(hosts);
+  const [cloud, lockHolder] = await Promise.all([surveyOf(session), engine.lockHolder()]);
+  const targets = targetsOf(ledger, cloud).filter(({ host }) => wanted.has(host));
+  const [refusals, statuses] = await Promise.all([
+    recentRefusals(session, ledger.desired.config, ledger, cloud),
+    session.hosts.ask(targets, marginMs),
+  ]);
+  return judge(
+    { cloud, refusals, statuses, ledger, applied: state, lockHolder },
+    await journal.loadHistory(),
+    clock.now(),
+  );
+}
+
+/** For a command that stays. Hosts report by themselves, and the cloud is asked at the watchdog's pace. */
+export async function* keepLooking(
+  session: Session,
+  { everyMs, signal, dials = true }: { everyMs: number; signal?: AbortSignal; dials?: boolean },
+): AsyncGenerator<Round> {
+  const { clock, journal } = session;
+  const observer = new Observer(session, dials ? () => {} : undefined);
+  let refusals: readonly Refusal[] = [];
+  while (!signal?.aborted) {
+    if (clock.now() >= observer.pollAt) await observer.poll();
+    if (observer.isDestroyed) throw new UserError("The fleet has been destroyed.");
+    const observed = observer.take();
+    if (!observed.cloud) throw new UserError(observed.readFailure?.message);
+    // The observer hands them over once, and a history that is loaded afresh may not have them.
+    refusals = [...refusals, ...observed.refusals].slice(-100);
+    const round = judge({ ...observed, refusals }, await journal.loadHistory(), clock.now());
+    observer.hurryIfExpecting(round.decision);
+    yield round;
+    await clock.sleep(everyMs, signal);
+  }
+}

@@ -1,0 +1,58 @@
+// Whose fault a failure is, and the cheapest step that could cure it.
+
+import { digest } from "../../../fleet/collections.ts";
+import type { GangView } from "../../../fleet/gang-state.ts";
+import { nodeIdOf } from "../../../fleet/gang-state.ts";
+import type { History, Outage, ReplicaHistory } from "../../../fleet/history.ts";
+
+/** Failures on one node before it is set up again, and before it is replaced. */
+const setUpAfter = 3;
+const replaceAfter = 4;
+/** If a new slice does not help, the fault was not the machine's. */
+const replacementsAllowed = 1;
+
+/** One may be chance, such as chips that the last attempt was slow to let go. */
+const deviceErrorsNeeded = 2;
+
+/** Whether the job has met a device error that the role's replicas on other slices do not share. */
+export function suspectsMachine(
+  view: GangView,
+  views: Iterable<GangView>,
+  jobs: History["jobs"],
+  sinceLastFailureMs: number,
+): boolean {
+  const { role, slice, replica } = view.gang;
+  if (role.serves || !jobs[replica]?.here?.deviceErrors) return false;
+  const peers = [...views].filter(({ gang }) => gang.role === role && gang.slice !== slice);
+  // A peer proves nothing until it is well past the point at which this one fails, or if it may be hung.
+  const proofMs = 2 * (jobs[replica]?.here?.longestRunMs ?? 0);
+  const failuresOf = ({ gang }: GangView): number => jobs[gang.replica]?.failures ?? 0;
+  const isHealthy = (peer: GangView): boolean =>
+    peer.state === "running" &&
+    peer.ranMs > proofMs &&
+    (peer.quietMs ?? 0) <= sinceLastFailureMs &&
+    failuresOf(peer) < 2;
+  const healthy = peers.filter(isHealthy).length;
+  const failing = peers.filter(
+    (peer) => !isHealthy(peer) && (failuresOf(peer) > 0 || peer.state === "crashed" || peer.state === "hung"),
+  ).length;
+  return healthy >= failing;
+}
+
+/** Tells one time that a gang went down from the next. */
+export const outageKey = (view: GangView): string => digest([nodeIdOf(view), view.hash, view.attempt]);
+
+/** The verdict may be from before this watchdog woke, so it counts only while that very attempt is seen to be down. */
+export function blamesItsSlice(view: GangView, past: ReplicaHistory | undefined): boolean {
+  return past?.outage?.step === "replace" && view.state !== "unknown" && past.outage.key === outageKey(view);
+}
+
+/** `past` already counts this failure. */
+export function nextStep(past: ReplicaHistory, restarts: number, suspect: boolean): NonNullable<Outage["step"]> {
+  const here = past.here?.failures ?? 0;
+  const spent = past.failures > restarts;
+  const isProven = suspect && (past.here?.deviceErrors ?? 0) >= deviceErrorsNeeded;
+  if (isProven && past.replacements < replacementsAllowed && (here >= replaceAfter || spent)) return "replace";
+  if (spent) return "give-up";
+  return suspect && here === setUpAfter ? "set-up" : "restart";
+}

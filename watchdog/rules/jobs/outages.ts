@@ -1,0 +1,178 @@
+// A gang that is down is stopped everywhere, judged, and only then started again.
+
+import type { GangAttempt } from "../../../control/restart.ts";
+import { lastAttemptOf } from "../../../control/restart.ts";
+import { backoffMs } from "../../../fleet/backoff.ts";
+import type { GangView } from "../../../fleet/gang-state.ts";
+import { nodeIdOf } from "../../../fleet/gang-state.ts";
+import type { Outage, ReplicaHistory } from "../../../fleet/history.ts";
+import { reportOf } from "../../../fleet/host-status.ts";
+import { locate } from "../../../fleet/layout.ts";
+import { isOwnHead } from "../../../fleet/roles.ts";
+import { plural, span } from "../../../fleet/text.ts";
+import type { Outcome } from "../../types.ts";
+import type { Situation } from "../draft.ts";
+import { healthySpellMs } from "../draft.ts";
+import { nextStep, outageKey, suspectsMachine } from "./blame.ts";
+import { hasDeviceError } from "./device-errors.ts";
+import type { JobsDraft } from "./reducer.ts";
+
+/** A gang's hosts start and report one by one, which for a moment looks like a start that was cut short. */
+const unevenMs = 10_000;
+/** A job that asks for a restart this soon has done no work. */
+const quickExitMs = 60_000;
+
+const needsAreUp = ({ gang }: GangView, { gangs }: Situation): boolean =>
+  gang.needs.every((replica) => ["running", "finished", "draining"].includes(gangs.get(replica)?.state ?? ""));
+
+export function forgetFaults(past: ReplicaHistory): void {
+  Object.assign(past, { failures: 0, interruptions: 0, replacements: 0, here: undefined });
+}
+
+/** An outage is over once the gang is seen with another node, spec or attempt. */
+export function closeOutage(view: GangView, past: ReplicaHistory): void {
+  if (!past.outage || view.state === "unknown" || past.outage.key === outageKey(view)) return;
+  // Someone has started it again, which earns it a fresh budget.
+  if (past.outage.step === "give-up") Object.assign(past, { failures: 0, quickExits: undefined, here: undefined });
+  // So does the loss of the machine that it blamed.
+  if (past.outage.step === "replace" && nodeIdOf(view) !== past.here?.node)
+    Object.assign(past, { failures: 0, replacements: past.replacements + 1 });
+  past.outage = undefined;
+}
+
+export function tendOutage(draft: JobsDraft, view: GangView, past: ReplicaHistory): void {
+  const { seen } = draft;
+  const { state, why = "" } = view;
+  const last = lastAttemptOf(view);
+  if (!last || state === "unknown" || past.finished) return;
+  if (state === "pending" && !past.down) noteWipe(draft, last, past);
+  if (!past.outage) {
+    if (state !== "crashed" && state !== "hung" && state !== "interrupted" && state !== "unset") return;
+    // A person's run starts a gang's hosts one by one.
+    if (state === "unset" && seen.lockHolder) return;
+    if (past.unevenSince !== undefined && !draft.isDue(past.unevenSince + unevenMs)) {
+      draft.expecting = true;
+      return;
+    }
+    const isExcused = (state === "crashed" || state === "hung") && !needsAreUp(view, seen);
+    const cause = isExcused
+      ? { kind: "interrupted" as const, why: `${why}, while a role that it needs is down` }
+      : { kind: state, why };
+    past.outage = { key: outageKey(view), ...cause, at: seen.now, dueAt: seen.now };
+    past.down ??= { since: seen.now, cause: cause.kind };
+  }
+  // A host can lose its disk after the step was chosen.
+  if (state === "unset" && past.outage.step && past.outage.step !== "replace") past.outage.step = "set-up";
+  const { key, step, dueAt } = past.outage;
+  if (!draft.isDue(dueAt)) return;
+  if (!step) draft.actions.push({ kind: "stop", ...last, outage: key, why: past.outage.why, culprit: view.culprit });
+  else if (step === "restart" && !view.preempted && needsAreUp(view, seen))
+    draft.actions.push({ kind: "start", ...last });
+}
+
+/** Where no host has a record left, there is nothing to stop, and the next repair sets the gang up. */
+function noteWipe({ seen, events }: JobsDraft, { replica, targets }: GangAttempt, past: ReplicaHistory): void {
+  const wiped = targets.find(
+    (target) =>
+      seen.applied.inits.get(target.host)?.node === target.node.id && reportOf(target, seen.statuses) === "bare",
+  );
+  if (!wiped) return;
+  past.down = { since: seen.now, cause: "unset" };
+  const message = `${replica} is not set up: ${wiped.host} has lost its disk; setting its hosts up again`;
+  events.push({ kind: "unset", replica, slice: locate(wiped.host).slice, message });
+}
+
+/** Stops and starts that fail are tried again for ever, and cost no slice. */
+export function noteSetback(
+  { seen, events }: JobsDraft,
+  view: GangView,
+  past: ReplicaHistory,
+  outcome: Outcome | undefined,
+): void {
+  const { replica, slice } = view.gang;
+  const { action, error } = outcome ?? {};
+  if (action && error) {
+    past.setback = { since: past.setback?.since ?? seen.now, error };
+    const message = `${replica}: the ${action.kind} failed, and will be tried again: ${error}`;
+    events.push({ kind: "retry", replica, slice: slice.name, message });
+  } else if (action?.kind === "start" || (action?.kind === "stop" && !view.uneven)) past.setback = undefined;
+  if (["running", "finished", "waiting", "pending"].includes(view.state)) past.setback = undefined;
+}
+
+/** Once every host has confirmed the stop, the failure is counted and the next step is chosen. */
+export function takeOutcome(draft: JobsDraft, view: GangView, past: ReplicaHistory, outcome: Outcome): void {
+  const { now, settings } = draft.seen;
+  const { action, error, log = "" } = outcome;
+  const { outage } = past;
+  const { replica, slice } = view.gang;
+  if (!outage) return;
+  if (error) outage.dueAt = now + Math.max(1000, settings.backoff);
+  // The hosts report a start at once. This only keeps a report that is on its way from causing a second one.
+  else if (action.kind === "start") outage.dueAt = now + 1000;
+  if (error || action.kind !== "stop" || action.outage !== outage.key || outage.step) return;
+
+  const hasFailed = outage.kind === "crashed" || outage.kind === "hung";
+  if (view.ranMs >= healthySpellMs) forgetFaults(past);
+  outage.step = hasFailed ? countFailure(draft, view, past, outcome) : countInterruption(draft, view, past);
+  const waitMs = backoffMs(settings.backoff, (hasFailed ? past.failures : past.interruptions) - 1, replica);
+  outage.dueAt = now + (outage.step === "replace" ? 0 : waitMs);
+  // The slices reducer acts on that verdict in the next round.
+  if (outage.step === "replace") draft.isDue(now + 1);
+  const next = view.preempted ? "waiting for its slice to go" : nextWords(outage, past, now);
+  const message = `${replica} ${outage.kind === "unset" ? "is not set up" : outage.kind}: ${outage.why}; ${next}`;
+  const kind = outage.step === "give-up" ? "gave-up" : outage.kind;
+  draft.events.push({ kind, replica, slice: slice.name, message, log: hasFailed ? log.slice(-2000) : undefined });
+}
+
+function countFailure(
+  { seen, history }: JobsDraft,
+  view: GangView,
+  past: ReplicaHistory,
+  outcome: Outcome,
+): Outage["step"] {
+  const node = nodeIdOf(view) ?? "";
+  const here = past.here?.node === node ? past.here : { failures: 0, longestRunMs: 0, at: seen.now, deviceErrors: 0 };
+  past.failures++;
+  past.here = {
+    node,
+    at: seen.now,
+    failures: here.failures + 1,
+    // The first run may have been a long one, from before the machine went bad.
+    longestRunMs: here.failures > 0 ? Math.max(here.longestRunMs, view.ranMs) : 0,
+    deviceErrors: hasDeviceError(outcome.log ?? "", outcome.diagnosis ?? "") ? (here.deviceErrors ?? 0) + 1 : 0,
+  };
+  if (view.hopeless) return "give-up";
+  return nextStep(
+    past,
+    view.gang.role.restarts,
+    suspectsMachine(view, seen.gangs.values(), history, seen.now - here.at),
+  );
+}
+
+function countInterruption({ seen }: JobsDraft, view: GangView, past: ReplicaHistory): Outage["step"] {
+  const { replica, needs, role } = view.gang;
+  // Ray's workers end like this whenever their head does.
+  const isRayWorker = needs.some((other) => isOwnHead(replica, other));
+  const isFutile = view.selfEnded && view.ranMs < quickExitMs && needsAreUp(view, seen) && !isRayWorker;
+  past.interruptions++;
+  past.quickExits = isFutile ? (past.quickExits ?? 0) + 1 : undefined;
+  if (past.outage?.kind === "unset") return "set-up";
+  if (past.quickExits === undefined || past.quickExits <= Math.max(role.restarts, 2)) return "restart";
+  past.failures = past.quickExits;
+  return "give-up";
+}
+
+export function nextWords({ step, dueAt }: Outage, { failures }: ReplicaHistory, now: number): string {
+  switch (step) {
+    case undefined:
+      return "stopping it on every host";
+    case "restart":
+      return dueAt > now ? `restarting it in ${span(dueAt - now)}` : "restarting it";
+    case "set-up":
+      return "setting its hosts up again";
+    case "replace":
+      return "it keeps failing on this machine, so its slice is to be replaced";
+    case "give-up":
+      return `giving up after ${plural(failures, "failure")} in a row: fix it and run up, or run tpu-fleet restart`;
+  }
+}

@@ -1,0 +1,137 @@
+// What has become of each replica, and which need their hosts set up again.
+
+import { lastAttemptOf } from "../../../control/restart.ts";
+import { digest } from "../../../fleet/collections.ts";
+import type { GangView } from "../../../fleet/gang-state.ts";
+import { enabledRoles, slicesOf } from "../../../fleet/gangs.ts";
+import type { History, ReplicaHistory } from "../../../fleet/history.ts";
+import { newReplicaHistory } from "../../../fleet/history.ts";
+import { sliceOf } from "../../../fleet/layout.ts";
+import type { Ledger } from "../../../fleet/ledger.ts";
+import { memo } from "../../../fleet/memo.ts";
+import { markOf } from "../../../fleet/plan/memory.ts";
+import { launchDigest } from "../../../fleet/specs.ts";
+import { foldNames, span } from "../../../fleet/text.ts";
+import type { Decided, Situation } from "../draft.ts";
+import { Draft, healthySpellMs, repairUnderWay } from "../draft.ts";
+import type { SlicesDecided } from "../slices/reducer.ts";
+import { closeOutage, forgetFaults, noteSetback, takeOutcome, tendOutage } from "./outages.ts";
+import { flagJobTroubles } from "./troubles.ts";
+
+export interface JobsDecided extends Decided<History["jobs"]> {
+  /** Replicas that a repair should set up and start anew. */
+  readonly restart: readonly string[];
+  /** Slices with a gang that has lost a host and is not yet stopped. A run there would start that host's part alone. */
+  readonly halfUp: ReadonlySet<string>;
+}
+
+export type JobsDraft = Draft<History["jobs"]>;
+
+export function reduceJobs(seen: Situation, { lost, ending }: SlicesDecided): JobsDecided {
+  const draft = new Draft(seen, currentJobs(seen.ledger, seen.before.jobs));
+  const { gangs, learnt, running, outcomes } = seen;
+  for (const [replica, past] of Object.entries(draft.history)) {
+    past.attempt = Math.max(past.attempt, learnt.attempts[replica] ?? 0);
+    if (gangs.get(replica)?.state !== "finished") past.finished ??= learnt.finished[replica];
+  }
+  for (const { replica, hosts } of learnt.strays) {
+    const reason = `${replica} runs twice: a second copy is on ${foldNames(hosts)}`;
+    const next = "the older copy is kept";
+    draft.troubles.push({ key: `twice/${replica}`, kind: "twice", replica, slice: sliceOf(hosts), reason, next });
+  }
+  const busy = new Set(running.flatMap((action) => ("replica" in action ? action.replica : [])));
+  const repairing = new Set(repairUnderWay(seen)?.repair.scope);
+  const ended = new Map(outcomes.flatMap((o) => ("replica" in o.action ? [[o.action.replica, o] as const] : [])));
+  const silenced = new Set(
+    outcomes.flatMap(({ action, error, calledOff }) =>
+      action.kind === "delete" && action.silent && !error && !calledOff ? action.slice : [],
+    ),
+  );
+
+  for (const [replica, view] of gangs) {
+    const past = draft.history[replica];
+    const slices = slicesOf(view.gang);
+    if (!past || (slices.some((slice) => ending.has(slice)) && view.state !== "finished")) continue;
+    for (const slice of slices)
+      noteLoss(seen, view, past, lost.get(slice) ?? (silenced.has(slice) ? "silent" : undefined));
+    const isInHand = busy.has(replica) || slices.some((slice) => repairing.has(slice));
+    past.unevenSince = view.uneven && !isInHand ? (past.unevenSince ?? seen.now) : undefined;
+    closeOutage(view, past);
+    const outcome = ended.get(replica);
+    noteSetback(draft, view, past, outcome);
+    if (outcome) takeOutcome(draft, view, past, outcome);
+
+    if (view.state === "running" && !past.outage) noteRunning(draft, view, past);
+    else if (view.state === "finished") noteFinished(draft, view, past);
+    else if (!isInHand) tendOutage(draft, view, past);
+    flagJobTroubles(draft, view, past);
+  }
+  const setUps = setUpsOf(draft);
+  return Object.assign(draft, setUps);
+}
+
+/** The counts start again when a person changes a role. */
+function currentJobs(ledger: Ledger, before: History["jobs"]): History["jobs"] {
+  const { desired } = ledger;
+  const entries = enabledRoles(ledger).flatMap((role) => {
+    // The key salts it, since the settings hold secrets and this is written to disk.
+    const settings = (): string => digest([desired.privateKey, launchDigest(role, desired), role.restarts]);
+    const launch = memo(desired, `settings of ${role.id}`, settings);
+    return role.replicas.map((replica) => {
+      const past = before[replica];
+      const finished = past?.finished === markOf(role.id, desired) ? past.finished : undefined;
+      return [replica, past?.launch === launch ? past : { ...newReplicaHistory(launch, past?.attempt), finished }];
+    });
+  });
+  return Object.fromEntries(entries);
+}
+
+function noteLoss(
+  { now, applied }: Situation,
+  { gang, state }: GangView,
+  past: ReplicaHistory,
+  cause: string | undefined,
+): void {
+  if (!cause || state === "running" || !(past.attempt || applied.attempts.has(gang.replica))) return;
+  past.down ??= { since: now, cause };
+  // What began as maintenance has turned out to be a loss.
+  if (past.down.cause === "maintenance" && cause === "preempted") past.down.cause = cause;
+}
+
+function noteRunning({ seen, events }: JobsDraft, { gang, ranMs, attempt }: GangView, past: ReplicaHistory): void {
+  const { replica, slice } = gang;
+  if (past.down) {
+    const downMs = seen.now - past.down.since;
+    const message = `${replica} runs again on ${slice.name} after ${span(downMs)} (attempt ${attempt})`;
+    events.push({ kind: "recovered", replica, slice: slice.name, message, downMs, cause: past.down.cause });
+    past.down = undefined;
+  }
+  if (ranMs >= healthySpellMs) forgetFaults(past);
+}
+
+function noteFinished({ seen, events, actions }: JobsDraft, view: GangView, past: ReplicaHistory): void {
+  const { replica, slice, role } = view.gang;
+  const last = lastAttemptOf(view);
+  if (past.finished || !last) return;
+  Object.assign(past, {
+    finished: markOf(role.id, seen.ledger.desired),
+    failures: 0,
+    outage: undefined,
+    down: undefined,
+  });
+  events.push({ kind: "finished", replica, slice: slice.name, message: `${replica} finished: every rank exited 0` });
+  actions.push({ kind: "archive", ...last });
+}
+
+function setUpsOf(draft: JobsDraft): Pick<JobsDecided, "restart" | "halfUp"> {
+  const unfinished = [...draft.seen.gangs.values()].filter(({ gang }) => !draft.history[gang.replica]?.finished);
+  const isDue = ({ gang, state }: GangView): boolean => {
+    const outage = draft.history[gang.replica]?.outage;
+    return state === "pending" || (state !== "unknown" && outage?.step === "set-up" && draft.isDue(outage.dueAt));
+  };
+  const halfUp = new Set(
+    unfinished.flatMap((view) => (view.state === "unset" && !isDue(view) ? slicesOf(view.gang) : [])),
+  );
+  const due = unfinished.filter((view) => !slicesOf(view.gang).some((slice) => halfUp.has(slice)) && isDue(view));
+  return { restart: due.map(({ gang }) => gang.replica), halfUp };
+}

@@ -1,0 +1,71 @@
+// What a person should know of a replica. One that merely looks idle is never stopped for it, since it may be right.
+
+import type { GangView } from "../../../fleet/gang-state.ts";
+import type { ReplicaHistory } from "../../../fleet/history.ts";
+import { plural, span } from "../../../fleet/text.ts";
+import { healthySpellMs } from "../draft.ts";
+import { nextWords } from "./outages.ts";
+import type { JobsDraft } from "./reducer.ts";
+
+/** `status` shows a stall after this long. */
+const stallShownMs = 60_000;
+/** When each becomes an incident. A first compile can take most of an hour. */
+const patienceMs = { stalled: 10 * 60_000, "no-heartbeat": 60 * 60_000, preempted: 10 * 60_000, setback: 2 * 60_000 };
+/** Interruptions with no healthy spell between them. */
+const loopAfter = 5;
+
+export function flagJobTroubles(draft: JobsDraft, view: GangView, past: ReplicaHistory): void {
+  const { now, before } = draft.seen;
+  const { gang, state, stall } = view;
+  const { replica, role, slice } = gang;
+  const { outage, failures, setback, interruptions } = past;
+  const flag = (kind: string, reason: string, next: string, since?: number, provisional = false): void =>
+    void draft.troubles.push({
+      key: `${kind}/${replica}`,
+      kind,
+      replica,
+      slice: slice.name,
+      reason,
+      next,
+      since,
+      provisional,
+    });
+
+  // A silent host is an incident of its own.
+  if (setback && state !== "unknown" && now - setback.since >= patienceMs.setback) {
+    const next = `it is tried again; if the machine is at fault, run tpu-fleet replace ${slice.name}`;
+    flag("restart-failed", `${replica} cannot be restarted: ${setback.error}`, next, setback.since);
+  }
+  if (outage && (failures > 0 || outage.kind === "crashed" || outage.kind === "hung")) {
+    const kind = outage.step === "give-up" ? "gave-up" : "failing";
+    flag(kind, `${replica} ${outage.kind}: ${outage.why}`, nextWords(outage, past, now), outage.at, failures === 0);
+  } else if (failures > 0) {
+    const next = `forgotten once it has run for ${span(healthySpellMs)}`;
+    flag("failing", `${replica} has failed ${plural(failures, "time")} lately`, next);
+  }
+  if (
+    stall &&
+    stall.forMs >= Math.min(stallShownMs, (stall.kind === "no-heartbeat" && role.heartbeat) || stallShownMs)
+  ) {
+    const [reason, doubt] =
+      stall.kind === "stalled"
+        ? [
+            `a rank on ${stall.host} exited 0 ${span(stall.forMs)} ago, and the others run on`,
+            "if they are waiting for it",
+          ]
+        : [`no heartbeat has come in the ${span(stall.forMs)} since it started`, "if it is not still compiling"];
+    const next = `it is left running; ${doubt}, run tpu-fleet restart ${replica}`;
+    flag(stall.kind, `${replica}: ${reason}`, next, now - stall.forMs, stall.forMs < patienceMs[stall.kind]);
+  }
+  if (view.preempted && outage) {
+    const next = `it starts again once that slice has gone; if it stays, run tpu-fleet replace ${slice.name}`;
+    const isEarly = !draft.isDue(outage.at + patienceMs.preempted);
+    flag("notice", `${replica} has ended on a preemption notice`, next, outage.at, isEarly);
+  }
+  // A start that fails on one host counts as an interruption too, and is an incident of its own.
+  const isLooping = (outage && !view.uneven) || `looping/${replica}` in before.announced.incidents;
+  if (isLooping && interruptions >= loopAfter && outage?.step !== "give-up" && !setback) {
+    const reason = `${replica} has been interrupted ${plural(interruptions, "time")}, with little work between`;
+    flag("looping", reason, "it is still restarted; see tpu-fleet logs");
+  }
+}

@@ -1,0 +1,73 @@
+// Every delete that the watchdog asks for goes through `askDelete`.
+
+import { ownerLabel } from "../../../fleet/cloud.ts";
+import { guardOf, howToLift } from "../../../fleet/guards.ts";
+import { bySlice } from "../../../fleet/layout.ts";
+import type { Finding, SlicePlan } from "../../../fleet/plan/types.ts";
+import { shortageKey, withRefusals } from "../../../fleet/shortage.ts";
+import type { DeleteAction, Outcome } from "../../types.ts";
+import { mayChangeFleet, occupantKey, repairUnderWay } from "../draft.ts";
+import type { RepairsDraft } from "./reducer.ts";
+
+/** Unless Pulumi forbids it, or one is under way or has just failed. Returns whether it asked. */
+export function askDelete(
+  draft: RepairsDraft,
+  finding: Finding,
+  details: Omit<DeleteAction, "kind" | "slice">,
+): boolean {
+  const { ledger, applied, now } = draft.seen;
+  const { name, node, request } = finding;
+  const [past, key, occupant] = [draft.of(name), occupantKey(finding), node ?? request];
+  if (occupant?.labels[ownerLabel] !== ledger.owner) return false;
+  const guard = guardOf(node, ledger.desired.project, applied.guards);
+  if (guard) {
+    const reason = `${name} would be deleted (${details.why}), which Pulumi's ${guard} forbids`;
+    const next = `it is kept, and bills; to let it go, ${howToLift[guard]}`;
+    draft.troubles.push({ key: `guard/${name}`, kind: "protected", slice: name, reason, next });
+    return false;
+  }
+  if (!mayChangeFleet(draft.seen) || draft.deleting.has(name) || !draft.mayTry(past.deletes, key)) return false;
+  if (details.pulses && past.deletes?.key !== key) past.silentNodes++;
+  past.deletes = draft.tried(past.deletes, key);
+  draft.history.deletedAt = now;
+  draft.deleting.add(name);
+  draft.actions.push({ kind: "delete", slice: name, node, request, ...details });
+  draft.events.push({ kind: "delete", slice: name, zone: occupant.zone, message: `deleting ${name}: ${details.why}` });
+  return true;
+}
+
+export function takeDeleteOutcome(draft: RepairsDraft, { action, error, calledOff }: Outcome): void {
+  if (action.kind !== "delete") return;
+  const past = draft.of(action.slice);
+  if (past.deletes) past.deletes.error = error;
+  if (!calledOff) return;
+  Object.assign(past, { deletes: undefined, silentNodes: Math.max(0, past.silentNodes - 1) });
+  draft.events.push({ kind: "spared", slice: action.slice, message: `${action.slice} is kept: it answers again` });
+}
+
+/** A slice that the cloud calls dead is lost already, so nothing holds its replacement back. */
+export function deleteLostAndUnwanted(draft: RepairsDraft, slices: readonly SlicePlan[]): void {
+  const { seen, history } = draft;
+  const inUse = new Set(Object.values(seen.ledger.placements).flatMap(({ hosts }) => [...bySlice(hosts).keys()]));
+  const isArchiving = seen.running.some(({ kind }) => kind === "archive");
+  for (const plan of slices) {
+    const { name, slice, condition, action, request, zone, reason: why = "" } = plan;
+    if (condition === "dead") {
+      if (!askDelete(draft, plan, { why }) || !slice) continue;
+      const key = shortageKey(slice.poolName, zone);
+      // Its quota is about to be free again.
+      if (history.shortages[key]?.kind === "quota") delete history.shortages[key];
+      const reason = request?.failure ?? { kind: "rejected", message: why };
+      if (request?.phase === "failed")
+        history.shortages = withRefusals(history.shortages, [{ slice, zone, reason, at: seen.now }]);
+    }
+    // A live TPU goes only on what the saved ledger says, and never while a run of ours may be giving it work.
+    if (!(name in seen.ledger.slices) || repairUnderWay(seen)) continue;
+    if (condition === "outdated" && action !== "release")
+      askDelete(draft, plan, { why: `the last up left it to be replaced (${why})` });
+    if (action === "release" && !inUse.has(name) && !isArchiving)
+      askDelete(draft, plan, {
+        why: slice ? "it has no work, and its pool has idle: release" : "the last up released it",
+      });
+  }
+}

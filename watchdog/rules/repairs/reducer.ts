@@ -1,0 +1,119 @@
+// Everything that changes the fleet: deletes, and Pulumi runs.
+
+import { backoffMs } from "../../../fleet/backoff.ts";
+import type { Cloud } from "../../../fleet/cloud.ts";
+import { slicesOf } from "../../../fleet/gangs.ts";
+import type { History, SliceRepairs, Tries } from "../../../fleet/history.ts";
+import { rememberedIn } from "../../../fleet/history.ts";
+import { reportOf } from "../../../fleet/host-status.ts";
+import { planFleet } from "../../../fleet/plan/plan.ts";
+import type { Plan, PlanInput } from "../../../fleet/plan/types.ts";
+import { shortageKey, withRefusals } from "../../../fleet/shortage.ts";
+import type { Decided, Situation } from "../draft.ts";
+import { Draft } from "../draft.ts";
+import type { JobsDecided } from "../jobs/reducer.ts";
+import type { SlicesDecided } from "../slices/reducer.ts";
+import { deadNodes } from "../slices/reducer.ts";
+import { askDelete, deleteLostAndUnwanted, takeDeleteOutcome } from "./deletes.ts";
+import { scheduleRepair, takeRunOutcome } from "./runs.ts";
+import { flagBlockedMoves, flagSlice, flagStaleResources } from "./troubles.ts";
+
+export interface RepairsDecided extends Decided<History["repairs"]> {
+  readonly plan: Plan;
+}
+
+export type RepairFacts = NonNullable<PlanInput["repair"]>;
+
+export class RepairsDraft extends Draft<History["repairs"]> {
+  /** Slices whose delete we have asked for, in this round or in an action that has not ended. */
+  readonly deleting = new Set(this.seen.running.flatMap((action) => (action.kind === "delete" ? action.slice : [])));
+
+  of(name: string): SliceRepairs {
+    this.history.bySlice[name] ??= { silentNodes: 0 };
+    return this.history.bySlice[name];
+  }
+
+  /** Whether the back-off after earlier tries at `key` has passed. */
+  mayTry(tries: Tries | undefined, key: string, leastMs = 0): boolean {
+    const baseMs = Math.max(1000, this.seen.settings.backoff, leastMs);
+    return tries?.key !== key || this.isDue(tries.at + backoffMs(baseMs, tries.count, key));
+  }
+
+  tried(tries: Tries | undefined, key: string): Tries {
+    const at = this.seen.now;
+    return tries?.key === key ? { ...tries, count: tries.count + 1, at } : { key, count: 1, at };
+  }
+}
+
+export function reduceRepairs(seen: Situation, cloud: Cloud, slices: SlicesDecided, jobs: JobsDecided): RepairsDecided {
+  const draft = new RepairsDraft(seen, seen.before.repairs);
+  const { ledger, applied, now, findings } = seen;
+  for (const name of slices.proven) draft.of(name).silentNodes = 0;
+  for (const outcome of seen.outcomes) {
+    takeDeleteOutcome(draft, outcome);
+    takeRunOutcome(draft, outcome);
+  }
+  noteShortages(draft, slices);
+  for (const { finding, ...details } of slices.condemned) askDelete(draft, finding, details);
+
+  const facts = factsOf(draft, slices, jobs);
+  const { shortages } = draft.history;
+  const plan = planFleet({ desired: ledger.desired, cloud, ledger, applied, shortages, now, repair: facts }, findings);
+  const staying = plan.slices.filter(({ name }) => !slices.ending.has(name));
+  deleteLostAndUnwanted(draft, staying);
+  for (const slice of staying) flagSlice(draft, slice, slices.history.byName[slice.name] ?? {});
+  flagBlockedMoves(draft, plan);
+  flagStaleResources(draft, plan);
+  scheduleRepair(draft, plan, facts, slices.history);
+  draft.history.bySlice = Object.fromEntries(plan.slices.map(({ name }) => [name, draft.of(name)]));
+  return Object.assign(draft, { plan });
+}
+
+/** What the plan cannot see from the cloud and the state alone. */
+function factsOf(
+  { seen, deleting }: RepairsDraft,
+  slices: SlicesDecided,
+  { history, restart, halfUp }: JobsDecided,
+): RepairFacts {
+  const { learnt, gangs, findings, statuses, ledger } = seen;
+  const bare = findings.filter(
+    ({ slice, node, condition }) =>
+      node && condition === "ready" && slice?.hosts.some((host) => reportOf({ host, node }, statuses) === "bare"),
+  );
+  const restarting = restart.flatMap((replica) => gangs.get(replica)?.gang ?? []).flatMap(slicesOf);
+  const setUp = new Set([...learnt.setUp, ...restarting, ...bare.map(({ name }) => name)]);
+  return {
+    ...learnt,
+    ...rememberedIn(history, ledger),
+    restart: [...restart],
+    setUp: [...setUp].filter((name) => !halfUp.has(name)),
+    dead: deadNodes(slices.history),
+    unfit: [...slices.unfit, ...slices.ending, ...halfUp, ...deleting],
+  };
+}
+
+function noteShortages({ seen, history }: RepairsDraft, slices: SlicesDecided): void {
+  const { now, findings, ledger } = seen;
+  // Google's own reason comes first, and stands where there is one.
+  const told = withRefusals(history.shortages, seen.refusals);
+  const isUnexplained = ({ slice, zone, since }: SlicesDecided["refused"][number]): boolean =>
+    (told[shortageKey(slice.poolName, zone)]?.at ?? 0) <= since;
+  const inRuns = seen.outcomes.flatMap(({ action, failures = [] }) =>
+    failures.flatMap((failure) => {
+      const { slice, condition } = findings.find(({ name }) => name === failure.slice) ?? {};
+      const zone = ledger.slices[failure.slice ?? ""]?.zone;
+      // A create that only outlasted our patience has left a node on its way.
+      if (action.kind !== "repair" || failure.kind !== "create" || !slice || !zone || condition !== "missing")
+        return [];
+      return { slice, zone, reason: { ...failure.reason, message: failure.message }, at: now, since: action.at };
+    }),
+  );
+  const shortages = withRefusals(told, [...slices.refused, ...inRuns].filter(isUnexplained));
+  // The next zone may take a quarter of an hour to refuse, and a third would never get its turn if the first's were forgotten.
+  const short = findings.filter(
+    ({ name, node }) => !node || slices.history.byName[name]?.coming || node.phase === "deleting",
+  );
+  const keepMs = (key: string): number =>
+    short.some(({ slice }) => key.startsWith(`${slice?.poolName}/`)) ? 86_400_000 : 600_000;
+  history.shortages = Object.fromEntries(Object.entries(shortages).filter(([key, { at }]) => now - at <= keepMs(key)));
+}

@@ -1,0 +1,95 @@
+// What a person should know of a slice that is not working, and of what waits for one.
+
+import { isSpot } from "../../../fleet/cloud.ts";
+import type { SliceHistory } from "../../../fleet/history.ts";
+import { sliceOf } from "../../../fleet/layout.ts";
+import type { Plan, SlicePlan } from "../../../fleet/plan/types.ts";
+import { staleSlices } from "../../../fleet/published.ts";
+import { unconfirmedStop } from "../../../fleet/repair.ts";
+import { explain, shortageKey } from "../../../fleet/shortage.ts";
+import { foldNames, span } from "../../../fleet/text.ts";
+import { deleteErrorOf } from "../draft.ts";
+import type { RepairsDraft } from "./reducer.ts";
+
+/** A create or delete that takes longer than this is stuck, and no longer waited for. */
+const stuckAfterMs = 20 * 60_000;
+/** An unhealthy spot node is usually found lost within this time, which is the better news to give. */
+const verdictMs = 2 * 60_000;
+
+export function flagSlice(draft: RepairsDraft, plan: SlicePlan, past: Readonly<SliceHistory>): void {
+  const { ledger, applied, lockHolder, before } = draft.seen;
+  const { name, slice, node, condition } = plan;
+  const key = `slice/${name}`;
+  const open = before.announced.incidents[key]?.kind;
+  const [kind, why, next] = troubleOf(draft, plan, past, open) ?? [];
+  if (!kind || !next) return;
+  // A slice that is new, or that a person is replacing, is no one's loss.
+  const isIntended = lockHolder || ledger.slices[name]?.replacing || !applied.inits.has(slice?.hosts[0] ?? "");
+  const isInDoubt =
+    kind === "maintenance" && node?.phase === "up" && isSpot(node) && !draft.isDue((past.lostAt ?? 0) + verdictMs);
+  const provisional = !open && (isInDoubt || (kind === "lost" && condition !== "dead" && Boolean(isIntended)));
+  draft.troubles.push({ key, kind, slice: name, reason: `${name}: ${why}`, next, provisional });
+}
+
+function troubleOf(
+  draft: RepairsDraft,
+  plan: SlicePlan,
+  { deletingSince }: Readonly<SliceHistory>,
+  open: string | undefined,
+): [kind: string, why: string, next: string] | undefined {
+  const { now } = draft.seen;
+  const { condition, action, node, unwanted, reason = "", retryAt } = plan;
+  const mustGo = unwanted || condition === "dead" || condition === "outdated";
+  const movingSince = node?.phase === "creating" ? node.createdAt : deletingSince;
+  const deleteError = deleteErrorOf(draft.history, plan);
+  if (condition === "foreign") return ["foreign", reason, "it is left alone"];
+  if (movingSince !== undefined) {
+    if (draft.isDue(movingSince + stuckAfterMs))
+      return ["stuck", `${reason} after ${span(now - movingSince)}`, "waiting for Google; other repairs go on"];
+    draft.expecting = true;
+  } else if (mustGo && deleteError) return ["delete-failed", deleteError, "it is tried again"];
+  if (unwanted) return condition === "dead" ? ["lost", reason, "it is deleted"] : undefined;
+
+  if (mustGo) return ["lost", reason, "it is deleted and created again"];
+  if (condition === "missing") {
+    if (retryAt && !draft.isDue(retryAt)) return ["shortage", reason, `next try in ${span(retryAt - now)}`];
+    if (action === "wait") return ["withheld", reason, "it is not created"];
+    // While it is being tried again, the last refusal is still the news.
+    const refusal = draft.history.shortages[shortageKey(plan.slice?.poolName ?? "", plan.zone)];
+    if (refusal && open === "shortage") return [open, explain(refusal, plan.zone), "it is being tried again"];
+    return [open ?? "lost", "it does not exist", "it is created"];
+  }
+  if (node?.phase === "repairing" || (node?.inMaintenance && node.phase !== "deleting"))
+    return ["maintenance", "Google is repairing it", "waiting, then setting it up again"];
+  if (condition === "busy" && movingSince === undefined)
+    return ["unusable", reason, "it is left alone; tpu-fleet replace would rebuild it"];
+  // An incident lasts until the slice is back, and a first create is none.
+  if (condition !== "ready" && (open || node?.phase === "deleting"))
+    return [open ?? "lost", reason, "waiting for Google"];
+  return undefined;
+}
+
+export function flagBlockedMoves({ seen, troubles }: RepairsDraft, { ledger, slices }: Plan): void {
+  for (const { replica: left, hosts } of ledger.pendingStops) {
+    const old = slices.find(({ name }) => name === sliceOf(hosts));
+    const unheard = hosts.filter((host) => "since" in (seen.statuses.get(host) ?? {}));
+    const why = old?.hiddenIn ? old.reason : unheard.length > 0 && `${foldNames(unheard)} cannot be reached over SSH`;
+    if (!old || !why) continue;
+    const remedy = old.hiddenIn ? "" : `; if it is dead, run tpu-fleet replace ${old.name}`;
+    const next = `it could run twice, so it waits until ${old.name} answers or is gone${remedy}`;
+    for (const { gang, state } of left === "*" ? seen.gangs.values() : [seen.gangs.get(left) ?? []].flat()) {
+      const { replica, slice } = gang;
+      const reason = `${replica} is not started on ${slice.name}, ${unconfirmedStop(old.name)}: ${why}`;
+      if (state === "pending")
+        troubles.push({ key: `move/${replica}`, kind: "move-blocked", replica, slice: slice.name, reason, next });
+    }
+  }
+}
+
+export function flagStaleResources({ seen, troubles }: RepairsDraft, plan: Plan): void {
+  const stale = staleSlices(seen.applied.published, plan);
+  if (stale.length === 0) return;
+  const reason = `${foldNames(stale)} changed after the last up, so what your program made from the Fleet's hosts or slices is stale`;
+  const next = "a repair changes no resource of yours: run tpu-fleet up";
+  troubles.push({ key: "stale", kind: "stale", reason, next, provisional: Boolean(seen.lockHolder || seen.duringUp) });
+}

@@ -1,0 +1,125 @@
+// What has become of each slice's node, and which of those that are still up should go.
+
+import type { History, SliceHistory } from "../../../fleet/history.ts";
+import type { Finding } from "../../../fleet/plan/types.ts";
+import type { Refusal } from "../../../fleet/shortage.ts";
+import { neverReady } from "../../../fleet/shortage.ts";
+import type { DeleteAction } from "../../types.ts";
+import type { Decided, Situation } from "../draft.ts";
+import { Draft } from "../draft.ts";
+import { endGrant } from "./grant.ts";
+import { notePulses } from "./pulse.ts";
+import { tendSickness } from "./sickness.ts";
+import { tendSpotNode } from "./spot.ts";
+
+export interface SlicesDecided extends Decided<History["slices"]> {
+  /** By slice, why its jobs are down, as an event's kind. */
+  readonly lost: ReadonlyMap<string, string>;
+  /** Creates that have come to nothing, and when each began. */
+  readonly refused: readonly (Refusal & { readonly since: number })[];
+  readonly condemned: readonly Condemned[];
+  /** Those that should be given no new work. */
+  readonly unfit: ReadonlySet<string>;
+  /** Those that the grant's end releases, or has released. No other rule may give them work, or miss them. */
+  readonly ending: ReadonlySet<string>;
+  /** Those whose hosts all answer, and that have been up for a healthy spell. */
+  readonly proven: ReadonlySet<string>;
+}
+
+/** A live slice for the repairs reducer to delete. */
+export type Condemned = { readonly finding: Finding } & Omit<DeleteAction, "kind" | "slice">;
+
+export class SlicesDraft extends Draft<History["slices"]> implements SlicesDecided {
+  readonly lost = new Map<string, string>();
+  readonly refused: SlicesDecided["refused"][number][] = [];
+  readonly condemned: Condemned[] = [];
+  readonly unfit = new Set<string>();
+  readonly ending = new Set<string>();
+  readonly proven = new Set<string>();
+
+  of(name: string): SliceHistory {
+    this.history.byName[name] ??= {};
+    return this.history.byName[name];
+  }
+
+  /** Whether we have asked for that node's deletion. */
+  hasDeleted(name: string, nodeId: string | undefined): boolean {
+    return nodeId !== undefined && this.seen.before.repairs.bySlice[name]?.deletes?.key === nodeId;
+  }
+}
+
+export function reduceSlices(seen: Situation): SlicesDecided {
+  const draft = new SlicesDraft(seen, seen.before.slices);
+  draft.history.byName = Object.fromEntries(seen.findings.map(({ name }) => [name, draft.of(name)]));
+  draft.history.trustedSince = seen.readFailure ? undefined : (draft.history.trustedSince ?? seen.now);
+  for (const finding of seen.findings) {
+    if (finding.hiddenIn) draft.unfit.add(finding.name);
+    else noteNode(draft, finding);
+    notePulses(draft, finding);
+  }
+  endGrant(draft);
+  for (const finding of seen.findings) if (!draft.ending.has(finding.name)) tendSpotNode(draft, finding);
+  tendSickness(draft);
+  return draft;
+}
+
+export function deadNodes({ byName }: History["slices"]): string[] {
+  return Object.values(byName).flatMap(({ dead, node }) => (dead && node ? node : []));
+}
+
+/** Compares the slice's node with the one last seen. */
+function noteNode(draft: SlicesDraft, finding: Finding): void {
+  const { name, slice, node, request, condition } = finding;
+  const { now, ledger, applied, lockHolder } = draft.seen;
+  const past = draft.of(name);
+  const setUpOn = applied.inits.get(slice?.hosts[0] ?? "")?.node;
+  const lose = (kind: string, what: string): void => {
+    draft.events.push({ kind, slice: name, zone: node?.zone ?? ledger.slices[name]?.zone, message: `${name} ${what}` });
+    draft.lost.set(name, kind);
+  };
+  noteCreate(draft, finding, setUpOn);
+  const isGoing = !node || node.phase === "deleting";
+  if (isGoing && slice && past.readySince !== undefined && !draft.hasDeleted(name, past.node) && !lockHolder) {
+    // The queue deletes a preempted node by itself.
+    if (request?.phase === "suspending" || request?.phase === "dead") lose("preempted", "was preempted");
+    else lose("vanished", node ? "is being deleted, and not by the watchdog" : "has vanished");
+  }
+  const isUp = node?.phase === "up" && !node.inMaintenance;
+  if (!isUp && (past.readySince !== undefined || (condition === "dead" && !past.dead))) past.lostAt = now;
+  if (past.node !== node?.id) {
+    const forgotten = { dead: false, unhealthy: undefined, pulses: undefined, readySince: undefined };
+    Object.assign(past, { ...forgotten, node: node?.id, booting: setUpOn !== node?.id });
+  }
+  if (node && condition === "dead" && !past.dead) {
+    past.dead = true;
+    lose("preempted", `is ${node.state}`);
+  }
+  if (node?.inMaintenance || node?.phase === "repairing") draft.lost.set(name, "maintenance");
+  // A node that is only called unhealthy keeps its machines until it is seen to be back.
+  if (node?.phase === "repairing" || (isUp && past.inMaintenance)) past.booting = true;
+  past.inMaintenance = node?.inMaintenance || undefined;
+  if (isUp) past.unhealthy = undefined;
+  past.readySince = isUp ? (past.readySince ?? now) : undefined;
+  past.deletingSince = node?.phase === "deleting" ? (past.deletingSince ?? now) : undefined;
+}
+
+/** A refusal takes minutes, long after the run has stopped waiting, and its node may go well before Google says why. */
+function noteCreate(draft: SlicesDraft, { name, slice, node, condition }: Finding, setUpOn: string | undefined): void {
+  const { now } = draft.seen;
+  const past = draft.of(name);
+  const { coming } = past;
+  const isSame = node?.id === past.node;
+  if (node?.phase === "creating" && isSame && coming) return;
+  past.coming = node?.phase === "creating" && condition !== "foreign" ? { zone: node.zone, since: now } : undefined;
+  const hasGone = !node || (isSame && (node.phase === "deleting" || condition === "dead"));
+  // It may have come up, and been set up, while no one was watching.
+  if (!coming || !slice || !hasGone || setUpOn === past.node) return;
+  const { zone } = coming;
+  draft.refused.push({ ...coming, slice, reason: neverReady, at: now });
+  draft.events.push({
+    kind: "refused",
+    slice: name,
+    zone,
+    message: `${name} was refused in ${zone}: it never became READY`,
+  });
+}

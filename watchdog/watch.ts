@@ -1,0 +1,101 @@
+// The watchdog: the loop, with its history saved, its events logged and its incidents passed on.
+
+import type { Session } from "../control/session.ts";
+import { messageOf } from "../fleet/errors.ts";
+import type { EventDraft, FleetEvent } from "../fleet/events.ts";
+import type { Ledger } from "../fleet/ledger.ts";
+import type { LoopOptions } from "./loop.ts";
+import { runLoop } from "./loop.ts";
+import { notify } from "./notify.ts";
+import type { Decision, Round } from "./types.ts";
+
+export interface WatchOptions extends Pick<LoopOptions, "signal" | "afterUp"> {
+  readonly onEvent: (event: FleetEvent) => void;
+}
+
+const aliveEveryMs = 10 * 60_000;
+const settleDeadlineMs = 90 * 60_000;
+
+/** Watches one fleet until it is destroyed, or told to stop. */
+export async function* watchFleet(session: Session, options: WatchOptions): AsyncGenerator<Round> {
+  const log = new Log(session, options.onEvent);
+  const history = await session.journal.loadHistory();
+  // Each start logs every slice's phase, so that the log is whole from there on.
+  history.announced.phases = {};
+  await log.say({ kind: "started", message: `watching stack ${session.ledger.stack}` });
+  let message = "no longer watching";
+  try {
+    yield* runLoop(session, { ...options, history, record: (round) => log.record(round) });
+    if (!options.signal.aborted) message = "the fleet is being destroyed, and is left alone";
+  } finally {
+    await Promise.all(log.background);
+    await log.say({ kind: "stopped", message });
+  }
+}
+
+/** Only until nothing is left to do or worth waiting for. Returns the last decision. */
+export async function watchUntilSettled(session: Session, options: WatchOptions): Promise<Decision | undefined> {
+  const deadline = session.clock.now() + settleDeadlineMs;
+  let last: Decision | undefined;
+  for await (const { at, seen, decision } of watchFleet(session, options)) {
+    last = decision;
+    const isActing = seen.running.length + decision.actions.length > 0;
+    const isExpecting = decision.expecting && !decision.troubles.some(({ kind }) => kind === "blind");
+    if ((!isActing && !isExpecting) || at > deadline) break;
+  }
+  return last;
+}
+
+class Log {
+  readonly background = new Set<Promise<void>>();
+  private ledger: Ledger;
+  private loggedAt = 0;
+  private isDiskFull = false;
+
+  constructor(
+    private readonly session: Session,
+    private readonly onEvent: (event: FleetEvent) => void,
+  ) {
+    this.ledger = session.ledger;
+  }
+
+  async record({ at, seen, decision }: Round): Promise<void> {
+    const { journal, engine } = this.session;
+    this.ledger = seen.ledger;
+    await journal.saveHistory(decision.history);
+    await this.append(decision.events);
+    if (at - this.loggedAt >= aliveEveryMs) await this.say({ kind: "alive", message: "still watching" });
+    const hasRun = seen.outcomes.some(({ action }) => action.kind === "repair");
+    if (hasRun) this.inBackground("pruning Pulumi's history", engine.pruneHistory());
+  }
+
+  say(event: EventDraft): Promise<void> {
+    return this.append([{ version: 1, at: this.session.clock.now(), ...event }]);
+  }
+
+  private async append(events: readonly FleetEvent[]): Promise<void> {
+    const { journal, store } = this.session;
+    await journal.append(events);
+    const command = this.ledger.desired.config.watchdog.notify;
+    for (const event of events) {
+      this.loggedAt = event.at;
+      this.onEvent(event);
+      if (event.incident && command)
+        this.inBackground("notify", notify(command, { ...event, stack: this.ledger.stack }));
+    }
+    // One incident for as long as our own files cannot be written.
+    if (this.isDiskFull === Boolean(journal.trouble)) return;
+    this.isDiskFull = !this.isDiskFull;
+    const message = `the watchdog cannot write to its own disk, at ${store.location}: ${journal.trouble}; repairs go on, but free some space`;
+    const resolved = { kind: "resolved", message: "no longer a problem: the watchdog's disk" };
+    await this.say(this.isDiskFull ? { kind: "disk", incident: true, message } : resolved);
+  }
+
+  private inBackground(what: string, work: Promise<void>): void {
+    const done = work.catch((error: unknown) =>
+      this.say({ kind: "warning", message: `${what} failed: ${messageOf(error)}` }),
+    );
+    this.background.add(done);
+    void done.then(() => this.background.delete(done));
+  }
+}
