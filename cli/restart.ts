@@ -19,6 +19,7 @@ import {
   selectorHelp,
   selectorsOf,
 } from "./shared/options.ts";
+import { remember } from "./shared/remember.ts";
 import { replicaStates } from "./shared/replicas.ts";
 import { select } from "./shared/selection.ts";
 import { withProgress } from "./shared/terminal.ts";
@@ -63,6 +64,7 @@ async function restart(names: string[], flags: HostOptions): Promise<void> {
   const outcomes = await withProgress(Promise.all(ending), () => `restarting ${foldNames([...left])}`);
 
   const [restarted, failed] = [outcomes.filter(({ why }) => !why), outcomes.filter(({ why }) => why)];
+  await remember(session, round, Object.fromEntries(restarted.map(({ replica, attempt }) => [replica, { attempt }])));
   for (const [attempt, alike] of groupBy(restarted, ({ attempt }) => attempt))
     console.log(`Restarted ${replicaNames(alike)} (attempt ${attempt}).`);
   if (finished.length > 0) console.error(over);

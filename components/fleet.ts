@@ -105,7 +105,6 @@ async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, r
     state.ledger ?? newLedger(randomUUID(), pulumi.getStack(), ownerOf(await backendIdentity(), ...stack), desired);
   const slices = new TpuApi(desired.project);
   const hosts = new SshHosts(slices, ledger.desired, state);
-  hosts.signIn(desired, state);
   const means = { fleet, run, state, ledger, shipment, api: slices, hosts, sources: given.sources };
   const resources = new FleetResources({ ...means, transform: transform?.vm });
   const ports = { clock: systemClock, slices, hosts, store: homeOf(stack[1], stack[2]) };

@@ -47,6 +47,7 @@ export class Host extends pulumi.ComponentResource {
     const { target, epoch, dialer, receipts } = this.args;
     const name = commandName(target.host, step);
     const job = what.kind === "start" ? what.job : undefined;
+    const builds = what.kind === "init" && Object.keys(what.builds).length > 0 ? what.builds : undefined;
     // Not once and for all: reaching the host may bring its host key.
     const expected = (): Receipt => {
       const sent = digest([
@@ -55,7 +56,7 @@ export class Host extends pulumi.ComponentResource {
         target.node.id,
         epoch,
       ]);
-      return { node: target.node.id, epoch, digest: sent, replica: job?.replica, attempt: job?.attempt };
+      return { node: target.node.id, epoch, digest: sent, replica: job?.replica, attempt: job?.attempt, builds };
     };
     const isDone = receipts.get(name)?.digest === expected().digest;
     const declareWith = async (login: Login): Promise<boolean> => {

@@ -20,7 +20,7 @@ import type { StackState } from "../stack/state.ts";
 import { holdCommands } from "./held.ts";
 import { Host } from "./host.ts";
 import type { Claim } from "./node-settings.ts";
-import { claimOf } from "./node-settings.ts";
+import { claimed, claimOf, isClaimed } from "./node-settings.ts";
 import { urnOf } from "./outputs.ts";
 import { declareLedger, declareSweep, refuseTargetedEdit } from "./records.ts";
 import { bucketWarning, parallelWarning, stateRefusals } from "./safety.ts";
@@ -75,6 +75,10 @@ export class FleetResources implements Resources {
 
   showProgress(text: string): Promise<void> {
     return pulumi.log.info(text, this.args.fleet, undefined, true);
+  }
+
+  async letUsIn(node: TpuNode): Promise<void> {
+    if (!isClaimed(node, this.claim)) await this.args.api.patchNode(node, claimed(node, this.claim));
   }
 
   async prepare({ ledger }: Plan): Promise<void> {

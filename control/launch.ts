@@ -5,18 +5,22 @@ import { isDead } from "../fleet/cloud.ts";
 import { groupBy } from "../fleet/collections.ts";
 import { SshError, UserError } from "../fleet/errors.ts";
 import type { Gang } from "../fleet/gangs.ts";
-import { gangsOf, slicesOf } from "../fleet/gangs.ts";
+import { gangsOf, slicesOf, targetsOfGang } from "../fleet/gangs.ts";
+import type { Target } from "../fleet/host-status.ts";
+import { jobsOn } from "../fleet/host-status.ts";
 import type { HostSetup, JobSpec } from "../fleet/job.ts";
 import { locate, sliceOf } from "../fleet/layout.ts";
-import type { PendingStop } from "../fleet/ledger.ts";
+import type { Ledger, PendingStop } from "../fleet/ledger.ts";
 import { once } from "../fleet/memo.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
 import { commandName } from "../fleet/receipt.ts";
 import { unconfirmedStop } from "../fleet/repair.ts";
 import { loginsFor, specsOf } from "../fleet/specs.ts";
 import { span } from "../fleet/text.ts";
+import type { Builds } from "./builds.ts";
 import type { JobAttempt } from "./ports.ts";
 import type { Program } from "./program.ts";
+import { onEveryHost } from "./restart.ts";
 import { tries } from "./retry.ts";
 import type { HostFailure } from "./run.ts";
 import { patienceOf } from "./run.ts";
@@ -24,7 +28,7 @@ import { allTrue, startOrder } from "./start-order.ts";
 
 export type HostCommand =
   /** Fetches what its jobs need, ends every other job, and starts nothing. */
-  | { readonly kind: "init"; readonly setup: HostSetup }
+  | { readonly kind: "init"; readonly setup: HostSetup; readonly builds: Ledger["builds"] }
   /** Starts a job, unless it has been started already, and waits until it is ready. */
   | { readonly kind: "start"; readonly job: JobAttempt }
   /** The `work` of a host with no job. */
@@ -52,6 +56,7 @@ export class Launch {
     private readonly program: Program,
     private readonly plan: Plan,
     private readonly nodes: ReadonlyMap<string, Promise<TpuNode | undefined>>,
+    private readonly builds: Builds,
   ) {
     this.plans = new Map(plan.slices.map((slice) => [slice.name, slice]));
     this.gangs = gangsOf(plan.ledger);
@@ -65,9 +70,9 @@ export class Launch {
     const ours = [...this.gangs].filter(([, gang]) => slicesOf(gang).some((slice) => this.nodes.has(slice)));
     const started = startOrder(new Map(ours), {
       stage: async (gang) => Boolean(await this.specsOf(gang)) && allTrue(gang.hosts.map(this.init)),
-      stopEarlier: (gang) => {
+      stopEarlier: async (gang) => {
         const stops = [gang.replica, "*"].flatMap((replica) => this.pendingStops.get(replica) ?? []);
-        return allTrue(stops.map((stop) => this.confirmStop(stop, gang)));
+        return (await allTrue(stops.map((stop) => this.confirmStop(stop, gang)))) && this.stopInPlace(gang);
       },
       start: async (gang) => {
         const command = { kind: "start", job: await this.jobOf(gang) } as const;
@@ -101,7 +106,8 @@ export class Launch {
   }
 
   private readonly init = once(async (host: string): Promise<boolean> => {
-    const node = await this.nodeOf(locate(host).slice);
+    const { slice } = locate(host);
+    const node = this.nodes.has(slice) ? await this.nodeOf(slice) : undefined;
     if (!node) return false;
     const here = await Promise.all(
       (this.gangsOn.get(host) ?? []).map(async ({ gang, rank }) => ({
@@ -109,15 +115,32 @@ export class Launch {
         spec: (await this.specsOf(gang))?.[rank],
       })),
     );
-    const roles = here.map(({ gang }) => gang.role);
+    const { resources } = this.program;
+    const staged = here.flatMap(({ gang: { role }, spec }) => (spec ? { role, spec } : []));
+    const mustAsk = !resources.isPreview && staged.some(({ role }) => this.builds.isUnknown(role));
+    if (mustAsk && !(await this.reach(host))) return false;
+    const pinning = staged.map(({ role, spec }) =>
+      resources.isPreview && this.builds.isUnknown(role)
+        ? { job: spec, builds: {} }
+        : this.builds.pin(role, { host, node }, spec),
+    );
+    const pinned = await Promise.all(pinning).catch((error: unknown) => this.fail(host, error));
+    if (!pinned) return false;
     const setup = {
       host,
       node: node.id,
-      logins: loginsFor(roles, this.plan.ledger.desired),
-      jobs: here.flatMap(({ spec }) => spec ?? []),
+      logins: loginsFor(
+        here.map(({ gang }) => gang.role),
+        this.plan.ledger.desired,
+      ),
+      jobs: pinned.map(({ job }) => job),
       keep: here.flatMap(({ gang, spec }) => (spec ? [] : gang.replica)),
     };
-    return this.declare(host, "init", { kind: "init", setup });
+    return this.declare(host, "init", {
+      kind: "init",
+      setup,
+      builds: Object.assign({}, ...pinned.map(({ builds }) => builds)),
+    });
   });
 
   /** Resolves to whether the host has carried it out, now or in an earlier run. */
@@ -174,10 +197,9 @@ export class Launch {
       const now = await slices.getNode(node);
       return now?.id !== node.id || isDead(now);
     };
-    const earlier = { ...(await this.jobOf(gang)), attempt: gang.attempt - 1 };
-    // On hosts that it has come back to, it is staged already, and only the earlier attempt must end.
-    const leave = (host: string): Promise<void> =>
-      gang.hosts.includes(host) ? hosts.stop({ host, node }, earlier) : hosts.retire({ host, node }, replica);
+    // Those that it has come back to have it staged already, and `stopInPlace` sees to them.
+    const leave = async (host: string): Promise<unknown> =>
+      gang.hosts.includes(host) || hosts.retire({ host, node }, replica);
     try {
       // Its successor may have its address by now, and this very replica.
       if (condition !== "outdated" || !(await isGone())) await Promise.all(left.map(leave));
@@ -186,6 +208,39 @@ export class Launch {
       if (!(error instanceof UserError)) throw error;
       return (await isGone().catch(() => false)) || unconfirmed(error.message);
     }
+  }
+
+  /** Each host ends its own earlier attempt as it starts. With several, all must have done so before any starts. */
+  private async stopInPlace(gang: Gang): Promise<boolean> {
+    const { hosts, resources } = this.program;
+    const job = await this.jobOf(gang);
+    // A node that this run has made has none.
+    const targets = targetsOfGang(gang, (slice) =>
+      this.plans.get(slice)?.condition === "ready" ? this.plans.get(slice)?.node : undefined,
+    );
+    const isDone = (target: Target): boolean => resources.command(target, stepOf(gang), { kind: "start", job }).isDone;
+    if (!targets || targets.length === 1 || resources.isPreview || targets.every(isDone)) return true;
+    const statuses = await hosts.ask(targets, usualPatienceMs);
+    const records = targets.map((target) => jobsOn(target, statuses).find(({ hash }) => hash === job.hash));
+    const behind = targets.filter((_, rank) => (records[rank]?.attempt ?? 0) < job.attempt);
+    try {
+      if (behind.length === 0) return true;
+      if (behind.length < targets.length || records.includes(undefined))
+        throw new UserError(
+          `${gang.replica} was not started, because its hosts are out of step, as after one has lost its disk`,
+        );
+      const running = targets.filter((_, rank) => records[rank]?.state === "running");
+      await onEveryHost(running, (target) => hosts.stop(target, { ...job, attempt: job.attempt - 1 }));
+      return true;
+    } catch (error) {
+      return this.fail(gang.slice.name, error, "unconfirmed-stop");
+    }
+  }
+
+  private fail(host: string, error: unknown, kind: HostFailure["kind"] = "host"): false {
+    if (!(error instanceof UserError)) throw error;
+    this.failures.push({ kind, slice: locate(host).slice, message: error.message });
+    return false;
   }
 
   /** For a gang outside the run's scope, the state's word has to do. */

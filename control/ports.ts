@@ -2,6 +2,7 @@
 // give these for real, and the simulation gives them from a model.
 import type { Located, QueuedRequest, TpuNode } from "../fleet/cloud.ts";
 import type { HostStatus, Statuses, Target } from "../fleet/host-status.ts";
+import type { HostSetup, JobSpec } from "../fleet/job.ts";
 import type { Desired, Ledger } from "../fleet/ledger.ts";
 import type { Published } from "../fleet/published.ts";
 import type { Applied, Receipt } from "../fleet/receipt.ts";
@@ -62,6 +63,14 @@ export interface Hosts {
   /** Asks each once. One that takes `marginMs` longer than its neighbours is silent. */
   ask(targets: readonly Target[], marginMs: number): Promise<Statuses>;
   installRunner(target: Target): Promise<void>;
+  init(target: Target, setup: HostSetup): Promise<void>;
+  /** The image build that this job is staged with there, and the one that its tag names now. */
+  builds(
+    target: Target,
+    job: JobSpec,
+    logins: HostSetup["logins"],
+    patienceMs: number,
+  ): Promise<{ staged?: string; latest?: string }>;
   start(target: Target, job: JobAttempt, options?: { readonly untilReady: boolean }): Promise<void>;
   stop(target: Target, job: JobAttempt): Promise<void>;
   retire(target: Target, replica: string): Promise<void>;

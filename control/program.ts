@@ -7,8 +7,11 @@ import type { Desired, Ledger } from "../fleet/ledger.ts";
 import { planFleet } from "../fleet/plan/plan.ts";
 import { summarize } from "../fleet/plan/summary.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
-import { revisionOf, sameIntent } from "../fleet/repair.ts";
+import { noFacts, revisionOf, sameIntent } from "../fleet/repair.ts";
 import { withRefusals } from "../fleet/shortage.ts";
+import type { Learnt } from "./ask-hosts.ts";
+import { askHosts } from "./ask-hosts.ts";
+import { Builds, movedTags } from "./builds.ts";
 import type { HostCommand } from "./launch.ts";
 import { Launch } from "./launch.ts";
 import type { FleetState, Ports } from "./ports.ts";
@@ -17,6 +20,7 @@ import { beginRemoval } from "./removal.ts";
 import type { ProgramResult, Run } from "./run.ts";
 import { largeFleet } from "./run.ts";
 import { recentRefusals, survey } from "./survey.ts";
+import { tryEdits } from "./trial.ts";
 
 /** What the program asks of Pulumi. components/ gives it, and the simulation has a model of it. */
 export interface Resources {
@@ -26,6 +30,8 @@ export interface Resources {
   /** Tells a person what their run will do. */
   describe(plan: Plan, cloud: Cloud): Promise<void>;
   showProgress(text: string): Promise<void>;
+  /** Gives a node of ours the SSH key, if it lacks that. */
+  letUsIn(node: TpuNode): Promise<void>;
   /** Stores the jobs' code, and declares what lets a destroy find the nodes. */
   prepare(plan: Plan): Promise<void>;
   saveLedger(ledger: Ledger): Promise<void>;
@@ -57,37 +63,63 @@ const headStartMs = 10_000;
 
 /** Throws if the plan is refused, or if Pulumi must not go on to delete what was not declared. */
 export async function runProgram(program: Program): Promise<Ran> {
-  const { run, resources, state, ledger } = program;
+  const { run, resources, state, ledger, desired, hosts, clock } = program;
   if (run.kind === "repair" && revisionOf(ledger) !== run.repair.revision) return { outcome: "outdated", failures: [] };
-  const plan = await makePlan(program);
+  // The hosts have yet to be given a key that has just been changed.
+  hosts.signIn({ ...desired, privateKey: ledger.desired.privateKey }, state);
+  const { plan, cloud, learnt } = await makePlan(program);
   if (run.kind === "resume" && !sameIntent(plan.ledger, ledger)) return { outcome: "outdated", failures: [] };
 
   await resources.prepare(plan);
-  // Before anything is done, so that the run may die at any later point.
+  const builds = new Builds(hosts, plan.ledger);
+  const failure = learnt && !resources.isPreview && (await tryEdits(program, plan, learnt, builds));
+  if (failure) {
+    // The trial may have cleared away the record of a finish.
+    const repair = { ...noFacts, finished: learnt.facts.finished, dead: [], unfit: [] };
+    const kept = { desired: ledger.desired, ledger, cloud, applied: state, shortages: {}, now: clock.now(), repair };
+    await resources.saveLedger(Object.keys(repair.finished).length > 0 ? planFleet(kept).ledger : ledger);
+    throw new UserError(failure);
+  }
+  hosts.signIn(desired, state);
+  // Before anything else is done, so that the run may die at any later point.
   await resources.saveLedger(plan.ledger);
   if (run.kind === "up" && run.stopsIf !== "never") {
     const isNew = !state.ledger || !sameIntent(plan.ledger, state.ledger);
     if (run.stopsIf === "new" ? isNew : summarize(plan).hosts > largeFleet)
       return { outcome: "plan-saved", failures: [] };
   }
-  return carryOut(program, plan);
+  return carryOut(program, plan, builds);
 }
 
-async function makePlan(program: Program): Promise<Plan> {
+async function makePlan(program: Program): Promise<{ plan: Plan; cloud: Cloud; learnt?: Learnt }> {
   const { run, resources, state, ledger, desired, slices, clock } = program;
   const cloud = await survey(slices, desired.config, ledger);
   const repair = run.kind === "repair" ? run.repair : undefined;
   const refusals = repair ? [] : await recentRefusals(program, desired.config, ledger, cloud);
   const shortages = withRefusals(run.kind === "plain" ? {} : run.shortages, refusals);
-  const plan = planFleet({ desired, cloud, ledger, applied: state, shortages, now: clock.now(), repair });
+  // The watchdog has asked the hosts for a repair, and the run before for one that resumes.
+  const learnt = run.kind === "plain" || run.kind === "up" ? await askHosts(program, cloud) : undefined;
+  const plan = planFleet({
+    desired,
+    cloud,
+    ledger,
+    applied: state,
+    shortages,
+    now: clock.now(),
+    repair,
+    learnt: learnt?.facts,
+  });
 
   const reasons = [...(await resources.objections(plan)), ...(repair ? [] : plan.refusals)];
   if (reasons.length > 0) throw refusal(reasons);
-  if (run.kind === "plain" || run.kind === "up") await resources.describe(plan, cloud);
-  return plan;
+  if (learnt) {
+    const warnings = [...plan.warnings, ...(await movedTags(program.hosts, plan.ledger, learnt))];
+    await resources.describe({ ...plan, warnings }, cloud);
+  }
+  return { plan, cloud, learnt };
 }
 
-async function carryOut(program: Program, plan: Plan): Promise<Ran> {
+async function carryOut(program: Program, plan: Plan, builds: Builds): Promise<Ran> {
   const { run, resources, slices, clock, state } = program;
   const scope = run.kind === "repair" ? new Set(run.repair.scope) : undefined;
   const inScope = (slice: string): boolean => scope?.has(slice) ?? true;
@@ -104,7 +136,7 @@ async function carryOut(program: Program, plan: Plan): Promise<Ran> {
   };
 
   for (const slice of plan.slices) if (inScope(slice.name)) await declare(slice);
-  const launching = new Launch(program, plan, new Map(nodes)).run();
+  const launching = new Launch(program, plan, new Map(nodes), builds).run();
   // Every TPU is declared in every run: a repair is narrowed by --target, never by leaving one out.
   // But declaring a thousand takes long, so the slices under repair get a head start.
   const launched = new AbortController();

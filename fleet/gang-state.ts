@@ -2,7 +2,7 @@
 
 import type { TpuNode } from "./cloud.ts";
 import { sortBy } from "./collections.ts";
-import { type Gang, gangsOf, slicesOf } from "./gangs.ts";
+import { type Gang, gangsOf, slicesOf, targetsOfGang } from "./gangs.ts";
 import type { Statuses, Target } from "./host-status.ts";
 import { reportOf } from "./host-status.ts";
 import { type HostReport, hasFinished, type JobRecord } from "./job.ts";
@@ -103,11 +103,8 @@ export function assessGangs(
   const gangs = memo(ledger, "gangs", () => gangsOf(ledger));
   const wantedHash = hasher(gangs, ledger, nodes);
   const views = [...gangs.values()].map((gang): GangView => {
-    const targets = gang.members.flatMap(({ host, slice }) => {
-      const node = nodes.get(slice.name);
-      return node ? { host, node } : [];
-    });
-    if (targets.length < gang.members.length) return { gang, attempt: 0, ranMs: 0, state: "waiting" };
+    const targets = targetsOfGang(gang, (slice) => nodes.get(slice));
+    if (!targets) return { gang, attempt: 0, ranMs: 0, state: "waiting" };
     const reports = targets.map((target) => ({ host: target.host, report: reportOf(target, statuses) }));
     const parts = reports.flatMap(({ host, report }) => {
       const record = typeof report === "object" ? report.jobs.find((job) => job.replica === gang.replica) : undefined;

@@ -1,3 +1,5 @@
+import type { TpuNode } from "./cloud.ts";
+import type { Target } from "./host-status.ts";
 import { layoutOf, locate, type Slice } from "./layout.ts";
 import type { Ledger, Placement } from "./ledger.ts";
 import { neededReplicas, type Role, rolesOf, withIdleHelpers } from "./roles.ts";
@@ -46,6 +48,15 @@ export function gangsOf(ledger: Ledger): Map<string, Gang> {
     }
   }
   return gangs;
+}
+
+/** Its hosts in rank order, if all their nodes are up. */
+export function targetsOfGang({ members }: Gang, nodeOf: (slice: string) => TpuNode | undefined): Target[] | undefined {
+  const targets = members.flatMap(({ host, slice }) => {
+    const node = nodeOf(slice.name);
+    return node ? { host, node } : [];
+  });
+  return targets.length === members.length ? targets : undefined;
 }
 
 export const slicesOf = ({ members }: Gang): string[] => [...new Set(members.map(({ slice }) => slice.name))];

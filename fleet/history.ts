@@ -1,8 +1,6 @@
 // What the watchdog must remember across its own crashes. Each of its reducers owns one part.
 import { z } from "zod";
 import { phases } from "./events.ts";
-import type { Ledger } from "./ledger.ts";
-import type { Facts } from "./repair.ts";
 import { shortageSchema } from "./shortage.ts";
 
 /** Tries at one thing, for its back-off. A new `key` is a new thing. */
@@ -159,16 +157,6 @@ export function storeHistory({ fleet, slices, jobs, repairs: { bySlice, ...repai
   ]);
   const rest = { incidents: announced.incidents, trustedSince: slices.trustedSince };
   return { version: 1, fleet, slices: Object.fromEntries(entries), replicas: jobs, ...repairs, ...rest };
-}
-
-/** The attempts that it has seen, and the finishes that the ledger lacks. */
-export function rememberedIn(jobs: History["jobs"], ledger: Ledger): Pick<Facts, "attempts" | "finished"> {
-  const entries = Object.entries(jobs);
-  const finishes = entries.filter(([replica, { finished }]) => finished && !(replica in ledger.finished));
-  return {
-    attempts: Object.fromEntries(entries.map(([replica, { attempt }]) => [replica, attempt])),
-    finished: Object.fromEntries(finishes.map(([replica, { finished = "" }]) => [replica, finished])),
-  };
 }
 
 export const newHistory = (fleet: string): History => openHistory({ version: 1, fleet });

@@ -5,6 +5,7 @@ import { groupBy, sortBy } from "./collections.ts";
 import { portsPerProcess } from "./frameworks.ts";
 import { assessGangs, type Views } from "./gang-state.ts";
 import { slicesOf } from "./gangs.ts";
+import type { History } from "./history.ts";
 import type { Statuses } from "./host-status.ts";
 import { jobsOn, reportOf } from "./host-status.ts";
 import { type HostReport, hasFinished, type JobRecord } from "./job.ts";
@@ -137,13 +138,24 @@ function finishesOf(
   return finished;
 }
 
+/** Adds the attempts that the history has seen, and its finishes of the ledger's work that the ledger lacks. */
+export function withHistory(facts: Facts, jobs: History["jobs"], ledger: Ledger): Facts {
+  const [attempts, finished] = [{ ...facts.attempts }, { ...facts.finished }];
+  for (const [replica, past] of Object.entries(jobs)) {
+    attempts[replica] = Math.max(past.attempt, attempts[replica] ?? 0);
+    const isNews = !(replica in ledger.finished) && past.finished === markOf(roleIdOf(replica), ledger.desired);
+    if (isNews && past.finished) finished[replica] ??= past.finished;
+  }
+  return { ...facts, attempts, finished };
+}
+
 /**
  * For a person's run, which would otherwise pass over every Command that the state has as done. The watchdog has rules
  * of its own for these, since it first saves evidence and backs off.
  */
 export function withSetUp(facts: Facts, gangs: Views, { nodes, statuses }: Seen): Facts {
   const setUp = new Set(facts.setUp);
-  const { restart, strays } = { restart: [...facts.restart], strays: [...facts.strays] };
+  const restart = [...facts.restart];
   const meant = new Set<string>();
   for (const [replica, { gang, targets, hash, state }] of gangs) {
     for (const host of gang.hosts) meant.add(`${host} ${replica}`);
@@ -151,13 +163,10 @@ export function withSetUp(facts: Facts, gangs: Views, { nodes, statuses }: Seen)
     const reports = targets.map((target) => reportOf(target, statuses));
     const records = targets.map((target) => jobsOn(target, statuses).find((job) => job.replica === replica));
     const isWiped = reports.some((report, rank) => report && !records[rank]);
-    const mayRun = reports.some((report, rank) => !report || records[rank]?.state === "running");
     const isOutdated = records.some((record) => record && (record.hash !== hash || record.attempt === 0));
     if (isWiped || isOutdated || state === "unset") for (const slice of slicesOf(gang)) setUp.add(slice);
-    if (!isWiped && state !== "unset") continue;
-    // Its other ranks must stop before any starts, or the new one would start alone.
-    restart.push(replica);
-    if (mayRun) strays.push({ replica, hosts: gang.hosts });
+    // All its ranks must start anew, or the one that lost its job would start alone.
+    if (isWiped || state === "unset") restart.push(replica);
   }
   for (const host of statuses.keys()) {
     const { slice } = locate(host);
@@ -165,5 +174,5 @@ export function withSetUp(facts: Facts, gangs: Views, { nodes, statuses }: Seen)
     const report = node && reportOf({ host, node }, statuses);
     if (report === "bare" || report?.jobs.some(({ replica }) => !meant.has(`${host} ${replica}`))) setUp.add(slice);
   }
-  return { ...facts, setUp: [...setUp], restart, strays };
+  return { ...facts, setUp: [...setUp], restart };
 }

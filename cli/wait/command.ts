@@ -1,9 +1,12 @@
 import type { Command } from "commander";
+import { archive } from "../../control/evidence.ts";
 import { groupBy } from "../../fleet/collections.ts";
 import { UserError } from "../../fleet/errors.ts";
 import { foldNames, span } from "../../fleet/text.ts";
 import { keepLooking } from "../../watchdog/onlooker.ts";
+import type { Round } from "../../watchdog/types.ts";
 import { watcherOf } from "../shared/claim.ts";
+import type { LiveSession } from "../shared/connect.ts";
 import { openPinnedFleet } from "../shared/open-fleet.ts";
 import {
   exitCodes,
@@ -14,6 +17,7 @@ import {
   selectorsOf,
   timeoutOf,
 } from "../shared/options.ts";
+import { remember } from "../shared/remember.ts";
 import { select } from "../shared/selection.ts";
 import type { Standing } from "./standing.ts";
 import { standingOf } from "./standing.ts";
@@ -53,6 +57,7 @@ async function wait(names: string[], flags: WaitFlags): Promise<void> {
   let looks = 0;
   for await (const round of keepLooking(session, { everyMs: lookEveryMs })) {
     const isWatched = Boolean(watcherOf(session.store));
+    if (!isWatched) await keepFinishes(session, round);
     standing = standingOf(round, replicas, isWatched, standing);
     if (standing.left.length === 0) return conclude(standing);
     const unread = round.decision.troubles.flatMap(({ kind, reason }) => (kind === "unreadable" ? reason : []));
@@ -67,6 +72,22 @@ async function wait(names: string[], flags: WaitFlags): Promise<void> {
       said = { line, at: round.at };
     }
   }
+}
+
+/** As a watchdog would, so that a finish outlasts its slice. */
+async function keepFinishes(session: LiveSession, round: Round): Promise<void> {
+  const { actions, events, history } = round.decision;
+  const finishes = actions.filter((action) => action.kind === "archive");
+  if (finishes.length === 0) return;
+  await remember(
+    session,
+    round,
+    Object.fromEntries(finishes.map(({ replica }) => [replica, { finished: history.jobs[replica]?.finished }])),
+  );
+  await session.journal.append(events.filter(({ kind }) => kind === "finished"));
+  await Promise.all(
+    finishes.map(({ replica, targets }) => archive({ ...session, ledger: round.seen.ledger }, replica, targets)),
+  );
 }
 
 function progressLine({ left, failed }: Standing, watched: boolean): string {

@@ -3,6 +3,7 @@
 import type { FleetState, Hosts, JobAttempt } from "../../control/ports.ts";
 import { digest } from "../../fleet/collections.ts";
 import type { HostStatus, Statuses, Target } from "../../fleet/host-status.ts";
+import type { HostSetup, JobSpec } from "../../fleet/job.ts";
 import type { Desired } from "../../fleet/ledger.ts";
 import { rolesOf } from "../../fleet/roles.ts";
 import * as protocol from "../../host/protocol.ts";
@@ -14,8 +15,9 @@ import { Reach } from "./reach.ts";
 
 /** What a stop or a start may take beyond `stopGrace`, waiting for the chips to be let go. */
 const releaseMs = 120_000;
-/** The runner's own limit on `ready`. */
+/** The runner's own limits. */
 const readyMs = 600_000;
+const initMs = 1_830_000;
 
 const accessOf = ({ config, privateKey }: Desired): string => digest([config.ssh, privateKey]);
 
@@ -75,6 +77,21 @@ export class SshHosts implements Hosts {
 
   async installRunner(target: Target): Promise<void> {
     await this.call(target, protocol.installRunner(), 20_000);
+  }
+
+  async init(target: Target, setup: HostSetup): Promise<void> {
+    await this.call(target, protocol.init(setup, "done"), initMs);
+  }
+
+  async builds(
+    target: Target,
+    job: JobSpec,
+    logins: HostSetup["logins"],
+    patienceMs: number,
+  ): ReturnType<Hosts["builds"]> {
+    return protocol.parseBuilds(
+      await this.call(target, protocol.builds(job, logins, patienceMs), 2 * patienceMs + 30_000),
+    );
   }
 
   async start(target: Target, job: JobAttempt, { untilReady = false } = {}): Promise<void> {

@@ -62,7 +62,11 @@ export function pastOf(
 }
 
 /** A build is learnt from a host, after the ledger is saved. So it comes here through the receipts. */
-export function buildsOf({ desired, ledger, applied }: Input): Ledger["builds"] {
+export function buildsOf({
+  desired,
+  ledger,
+  applied,
+}: Pick<Input, "desired" | "ledger" | "applied">): Ledger["builds"] {
   const keys = new Set(rolesOf(desired.config).flatMap((role) => (role.image ? buildKey(role, desired) : [])));
   if (keys.size === 0) return {};
   const known = [...[...applied.inits.values()].map(({ builds }) => builds ?? {}), ledger.builds];

@@ -2,6 +2,7 @@
 import { layoutOf, poolNameOf } from "../../fleet/layout.ts";
 import { type Role, rolesOf } from "../../fleet/roles.ts";
 import { hour } from "./model/clock.ts";
+import { workOf } from "./model/referee.ts";
 import type { World } from "./model/world.ts";
 
 /** Everything that is not as the last `up` asked. */
@@ -13,12 +14,9 @@ export function* shortfalls(world: World): Generator<string> {
   if (referee.grantHasEnded()) return yield* leftAfterGrant(world);
   const roles = rolesOf(config).filter(({ enabled }) => enabled);
   const named = (name: string | undefined): Role[] => roles.filter((role) => role.name === name);
-  const wasRerun = (replica: string): boolean =>
-    roles.some(
-      (role) => role.replicas.includes(replica) && referee.reruns.get(replica) === `${role.command} ${role.runId}`,
-    );
   const isFinished = (replica: string): boolean =>
-    (referee.finishes.has(replica) || wasRerun(replica)) && replica in ledger.finished;
+    replica in ledger.finished &&
+    roles.some((role) => role.replicas.includes(replica) && referee.finishes.get(replica)?.work === workOf(role));
   const isGivenUp = (role: Role, replica: string): boolean =>
     world.decision?.troubles.some((t) => t.kind === "gave-up" && t.replica === replica) === true &&
     (referee.failures.get(replica)?.length ?? 0) > role.restarts;
@@ -35,7 +33,7 @@ export function* shortfalls(world: World): Generator<string> {
       const ranks = [...(referee.live.get(replica) ?? [])];
       const [job] = ranks;
       if (!job || ranks.length < job.spec.hosts.length) yield `${replica} is not running`;
-      else if (job.spec.command !== role.command || job.spec.runId !== role.runId) yield `${replica} runs old work`;
+      else if (workOf(job.spec) !== workOf(role)) yield `${replica} runs old work`;
       else if (ranks.some(({ hungAt }) => hungAt)) yield `${replica} is hung`;
     }
   }

@@ -17,7 +17,7 @@ export interface Stage {
   deadZone?: string;
 }
 
-type Fault = (stage: Stage) => string | undefined | Promise<string>;
+export type Fault = (stage: Stage) => string | undefined | Promise<string | undefined>;
 
 function on<T>(targets: (world: World) => T[], nameOf: (target: T) => string) {
   return (harm: (target: T, stage: Stage) => unknown): Fault =>
@@ -51,7 +51,7 @@ function notice(node: Node, { clock }: World, then: () => void): void {
   clock.after(30 * second, then);
 }
 
-function up({ world, fleet }: Stage): string {
+export function up({ world, fleet }: Stage): string {
   const change = edit(fleet, world.dice);
   const how = world.dice.chance(0.5) ? "pulumi up" : "tpu-fleet up";
   world.up(structuredClone(fleet), how);
@@ -241,9 +241,9 @@ export const faults: Record<string, Fault> = {
     const { cloud, dice } = stage.world;
     const zone = dice.pick(zones) ?? "";
     cloud.setReachable(zone, false);
-    const meanwhile = dice.pick(["preempt", "crash", "up", "preempt everything"]) ?? "";
+    const meanwhile = dice.pick(["preempt", "crash", "preempt everything", "up"]) ?? "";
     const length = lasting(stage.world, () => cloud.setReachable(zone, true), minute);
-    return `${zone} ${length}, with ${meanwhile} ${faults[meanwhile]?.(stage)}`;
+    return `${zone} ${length}, with ${meanwhile} ${(faults[meanwhile] ?? up)(stage)}`;
   },
   "cut off": ({ world }) => {
     if (world.cutOff) return undefined;
@@ -267,7 +267,6 @@ export const faults: Record<string, Fault> = {
     };
     world.clock.spawn(killNextRun());
   }),
-  up,
   "the grant ends": (stage) => {
     const { world, fleet } = stage;
     const { clock, dice } = world;
@@ -277,15 +276,5 @@ export const faults: Record<string, Fault> = {
     fleet.limits = { ...fleet.limits, expires };
     world.up(structuredClone(fleet));
     return `at ${expires}`;
-  },
-  "up during a repair": async (stage) => {
-    const lost = faults.preempt?.(stage);
-    await stage.world.clock.advance(stage.world.dice.span(second, 3 * minute));
-    return `${up(stage)}, after losing ${lost}`;
-  },
-  "up, killed": (stage) => {
-    const { clock, dice, stack } = stage.world;
-    clock.after(dice.span(2 * second, 60 * second), () => stack.run?.kill());
-    return up(stage);
   },
 };

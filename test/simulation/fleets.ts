@@ -23,6 +23,8 @@ interface RoleText {
   runId?: string;
   heartbeat?: string;
   onError?: string;
+  setup?: string;
+  image?: string;
   needs?: string[];
   alongside?: string;
 }

@@ -61,6 +61,16 @@ const mutations: Record<string, [violation: RegExp, kinds: string[], ...Mutation
       "const finished = input.repair ? finishedOf(input) : {};",
     ],
   ],
+  "a person's run does not ask the hosts what they run": [
+    /runs twice|run again/,
+    ["an old state is imported", "the state is lost"],
+    ["control/program.ts", "learnt: learnt?.facts", "learnt: undefined"],
+  ],
+  "a run starts a gang whose hosts are out of step": [
+    /before it had stopped/,
+    ["up, with no watchdog, after a wipe"],
+    ["control/launch.ts", "&& this.stopInPlace(gang)", ""],
+  ],
   "a zone that cannot be read is taken for an empty one": [
     /runs twice|exists in/,
     ["a zone cannot be read"],

@@ -1,15 +1,14 @@
 import { expect, test } from "vitest";
 import { buildSimulation } from "./build.ts";
-import { faults } from "./faults.ts";
 
-const { simulateWeek } = await buildSimulation();
+const { simulateWeek, blows } = await buildSimulation();
 
 test("every invariant holds for 200 seeds of a week each, in which every kind of fault strikes", async () => {
   const verdicts = [];
   for (let seed = 1; seed <= 200; seed++) verdicts.push(await simulateWeek(seed));
   const failed = verdicts.filter(({ violation }) => violation);
   expect(failed.map(({ seed, violation }) => `npm run simulate -- --seed ${seed}: ${violation}`)).toEqual([]);
-  expect(new Set(verdicts.flatMap(({ struck }) => struck))).toEqual(new Set(Object.keys(faults)));
+  expect(new Set(verdicts.flatMap(({ struck }) => struck))).toEqual(new Set(Object.keys(blows)));
 });
 
 test("a seed replays to the letter", async () => {

@@ -6,10 +6,13 @@ import { day, epoch, hour, minute, second } from "./model/clock.ts";
 import { Dice } from "./model/dice.ts";
 import { Violation } from "./model/referee.ts";
 import { World, type WorldOptions } from "./model/world.ts";
+import { deeds } from "./people.ts";
 
 /** A run that hangs holds the lock for an hour, and an hour without any run must follow. */
 const calmMs = 3 * hour;
 const storms = 3;
+
+export const blows = { ...faults, ...deeds };
 
 export interface Verdict {
   readonly seed: number;
@@ -27,7 +30,7 @@ interface WeekOptions extends Pick<WorldOptions, "onEvent"> {
 
 export async function simulateWeek(
   seed: number,
-  { kinds = Object.keys(faults), ...options }: WeekOptions = {},
+  { kinds = Object.keys(blows), ...options }: WeekOptions = {},
 ): Promise<Verdict> {
   const dice = new Dice(seed);
   const instant = dice.chance(0.25);
@@ -68,7 +71,7 @@ async function rage(stage: Stage, kinds: readonly string[], struck: string[]): P
   const { dice, clock } = stage.world;
   for (let left = dice.between(2, 8); left > 0; left--) {
     const kind = dice.pick(kinds) ?? "";
-    const detail = await faults[kind]?.(stage);
+    const detail = await blows[kind]?.(stage);
     if (detail) stage.world.note(`FAULT ${kind}: ${detail}`);
     if (detail) struck.push(kind);
     await clock.advance(dice.span(second, 6 * minute));

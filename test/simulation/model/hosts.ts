@@ -3,8 +3,9 @@
 import type { Hosts, JobAttempt } from "../../../control/ports.ts";
 import { SshError, UserError } from "../../../fleet/errors.ts";
 import type { HostStatus, Statuses, Target } from "../../../fleet/host-status.ts";
+import type { HostSetup } from "../../../fleet/job.ts";
 import type { Life, Steps } from "./clock.ts";
-import { second, Task } from "./clock.ts";
+import { minute, second, Task } from "./clock.ts";
 import type { Actor, Machine, Problem } from "./machine.ts";
 import type { World } from "./world.ts";
 
@@ -70,6 +71,8 @@ export class ModelHosts implements Hosts {
   }
 
   installRunner = (target: Target) => this.call(target, (machine) => machine.installRunner());
+  init = (target: Target, setup: HostSetup) => this.call(target, (machine) => machine.init(setup), 30 * minute);
+  builds = async () => ({});
   start = (target: Target, job: JobAttempt) => this.call(target, (machine) => machine.start(job, this.by));
   stop = (target: Target, job: JobAttempt) => this.call(target, (machine) => machine.stop(job));
   retire = (target: Target, replica: string) => this.call(target, (machine) => machine.retire(replica));
@@ -88,6 +91,7 @@ export class ModelHosts implements Hosts {
   private async call(target: Target, steps: (machine: Machine) => Steps<Problem>, ms = 150 * second): Promise<void> {
     const { clock } = this.world;
     const machine = this.world.machineAt(target);
+    const wasReachable = machine?.reachable;
     const session = clock.within(
       machine ? ms : 10 * second,
       machine?.ssh(steps(machine)) ?? new Task<Problem>(),
@@ -96,7 +100,7 @@ export class ModelHosts implements Hosts {
     const problem = await clock.promise(session, this.life);
     this.onAnswer?.();
     if (problem)
-      throw machine?.reachable ? new UserError(problem) : new SshError(machine?.refusal ?? "silent", problem);
+      throw wasReachable && machine.reachable ? new UserError(problem) : new SshError(machine?.refusal ?? "silent", problem);
   }
 
   private statusOf(target: Target): HostStatus {

@@ -3,6 +3,7 @@
 import type { HostCommand } from "../../../control/launch.ts";
 import type { JobAttempt } from "../../../control/ports.ts";
 import type { HostReport, HostSetup, JobRecord, JobSpec } from "../../../fleet/job.ts";
+import { hasFinished } from "../../../fleet/job.ts";
 import { hostNames, locate } from "../../../fleet/layout.ts";
 import { type Life, type Steps, second, Task } from "./clock.ts";
 import type { World } from "./world.ts";
@@ -10,9 +11,13 @@ import type { World } from "./world.ts";
 export interface Spec {
   readonly replica: string;
   readonly hash: string;
-  /** `serve` runs for ever, `exit 1 after 5` is in seconds, and `unpullable` fails `init`. */
+  /** `serve` runs for ever, and `exit 1 after 5` is in seconds. */
   readonly command: string;
   readonly runId: string;
+  readonly setup?: string;
+  readonly image?: string;
+  readonly work?: string;
+  readonly port: number;
   readonly hosts: readonly string[];
   readonly usesChips: boolean;
   readonly heartbeatMs?: number;
@@ -38,6 +43,8 @@ export const deviceError = "RuntimeError: TPU initialization failed: open(/dev/a
 
 export class Machine {
   readonly jobs = new Map<string, Job>();
+  /** By replica, the record that it had if it had exited 0 when it was retired. */
+  readonly retired = new Map<string, JobRecord>();
   hasRunner = false;
   /** Every job that uses its chips fails, with this in its log. */
   defect?: string;
@@ -53,7 +60,6 @@ export class Machine {
   lastDown = { since: 0, until: 0 };
   /** Infinite while it cannot be reached. */
   reachableSince = Number.POSITIVE_INFINITY;
-  wipedAt = 0;
   isForeign = false;
   silenced = false;
   frozen = false;
@@ -122,7 +128,8 @@ export class Machine {
       for (const session of this.sessions) session.finish("the connection was reset");
       this.changed();
     };
-    this.world.clock.after(afterMs, up, booting);
+    if (afterMs > 0) this.world.clock.after(afterMs, up, booting);
+    else up();
   }
 
   /** Its sessions hang, as they do when a machine dies without closing them. */
@@ -138,8 +145,8 @@ export class Machine {
 
   wipe(afterMs: number): void {
     this.powerOn(afterMs);
-    this.wipedAt = this.world.clock.now;
     this.jobs.clear();
+    this.retired.clear();
     this.hasRunner = this.initialized = false;
   }
 
@@ -179,6 +186,7 @@ export class Machine {
       diskPercent: this.diskPercent,
       preempted: this.preempted,
       jobs,
+      retired: [...this.retired.values()],
     };
   }
 
@@ -219,11 +227,12 @@ export class Machine {
     this.initialized = true;
     this.changed();
     yield this.world.delays.init();
-    if (specs.some(({ command }) => command === "unpullable")) return "manifest unknown";
+    if (specs.some(({ image }) => image === "wrong")) return "manifest unknown";
     if (this.world.registryDown && specs.some(({ replica, hash }) => this.jobs.get(replica)?.spec.hash !== hash))
       return "the registry does not answer";
     for (const [replica, { spec }] of [...this.jobs])
       if (!keep.includes(replica) && !specs.some(({ hash }) => hash === spec.hash)) yield* this.retire(replica);
+    if (specs.some(({ setup }) => setup === "wrong")) return "its setup failed";
     for (const spec of specs.filter(({ replica }) => !this.jobs.has(replica)))
       this.jobs.set(spec.replica, { machine: this, spec, record: this.newRecord(spec, 0), log: "" });
     this.changed();
@@ -250,6 +259,7 @@ export class Machine {
   *retire(replica: string): Steps<Problem> {
     const job = this.jobs.get(replica);
     while (job?.process) yield* this.endAttempt(job);
+    if (job && hasFinished(job.record)) this.retired.set(replica, job.record);
     if (this.jobs.get(replica) === job) this.jobs.delete(replica);
     this.changed();
     return undefined;
@@ -296,6 +306,7 @@ export class Machine {
     const { spec } = job;
     job.record = { ...this.newRecord(spec, attempt), state: "running", startedAt: clock.now };
     job.hungAt = undefined;
+    this.retired.delete(spec.replica);
     job.process = { over: false };
     referee.started(job, by);
     const exit = (ms: number, code: number, log: string): void =>
@@ -330,20 +341,30 @@ export class Machine {
   }
 
   /** What a real job would do by itself, such as touching its heartbeat, is taken from its role. */
-  private specOf({ env, command = "", ...job }: JobSpec): Spec {
+  private specOf({ env, processes, command = "", ...job }: JobSpec): Spec {
     const role =
       this.world.stack.ledger?.desired.config.deployments[`${env.FLEET_DEPLOYMENT}`]?.roles[`${env.FLEET_ROLE}`];
     const hosts =
       env.FLEET_WORLD_SIZE === "1" ? [this.host] : hostNames(locate(this.host).slice, Number(env.FLEET_WORLD_SIZE));
-    return { ...job, command, hosts, runId: env.FLEET_RUN_ID?.split("-").at(-1) ?? "", heartbeatMs: role?.heartbeat };
+    const port = Number(processes[0]?.FLEET_PORT);
+    return {
+      ...job,
+      command,
+      hosts,
+      port,
+      runId: env.FLEET_RUN_ID?.split("-").at(-1) ?? "",
+      heartbeatMs: role?.heartbeat,
+    };
   }
 
-  private newRecord({ replica, hash }: Spec, attempt: number): JobRecord {
+  private newRecord({ replica, hash, work, port }: Spec, attempt: number): JobRecord {
     const blank = { pid: null, startedAt: null, endedAt: null, exitCode: null, noticeAt: null, heartbeatAt: null };
     return {
       version: 1,
       replica,
       hash,
+      work,
+      port,
       attempt,
       state: "staged",
       bootId: String(this.boots),

@@ -3,11 +3,13 @@ import { findAccelerator } from "../../../fleet/accelerators.ts";
 import { type Build, isDead, isSpot, ownerLabel, type QueuedRequest } from "../../../fleet/cloud.ts";
 import { sum } from "../../../fleet/collections.ts";
 import type { Statuses } from "../../../fleet/host-status.ts";
+import type { HostReport, JobRecord } from "../../../fleet/job.ts";
 import { layoutOf } from "../../../fleet/layout.ts";
 import type { Ledger } from "../../../fleet/ledger.ts";
+import { rolesOf } from "../../../fleet/roles.ts";
 import { hour, second } from "./clock.ts";
 import { keyOf, type Node, type Wanted } from "./cloud.ts";
-import type { Actor, Job, Machine } from "./machine.ts";
+import type { Actor, Job, Machine, Spec } from "./machine.ts";
 import { owner } from "./stack.ts";
 import type { World } from "./world.ts";
 
@@ -17,27 +19,38 @@ export class Violation extends Error {}
 const mostAsksAnHour = 60;
 const mostNodesAnHour = 10;
 
+/** The last work that a replica finished, and who can know of that. */
 interface Finish {
   readonly work: string;
-  readonly ranks: readonly Job[];
-  readonly attempt: number;
-  /** The watchdogs that have had every rank's exit before them. */
-  readonly shownTo: Set<Actor>;
-  /** It has been in the ledger. */
-  recorded: boolean;
+  readonly at: number;
+  readonly ranks: readonly { readonly machine: Machine; readonly record: JobRecord }[];
+  /** Those whom the hosts have told. */
+  readonly toldTo: Set<Actor>;
+  /** The state has held it, and has not been overwritten since. */
+  isRecorded: boolean;
 }
 
-const workOf = ({ spec }: Job): string => `${spec.command} ${spec.runId}`;
+export const workOf = ({
+  command,
+  runId,
+  setup,
+  image,
+}: Partial<Pick<Spec, "command" | "runId" | "setup" | "image">>): string => [command, runId, setup, image].join();
 const endOf = (expires: string | undefined): number =>
   expires ? Date.parse(expires) + (expires.length === 10 ? 24 * hour : 0) : Number.POSITIVE_INFINITY;
 const isOurs = ({ labels }: Pick<Build, "labels">): boolean => labels[ownerLabel] === owner;
 const exitedUnprompted = ({ record }: Job): boolean => !record.stopped && record.noticeAt === null;
 
+function showsFinish({ ranks }: Finish, reportOn: (machine: Machine) => HostReport | undefined): boolean {
+  return ranks.every(({ machine, record: { hash, attempt } }) => {
+    const { jobs = [], retired = [] } = reportOn(machine) ?? {};
+    return [...jobs, ...retired].some((each) => each.hash === hash && each.attempt === attempt && each.exitCode === 0);
+  });
+}
+
 export class Referee {
   readonly live = new Map<string, Set<Job>>();
   readonly finishes = new Map<string, Finish>();
-  /** By replica, work that it finished and was started on again by someone who could not know. */
-  readonly reruns = new Map<string, string>();
   /** By replica, when it failed through no doing of ours. */
   readonly failures = new Map<string, number[]>();
   readonly deleted: { at: number; slice: string; excuse: string }[] = [];
@@ -60,19 +73,15 @@ export class Referee {
       const sameGang = other.machine.nodeId === machine.nodeId && spec.hosts.includes(other.machine.host);
       if (!sameGang) this.foul(`${replica} runs twice: on ${other.machine.host}, and now on ${machine.host}`);
       const apart = other.record.hash !== record.hash || other.record.attempt !== record.attempt;
-      if (apart && !this.wasWipedUnseen(machine, other))
-        this.foul(`${replica} was started on ${machine.host} before it had stopped on ${other.machine.host}`);
+      if (apart) this.foul(`${replica} was started on ${machine.host} before it had stopped on ${other.machine.host}`);
     }
     if (machine.isForeign) this.foul(`${replica} was started on ${machine.host}, which is not ours`);
     if (spec.usesChips && machine.running.some((other) => other !== job && other.spec.usesChips))
       this.foul(`${replica} was started on ${machine.host}, whose chips are in use`);
 
-    this.forgetChangedWork();
     const finish = this.finishes.get(replica);
-    if (finish?.work === workOf(job) && (finish.recorded || finish.shownTo.has(by)))
+    if (finish?.work === workOf(spec) && this.couldKnow(finish, by))
       this.foul(`${replica} had finished, and was run again on ${machine.host}`);
-    if (finish?.work === workOf(job)) this.reruns.set(replica, finish.work);
-    this.finishes.delete(replica);
     this.live.set(replica, others.add(job));
     this.starts.push({ at: this.world.clock.now, replica, host: machine.host, attempt: record.attempt });
     this.world.note(`${replica} starts on ${machine.host}, attempt ${record.attempt}`);
@@ -94,8 +103,14 @@ export class Referee {
       .filter((rank) => rank.record.hash === record.hash && rank.record.attempt === record.attempt)
       .filter((rank) => rank.record.exitCode === 0 && exitedUnprompted(rank));
     if (ranks.length < spec.hosts.length) return;
-    const finish = { work: workOf(job), ranks, attempt: record.attempt, shownTo: new Set<Actor>(), recorded: false };
-    this.finishes.set(spec.replica, finish);
+    const copies = ranks.map(({ machine, record }) => ({ machine, record }));
+    this.finishes.set(spec.replica, {
+      work: workOf(spec),
+      at: this.world.clock.now,
+      ranks: copies,
+      toldTo: new Set(),
+      isRecorded: false,
+    });
     this.world.note(`${spec.replica} has finished`);
   }
 
@@ -103,22 +118,31 @@ export class Referee {
     this.failures.set(spec.replica, [...(this.failures.get(spec.replica) ?? []), this.world.clock.now]);
   }
 
-  /** What was put before the watchdog decides what it could have known, whatever it made of it. */
   told(to: Actor, statuses: Statuses): void {
-    this.forgetChangedWork();
-    for (const [replica, finish] of this.finishes) {
-      const isShown = finish.ranks.every(({ machine, spec }) => {
-        const status = statuses.get(machine.host);
-        const jobs = status?.kind === "report" && status.node === machine.nodeId ? status.report.jobs : [];
-        const record = jobs.find((job) => job.replica === replica && job.hash === spec.hash);
-        return record?.attempt === finish.attempt && record.exitCode === 0;
-      });
-      if (isShown) finish.shownTo.add(to);
-    }
+    const reportOn = ({ host, nodeId }: Machine): HostReport | undefined => {
+      const status = statuses.get(host);
+      return status?.kind === "report" && status.node === nodeId ? status.report : undefined;
+    };
+    for (const finish of this.finishes.values()) if (showsFinish(finish, reportOn)) finish.toldTo.add(to);
   }
 
-  recorded(_: Ledger): void {
-    this.forgetChangedWork();
+  forgetWhatWasTold(to: Actor): void {
+    for (const { toldTo } of this.finishes.values()) toldTo.delete(to);
+  }
+
+  recorded({ finished, desired }: Ledger): void {
+    for (const role of rolesOf(desired.config))
+      for (const replica of role.replicas.filter((each) => each in finished)) {
+        const finish = this.finishes.get(replica);
+        if (finish?.work === workOf(role)) finish.isRecorded = true;
+      }
+  }
+
+  /** A new fleet starts every history afresh too. */
+  stateWasOverwritten(ledger: Ledger | undefined): void {
+    for (const finish of this.finishes.values())
+      Object.assign(finish, { isRecorded: false }, !ledger && { toldTo: new Set() });
+    if (ledger) this.recorded(ledger);
   }
 
   lost(node: Node): void {
@@ -181,11 +205,18 @@ export class Referee {
     if (this.count(this.creates, seen.name) > mostNodesAnHour) this.foul(`runaway: ${seen.name} is created too often`);
   }
 
-  /** A run cannot know of a wipe that no watchdog told it of, and starts that host's part of the gang alone. */
-  private wasWipedUnseen({ wipedAt }: Machine, survivor: Job): boolean {
-    const { run, lastRunAt } = this.world.stack;
-    const unseen = run?.by === "person" || wipedAt > lastRunAt - 30 * second;
-    return run !== undefined && unseen && wipedAt > (survivor.record.startedAt ?? 0);
+  /** No one can know of a finish that has gone with its hosts before they could tell anyone. */
+  private couldKnow(finish: Finish, by: Actor): boolean {
+    const { lastRunAt, run } = this.world.stack;
+    const couldBeAsked = (machine: Machine): boolean =>
+      machine.reachableSince < lastRunAt &&
+      this.world.nodes().some((node) => node.seen.phase === "up" && node.machines.includes(machine));
+    const couldAsk = run?.by === "person" && by === "person" && finish.at < lastRunAt;
+    return (
+      finish.isRecorded ||
+      finish.toldTo.has(by) ||
+      (couldAsk && showsFinish(finish, (machine) => (couldBeAsked(machine) ? machine.report() : undefined)))
+    );
   }
 
   private tooManySilent(zone: string): boolean {
@@ -212,17 +243,6 @@ export class Referee {
     const recent = [...(times.get(name) ?? []).filter((at) => at > now - hour), now];
     times.set(name, recent);
     return recent.length;
-  }
-
-  /** A person who changes a role's work and changes it back has asked for it again. */
-  private forgetChangedWork(): void {
-    const { ledger } = this.world.stack;
-    for (const [replica, finish] of this.finishes) {
-      const [deployment = "", name = ""] = replica.split("/");
-      const role = ledger?.desired.config.deployments[deployment]?.roles[name];
-      if (`${role?.command} ${role?.runId}` !== finish.work) this.finishes.delete(replica);
-      else finish.recorded ||= replica in (ledger?.finished ?? {});
-    }
   }
 
   /** Why a node is not one that is healthy and wanted. */

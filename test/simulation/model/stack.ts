@@ -73,6 +73,14 @@ export class Stack {
     return () => void Object.assign(this, copy);
   }
 
+  /** As `pulumi stack import` does, or with nothing to restore, the loss of the state. */
+  overwrite(ledger?: Ledger, restore?: () => void): void {
+    Object.assign(this, { ledger, vms: new Map(), components: new Set(), receipts: new Map() });
+    restore?.();
+    this.world.referee.stateWasOverwritten(ledger);
+    this.written();
+  }
+
   written(): void {
     this.stamp++;
     this.world.changed();
@@ -127,6 +135,7 @@ export class ModelRun implements Resources {
     this.clock = world.clock.portFor(this.life);
     this.slices = new ModelSlices(world, by, this.life);
     if (run.kind === "up") this.undo = world.stack.checkpoint();
+    world.referee.forgetWhatWasTold("person");
     Object.assign(world.stack, { run: this, lastRunAt: world.clock.now });
     world.changed();
     world.clock.launch(async () => this.end(await this.update()), this.life);
@@ -142,6 +151,7 @@ export class ModelRun implements Resources {
   objections = async () => [];
   describe = async () => {};
   showProgress = async () => {};
+  letUsIn = async () => {};
   prepare = () => this.clock.sleep(0.2 * this.overheadMs);
 
   async saveLedger(ledger: Ledger): Promise<void> {

@@ -1,8 +1,7 @@
 // One watchdog process: the shipped one, on the model's ports.
 
 import { Journal } from "../../../control/journal.ts";
-import type { Action } from "../../../fleet/plan/types.ts";
-import type { Outcome, Round } from "../../../watchdog/types.ts";
+import type { Action, Outcome, Round } from "../../../watchdog/types.ts";
 import { watchFleet } from "../../../watchdog/watch.ts";
 import type { Life } from "./clock.ts";
 import { day, minute, second, Task } from "./clock.ts";
@@ -54,7 +53,7 @@ export class ModelWatchdog {
   private async run(): Promise<void> {
     const { world, who, life, hosts, afterUp } = this;
     const slices = new ModelSlices(world, who, life, (what) =>
-      what === "list" ? Object.assign(this, { isStale: false, polledAt: world.clock.now }) : this.wake(),
+      what === "list" ? Object.assign(this, { isStale: false, polledAt: world.clock.now }) : world.clock.after(0, this.wake),
     );
     const [clock, store] = [world.clock.portFor(life), world.storeOf(who)];
     const ports = {

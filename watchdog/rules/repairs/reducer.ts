@@ -4,8 +4,8 @@ import { backoffMs } from "../../../fleet/backoff.ts";
 import type { Cloud } from "../../../fleet/cloud.ts";
 import { slicesOf } from "../../../fleet/gangs.ts";
 import type { History, SliceRepairs, Tries } from "../../../fleet/history.ts";
-import { rememberedIn } from "../../../fleet/history.ts";
 import { reportOf } from "../../../fleet/host-status.ts";
+import { withHistory } from "../../../fleet/learn.ts";
 import { planFleet } from "../../../fleet/plan/plan.ts";
 import type { Plan, PlanInput } from "../../../fleet/plan/types.ts";
 import { shortageKey, withRefusals } from "../../../fleet/shortage.ts";
@@ -83,8 +83,7 @@ function factsOf(
   const restarting = restart.flatMap((replica) => gangs.get(replica)?.gang ?? []).flatMap(slicesOf);
   const setUp = new Set([...learnt.setUp, ...restarting, ...bare.map(({ name }) => name)]);
   return {
-    ...learnt,
-    ...rememberedIn(history, ledger),
+    ...withHistory(learnt, history, ledger),
     restart: [...restart],
     setUp: [...setUp].filter((name) => !halfUp.has(name)),
     dead: deadNodes(slices.history),

@@ -1,0 +1,22 @@
+import type { ReplicaHistory } from "../../fleet/history.ts";
+import { newHistory, newReplicaHistory } from "../../fleet/history.ts";
+import type { Round } from "../../watchdog/types.ts";
+import { watcherOf } from "./claim.ts";
+import type { LiveSession } from "./connect.ts";
+
+/** With no watchdog on this machine, what a command has seen or done may be lost with the slice. This keeps it. */
+export async function remember(
+  { journal, store, ledger }: LiveSession,
+  { decision }: Round,
+  news: Readonly<Record<string, Partial<ReplicaHistory>>>,
+): Promise<void> {
+  if (watcherOf(store)) return;
+  const saved = await journal.loadHistory();
+  const history = saved.fleet === ledger.id ? saved : newHistory(ledger.id);
+  for (const [replica, change] of Object.entries(news)) {
+    const { launch = "", attempt } = decision.history.jobs[replica] ?? {};
+    const past = history.jobs[replica];
+    history.jobs[replica] = { ...(past?.launch === launch ? past : newReplicaHistory(launch, attempt)), ...change };
+  }
+  await journal.saveHistory(history);
+}

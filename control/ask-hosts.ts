@@ -1,0 +1,63 @@
+// Before a person's run plans anything, it learns what really runs and what has finished.
+
+import pLimit from "p-limit";
+import type { Cloud, TpuNode } from "../fleet/cloud.ts";
+import { ownerLabel } from "../fleet/cloud.ts";
+import type { Views } from "../fleet/gang-state.ts";
+import type { HostStatus } from "../fleet/host-status.ts";
+import { targetsOn } from "../fleet/host-status.ts";
+import type { Seen } from "../fleet/learn.ts";
+import { learn, withHistory, withSetUp } from "../fleet/learn.ts";
+import type { Ledger } from "../fleet/ledger.ts";
+import { findSlices } from "../fleet/plan/findings.ts";
+import { buildsOf } from "../fleet/plan/memory.ts";
+import type { Facts } from "../fleet/repair.ts";
+import { withMoves } from "../fleet/repair.ts";
+import { archive } from "./evidence.ts";
+import { Journal } from "./journal.ts";
+import type { Program } from "./program.ts";
+import { tries } from "./retry.ts";
+
+export interface Learnt extends Pick<Seen, "nodes" | "statuses"> {
+  readonly facts: Facts;
+  /** The ledger from before this run, with each replica where it really is. */
+  readonly ledger: Ledger;
+  readonly gangs: Views;
+}
+
+/** A host that is slower than its neighbours by this much is left out. The launch is more patient. */
+const marginMs = 3000;
+/** For a host to accept a key that it has only just been given. */
+const newKeyMs = 60_000;
+
+export async function askHosts(program: Program, cloud: Cloud): Promise<Learnt> {
+  const { ledger, desired, state, hosts, clock, resources } = program;
+  const findings = findSlices({ desired, cloud, ledger, applied: state, shortages: {}, now: clock.now() });
+  const isOursAndUp = (node: TpuNode): boolean => node.phase === "up" && node.labels[ownerLabel] === ledger.owner;
+  const nodes = new Map(findings.flatMap(({ name, node }) => (node && isOursAndUp(node) ? [[name, node]] : [])));
+  // The key was lost with the state.
+  const hasNewKey = !state.ledger && !resources.isPreview;
+  if (hasNewKey) await pLimit(16).map(nodes.values(), (node) => resources.letUsIn(node));
+
+  const statuses = new Map<string, HostStatus>();
+  let unasked = [...nodes].flatMap(([slice, node]) => targetsOn(node, slice));
+  for await (const _ of tries(clock, { firstMs: 500, mostMs: 5000, withinMs: hasNewKey ? newKeyMs : 0 })) {
+    for (const [host, status] of await hosts.ask(unasked, marginMs)) statuses.set(host, status);
+    unasked = unasked.filter(({ host }) => statuses.get(host)?.kind === "denied");
+    if (unasked.length === 0) break;
+  }
+
+  const seen = { ledger, desired, nodes, statuses };
+  const { facts, gangs } = learn(seen);
+  const journal = new Journal(program.store);
+  const history = await journal.loadHistory();
+  const jobs = history.fleet === ledger.id ? history.jobs : {};
+  // This run may release the slice, and no watchdog has kept the log.
+  const unsaved = [...gangs].filter(([replica, { state }]) => state === "finished" && !jobs[replica]?.finished);
+  if (!resources.isPreview)
+    await Promise.all(unsaved.map(([replica, { targets = [] }]) => archive({ ...program, journal }, replica, targets)));
+
+  const builds = buildsOf({ desired: ledger.desired, ledger, applied: state });
+  const all = withSetUp(withHistory(facts, jobs, ledger), gangs, seen);
+  return { facts: all, ledger: { ...withMoves(ledger, facts), builds }, gangs, nodes, statuses };
+}

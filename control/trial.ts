@@ -1,0 +1,115 @@
+// A bad edit must not become the new truth. So a changed `setup`, image or `workdir` is staged on one replica before
+// the ledger is saved. If that fails, the ledger keeps the version that worked, and the replica gets it back.
+
+import { groupBy } from "../fleet/collections.ts";
+import { messageOf } from "../fleet/errors.ts";
+import { gangsOf } from "../fleet/gangs.ts";
+import type { Target } from "../fleet/host-status.ts";
+import { jobsOn } from "../fleet/host-status.ts";
+import type { JobSpec } from "../fleet/job.ts";
+import type { Desired } from "../fleet/ledger.ts";
+import type { Trial } from "../fleet/plan/trials.ts";
+import { chooseTrials } from "../fleet/plan/trials.ts";
+import type { Plan } from "../fleet/plan/types.ts";
+import type { Role } from "../fleet/roles.ts";
+import { withoutSecrets } from "../fleet/secrets.ts";
+import { loginsFor, specsOf } from "../fleet/specs.ts";
+import { foldNames } from "../fleet/text.ts";
+import type { Learnt } from "./ask-hosts.ts";
+import type { Builds } from "./builds.ts";
+import type { Hosts } from "./ports.ts";
+import type { Program } from "./program.ts";
+import { onEveryHost, restartInPlace } from "./restart.ts";
+
+type Part = { readonly role: Role; readonly target: Target; readonly job?: JobSpec };
+
+/** Resolves to what to tell the person, if the edit failed. */
+export async function tryEdits(
+  program: Program,
+  plan: Plan,
+  learnt: Learnt,
+  builds: Builds,
+): Promise<string | undefined> {
+  const trials = chooseTrials(plan, learnt.ledger, learnt.statuses);
+  if (trials.length === 0) return undefined;
+  const replicas = foldNames(trials.map(({ gang }) => gang.replica));
+  await program.resources.showProgress(`Trying the edit on ${replicas} first.`);
+  const parts = trials.flatMap(({ gang, targets, jobs }) =>
+    targets.map((target, rank) => ({ role: gang.role, target, job: jobs[rank] })),
+  );
+  const failure = await stage(program.hosts, parts, { trials, learnt, desired: plan.ledger.desired, builds });
+  if (!failure) return undefined;
+
+  const notBack = await putBack(program.hosts, trials, learnt);
+  const lines = [
+    `The edit was tried on ${replicas} and failed, so it went no further, and the fleet keeps its last config.`,
+    failure,
+    ...notBack.map((why) => `The old job was not put back, which the watchdog or the next up does: ${why}`),
+  ];
+  return withoutSecrets(withoutSecrets(lines.join("\n"), plan.ledger.desired), learnt.ledger.desired);
+}
+
+/** One `init` for each host, which leaves every replica that is not on trial as it is. Resolves to what failed. */
+function stage(
+  hosts: Hosts,
+  parts: readonly Part[],
+  { trials, learnt, desired, builds }: { trials: readonly Trial[]; learnt: Learnt; desired: Desired; builds?: Builds },
+): Promise<string | undefined> {
+  const byHost = groupBy(parts, ({ target }) => target.host);
+  const init = async (target: Target): Promise<void> => {
+    const here = byHost.get(target.host) ?? [];
+    const tried = trials.flatMap(({ gang }) => (gang.hosts.includes(target.host) ? gang.replica : []));
+    await hosts.installRunner(target);
+    const pinned = here.flatMap(({ role, job }) => (job ? (builds?.pin(role, target, job) ?? { job }) : []));
+    await hosts.init(target, {
+      host: target.host,
+      node: target.node.id,
+      logins: loginsFor(
+        here.map(({ role }) => role),
+        desired,
+      ),
+      jobs: (await Promise.all(pinned)).map(({ job }) => job),
+      keep: jobsOn(target, learnt.statuses).flatMap(({ replica }) => (tried.includes(replica) ? [] : replica)),
+      puttingBack: !builds,
+    });
+  };
+  const targets = [...byHost.values()].flatMap(([first]) => first?.target ?? []);
+  return onEveryHost(targets, init).then(() => undefined, messageOf);
+}
+
+/** Resolves to whatever could not be done. */
+async function putBack(hosts: Hosts, trials: readonly Trial[], learnt: Learnt): Promise<string[]> {
+  const { ledger, nodes } = learnt;
+  const gangs = gangsOf(ledger);
+  const olds = trials.map(({ gang, targets }) => {
+    const view = learnt.gangs.get(gang.replica);
+    // One that had not been started may be waiting for its old hosts to confirm a stop.
+    const wasHere = view && `${view.gang.hosts}` === `${gang.hosts}` && view.attempt > 0 && view.state !== "finished";
+    return {
+      gang,
+      targets,
+      view,
+      jobs: wasHere ? specsOf(view.gang, gangs, ledger, (slice) => nodes.get(slice)) : undefined,
+    };
+  });
+  const parts = olds.flatMap(({ gang, targets, view, jobs }) =>
+    targets.map((target, rank) => ({ role: (view?.gang ?? gang).role, target, job: jobs?.[rank] })),
+  );
+  const failure = await stage(hosts, parts, { trials, learnt, desired: ledger.desired });
+  if (failure) return [failure];
+
+  const statuses = await hosts.ask(
+    parts.map(({ target }) => target),
+    10_000,
+  );
+  const restarts = olds.flatMap(({ gang: { replica }, targets, view, jobs: [job] = [] }) => {
+    const attempts = targets.map(
+      (target) => jobsOn(target, statuses).find((each) => each.replica === replica)?.attempt,
+    );
+    // A pull fails before anything is stopped.
+    if (!job || !view || !attempts.includes(0)) return [];
+    const attempt = Math.max(view.attempt, ...attempts.map((each) => each ?? 0));
+    return { replica, needs: view.gang.needs, last: { replica, targets, hash: job.hash, attempt } };
+  });
+  return (await Promise.all(restartInPlace(hosts, restarts).values())).flatMap((why) => why ?? []);
+}
