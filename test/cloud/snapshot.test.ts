@@ -5,7 +5,11 @@ import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { Google } from "../../cloud/google.ts";
 import { contentsOf, oldContentsOf } from "../../cloud/workdir/contents.ts";
 import * as snapshots from "../../cloud/workdir/snapshot.ts";
+import { withWorkdirs } from "../../components/workdirs.ts";
+import { newLedger, openLedger, storeLedger } from "../../fleet/ledger.ts";
+import { desiredOf } from "../simulation/model/world.ts";
 import { useSandbox } from "../support/sandbox.ts";
+import { configOf, vms } from "../watchdog/scene.ts";
 
 const world = useSandbox();
 beforeEach(() => {
@@ -180,6 +184,32 @@ test("a tracked file arrives whatever .gitignore says, and what is left out is n
     expect.stringMatching(/^weights: links to what is not shipped/),
   ]);
   expect(pathsOf(oldContentsOf(root))).not.toContain("pkg/data/loader.py");
+});
+
+test("a role from 0.1.0 keeps its snapshot, with its .env and without its ignored file, until it is edited", async () => {
+  const root = repositoryWith({
+    ".gitignore": "data/\n",
+    ".env": "KEY=1\n",
+    "train.py": "pass\n",
+    "pkg/data/loader.py": "pass\n",
+  });
+  git(root, "add", "-f", ".gitignore", "train.py", "pkg");
+  const desiredWith = (command: string) =>
+    desiredOf({ ...configOf({ quota: { a: vms(1) }, roles: { r: { command, workdir: root } } }), bucket: "gs://code" });
+  // As release 0.1.0 named this folder.
+  const snapshots = { "d/r": { bucket: "code", object: "tpu-fleet/49fa635bc1c381a9aba35f6eb758f901.tar.gz" } };
+  const stored = storeLedger(newLedger("id", "stack", "owner", { ...desiredWith("work"), snapshots }));
+  const before = openLedger({ ...stored, version: 1 }).desired;
+
+  const same = await withWorkdirs(desiredWith("work"), before);
+  expect(same.desired).toMatchObject({ snapshots, oldRules: { "d/r": "all" } });
+  expect(same.warnings).toEqual([
+    expect.stringMatching(/\.env: in the bucket/),
+    expect.stringMatching(/loader\.py: left out/),
+  ]);
+  const edited = await withWorkdirs(desiredWith("more work"), same.desired);
+  expect([edited.desired.snapshots["d/r"].object, edited.desired.oldRules]).toEqual([await nameOf(root), {}]);
+  expect(await nameOf(root)).not.toBe(snapshots["d/r"].object);
 });
 
 test("a submodule's files arrive", () => {

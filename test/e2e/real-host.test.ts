@@ -35,9 +35,9 @@ describe.runIf(canRunRealHost())("an image from a registry that wants a password
   /** The id of the only container, once it is running the job. */
   const container = () =>
     until(async () => {
-      const listed = await machine.asRoot("docker ps -a --format '{{.ID}} {{.Image}} {{.State}}'");
+      const listed = await machine.asRoot("docker ps -a --format '{{.ID}} {{.State}}'");
       const [id] = listed.split(" ");
-      expect(listed).toBe(`${id} ${IMAGE} running\n`);
+      expect(listed).toBe(`${id} running\n`);
       expect(await machine.asRoot(`docker logs ${id}`)).toBe("test-lab-train-0-1 on vm-1\n");
       return id;
     });
@@ -72,13 +72,22 @@ describe.runIf(canRunRealHost())("an image from a registry that wants a password
     expect(stdout).toBe("vm-1 | train\nvm-1 | /run/tpu-fleet\n");
   });
 
-  test("runs again on a new, empty machine after a preemption", async () => {
+  test("runs on when its tag moves, and runs the same build on a new, empty machine after a preemption", async () => {
     const before = await container();
+    const imageOf = (id: string) => machine.asRoot(`docker inspect --format '{{.Image}}' ${id}`);
+    const build = await imageOf(before);
+    await machine.asRoot(
+      `tar -cC /run/image . | docker import --change 'ENV BUILD=2' - ${IMAGE}; docker push ${IMAGE}`,
+    );
+    expect((await project.up()).output).toContain(`the tag of ${IMAGE} has moved`);
+    expect(await container()).toBe(before);
+
     await world.sandbox.fault("preempt", "vm-1");
     await machine.replace();
     expect(await machine.asRoot("docker images -q")).toBe("");
     await Promise.all([project.must("tpu-fleet", "watch", "--once"), becomeNextNode()]);
     expect(await container()).not.toBe(before);
+    expect(await imageOf(await container())).toBe(build);
   });
 
   test("runs on through a wrong tag, and through its correction", async () => {

@@ -5,7 +5,7 @@ import { desiredOf } from "../simulation/model/world.ts";
 import { launches } from "./launches.ts";
 import { vms } from "./planning.ts";
 
-const orderWith = (role = {}, pool = {}, token = "old-token") => ({
+const desiredWith = (role = {}, pool = {}, token = "old-token") => ({
   ...desiredOf({
     quota: { a: vms(2, pool) },
     secrets: { TOKEN: token },
@@ -15,14 +15,14 @@ const orderWith = (role = {}, pool = {}, token = "old-token") => ({
 });
 
 test.each([
-  ["no edit", orderWith(), "all"],
-  ["an edit that restarts nothing", orderWith({ count: 2, restarts: 9, onError: "dmesg" }), "all"],
-  ["a new secret", orderWith({}, {}, "new-token"), "files"],
-  ["its pool's env", orderWith({}, { env: { A: "~/a" } }), "files"],
-  ["its command", orderWith({ command: "other" }), undefined],
-  ["its code", { ...orderWith(), snapshots: { "d/r": { bucket: "b", object: "new" } } }, undefined],
+  ["no edit", desiredWith(), "all"],
+  ["an edit that restarts nothing", desiredWith({ count: 2, restarts: 9, onError: "dmesg" }), "all"],
+  ["a new secret", desiredWith({}, {}, "new-token"), "files"],
+  ["its pool's env", desiredWith({}, { env: { A: "~/a" } }), "files"],
+  ["its command", desiredWith({ command: "other" }), undefined],
+  ["its code", { ...desiredWith(), snapshots: { "d/r": { bucket: "b", object: "new" } } }, undefined],
 ])("after %s, a role of 0.1.0 keeps what it must", (_, desired, rules) => {
-  expect(oldRulesOf(rolesOf(desired.config)[0], desired, orderWith())).toBe(rules);
+  expect(oldRulesOf(rolesOf(desired.config)[0], desired, desiredWith())).toBe(rules);
 });
 
 test("a job's spec has the new rules unless its role has the old, and only its own secrets", () => {

@@ -100,7 +100,9 @@ export class ModelHosts implements Hosts {
     const problem = await clock.promise(session, this.life);
     this.onAnswer?.();
     if (problem)
-      throw wasReachable && machine.reachable ? new UserError(problem) : new SshError(machine?.refusal ?? "silent", problem);
+      throw wasReachable && machine.reachable
+        ? new UserError(problem)
+        : new SshError(machine?.refusal ?? "silent", problem);
   }
 
   private statusOf(target: Target): HostStatus {

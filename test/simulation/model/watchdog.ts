@@ -53,7 +53,9 @@ export class ModelWatchdog {
   private async run(): Promise<void> {
     const { world, who, life, hosts, afterUp } = this;
     const slices = new ModelSlices(world, who, life, (what) =>
-      what === "list" ? Object.assign(this, { isStale: false, polledAt: world.clock.now }) : world.clock.after(0, this.wake),
+      what === "list"
+        ? Object.assign(this, { isStale: false, polledAt: world.clock.now })
+        : world.clock.after(0, this.wake),
     );
     const [clock, store] = [world.clock.portFor(life), world.storeOf(who)];
     const ports = {
