@@ -4,6 +4,7 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { afterEach, beforeEach, expect, onTestFinished, test, vi } from "vitest";
 import { TpuApi } from "../../cloud/tpu-api/client.ts";
+import { reasonOf } from "../../cloud/tpu-api/reasons.ts";
 import { eventually, tpuApi, useCalmSandbox, ZONE } from "../sandbox/support.ts";
 
 const world = useCalmSandbox();
@@ -24,13 +25,13 @@ function signInAt(port: number) {
 
 test.each([
   ["addresses", { kind: "quota", metric: "IN_USE_ADDRESSES" }],
-  ["no-reservation", { kind: "stockout" }],
+  ["no-reservation", { kind: "no-reservation" }],
   ["no-access", { kind: "no-access" }],
   ["internal", { kind: "stockout" }],
 ] as const)("the refusal %s is recognised, and leaves no node", async (refusal, expected) => {
   await world.sandbox.configure({ refusals: { [ZONE]: refusal } });
   const { error } = await tpuApi(world.sandbox, "p").create("a-1");
-  expect([classify(error.message, "spot"), await world.sandbox.nodes()]).toEqual([expected, []]);
+  expect([reasonOf(error.message), await world.sandbox.nodes()]).toMatchObject([expected, []]);
 });
 
 test("a refused node can be gone before its operation says why", async () => {

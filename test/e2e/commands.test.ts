@@ -1,10 +1,11 @@
 // The commands, on one fleet. The tests run in order, and the later ones lose hosts.
 import { execFile } from "node:child_process";
 import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
-import { connect, createServer } from "node:net";
+import { createConnection, createServer } from "node:net";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { beforeAll, describe, expect, test, vi } from "vitest";
+import { connect } from "../../cli/shared/connect.ts";
 import { OpenSsh } from "../../cli/shared/openssh.ts";
 import { Dialer } from "../../cloud/ssh/dialer.ts";
 import { targetsOf } from "../../control/session.ts";
@@ -107,7 +108,7 @@ describe.runIf(needs("ssh", "ssh-agent", "rsync"))("through the system's ssh", (
     let logins = 0;
     const gate = createServer((socket) => {
       logins++;
-      const onward = connect(port, host).on("error", () => socket.destroy());
+      const onward = createConnection(port, host).on("error", () => socket.destroy());
       socket
         .on("error", () => onward.destroy())
         .pipe(onward)

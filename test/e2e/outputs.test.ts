@@ -2,8 +2,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { zone } from "../../fleet/config/fields.ts";
-import { library, Project } from "../support/project.ts";
+import { library, Project, zone } from "../support/project.ts";
 import { useSandbox } from "../support/sandbox.ts";
 
 const world = useSandbox();

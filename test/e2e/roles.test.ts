@@ -27,7 +27,7 @@ beforeAll(async () => {
             processes: 2,
             needs: ["store", "feed"],
             // Killing a rank's sleep makes it exit with the code in that file.
-            command: `ls $SHARED/open; (${idleJob}); exit $(<$SHARED/code)`,
+            command: `ls $SHARED/open; (${idleJob}) || exit $(<$SHARED/code)`,
           },
         },
       },

@@ -2,7 +2,7 @@
 import { appendFileSync, existsSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { AWKWARD, commandLines } from "../host/local-host.ts";
+import { commandLines, AWKWARD as withHome } from "../host/local-host.ts";
 import { type Bastion, startBastion } from "../support/bastion.ts";
 import { needs } from "../support/programs.ts";
 import { idleJob, Project, until, zone } from "../support/project.ts";
@@ -11,6 +11,8 @@ import { useSandbox } from "../support/sandbox.ts";
 // Every secret has this in it, on each of its lines.
 const mark = `s3cr3t${process.pid}`;
 const secrets = { TOKEN: `${mark}-token`, PEM: `${mark} "é" $(id)\n${mark}'s second line`, LEAF: `${mark}-leaf` };
+// `HOME` is among the few variables that are expanded in a value.
+const AWKWARD = withHome.replace("{HOME}", "{SHELL}");
 const tell = 'echo "told $TOKEN $PEM $LEAF"';
 
 const world = useSandbox();

@@ -2,8 +2,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
-import { zone } from "../../fleet/config/fields.ts";
-import { idleJob, Project } from "../support/project.ts";
+import { idleJob, Project, zone } from "../support/project.ts";
 import { useSandbox } from "../support/sandbox.ts";
 
 const world = useSandbox();

@@ -79,7 +79,7 @@ const mutations: Record<string, [violation: RegExp, kinds: string[], ...Mutation
   "the grant is taken to end an hour early": [
     /was healthy/,
     ["the grant ends"],
-    ["control/survey.ts", "readAt: api.answeredAt", "readAt: api.answeredAt + 3_600_000"],
+    ["fleet/expiry.ts", "limits, cloud.readAt)", "limits, cloud.readAt + 3_600_000)"],
   ],
   "the grant is ignored": [
     /past limits/,
