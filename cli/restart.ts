@@ -1,6 +1,5 @@
 import type { Command } from "commander";
-import type { Restart } from "../control/restart.ts";
-import { lastAttemptOf, restartInPlace } from "../control/restart.ts";
+import { lastAttemptOf, type Restart, restartInPlace } from "../control/restart.ts";
 import { groupBy } from "../fleet/collections.ts";
 import { UserError } from "../fleet/errors.ts";
 import { slicesOf } from "../fleet/gangs.ts";

@@ -3,8 +3,7 @@ import * as pulumi from "@pulumi/pulumi";
 import type { AppliedPlan } from "../control/program.ts";
 import type { Run } from "../control/run.ts";
 import { once } from "../fleet/memo.ts";
-import type { FleetOutputs, Published } from "../fleet/published.ts";
-import { outputsOf, publishedOf } from "../fleet/published.ts";
+import { type FleetOutputs, outputsOf, type Published, publishedOf } from "../fleet/published.ts";
 import { types } from "../stack/resources.ts";
 
 export function publisher(

@@ -4,8 +4,7 @@ import type { SshHosts } from "../cloud/ssh/hosts.ts";
 import type { TpuApi } from "../cloud/tpu-api/client.ts";
 import type { HostCommand } from "../control/launch.ts";
 import type { Resources } from "../control/program.ts";
-import type { Run } from "../control/run.ts";
-import { patienceOf } from "../control/run.ts";
+import { patienceOf, type Run } from "../control/run.ts";
 import type { Cloud, TpuNode } from "../fleet/cloud.ts";
 import { releaseAnnouncement } from "../fleet/expiry.ts";
 import type { Target } from "../fleet/host-status.ts";
@@ -19,13 +18,11 @@ import { types } from "../stack/resources.ts";
 import type { StackState } from "../stack/state.ts";
 import { holdCommands } from "./held.ts";
 import { Host } from "./host.ts";
-import type { Claim } from "./node-settings.ts";
-import { claimed, claimOf, isClaimed } from "./node-settings.ts";
+import { type Claim, claimed, claimOf, isClaimed } from "./node-settings.ts";
 import { urnOf } from "./outputs.ts";
 import { declareLedger, declareSweep, refuseTargetedEdit } from "./records.ts";
 import { bucketWarning, parallelWarning, stateRefusals } from "./safety.ts";
-import type { TpuSliceArgs, VmTransform } from "./tpu-slice.ts";
-import { TpuSlice } from "./tpu-slice.ts";
+import { TpuSlice, type TpuSliceArgs, type VmTransform } from "./tpu-slice.ts";
 import type { Shipment } from "./workdirs.ts";
 
 interface FleetResourcesArgs {

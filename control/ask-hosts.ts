@@ -1,18 +1,14 @@
 // Before a person's run plans anything, it learns what really runs and what has finished.
 
 import pLimit from "p-limit";
-import type { Cloud, TpuNode } from "../fleet/cloud.ts";
-import { ownerLabel } from "../fleet/cloud.ts";
+import { type Cloud, ownerLabel, type TpuNode } from "../fleet/cloud.ts";
 import type { Views } from "../fleet/gang-state.ts";
-import type { HostStatus } from "../fleet/host-status.ts";
-import { targetsOn } from "../fleet/host-status.ts";
-import type { Seen } from "../fleet/learn.ts";
-import { learn, withHistory, withSetUp } from "../fleet/learn.ts";
+import { type HostStatus, targetsOn } from "../fleet/host-status.ts";
+import { learn, type Seen, withHistory, withSetUp } from "../fleet/learn.ts";
 import type { Ledger } from "../fleet/ledger.ts";
 import { findSlices } from "../fleet/plan/findings.ts";
 import { buildsOf } from "../fleet/plan/memory.ts";
-import type { Facts } from "../fleet/repair.ts";
-import { withMoves } from "../fleet/repair.ts";
+import { type Facts, withMoves } from "../fleet/repair.ts";
 import { archive } from "./evidence.ts";
 import { Journal } from "./journal.ts";
 import type { Program } from "./program.ts";

@@ -3,10 +3,8 @@
 import pLimit from "p-limit";
 import { parseJson } from "../fleet/collections.ts";
 import { messageOf } from "../fleet/errors.ts";
-import type { FleetEvent } from "../fleet/events.ts";
-import { eventSchema } from "../fleet/events.ts";
-import type { History } from "../fleet/history.ts";
-import { newHistory, openHistory, storeHistory } from "../fleet/history.ts";
+import { eventSchema, type FleetEvent } from "../fleet/events.ts";
+import { type History, newHistory, openHistory, storeHistory } from "../fleet/history.ts";
 import type { Store } from "./ports.ts";
 
 const logBytes = 16 * 2 ** 20;

@@ -1,13 +1,10 @@
 // A run's work on the hosts: which Commands are declared, and when.
 
-import type { TpuNode } from "../fleet/cloud.ts";
-import { isDead } from "../fleet/cloud.ts";
+import { isDead, type TpuNode } from "../fleet/cloud.ts";
 import { groupBy } from "../fleet/collections.ts";
 import { SshError, UserError } from "../fleet/errors.ts";
-import type { Gang } from "../fleet/gangs.ts";
-import { gangsOf, slicesOf, targetsOfGang } from "../fleet/gangs.ts";
-import type { Target } from "../fleet/host-status.ts";
-import { jobsOn } from "../fleet/host-status.ts";
+import { type Gang, gangsOf, slicesOf, targetsOfGang } from "../fleet/gangs.ts";
+import { jobsOn, type Target } from "../fleet/host-status.ts";
 import type { HostSetup, JobSpec } from "../fleet/job.ts";
 import { locate, sliceOf } from "../fleet/layout.ts";
 import type { Ledger, PendingStop } from "../fleet/ledger.ts";
@@ -22,8 +19,7 @@ import type { JobAttempt } from "./ports.ts";
 import type { Program } from "./program.ts";
 import { onEveryHost } from "./restart.ts";
 import { tries } from "./retry.ts";
-import type { HostFailure } from "./run.ts";
-import { patienceOf } from "./run.ts";
+import { type HostFailure, patienceOf } from "./run.ts";
 import { allTrue, startOrder } from "./start-order.ts";
 
 export type HostCommand =

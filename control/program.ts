@@ -9,16 +9,13 @@ import { summarize } from "../fleet/plan/summary.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
 import { noFacts, revisionOf, sameIntent } from "../fleet/repair.ts";
 import { withRefusals } from "../fleet/shortage.ts";
-import type { Learnt } from "./ask-hosts.ts";
-import { askHosts } from "./ask-hosts.ts";
+import { askHosts, type Learnt } from "./ask-hosts.ts";
 import { Builds, movedTags } from "./builds.ts";
-import type { HostCommand } from "./launch.ts";
-import { Launch } from "./launch.ts";
+import { type HostCommand, Launch } from "./launch.ts";
 import type { FleetState, Ports } from "./ports.ts";
 import { vetReleases } from "./release.ts";
 import { beginRemoval } from "./removal.ts";
-import type { ProgramResult, Run } from "./run.ts";
-import { largeFleet } from "./run.ts";
+import { largeFleet, type ProgramResult, type Run } from "./run.ts";
 import { recentRefusals, survey } from "./survey.ts";
 import { tryEdits } from "./trial.ts";
 
@@ -74,11 +71,20 @@ export async function runProgram(program: Program): Promise<Ran> {
   const builds = new Builds(hosts, plan.ledger);
   const failure = learnt && !resources.isPreview && (await tryEdits(program, plan, learnt, builds));
   if (failure) {
-    // The trial may have cleared away the record of a finish.
+    // The config stays as it was. But the trial may have used up an attempt, or cleared away the record of a finish.
+    const past = { ...ledger.past };
+    for (const [replica, attempt] of Object.entries(failure.attempts)) past[replica] = { ...past[replica], attempt };
     const repair = { ...noFacts, finished: learnt.facts.finished, dead: [], unfit: [] };
-    const kept = { desired: ledger.desired, ledger, cloud, applied: state, shortages: {}, now: clock.now(), repair };
-    await resources.saveLedger(Object.keys(repair.finished).length > 0 ? planFleet(kept).ledger : ledger);
-    throw new UserError(failure);
+    const kept = {
+      desired: ledger.desired,
+      ledger: { ...ledger, past },
+      cloud,
+      applied: state,
+      shortages: {},
+      now: clock.now(),
+    };
+    await resources.saveLedger(planFleet({ ...kept, repair }).ledger);
+    throw new UserError(failure.message);
   }
   hosts.signIn(desired, state);
   // Before anything else is done, so that the run may die at any later point.

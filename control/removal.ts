@@ -1,6 +1,5 @@
 // Deletes that do not go through Pulumi's provider.
-import type { QueuedRequest, TpuNode } from "../fleet/cloud.ts";
-import { isDead, ownerLabel } from "../fleet/cloud.ts";
+import { isDead, ownerLabel, type QueuedRequest, type TpuNode } from "../fleet/cloud.ts";
 import { ApiError, UserError } from "../fleet/errors.ts";
 import type { Operation, Slices } from "./ports.ts";
 

@@ -3,8 +3,7 @@ import { z } from "zod";
 import type { Desired } from "../fleet/ledger.ts";
 import { repairSchema } from "../fleet/repair.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
-import type { Reason } from "../fleet/shortage.ts";
-import { shortageSchema } from "../fleet/shortage.ts";
+import { type Reason, shortageSchema } from "../fleet/shortage.ts";
 
 const shortages = z.record(z.string(), shortageSchema);
 

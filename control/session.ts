@@ -1,5 +1,4 @@
-import type { Cloud } from "../fleet/cloud.ts";
-import { lastSeenNodes, ownerLabel } from "../fleet/cloud.ts";
+import { type Cloud, lastSeenNodes, ownerLabel } from "../fleet/cloud.ts";
 import type { Target } from "../fleet/host-status.ts";
 import { layoutOf, nodePrefix } from "../fleet/layout.ts";
 import type { Ledger } from "../fleet/ledger.ts";

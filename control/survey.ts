@@ -1,7 +1,6 @@
 // Reads what the cloud has of a fleet. A failed read is an error, never an empty fleet.
 import pLimit from "p-limit";
-import type { Located } from "../fleet/cloud.ts";
-import { type Cloud, ownerLabel, type UnreadZone, unreadZone } from "../fleet/cloud.ts";
+import { type Cloud, type Located, ownerLabel, type UnreadZone, unreadZone } from "../fleet/cloud.ts";
 import type { Config } from "../fleet/config/schema.ts";
 import { ApiError } from "../fleet/errors.ts";
 import { layoutOf, nodePrefix } from "../fleet/layout.ts";

@@ -4,12 +4,10 @@
 import { groupBy } from "../fleet/collections.ts";
 import { messageOf } from "../fleet/errors.ts";
 import { gangsOf } from "../fleet/gangs.ts";
-import type { Target } from "../fleet/host-status.ts";
-import { jobsOn } from "../fleet/host-status.ts";
+import { jobsOn, type Target } from "../fleet/host-status.ts";
 import type { JobSpec } from "../fleet/job.ts";
 import type { Desired } from "../fleet/ledger.ts";
-import type { Trial } from "../fleet/plan/trials.ts";
-import { chooseTrials } from "../fleet/plan/trials.ts";
+import { chooseTrials, type Trial } from "../fleet/plan/trials.ts";
 import type { Plan } from "../fleet/plan/types.ts";
 import type { Role } from "../fleet/roles.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
@@ -23,13 +21,18 @@ import { onEveryHost, restartInPlace } from "./restart.ts";
 
 type Part = { readonly role: Role; readonly target: Target; readonly job?: JobSpec };
 
-/** Resolves to what to tell the person, if the edit failed. */
+export interface FailedTrial {
+  readonly message: string;
+  /** By replica, the attempt that it was put back as. */
+  readonly attempts: Readonly<Record<string, number>>;
+}
+
 export async function tryEdits(
   program: Program,
   plan: Plan,
   learnt: Learnt,
   builds: Builds,
-): Promise<string | undefined> {
+): Promise<FailedTrial | undefined> {
   const trials = chooseTrials(plan, learnt.ledger, learnt.statuses);
   if (trials.length === 0) return undefined;
   const replicas = foldNames(trials.map(({ gang }) => gang.replica));
@@ -40,13 +43,16 @@ export async function tryEdits(
   const failure = await stage(program.hosts, parts, { trials, learnt, desired: plan.ledger.desired, builds });
   if (!failure) return undefined;
 
-  const notBack = await putBack(program.hosts, trials, learnt);
+  const { attempts, notBack } = await putBack(program.hosts, trials, learnt);
   const lines = [
     `The edit was tried on ${replicas} and failed, so it went no further, and the fleet keeps its last config.`,
     failure,
     ...notBack.map((why) => `The old job was not put back, which the watchdog or the next up does: ${why}`),
   ];
-  return withoutSecrets(withoutSecrets(lines.join("\n"), plan.ledger.desired), learnt.ledger.desired);
+  return {
+    attempts,
+    message: withoutSecrets(withoutSecrets(lines.join("\n"), plan.ledger.desired), learnt.ledger.desired),
+  };
 }
 
 /** One `init` for each host, which leaves every replica that is not on trial as it is. Resolves to what failed. */
@@ -77,8 +83,11 @@ function stage(
   return onEveryHost(targets, init).then(() => undefined, messageOf);
 }
 
-/** Resolves to whatever could not be done. */
-async function putBack(hosts: Hosts, trials: readonly Trial[], learnt: Learnt): Promise<string[]> {
+async function putBack(
+  hosts: Hosts,
+  trials: readonly Trial[],
+  learnt: Learnt,
+): Promise<Pick<FailedTrial, "attempts"> & { notBack: string[] }> {
   const { ledger, nodes } = learnt;
   const gangs = gangsOf(ledger);
   const olds = trials.map(({ gang, targets }) => {
@@ -96,7 +105,7 @@ async function putBack(hosts: Hosts, trials: readonly Trial[], learnt: Learnt): 
     targets.map((target, rank) => ({ role: (view?.gang ?? gang).role, target, job: jobs?.[rank] })),
   );
   const failure = await stage(hosts, parts, { trials, learnt, desired: ledger.desired });
-  if (failure) return [failure];
+  if (failure) return { attempts: {}, notBack: [failure] };
 
   const statuses = await hosts.ask(
     parts.map(({ target }) => target),
@@ -111,5 +120,6 @@ async function putBack(hosts: Hosts, trials: readonly Trial[], learnt: Learnt): 
     const attempt = Math.max(view.attempt, ...attempts.map((each) => each ?? 0));
     return { replica, needs: view.gang.needs, last: { replica, targets, hash: job.hash, attempt } };
   });
-  return (await Promise.all(restartInPlace(hosts, restarts).values())).flatMap((why) => why ?? []);
+  const notBack = (await Promise.all(restartInPlace(hosts, restarts).values())).flatMap((why) => why ?? []);
+  return { notBack, attempts: Object.fromEntries(restarts.map(({ replica, last }) => [replica, last.attempt + 1])) };
 }

@@ -3,8 +3,7 @@
 import type { TpuNode } from "./cloud.ts";
 import { sortBy } from "./collections.ts";
 import { type Gang, gangsOf, slicesOf, targetsOfGang } from "./gangs.ts";
-import type { Statuses, Target } from "./host-status.ts";
-import { reportOf } from "./host-status.ts";
+import { reportOf, type Statuses, type Target } from "./host-status.ts";
 import { type HostReport, hasFinished, type JobRecord } from "./job.ts";
 import type { Ledger } from "./ledger.ts";
 import { memo } from "./memo.ts";

@@ -2,8 +2,7 @@
 
 import { systemClock } from "../control/clock.ts";
 import { tries } from "../control/retry.ts";
-import type { RunResult } from "../control/run.ts";
-import { largeFleet } from "../control/run.ts";
+import { largeFleet, type RunResult } from "../control/run.ts";
 import type { Shortages } from "../fleet/shortage.ts";
 import type { Backend } from "./backend.ts";
 import { mendState } from "./mend.ts";

@@ -9,8 +9,7 @@ import { mendState } from "./mend.ts";
 import { repairConfig } from "./repair-config.ts";
 import { targetPatterns } from "./resources.ts";
 import { runUp } from "./run-program.ts";
-import type { StackState } from "./state.ts";
-import { readState } from "./state.ts";
+import { readState, type StackState } from "./state.ts";
 
 export class PulumiEngine implements Engine {
   private opened?: Promise<Backend>;

@@ -3,8 +3,7 @@ import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, wr
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { FolderStore } from "../cloud/storage/folder.ts";
-import type { ProgramResult, Run } from "../control/run.ts";
-import { programResultSchema, runSchema } from "../control/run.ts";
+import { type ProgramResult, programResultSchema, type Run, runSchema } from "../control/run.ts";
 import { parseJson } from "../fleet/collections.ts";
 import { messageOf, UserError } from "../fleet/errors.ts";
 import { birthOf, endProcessesWith, mayBeAlive } from "./processes.ts";

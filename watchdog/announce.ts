@@ -7,8 +7,7 @@ import type { History } from "../fleet/history.ts";
 import { hostStatus } from "../fleet/host-status.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
 import { unreadNotices } from "../fleet/plan/unread.ts";
-import type { Decided, Situation } from "./rules/draft.ts";
-import { Draft } from "./rules/draft.ts";
+import { type Decided, Draft, type Situation } from "./rules/draft.ts";
 import type { Decision, Trouble } from "./types.ts";
 
 type Announcing = Draft<History["announced"]>;

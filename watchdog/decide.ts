@@ -1,5 +1,4 @@
-import type { History } from "../fleet/history.ts";
-import { newHistory } from "../fleet/history.ts";
+import { type History, newHistory } from "../fleet/history.ts";
 import { learn } from "../fleet/learn.ts";
 import { findSlices, upNodes } from "../fleet/plan/findings.ts";
 import { noFacts } from "../fleet/repair.ts";

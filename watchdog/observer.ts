@@ -1,10 +1,8 @@
 // Keeps a view of the state, the cloud and the hosts up to date, at the least cost.
 
-import type { Session } from "../control/session.ts";
-import { targetsOf } from "../control/session.ts";
+import { type Session, targetsOf } from "../control/session.ts";
 import { recentRefusals, survey } from "../control/survey.ts";
-import type { Cloud, TpuNode } from "../fleet/cloud.ts";
-import { isSpot, remembering } from "../fleet/cloud.ts";
+import { type Cloud, isSpot, remembering, type TpuNode } from "../fleet/cloud.ts";
 import { messageOf } from "../fleet/errors.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
 import type { Refusal } from "../fleet/shortage.ts";

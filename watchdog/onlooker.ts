@@ -1,7 +1,6 @@
 // The fleet as the watchdog would judge it now, for commands. Nothing that it decides is done, and nothing is saved.
 
-import type { Session } from "../control/session.ts";
-import { targetsOf } from "../control/session.ts";
+import { type Session, targetsOf } from "../control/session.ts";
 import { recentRefusals, surveyOf } from "../control/survey.ts";
 import { UserError } from "../fleet/errors.ts";
 import type { History } from "../fleet/history.ts";
@@ -9,8 +8,7 @@ import type { HostStatus } from "../fleet/host-status.ts";
 import { locate } from "../fleet/layout.ts";
 import type { Refusal } from "../fleet/shortage.ts";
 import { decide } from "./decide.ts";
-import type { Observed } from "./observer.ts";
-import { Observer } from "./observer.ts";
+import { type Observed, Observer } from "./observer.ts";
 import type { Round } from "./types.ts";
 
 export function judge(observed: Observed, history: History, at: number): Round {

@@ -4,8 +4,7 @@ import type { Session } from "../control/session.ts";
 import { messageOf } from "../fleet/errors.ts";
 import type { EventDraft, FleetEvent } from "../fleet/events.ts";
 import type { Ledger } from "../fleet/ledger.ts";
-import type { LoopOptions } from "./loop.ts";
-import { runLoop } from "./loop.ts";
+import { type LoopOptions, runLoop } from "./loop.ts";
 import { notify } from "./notify.ts";
 import type { Decision, Round } from "./types.ts";
 

@@ -16,8 +16,7 @@ import {
 import { select } from "../shared/selection.ts";
 import { labeller, paint, withProgress } from "../shared/terminal.ts";
 import { followLogs } from "./follow.ts";
-import type { Reader } from "./read.ts";
-import { showEvidence, showLogs } from "./read.ts";
+import { type Reader, showEvidence, showLogs } from "./read.ts";
 
 interface LogsFlags extends HostOptions {
   readonly follow?: boolean;

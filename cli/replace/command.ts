@@ -19,8 +19,7 @@ import {
 } from "../shared/options.ts";
 import { select } from "../shared/selection.ts";
 import { withProgress } from "../shared/terminal.ts";
-import type { OldSlice } from "./replacement.ts";
-import { awaitRenewal, chooseOldSlices, deleteSlice } from "./replacement.ts";
+import { awaitRenewal, chooseOldSlices, deleteSlice, type OldSlice } from "./replacement.ts";
 
 interface ReplaceFlags extends HostOptions {
   readonly confirm?: boolean;

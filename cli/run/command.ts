@@ -18,8 +18,7 @@ import {
 } from "../shared/options.ts";
 import { foldHosts, replicasByHost, select } from "../shared/selection.ts";
 import { labeller, paint, withProgress, write } from "../shared/terminal.ts";
-import type { Stream } from "./remote.ts";
-import { Fold, parseEnv, runOn, shellLine } from "./remote.ts";
+import { Fold, parseEnv, runOn, type Stream, shellLine } from "./remote.ts";
 
 interface RunFlags extends HostOptions {
   readonly inJob?: boolean;

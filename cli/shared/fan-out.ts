@@ -1,7 +1,6 @@
 // Does one thing on many hosts, and loses no host's failure.
 import pLimit from "p-limit";
-import type { Session } from "../../control/session.ts";
-import { targetsOf } from "../../control/session.ts";
+import { type Session, targetsOf } from "../../control/session.ts";
 import { surveyOf } from "../../control/survey.ts";
 import { type Cloud, ownerLabel, unreadZone } from "../../fleet/cloud.ts";
 import { groupBy } from "../../fleet/collections.ts";

@@ -1,5 +1,4 @@
-import type { ReplicaHistory } from "../../fleet/history.ts";
-import { newHistory, newReplicaHistory } from "../../fleet/history.ts";
+import { newHistory, newReplicaHistory, type ReplicaHistory } from "../../fleet/history.ts";
 import type { Round } from "../../watchdog/types.ts";
 import { watcherOf } from "./claim.ts";
 import type { LiveSession } from "./connect.ts";

@@ -13,8 +13,7 @@ import {
 } from "../shared/options.ts";
 import { select } from "../shared/selection.ts";
 import { isTerminal, paint, withProgress } from "../shared/terminal.ts";
-import type { Status } from "./status.ts";
-import { statusOf } from "./status.ts";
+import { type Status, statusOf } from "./status.ts";
 import { statusText } from "./text.ts";
 
 interface StatusFlags extends HostOptions {

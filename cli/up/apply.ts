@@ -1,8 +1,7 @@
 // `tpu-fleet up --confirm`: the Pulumi runs, and then whatever they left for later.
 
 import { Journal } from "../../control/journal.ts";
-import type { RunResult } from "../../control/run.ts";
-import { maskedResult } from "../../control/run.ts";
+import { maskedResult, type RunResult } from "../../control/run.ts";
 import { UserError } from "../../fleet/errors.ts";
 import type { FleetEvent } from "../../fleet/events.ts";
 import { plural } from "../../fleet/text.ts";

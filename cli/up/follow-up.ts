@@ -9,8 +9,7 @@ import { noFacts } from "../../fleet/repair.ts";
 import { plural } from "../../fleet/text.ts";
 import { outcomeOfRun } from "../../watchdog/act.ts";
 import type { Outcome } from "../../watchdog/types.ts";
-import type { WatchOptions } from "../../watchdog/watch.ts";
-import { watchUntilSettled } from "../../watchdog/watch.ts";
+import { type WatchOptions, watchUntilSettled } from "../../watchdog/watch.ts";
 import { claimWatch, watcherOf } from "../shared/claim.ts";
 import type { LiveSession } from "../shared/connect.ts";
 

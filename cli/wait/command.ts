@@ -19,8 +19,7 @@ import {
 } from "../shared/options.ts";
 import { remember } from "../shared/remember.ts";
 import { select } from "../shared/selection.ts";
-import type { Standing } from "./standing.ts";
-import { standingOf } from "./standing.ts";
+import { type Standing, standingOf } from "./standing.ts";
 
 interface WaitFlags extends HostOptions {
   readonly timeout?: string;

@@ -9,8 +9,7 @@ import { rolesOf } from "../../fleet/roles.ts";
 import * as protocol from "../../host/protocol.ts";
 import type { TpuApi } from "../tpu-api/client.ts";
 import { Dialer } from "./dialer.ts";
-import type { Pace } from "./monitor.ts";
-import { askHost, Monitor } from "./monitor.ts";
+import { askHost, Monitor, type Pace } from "./monitor.ts";
 import { Reach } from "./reach.ts";
 
 /** What a stop or a start may take beyond `stopGrace`, waiting for the chips to be let go. */

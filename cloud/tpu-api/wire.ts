@@ -1,8 +1,7 @@
 // The Cloud TPU API's JSON. It leaves out whatever is empty or false.
 import { z } from "zod";
 import type { Capacity } from "../../fleet/accelerators.ts";
-import type { Build, CloudPhase, QueuedRequest, TpuNode } from "../../fleet/cloud.ts";
-import { locationOf } from "../../fleet/cloud.ts";
+import { type Build, type CloudPhase, locationOf, type QueuedRequest, type TpuNode } from "../../fleet/cloud.ts";
 import { reasonOf } from "./reasons.ts";
 
 const strings = z.record(z.string(), z.string()).default({});

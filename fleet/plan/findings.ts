@@ -1,8 +1,8 @@
 // Matches the cloud's nodes and requests to slices, and says what condition each slice is in.
 
-import type { Cloud } from "../cloud.ts";
 import {
   type Build,
+  type Cloud,
   isDead,
   isSpent,
   lastSeenNodes,

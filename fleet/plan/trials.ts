@@ -1,14 +1,11 @@
 // Which replicas an edit is tried on, before it is saved and every replica is given it.
 
 import { digest, sortBy } from "../collections.ts";
-import type { Gang } from "../gangs.ts";
-import { enabledRoles, gangsOf, targetsOfGang } from "../gangs.ts";
-import type { Statuses, Target } from "../host-status.ts";
-import { jobsOn, reportOf } from "../host-status.ts";
+import { enabledRoles, type Gang, gangsOf, targetsOfGang } from "../gangs.ts";
+import { jobsOn, reportOf, type Statuses, type Target } from "../host-status.ts";
 import type { JobSpec } from "../job.ts";
 import type { Desired, Ledger } from "../ledger.ts";
-import type { Role } from "../roles.ts";
-import { roleIdOf } from "../roles.ts";
+import { type Role, roleIdOf } from "../roles.ts";
 import { specsOf } from "../specs.ts";
 import type { Plan } from "./types.ts";
 

@@ -5,7 +5,7 @@ import { expect, test } from "vitest";
 import { library, Project, zone } from "../support/project.ts";
 import { useSandbox } from "../support/sandbox.ts";
 
-const world = useSandbox();
+const world = useSandbox({ reuseAddresses: false });
 
 test("it gets their addresses, is reported as stale once a repair changes one, and is put right by up", async () => {
   const project = await Project.create(world, { quota: { a: { acceleratorType: "v3-8", zone, capacity: "spot" } } });

@@ -1,7 +1,6 @@
 // Each takes one safeguard out of the shipped source. The simulation must notice, in weeks of the faults that it is for.
 import { expect, test } from "vitest";
-import type { Mutation } from "./build.ts";
-import { buildSimulation } from "./build.ts";
+import { buildSimulation, type Mutation } from "./build.ts";
 
 const mutations: Record<string, [violation: RegExp, kinds: string[], ...Mutation[]]> = {
   "a silent host is not dialled once more before the delete": [

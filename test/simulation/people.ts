@@ -2,8 +2,7 @@
 
 import type { ConfigInput } from "../../fleet/config/schema.ts";
 import type { Ledger } from "../../fleet/ledger.ts";
-import type { Fault } from "./faults.ts";
-import { faults, up } from "./faults.ts";
+import { type Fault, faults, up } from "./faults.ts";
 import type { FleetText } from "./fleets.ts";
 import { minute, second, type Task } from "./model/clock.ts";
 import type { World } from "./model/world.ts";

@@ -4,12 +4,12 @@ import { reasonOf } from "../../../cloud/tpu-api/reasons.ts";
 import { phaseOf } from "../../../cloud/tpu-api/wire.ts";
 import type { FailedCreate } from "../../../control/ports.ts";
 import { findAccelerator } from "../../../fleet/accelerators.ts";
-import type { Located } from "../../../fleet/cloud.ts";
 import {
   type Build,
   type Cloud,
   isChanging,
   isDead,
+  type Located,
   ownerLabel,
   type QueuedRequest,
   type TpuNode,

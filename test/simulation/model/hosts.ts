@@ -4,8 +4,7 @@ import type { Hosts, JobAttempt } from "../../../control/ports.ts";
 import { SshError, UserError } from "../../../fleet/errors.ts";
 import type { HostStatus, Statuses, Target } from "../../../fleet/host-status.ts";
 import type { HostSetup } from "../../../fleet/job.ts";
-import type { Life, Steps } from "./clock.ts";
-import { minute, second, Task } from "./clock.ts";
+import { type Life, minute, type Steps, second, Task } from "./clock.ts";
 import type { Actor, Machine, Problem } from "./machine.ts";
 import type { World } from "./world.ts";
 

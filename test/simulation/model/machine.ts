@@ -2,8 +2,7 @@
 
 import type { HostCommand } from "../../../control/launch.ts";
 import type { JobAttempt } from "../../../control/ports.ts";
-import type { HostReport, HostSetup, JobRecord, JobSpec } from "../../../fleet/job.ts";
-import { hasFinished } from "../../../fleet/job.ts";
+import { type HostReport, type HostSetup, hasFinished, type JobRecord, type JobSpec } from "../../../fleet/job.ts";
 import { hostNames, locate } from "../../../fleet/layout.ts";
 import { type Life, type Steps, second, Task } from "./clock.ts";
 import type { World } from "./world.ts";

@@ -3,8 +3,7 @@
 import { Journal } from "../../../control/journal.ts";
 import type { Action, Outcome, Round } from "../../../watchdog/types.ts";
 import { watchFleet } from "../../../watchdog/watch.ts";
-import type { Life } from "./clock.ts";
-import { day, minute, second, Task } from "./clock.ts";
+import { day, type Life, minute, second, Task } from "./clock.ts";
 import { ModelHosts } from "./hosts.ts";
 import type { Actor } from "./machine.ts";
 import { ModelSlices } from "./ports.ts";

@@ -1,8 +1,7 @@
 // Whose fault a failure is, and the cheapest step that could cure it.
 
 import { digest } from "../../../fleet/collections.ts";
-import type { GangView } from "../../../fleet/gang-state.ts";
-import { nodeIdOf } from "../../../fleet/gang-state.ts";
+import { type GangView, nodeIdOf } from "../../../fleet/gang-state.ts";
 import type { History, Outage, ReplicaHistory } from "../../../fleet/history.ts";
 
 /** Failures on one node before it is set up again, and before it is replaced. */

@@ -1,18 +1,15 @@
 // A gang that is down is stopped everywhere, judged, and only then started again.
 
-import type { GangAttempt } from "../../../control/restart.ts";
-import { lastAttemptOf } from "../../../control/restart.ts";
+import { type GangAttempt, lastAttemptOf } from "../../../control/restart.ts";
 import { backoffMs } from "../../../fleet/backoff.ts";
-import type { GangView } from "../../../fleet/gang-state.ts";
-import { nodeIdOf } from "../../../fleet/gang-state.ts";
+import { type GangView, nodeIdOf } from "../../../fleet/gang-state.ts";
 import type { Outage, ReplicaHistory } from "../../../fleet/history.ts";
 import { reportOf } from "../../../fleet/host-status.ts";
 import { locate } from "../../../fleet/layout.ts";
 import { isOwnHead } from "../../../fleet/roles.ts";
 import { plural, span } from "../../../fleet/text.ts";
 import type { Outcome } from "../../types.ts";
-import type { Situation } from "../draft.ts";
-import { healthySpellMs } from "../draft.ts";
+import { healthySpellMs, type Situation } from "../draft.ts";
 import { nextStep, outageKey, suspectsMachine } from "./blame.ts";
 import { hasDeviceError } from "./device-errors.ts";
 import type { JobsDraft } from "./reducer.ts";

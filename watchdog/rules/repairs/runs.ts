@@ -13,8 +13,7 @@ import { revisionOf } from "../../../fleet/repair.ts";
 import { isOwnHead } from "../../../fleet/roles.ts";
 import { foldNames } from "../../../fleet/text.ts";
 import type { Outcome } from "../../types.ts";
-import type { Situation } from "../draft.ts";
-import { mayChangeFleet, repairUnderWay } from "../draft.ts";
+import { mayChangeFleet, repairUnderWay, type Situation } from "../draft.ts";
 import type { RepairFacts, RepairsDraft } from "./reducer.ts";
 
 /** Users have reported a limit of 91 for a project. */

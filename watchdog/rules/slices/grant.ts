@@ -1,7 +1,6 @@
 // The grant's end: requests are withdrawn, jobs get their time to save, and then their slices are released.
 
-import type { TpuNode } from "../../../fleet/cloud.ts";
-import { isChanging, ownerLabel } from "../../../fleet/cloud.ts";
+import { isChanging, ownerLabel, type TpuNode } from "../../../fleet/cloud.ts";
 import { endOf, expiryWarning, hasExpired, isReleaseAnnounced, isReleaseDue, timeOf } from "../../../fleet/expiry.ts";
 import { guardOf } from "../../../fleet/guards.ts";
 import { jobsOn, reportOf } from "../../../fleet/host-status.ts";

@@ -2,11 +2,9 @@
 
 import type { History, SliceHistory } from "../../../fleet/history.ts";
 import type { Finding } from "../../../fleet/plan/types.ts";
-import type { Refusal } from "../../../fleet/shortage.ts";
-import { neverReady } from "../../../fleet/shortage.ts";
+import { neverReady, type Refusal } from "../../../fleet/shortage.ts";
 import type { DeleteAction } from "../../types.ts";
-import type { Decided, Situation } from "../draft.ts";
-import { Draft } from "../draft.ts";
+import { type Decided, Draft, type Situation } from "../draft.ts";
 import { endGrant } from "./grant.ts";
 import { notePulses } from "./pulse.ts";
 import { tendSickness } from "./sickness.ts";

@@ -1,16 +1,14 @@
 // Slices that only we think are bad. We may be the ones at fault, so they get patience, and few are replaced at once.
 
 import type { TpuNode } from "../../../fleet/cloud.ts";
-import type { GangView } from "../../../fleet/gang-state.ts";
-import { jobsAnsweringOn } from "../../../fleet/gang-state.ts";
+import { type GangView, jobsAnsweringOn } from "../../../fleet/gang-state.ts";
 import type { SliceHistory } from "../../../fleet/history.ts";
 import { hostStatus } from "../../../fleet/host-status.ts";
 import type { Finding } from "../../../fleet/plan/types.ts";
 import { foldNames, plural, span } from "../../../fleet/text.ts";
 import { deleteErrorOf, healthySpellMs } from "../draft.ts";
 import { blamesItsSlice } from "../jobs/blame.ts";
-import type { Pulse } from "./pulse.ts";
-import { pulseOf } from "./pulse.ts";
+import { type Pulse, pulseOf } from "./pulse.ts";
 import type { SlicesDraft } from "./reducer.ts";
 
 const bootMs = 15 * 60_000;

@@ -1,9 +1,7 @@
 // A spot node often dies without ever being called preempted: it stays up and unhealthy, or is simply deleted.
 
-import type { TpuNode } from "../../../fleet/cloud.ts";
-import { isSpot } from "../../../fleet/cloud.ts";
-import type { Target } from "../../../fleet/host-status.ts";
-import { hostStatus } from "../../../fleet/host-status.ts";
+import { isSpot, type TpuNode } from "../../../fleet/cloud.ts";
+import { hostStatus, type Target } from "../../../fleet/host-status.ts";
 import type { Finding } from "../../../fleet/plan/types.ts";
 import { deleteErrorOf, mayChangeFleet } from "../draft.ts";
 import { pulseOf } from "./pulse.ts";
