@@ -2,16 +2,21 @@
 import * as pulumi from "@pulumi/pulumi";
 import { projectFromEnvironment } from "../cloud/google.ts";
 import { generatePrivateKey, publicKeyOf } from "../cloud/ssh/keys.ts";
+import type { FirstRead } from "../control/run.ts";
 import { isRecord } from "../fleet/collections.ts";
 import { parseConfig } from "../fleet/config/parse.ts";
 import type { Config } from "../fleet/config/schema.ts";
 import { UserError } from "../fleet/errors.ts";
-import type { Desired } from "../fleet/ledger.ts";
+import { type Desired, desiredDigest } from "../fleet/ledger.ts";
 import type { Unwrapped } from "./outputs.ts";
 import { asMeant } from "./stack-config.ts";
 import { type Shipment, withWorkdirs } from "./workdirs.ts";
 
-export async function readDesired({ value, secrets }: Unwrapped, before: Desired | undefined): Promise<Shipment> {
+export async function readDesired(
+  { value, secrets }: Unwrapped,
+  before: Desired | undefined,
+  first: FirstRead | undefined,
+): Promise<Shipment> {
   const { project: given, ...keys } = isRecord(value) ? value : {};
   const { written, misread } = await asMeant(keys, before);
   const config = parseConfig(written, secrets);
@@ -27,7 +32,10 @@ export async function readDesired({ value, secrets }: Unwrapped, before: Desired
 
   const managed = managedSettings(config, before);
   const desired = { written, misread, config, project, privateKey, secrets, managed };
-  return withWorkdirs({ ...desired, snapshots: {}, commits: {}, oldRules: {} }, before);
+  if (!first) return withWorkdirs({ ...desired, snapshots: {}, commits: {}, oldRules: {} }, before);
+  const { digest, ...code } = first;
+  if (desiredDigest({ ...desired, ...code }) === digest) return { desired: { ...desired, ...code } };
+  throw new UserError("The config has changed since this up began, so it goes no further. Run up again.");
 }
 
 function managedSettings({ quota }: Config, before: Desired | undefined): Desired["managed"] {

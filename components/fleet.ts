@@ -8,7 +8,7 @@ import type { Run } from "../control/run.ts";
 import { ownerOf } from "../fleet/cloud.ts";
 import type { ConfigInput } from "../fleet/config/schema.ts";
 import { UserError } from "../fleet/errors.ts";
-import { newLedger } from "../fleet/ledger.ts";
+import { desiredDigest, newLedger } from "../fleet/ledger.ts";
 import { type FleetSummary, summarize } from "../fleet/plan/summary.ts";
 import type { FleetHost, FleetOutputs, FleetSlice } from "../fleet/published.ts";
 import { backendIdentity } from "../stack/location.ts";
@@ -94,7 +94,9 @@ async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, r
   const [state, given] = await Promise.all([readState(stack.join("/")), unwrap(run.kind === "repair" ? {} : inputs)]);
   const stored = state.ledger?.desired;
   const shipment: Shipment | undefined =
-    run.kind === "repair" ? stored && { desired: stored } : await readDesired(given, stored);
+    run.kind === "repair"
+      ? stored && { desired: stored }
+      : await readDesired(given, stored, "read" in run ? run.read : undefined);
   if (!shipment) return conclude({ outcome: "outdated", failures: [] });
 
   const { desired } = shipment;
@@ -106,7 +108,9 @@ async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, r
   const resources = new FleetResources({ ...means, transform: transform?.vm });
   const ports = { clock: systemClock, slices, hosts, store: homeOf(stack[1], stack[2]) };
   const running = withShortTraces(() => runProgram({ ...ports, run, resources, state, ledger, desired }));
-  return conclude(await running.finally(() => hosts.close()));
+  const { snapshots, commits, oldRules } = desired;
+  const read = { snapshots, commits, oldRules, digest: desiredDigest(desired) };
+  return conclude({ ...(await running.finally(() => hosts.close())), read });
 }
 
 /** A run that has not declared the whole fleet has to fail, since only then does Pulumi delete nothing. */

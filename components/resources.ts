@@ -74,7 +74,7 @@ export class FleetResources implements Resources {
     return pulumi.log.info(text, this.args.fleet, undefined, true);
   }
 
-  async letUsIn(node: TpuNode): Promise<void> {
+  async addSshKey(node: TpuNode): Promise<void> {
     if (!isClaimed(node, this.claim)) await this.args.api.patchNode(node, claimed(node, this.claim));
   }
 
@@ -91,7 +91,7 @@ export class FleetResources implements Resources {
     await urnOf(declareLedger(ledger, { parent: this.args.fleet, dependsOn: this.sweep }, this.args.state));
   }
 
-  async slice(plan: SlicePlan, isLive: boolean): Promise<TpuNode | undefined> {
+  async slice(plan: SlicePlan, mayChange: boolean): Promise<TpuNode | undefined> {
     const { fleet, run, state, api, transform } = this.args;
     const { name } = plan;
     const { desired, slices } = this.ledger;
@@ -102,7 +102,7 @@ export class FleetResources implements Resources {
       pool,
       api,
       transform,
-      isLive,
+      mayChange,
       managed: desired.managed[poolNameOf(name)] ?? [],
       claim: this.claim,
       asked: slices[name]?.asked,

@@ -2,7 +2,7 @@ import { V2Vm, type V2VmArgs } from "@pulumi/gcp/tpu/v2vm.js";
 import * as pulumi from "@pulumi/pulumi";
 import pLimit from "p-limit";
 import type { TpuApi } from "../cloud/tpu-api/client.ts";
-import { makeWay } from "../control/removal.ts";
+import { deleteAndWait } from "../control/removal.ts";
 import { nodePath, type TpuNode } from "../fleet/cloud.ts";
 import type { Pool } from "../fleet/config/schema.ts";
 import type { SlicePlan } from "../fleet/plan/types.ts";
@@ -31,7 +31,7 @@ export interface TpuSliceArgs {
   /** How many times the queue has been asked for this slice. */
   readonly asked?: number;
   /** Whether this run may change the slice: false in a preview, and outside a repair's scope. */
-  readonly isLive: boolean;
+  readonly mayChange: boolean;
   /** How long Pulumi waits for a create, such as `10m`. The node keeps coming, and a later run imports it. */
   readonly createTimeout: string;
   /** The state has `protect` on its node, from `pulumi state protect`, which any run would otherwise take off. */
@@ -75,11 +75,11 @@ export class TpuSlice extends pulumi.ComponentResource {
   }
 
   private async declare(name: string, args: TpuSliceArgs, fleet?: pulumi.Resource): Promise<TpuNode | undefined> {
-    const { plan, claim, api, isLive } = args;
+    const { plan, claim, api, mayChange } = args;
     const { action, node, zone, nodeName } = plan;
-    if (isLive && plan.clear && !(await makeWay(api, plan))) return undefined;
+    if (mayChange && plan.clear && !(await deleteAndWait(api, plan))) return undefined;
     // Before the import, since older engines refuse to import a node that needs a change.
-    if (isLive && node && plan.condition === "ready" && !isClaimed(node, claim))
+    if (mayChange && node && plan.condition === "ready" && !isClaimed(node, claim))
       await api.patchNode(node, claimed(node, claim));
 
     const after = [...args.after];
@@ -92,7 +92,7 @@ export class TpuSlice extends pulumi.ComponentResource {
       await asking(async () => {
         const queued = new QueuedRequest(name, request, { parent: this, dependsOn: [...args.after] });
         after.push(queued);
-        if (body && isLive) await queued.made;
+        if (body && mayChange) await queued.made;
       });
     }
 
@@ -101,9 +101,9 @@ export class TpuSlice extends pulumi.ComponentResource {
     const inputs = this.vmArgs(name, args);
     // The provider deletes by name, whoever has it by then. So a destroy leaves the node to the sweep.
     await urnOf(new V2Vm(name, inputs, { ...optionsFor(args), parent: this, dependsOn: after, deletedWith: fleet }));
-    if (isLive && node && (action === "keep" || action === "import")) await relabel(node, inputs, args);
+    if (mayChange && node && (action === "keep" || action === "import")) await relabel(node, inputs, args);
     if (action === "keep" || action === "import") return node;
-    if (!isLive || (action !== "create" && action !== "replace")) return undefined;
+    if (!mayChange || (action !== "create" && action !== "replace")) return undefined;
     const made = await api.getNode({ zone, name: nodeName });
     return made?.phase === "up" && made.id !== node?.id && isClaimed(made, claim) ? made : undefined;
   }

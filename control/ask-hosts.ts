@@ -3,6 +3,7 @@
 import pLimit from "p-limit";
 import { type Cloud, ownerLabel, type TpuNode } from "../fleet/cloud.ts";
 import type { Views } from "../fleet/gang-state.ts";
+import { historyOf } from "../fleet/history.ts";
 import { type HostStatus, targetsOn } from "../fleet/host-status.ts";
 import { learn, type Seen, withHistory, withSetUp } from "../fleet/learn.ts";
 import type { Ledger } from "../fleet/ledger.ts";
@@ -31,9 +32,9 @@ export async function askHosts(program: Program, cloud: Cloud): Promise<Learnt> 
   const findings = findSlices({ desired, cloud, ledger, applied: state, shortages: {}, now: clock.now() });
   const isOursAndUp = (node: TpuNode): boolean => node.phase === "up" && node.labels[ownerLabel] === ledger.owner;
   const nodes = new Map(findings.flatMap(({ name, node }) => (node && isOursAndUp(node) ? [[name, node]] : [])));
-  // The key was lost with the state.
+  // With no ledger, this run has made a new SSH key. Adding it to nodes of ours is the one change that precedes the plan.
   const hasNewKey = !state.ledger && !resources.isPreview;
-  if (hasNewKey) await pLimit(16).map(nodes.values(), (node) => resources.letUsIn(node));
+  if (hasNewKey) await pLimit(16).map(nodes.values(), (node) => resources.addSshKey(node));
 
   const statuses = new Map<string, HostStatus>();
   let unasked = [...nodes].flatMap(([slice, node]) => targetsOn(node, slice));
@@ -46,8 +47,7 @@ export async function askHosts(program: Program, cloud: Cloud): Promise<Learnt> 
   const seen = { ledger, desired, nodes, statuses };
   const { facts, gangs } = learn(seen);
   const journal = new Journal(program.store);
-  const history = await journal.loadHistory();
-  const jobs = history.fleet === ledger.id ? history.jobs : {};
+  const { jobs } = historyOf(ledger.id, await journal.loadHistory());
   // This run may release the slice, and no watchdog has kept the log.
   const unsaved = [...gangs].filter(([replica, { state }]) => state === "finished" && !jobs[replica]?.finished);
   if (!resources.isPreview)

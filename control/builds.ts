@@ -36,8 +36,12 @@ export class Builds {
       const { staged, latest } = await this.hosts.builds(target, job, loginsFor([role], desired), firstLookMs);
       return staged ?? latest ?? "";
     };
-    if (this.isUnknown(role) && !this.asked.has(key)) this.asked.set(key, ask());
-    const build = builds[key] ?? (await this.asked.get(key)) ?? "";
+    // If one host cannot be asked, the next is.
+    const asked = this.isUnknown(role)
+      ? (this.asked.get(key)?.catch(ask) ?? ask())
+      : Promise.resolve(builds[key] ?? "");
+    this.asked.set(key, asked);
+    const build = await asked;
     return { job: { ...job, build: build || undefined }, builds: { [key]: build } };
   }
 }

@@ -4,11 +4,11 @@ import type { Target } from "../fleet/host-status.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
 import type { Session } from "./session.ts";
 
-type Means = Pick<Session, "clock" | "hosts" | "journal" | "ledger">;
+type Needs = Pick<Session, "clock" | "hosts" | "journal" | "ledger">;
 
 /** Runs `onError`, and saves and returns what that printed and the end of the log. */
 export async function saveEvidence(
-  { clock, hosts, journal, ledger }: Means,
+  { clock, hosts, journal, ledger }: Needs,
   target: Target,
   replica: string,
   why: string,
@@ -23,7 +23,7 @@ export async function saveEvidence(
 
 /** Saves the end of a finished job's log, since its slice may soon be released. */
 export async function archive(
-  { clock, hosts, journal, ledger }: Means,
+  { clock, hosts, journal, ledger }: Needs,
   replica: string,
   targets: readonly Target[],
 ): Promise<void> {

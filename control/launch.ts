@@ -4,7 +4,7 @@ import { isDead, type TpuNode } from "../fleet/cloud.ts";
 import { groupBy } from "../fleet/collections.ts";
 import { SshError, UserError } from "../fleet/errors.ts";
 import { type Gang, gangsOf, slicesOf, targetsOfGang } from "../fleet/gangs.ts";
-import { jobsOn, type Target } from "../fleet/host-status.ts";
+import { jobsOn, reportOf, type Target } from "../fleet/host-status.ts";
 import type { HostSetup, JobSpec } from "../fleet/job.ts";
 import { locate, sliceOf } from "../fleet/layout.ts";
 import type { Ledger, PendingStop } from "../fleet/ledger.ts";
@@ -13,7 +13,7 @@ import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
 import { commandName } from "../fleet/receipt.ts";
 import { unconfirmedStop } from "../fleet/repair.ts";
 import { loginsFor, specsOf } from "../fleet/specs.ts";
-import { span } from "../fleet/text.ts";
+import { foldNames, span } from "../fleet/text.ts";
 import type { Builds } from "./builds.ts";
 import type { JobAttempt } from "./ports.ts";
 import type { Program } from "./program.ts";
@@ -197,7 +197,7 @@ export class Launch {
     const leave = async (host: string): Promise<unknown> =>
       gang.hosts.includes(host) || hosts.retire({ host, node }, replica);
     try {
-      // Its successor may have its address by now, and this very replica.
+      // A replacement node may have this address by now, and hold this very replica.
       if (condition !== "outdated" || !(await isGone())) await Promise.all(left.map(leave));
       return true;
     } catch (error) {
@@ -210,7 +210,7 @@ export class Launch {
   private async stopInPlace(gang: Gang): Promise<boolean> {
     const { hosts, resources } = this.program;
     const job = await this.jobOf(gang);
-    // A node that this run has made has none.
+    // A node that this run has made has no earlier attempt.
     const targets = targetsOfGang(gang, (slice) =>
       this.plans.get(slice)?.condition === "ready" ? this.plans.get(slice)?.node : undefined,
     );
@@ -221,6 +221,9 @@ export class Launch {
     const behind = targets.filter((_, rank) => (records[rank]?.attempt ?? 0) < job.attempt);
     try {
       if (behind.length === 0) return true;
+      const silent = targets.flatMap((target) => (reportOf(target, statuses) ? [] : target.host));
+      if (silent.length > 0)
+        throw new UserError(`${gang.replica} was not started, because ${foldNames(silent)} does not answer`);
       if (behind.length < targets.length || records.includes(undefined))
         throw new UserError(
           `${gang.replica} was not started, because its hosts are out of step, as after one has lost its disk`,

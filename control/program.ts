@@ -7,7 +7,7 @@ import type { Desired, Ledger } from "../fleet/ledger.ts";
 import { planFleet } from "../fleet/plan/plan.ts";
 import { summarize } from "../fleet/plan/summary.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
-import { noFacts, revisionOf, sameIntent } from "../fleet/repair.ts";
+import { noRepairFacts, revisionOf, sameIntent } from "../fleet/repair.ts";
 import { withRefusals } from "../fleet/shortage.ts";
 import { askHosts, type Learnt } from "./ask-hosts.ts";
 import { Builds, movedTags } from "./builds.ts";
@@ -28,12 +28,12 @@ export interface Resources {
   describe(plan: Plan, cloud: Cloud): Promise<void>;
   showProgress(text: string): Promise<void>;
   /** Gives a node of ours the SSH key, if it lacks that. */
-  letUsIn(node: TpuNode): Promise<void>;
+  addSshKey(node: TpuNode): Promise<void>;
   /** Stores the jobs' code, and declares what lets a destroy find the nodes. */
   prepare(plan: Plan): Promise<void>;
   saveLedger(ledger: Ledger): Promise<void>;
-  /** Resolves when Pulumi is done with it: to its node, if that is up. Only an `isLive` one may be changed. */
-  slice(slice: SlicePlan, isLive: boolean): Promise<TpuNode | undefined>;
+  /** Resolves when Pulumi is done with it: to its node, if that is up. Without `mayChange`, it is only declared. */
+  slice(slice: SlicePlan, mayChange: boolean): Promise<TpuNode | undefined>;
   /** `declare` resolves to whether the host has carried it out. It `isDone` if the state has a receipt for just this. */
   command(target: Target, step: string, command: HostCommand): { isDone: boolean; declare(): Promise<boolean> };
 }
@@ -74,7 +74,7 @@ export async function runProgram(program: Program): Promise<Ran> {
     // The config stays as it was. But the trial may have used up an attempt, or cleared away the record of a finish.
     const past = { ...ledger.past };
     for (const [replica, attempt] of Object.entries(failure.attempts)) past[replica] = { ...past[replica], attempt };
-    const repair = { ...noFacts, finished: learnt.facts.finished, dead: [], unfit: [] };
+    const repair = { ...noRepairFacts, finished: failure.finished };
     const kept = {
       desired: ledger.desired,
       ledger: { ...ledger, past },
@@ -132,13 +132,13 @@ async function carryOut(program: Program, plan: Plan, builds: Builds): Promise<R
   const refused: string[] = [];
   const nodes = new Map<string, Promise<TpuNode | undefined>>();
   const declare = async (slice: SlicePlan): Promise<void> => {
-    const isLive = !resources.isPreview && inScope(slice.name);
+    const mayChange = !resources.isPreview && inScope(slice.name);
     const note = (error: unknown): undefined => {
       if (!(error instanceof ApiError)) throw error;
       refused.push(`${slice.name}: ${error.message}`);
     };
-    if (slice.action !== "release") nodes.set(slice.name, resources.slice(slice, isLive).catch(note));
-    else if (slice.clear && isLive) await beginRemoval(slices, slice);
+    if (slice.action !== "release") nodes.set(slice.name, resources.slice(slice, mayChange).catch(note));
+    else if (slice.clear && mayChange) await beginRemoval(slices, slice);
   };
 
   for (const slice of plan.slices) if (inScope(slice.name)) await declare(slice);

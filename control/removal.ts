@@ -26,7 +26,7 @@ export async function beginRemoval(slices: Slices, { node, request }: Removal): 
 }
 
 /** Resolves to whether it is gone. If it was spared, a successor that was made in another zone would leave it to bill. */
-export async function makeWay(slices: Slices, { node, request }: Removal): Promise<boolean> {
+export async function deleteAndWait(slices: Slices, { node, request }: Removal): Promise<boolean> {
   const operation = await beginRemoval(slices, { node, request });
   if (operation && !(await operation.end(deleteMs))) throw new ApiError(undefined, "its delete took over 20 minutes");
   const isLeft =

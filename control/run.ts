@@ -1,19 +1,28 @@
 // What the program is told of the run that it is in, and what comes of a run.
 import { z } from "zod";
-import type { Desired } from "../fleet/ledger.ts";
+import { type Desired, desiredSchema } from "../fleet/ledger.ts";
 import { repairSchema } from "../fleet/repair.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
 import { type Reason, shortageSchema } from "../fleet/shortage.ts";
 
 const shortages = z.record(z.string(), shortageSchema);
 
+/** What an `up`'s first run read. Its later runs ship that code, and refuse another config: no one has run those. */
+const firstRead = desiredSchema.pick({ snapshots: true, commits: true, oldRules: true }).extend({ digest: z.string() });
+export type FirstRead = z.infer<typeof firstRead>;
+
 export const runSchema = z.discriminatedUnion("kind", [
   /** `pulumi up` or `pulumi preview`, typed by a person. Nothing follows it up. */
   z.object({ kind: z.literal("plain") }),
   /** `tpu-fleet up`. It may stop once the plan is saved: if the fleet is large, or if that plan is new. */
-  z.object({ kind: z.literal("up"), shortages, stopsIf: z.enum(["large", "new", "never"]) }),
+  z.object({
+    kind: z.literal("up"),
+    shortages,
+    stopsIf: z.enum(["large", "new", "never"]),
+    read: firstRead.optional(),
+  }),
   /** Follows such a stop. It carries out the plan that was saved, and no other. */
-  z.object({ kind: z.literal("resume"), shortages }),
+  z.object({ kind: z.literal("resume"), shortages, read: firstRead.optional() }),
   /** The watchdog's. It runs on the ledger's config instead of the program's. */
   z.object({ kind: z.literal("repair"), shortages, repair: repairSchema }),
 ]);
@@ -44,6 +53,7 @@ export const programResultSchema = z.object({
   /** `outdated` is a run that came too late. It has changed nothing, and may simply be planned again. */
   outcome: z.enum(["applied", "plan-saved", "outdated"]),
   failures: z.array(hostFailure),
+  read: firstRead.optional(),
 });
 export type ProgramResult = z.infer<typeof programResultSchema>;
 
@@ -64,6 +74,7 @@ export interface RunResult {
   /** `busy` means that it changed nothing, because another run holds the lock or got there first. */
   readonly outcome: "done" | "failed" | "busy" | "plan-saved";
   readonly failures: readonly RunFailure[];
+  readonly read?: FirstRead;
 }
 
 /** Why it failed as a whole, if it did. When a slice fails, the run says so too, and adds nothing. */
@@ -71,6 +82,6 @@ export function errorOf({ outcome, failures }: RunResult): string | undefined {
   return outcome === "failed" && failures.every(({ slice }) => !slice) ? failures[0]?.message : undefined;
 }
 
-export function maskedResult({ outcome, failures }: RunResult, desired: Desired): RunResult {
-  return { outcome, failures: failures.map((each) => ({ ...each, message: withoutSecrets(each.message, desired) })) };
+export function maskedResult({ failures, ...rest }: RunResult, desired: Desired): RunResult {
+  return { ...rest, failures: failures.map((each) => ({ ...each, message: withoutSecrets(each.message, desired) })) };
 }

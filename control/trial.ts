@@ -6,9 +6,11 @@ import { messageOf } from "../fleet/errors.ts";
 import { gangsOf } from "../fleet/gangs.ts";
 import { jobsOn, type Target } from "../fleet/host-status.ts";
 import type { JobSpec } from "../fleet/job.ts";
+import { learn } from "../fleet/learn.ts";
 import type { Desired } from "../fleet/ledger.ts";
 import { chooseTrials, type Trial } from "../fleet/plan/trials.ts";
 import type { Plan } from "../fleet/plan/types.ts";
+import type { Facts } from "../fleet/repair.ts";
 import type { Role } from "../fleet/roles.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
 import { loginsFor, specsOf } from "../fleet/specs.ts";
@@ -25,6 +27,8 @@ export interface FailedTrial {
   readonly message: string;
   /** By replica, the attempt that it was put back as. */
   readonly attempts: Readonly<Record<string, number>>;
+  /** With those that came while it was tried. */
+  readonly finished: Facts["finished"];
 }
 
 export async function tryEdits(
@@ -43,14 +47,15 @@ export async function tryEdits(
   const failure = await stage(program.hosts, parts, { trials, learnt, desired: plan.ledger.desired, builds });
   if (!failure) return undefined;
 
-  const { attempts, notBack } = await putBack(program.hosts, trials, learnt);
+  const { notBack, ...after } = await putBack(program.hosts, trials, learnt);
   const lines = [
-    `The edit was tried on ${replicas} and failed, so it went no further, and the fleet keeps its last config.`,
     failure,
+    `The edit failed on ${replicas}, so it went no further, and the fleet keeps its last config.`,
+    "If a machine is at fault and not the edit, run tpu-fleet replace on it.",
     ...notBack.map((why) => `The old job was not put back, which the watchdog or the next up does: ${why}`),
   ];
   return {
-    attempts,
+    ...after,
     message: withoutSecrets(withoutSecrets(lines.join("\n"), plan.ledger.desired), learnt.ledger.desired),
   };
 }
@@ -87,7 +92,7 @@ async function putBack(
   hosts: Hosts,
   trials: readonly Trial[],
   learnt: Learnt,
-): Promise<Pick<FailedTrial, "attempts"> & { notBack: string[] }> {
+): Promise<Omit<FailedTrial, "message"> & { notBack: string[] }> {
   const { ledger, nodes } = learnt;
   const gangs = gangsOf(ledger);
   const olds = trials.map(({ gang, targets }) => {
@@ -105,21 +110,27 @@ async function putBack(
     targets.map((target, rank) => ({ role: (view?.gang ?? gang).role, target, job: jobs?.[rank] })),
   );
   const failure = await stage(hosts, parts, { trials, learnt, desired: ledger.desired });
-  if (failure) return { attempts: {}, notBack: [failure] };
+  if (failure) return { attempts: {}, finished: learnt.facts.finished, notBack: [failure] };
 
   const statuses = await hosts.ask(
     parts.map(({ target }) => target),
     10_000,
   );
+  const now = learn({ ledger, desired: ledger.desired, nodes, statuses }).facts;
+  const finished = { ...learnt.facts.finished, ...now.finished };
   const restarts = olds.flatMap(({ gang: { replica }, targets, view, jobs: [job] = [] }) => {
     const attempts = targets.map(
       (target) => jobsOn(target, statuses).find((each) => each.replica === replica)?.attempt,
     );
-    // A pull fails before anything is stopped.
-    if (!job || !view || !attempts.includes(0)) return [];
+    // If only a download failed, the old job still runs.
+    if (!job || !view || replica in finished || !attempts.includes(0)) return [];
     const attempt = Math.max(view.attempt, ...attempts.map((each) => each ?? 0));
     return { replica, needs: view.gang.needs, last: { replica, targets, hash: job.hash, attempt } };
   });
   const notBack = (await Promise.all(restartInPlace(hosts, restarts).values())).flatMap((why) => why ?? []);
-  return { notBack, attempts: Object.fromEntries(restarts.map(({ replica, last }) => [replica, last.attempt + 1])) };
+  return {
+    notBack,
+    finished,
+    attempts: Object.fromEntries(restarts.map(({ replica, last }) => [replica, last.attempt + 1])),
+  };
 }

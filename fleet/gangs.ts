@@ -59,6 +59,9 @@ export function targetsOfGang({ members }: Gang, nodeOf: (slice: string) => TpuN
   return targets.length === members.length ? targets : undefined;
 }
 
+export const slicesInUse = ({ placements }: Ledger): Set<string> =>
+  new Set(Object.values(placements).flatMap(({ hosts }) => hosts.map((host) => locate(host).slice)));
+
 export const slicesOf = ({ members }: Gang): string[] => [...new Set(members.map(({ slice }) => slice.name))];
 
 function isHelper(replica: string, roles: readonly Role[]): boolean {

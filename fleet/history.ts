@@ -161,5 +161,9 @@ export function storeHistory({ fleet, slices, jobs, repairs: { bySlice, ...repai
 
 export const newHistory = (fleet: string): History => openHistory({ version: 1, fleet });
 
+/** A new fleet in the same stack starts afresh. */
+export const historyOf = (fleet: string, saved: History): History =>
+  saved.fleet === fleet ? saved : newHistory(fleet);
+
 export const newReplicaHistory = (launch: string, attempt = 0): ReplicaHistory =>
   replicaHistory.parse({ launch, attempt });

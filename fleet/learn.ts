@@ -156,16 +156,16 @@ export function withSetUp(facts: Facts, gangs: Views, { nodes, statuses }: Seen)
   const setUp = new Set(facts.setUp);
   const restart = [...facts.restart];
   const meant = new Set<string>();
-  for (const [replica, { gang, targets, hash, state }] of gangs) {
+  for (const [replica, { gang, targets, hash, state, uneven }] of gangs) {
     for (const host of gang.hosts) meant.add(`${host} ${replica}`);
     if (!targets || replica in facts.finished || state === "waiting") continue;
     const reports = targets.map((target) => reportOf(target, statuses));
     const records = targets.map((target) => jobsOn(target, statuses).find((job) => job.replica === replica));
-    const isWiped = reports.some((report, rank) => report && !records[rank]);
+    const isOutOfStep = state === "unset" || uneven || reports.some((report, rank) => report && !records[rank]);
     const isOutdated = records.some((record) => record && (record.hash !== hash || record.attempt === 0));
-    if (isWiped || isOutdated || state === "unset") for (const slice of slicesOf(gang)) setUp.add(slice);
-    // All its ranks must start anew, or the one that lost its job would start alone.
-    if (isWiped || state === "unset") restart.push(replica);
+    if (isOutOfStep || isOutdated) for (const slice of slicesOf(gang)) setUp.add(slice);
+    // All its ranks must start anew, or one would start alone.
+    if (isOutOfStep) restart.push(replica);
   }
   for (const host of statuses.keys()) {
     const { slice } = locate(host);

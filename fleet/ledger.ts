@@ -8,7 +8,7 @@ import { rolesOf } from "./roles.ts";
 const ledgerVersion = 2;
 
 /** The desired state: all that a person's `up` supplied. A repair runs on this, never on the files. Stored as a secret. */
-const desiredSchema = z.object({
+export const desiredSchema = z.object({
   /** The config as written, once it has passed its checks. */
   written: z.unknown(),
   project: z.string(),

@@ -43,6 +43,8 @@ export const repairSchema = factsSchema.extend({
 });
 export type Repair = z.infer<typeof repairSchema>;
 
+export const noRepairFacts = { ...noFacts, dead: [], unfit: [] };
+
 export function revisionOf(ledger: Ledger): string {
   return digest(storeLedger(ledger));
 }

@@ -3,7 +3,7 @@ import { type Daemon, type Manifest, pathIn } from "./folder.ts";
 
 export type Environment = Record<string, string>;
 
-export const DEFAULT_PROJECT = "sandbox-project";
+const DEFAULT_PROJECT = "sandbox-project";
 
 /** Settings that would put a real account, or other plugins, ahead of the sandbox's. */
 const OVERRIDES = [

@@ -2,7 +2,7 @@
 
 import { systemClock } from "../control/clock.ts";
 import { tries } from "../control/retry.ts";
-import { largeFleet, type RunResult } from "../control/run.ts";
+import { type FirstRead, largeFleet, type RunResult } from "../control/run.ts";
 import type { Shortages } from "../fleet/shortage.ts";
 import type { Backend } from "./backend.ts";
 import { mendState } from "./mend.ts";
@@ -14,6 +14,7 @@ import { awaitTurn } from "./turn.ts";
 export interface ApplyOptions extends Omit<UpOptions, "run" | "targets" | "config"> {
   readonly backend: Backend;
   readonly shortages: Shortages;
+  readonly read?: FirstRead;
   readonly signal: AbortSignal;
   readonly say: (line: string) => void;
 }
@@ -29,6 +30,7 @@ const splitTries = 3;
 export async function applyConfig(options: ApplyOptions): Promise<RunResult> {
   const { stack, home, backend, shortages, signal, say } = options;
   let result: RunResult = { outcome: "busy", failures: [] };
+  let { read } = options;
   for await (const count of tries(systemClock, { firstMs: 500, mostMs: 30_000, times: mostTries, signal })) {
     endOrphanedRuns(home);
     await awaitTurn(backend, signal, say);
@@ -39,8 +41,9 @@ export async function applyConfig(options: ApplyOptions): Promise<RunResult> {
     }
     // If the cloud keeps changing between the two runs, one slow run is better than none.
     const stopsIf = count >= splitTries ? "never" : state.inits.size > largeFleet ? "new" : "large";
-    result = await runUp({ ...options, run: { kind: "up", shortages, stopsIf } });
-    if (result.outcome === "plan-saved") result = await runUp({ ...options, run: { kind: "resume", shortages } });
+    result = await runUp({ ...options, run: { kind: "up", shortages, stopsIf, read } });
+    read ??= result.read;
+    if (result.outcome === "plan-saved") result = await runUp({ ...options, run: { kind: "resume", shortages, read } });
     if (result.outcome !== "busy") break;
   }
   return result;

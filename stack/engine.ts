@@ -12,7 +12,7 @@ import { runUp } from "./run-program.ts";
 import { readState, type StackState } from "./state.ts";
 
 export class PulumiEngine implements Engine {
-  private opened?: Promise<Backend>;
+  private opened?: Backend;
 
   constructor(
     private readonly stack: string,
@@ -51,8 +51,8 @@ export class PulumiEngine implements Engine {
   }
 
   /** Finding it can take a run of pulumi, which many commands can do without. */
-  private backend(): Promise<Backend> {
-    this.opened ??= Backend.open(this.state.pulumiProject ?? "", this.stack, this.google);
+  private async backend(): Promise<Backend> {
+    this.opened ??= await Backend.open(this.state.pulumiProject ?? "", this.stack, this.google);
     return this.opened;
   }
 }

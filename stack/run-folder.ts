@@ -19,9 +19,9 @@ export function readRun(): Run {
   return folder ? runSchema.parse(JSON.parse(readFileSync(join(folder, runFile), "utf8"))) : { kind: "plain" };
 }
 
-export function writeResult({ outcome, failures }: ProgramResult): void {
+export function writeResult(result: ProgramResult): void {
   const folder = process.env[runVariable];
-  if (folder) writeFileSync(join(folder, resultFile), JSON.stringify({ outcome, failures }));
+  if (folder) writeFileSync(join(folder, resultFile), JSON.stringify(result));
 }
 
 /** Undefined if the program did not get that far. */

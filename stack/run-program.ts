@@ -129,13 +129,13 @@ async function runOnce(
       const message = `Pulumi could not refresh the state: ${why}${loginHint(why)}`;
       return { outcome: "failed", failures: [{ kind: "run", message }], refreshFailed };
     }
-    const { outcome, failures: onHosts = [] } = (await readResult(folder)) ?? {};
-    if (ok) return { outcome: "done", failures: [...failures, ...onHosts] };
-    if (outcome === "plan-saved" && !killed) return { outcome, failures: [] };
+    const { outcome, read, failures: onHosts = [] } = (await readResult(folder)) ?? {};
+    if (ok) return { outcome: "done", read, failures: [...failures, ...onHosts] };
+    if (outcome === "plan-saved" && !killed) return { outcome, read, failures: [] };
     if (killed || failures.length === 0)
       failures.push({ kind: "run", message: stderr.slice(-2000) || "pulumi was killed" });
     const isBusy = outcome === "outdated" || failures.some(({ message }) => lockedWords.test(message));
-    return { outcome: isBusy ? "busy" : "failed", failures: [...failures, ...onHosts] };
+    return { outcome: isBusy ? "busy" : "failed", read, failures: [...failures, ...onHosts] };
   } finally {
     rmSync(folder, { recursive: true, force: true });
   }

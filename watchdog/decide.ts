@@ -1,7 +1,7 @@
-import { type History, newHistory } from "../fleet/history.ts";
+import { type History, historyOf } from "../fleet/history.ts";
 import { learn } from "../fleet/learn.ts";
 import { findSlices, upNodes } from "../fleet/plan/findings.ts";
-import { noFacts } from "../fleet/repair.ts";
+import { noRepairFacts } from "../fleet/repair.ts";
 import { announce } from "./announce.ts";
 import type { Situation } from "./rules/draft.ts";
 import { reduceJobs } from "./rules/jobs/reducer.ts";
@@ -11,11 +11,7 @@ import type { Decision, Observation } from "./types.ts";
 
 /** What to restart, what to delete and whether to run Pulumi. Pure: it changes none of its arguments. */
 export function decide(observation: Observation, history: History, now: number): Decision {
-  const seen = situationOf(
-    observation,
-    history.fleet === observation.ledger.id ? history : newHistory(observation.ledger.id),
-    now,
-  );
+  const seen = situationOf(observation, historyOf(observation.ledger.id, history), now);
   if (!seen.cloud) {
     const { announced, ...told } = announce(seen, []);
     return { ...told, actions: [], history: { ...seen.before, announced }, gangs: seen.gangs };
@@ -37,7 +33,7 @@ export function decide(observation: Observation, history: History, now: number):
 function situationOf(seen: Observation, before: History, now: number): Situation {
   const { ledger, applied, cloud, statuses } = seen;
   const { desired } = ledger;
-  const repair = { ...noFacts, dead: deadNodes(before.slices), unfit: [] };
+  const repair = { ...noRepairFacts, dead: deadNodes(before.slices) };
   const findings = cloud ? findSlices({ desired, cloud, ledger, applied, shortages: {}, now, repair }) : [];
   const nodes = upNodes(findings, ledger.owner, cloud);
   const { facts: learnt, gangs } = learn({ ledger, desired, nodes, statuses });

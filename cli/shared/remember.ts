@@ -1,4 +1,4 @@
-import { newHistory, newReplicaHistory, type ReplicaHistory } from "../../fleet/history.ts";
+import { historyOf, newReplicaHistory, type ReplicaHistory } from "../../fleet/history.ts";
 import type { Round } from "../../watchdog/types.ts";
 import { watcherOf } from "./claim.ts";
 import type { LiveSession } from "./connect.ts";
@@ -10,8 +10,7 @@ export async function remember(
   news: Readonly<Record<string, Partial<ReplicaHistory>>>,
 ): Promise<void> {
   if (watcherOf(store)) return;
-  const saved = await journal.loadHistory();
-  const history = saved.fleet === ledger.id ? saved : newHistory(ledger.id);
+  const history = historyOf(ledger.id, await journal.loadHistory());
   for (const [replica, change] of Object.entries(news)) {
     const { launch = "", attempt } = decision.history.jobs[replica] ?? {};
     const past = history.jobs[replica];

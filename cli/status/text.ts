@@ -151,8 +151,8 @@ function spread(values: readonly number[], show: (value: number) => string): str
 function mapLines({ slices }: Status, seats: readonly Seat[], { columns, paint }: Screen): string[] {
   const poolOf = new Map(slices.map(({ name, pool }) => [name, pool]));
   const byHost = [...groupBy(seats, ({ host }) => host)].flatMap(([host, own]) => {
-    const round = marks[Math.min(...own.map(({ state }) => rankOf(state)))];
-    return host && round ? { pool: poolOf.get(host.slice) ?? "", mark: paint(round.tone, round.mark) } : [];
+    const worst = marks[Math.min(...own.map(({ state }) => rankOf(state)))];
+    return host && worst ? { pool: poolOf.get(host.slice) ?? "", mark: paint(worst.tone, worst.mark) } : [];
   });
   const indent = Math.max(0, ...slices.map(({ pool }) => pool.length)) + 2;
   // In tens, so that a host's number can be counted off.

@@ -1,9 +1,10 @@
 // `tpu-fleet up --confirm`: the Pulumi runs, and then whatever they left for later.
 
 import { Journal } from "../../control/journal.ts";
-import { maskedResult, type RunResult } from "../../control/run.ts";
+import { type FirstRead, maskedResult, type RunResult } from "../../control/run.ts";
 import { UserError } from "../../fleet/errors.ts";
 import type { FleetEvent } from "../../fleet/events.ts";
+import { desiredDigest } from "../../fleet/ledger.ts";
 import { plural } from "../../fleet/text.ts";
 import { harmless } from "../../host/terminal-text.ts";
 import { applyConfig } from "../../stack/apply.ts";
@@ -22,9 +23,10 @@ export async function apply(stack: string): Promise<void> {
   let result = await runOnStack(stack, options.signal);
   const session = await openFleet(stack);
   const { problems, isStale } = await followUp(session, result, options);
-  if (isStale) {
+  // Unless someone else has run up meanwhile.
+  if (isStale && desiredDigest((await openFleet(stack)).ledger.desired) === result.read?.digest) {
     console.error("Telling the program's other resources of the hosts that have come up since.");
-    result = maskedResult(await runOnStack(stack, options.signal), session.ledger.desired);
+    result = maskedResult(await runOnStack(stack, options.signal, result.read), session.ledger.desired);
     problems.push(...result.failures.flatMap(({ kind, message }) => (kind === "neighbour" ? message : [])));
   }
   for (const problem of problems.slice(0, 20)) console.error(`problem: ${harmless(problem)}`);
@@ -37,13 +39,13 @@ export async function apply(stack: string): Promise<void> {
 }
 
 /** Throws if the run failed as a whole. The result has what failed on single slices. */
-async function runOnStack(stack: string, signal: AbortSignal): Promise<RunResult> {
+async function runOnStack(stack: string, signal: AbortSignal, read?: FirstRead): Promise<RunResult> {
   const project = await projectName();
   const home = homeOf(project, stack);
   const [backend, { repairs }] = await Promise.all([Backend.open(project, stack), new Journal(home).loadHistory()]);
   const { onStep, end } = showProgress();
   const shown = { onStep, onMessage: (text: string): void => console.log(harmless(text)), say: console.error };
-  const options = { stack, signal, backend, home: home.location, shortages: repairs.shortages };
+  const options = { stack, signal, read, backend, home: home.location, shortages: repairs.shortages };
   const result = await applyConfig({ ...options, ...shown }).finally(end);
 
   if (signal.aborted) throw new UserError("Interrupted. Run up again, or watch, to finish what was begun.");

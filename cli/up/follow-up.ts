@@ -5,7 +5,7 @@ import type { Session } from "../../control/session.ts";
 import { surveyOf } from "../../control/survey.ts";
 import { type Cloud, ownerLabel } from "../../fleet/cloud.ts";
 import { layoutOf, nodePrefix } from "../../fleet/layout.ts";
-import { noFacts } from "../../fleet/repair.ts";
+import { noRepairFacts } from "../../fleet/repair.ts";
 import { plural } from "../../fleet/text.ts";
 import { outcomeOfRun } from "../../watchdog/act.ts";
 import type { Outcome } from "../../watchdog/types.ts";
@@ -38,7 +38,7 @@ export async function followUp(
   }
 
   console.error("Waiting for the slices that are not working, or not gone, yet.");
-  const repair = { ...noFacts, revision: "", scope: [], nodes: [], dead: [], unfit: [] };
+  const repair = { ...noRepairFacts, revision: "", scope: [], nodes: [] };
   const afterUp = {
     ...outcome,
     failures,

@@ -48,10 +48,10 @@ export function chooseTrials({ ledger, slices }: Plan, before: Ledger, statuses:
           runningOn(targets).some((other) => other !== replica && !earlier.get(roleIdOf(other))?.serves);
         return isTaken ? [] : { gang, targets };
       });
-      // Where it stops nothing, if there is such a place.
-      for (const { gang, targets } of sortBy(seats, ({ gang, targets }) => [
-        Number(runningOn(targets).includes(gang.replica)),
-      ])) {
+      // A free seat stops nothing. One where the replica is placed and does not run may be at fault itself.
+      const rankOf = ({ gang: { replica, hosts }, targets }: Omit<Trial, "jobs">): number =>
+        before.placements[replica]?.hosts[0] !== hosts[0] ? 0 : runningOn(targets).includes(replica) ? 1 : 2;
+      for (const { gang, targets } of sortBy(seats, (seat) => [rankOf(seat)])) {
         const jobs = specsOf(gang, gangs, ledger, (slice) => nodes.get(slice));
         if (jobs) return { gang, targets, jobs };
       }

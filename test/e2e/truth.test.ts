@@ -32,7 +32,7 @@ test("a setup that fails is tried on one replica, which gets its job back; undoi
   const { code, output } = await project.tryUp();
   expect([code, output]).toEqual([
     expect.toSatisfy(Boolean),
-    expect.stringMatching(/went no further.*pipp: command not found/s),
+    expect.stringMatching(/pipp: command not found.*went no further/s),
   ]);
   const after = await project.awaitJobs(4);
   expect(after.map(({ env }) => env.FLEET_ATTEMPT)).toEqual(["2", "2", "1", "1"]);

@@ -4,7 +4,7 @@ import { reasonOf } from "../../../cloud/tpu-api/reasons.ts";
 import type { HostCommand } from "../../../control/launch.ts";
 import type { Clock, Engine, FleetState } from "../../../control/ports.ts";
 import { type Resources, runProgram } from "../../../control/program.ts";
-import { makeWay } from "../../../control/removal.ts";
+import { deleteAndWait } from "../../../control/removal.ts";
 import { patienceOf, type RepairRun, type Run, type RunFailure, type RunResult } from "../../../control/run.ts";
 import { type Located, nodePath, ownerLabel, type TpuNode } from "../../../fleet/cloud.ts";
 import { UserError } from "../../../fleet/errors.ts";
@@ -107,7 +107,7 @@ export class Stack {
   }
 }
 
-export class ModelRun implements Resources {
+class ModelRun implements Resources {
   readonly isPreview = false;
   readonly result = new Task<Result>();
   private readonly life: Life = { over: false };
@@ -145,7 +145,7 @@ export class ModelRun implements Resources {
   objections = async () => [];
   describe = async () => {};
   showProgress = async () => {};
-  letUsIn = async () => {};
+  addSshKey = async () => {};
   prepare = () => this.clock.sleep(0.2 * this.overheadMs);
 
   async saveLedger(ledger: Ledger): Promise<void> {
@@ -165,7 +165,7 @@ export class ModelRun implements Resources {
     if (plan.hiddenIn) for (const command of this.commandsOf(name)) this.declared.add(command);
     if (!this.isTarget(name, "nodes")) return action === "keep" ? node : undefined;
     stack.components.add(name);
-    if (plan.clear && !(await makeWay(this.slices, plan))) return undefined;
+    if (plan.clear && !(await deleteAndWait(this.slices, plan))) return undefined;
     // The engine deletes by name, whatever the node has become since the plan.
     const undeleted = action === "replace" && node && (await this.settle(cloud.remove(node, this.by, true)));
     if (!undeleted && (action === "replace" || action === "create" || (!plan.inState && action !== "import")))

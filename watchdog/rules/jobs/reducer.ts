@@ -20,7 +20,7 @@ export interface JobsDecided extends Decided<History["jobs"]> {
   /** Replicas that a repair should set up and start anew. */
   readonly restart: readonly string[];
   /** Slices with a gang that has lost a host and is not yet stopped. A run there would start that host's part alone. */
-  readonly halfUp: ReadonlySet<string>;
+  readonly awaitingGangStop: ReadonlySet<string>;
 }
 
 export type JobsDraft = Draft<History["jobs"]>;
@@ -121,15 +121,17 @@ function noteFinished({ seen, events, actions }: JobsDraft, view: GangView, past
   actions.push({ kind: "archive", ...last });
 }
 
-function setUpsOf(draft: JobsDraft): Pick<JobsDecided, "restart" | "halfUp"> {
+function setUpsOf(draft: JobsDraft): Pick<JobsDecided, "restart" | "awaitingGangStop"> {
   const unfinished = [...draft.seen.gangs.values()].filter(({ gang }) => !draft.history[gang.replica]?.finished);
   const isDue = ({ gang, state }: GangView): boolean => {
     const outage = draft.history[gang.replica]?.outage;
     return state === "pending" || (state !== "unknown" && outage?.step === "set-up" && draft.isDue(outage.dueAt));
   };
-  const halfUp = new Set(
+  const awaitingGangStop = new Set(
     unfinished.flatMap((view) => (view.state === "unset" && !isDue(view) ? slicesOf(view.gang) : [])),
   );
-  const due = unfinished.filter((view) => !slicesOf(view.gang).some((slice) => halfUp.has(slice)) && isDue(view));
-  return { restart: due.map(({ gang }) => gang.replica), halfUp };
+  const due = unfinished.filter(
+    (view) => !slicesOf(view.gang).some((slice) => awaitingGangStop.has(slice)) && isDue(view),
+  );
+  return { restart: due.map(({ gang }) => gang.replica), awaitingGangStop };
 }

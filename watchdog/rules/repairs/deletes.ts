@@ -1,8 +1,8 @@
 // Every delete that the watchdog asks for goes through `askDelete`.
 
 import { ownerLabel } from "../../../fleet/cloud.ts";
+import { slicesInUse } from "../../../fleet/gangs.ts";
 import { guardOf, howToLift } from "../../../fleet/guards.ts";
-import { bySlice } from "../../../fleet/layout.ts";
 import type { Finding, SlicePlan } from "../../../fleet/plan/types.ts";
 import { shortageKey, withRefusals } from "../../../fleet/shortage.ts";
 import type { DeleteAction, Outcome } from "../../types.ts";
@@ -48,7 +48,7 @@ export function takeDeleteOutcome(draft: RepairsDraft, { action, error, calledOf
 /** A slice that the cloud calls dead is lost already, so nothing holds its replacement back. */
 export function deleteLostAndUnwanted(draft: RepairsDraft, slices: readonly SlicePlan[]): void {
   const { seen, history } = draft;
-  const inUse = new Set(Object.values(seen.ledger.placements).flatMap(({ hosts }) => [...bySlice(hosts).keys()]));
+  const inUse = slicesInUse(seen.ledger);
   const isArchiving = seen.running.some(({ kind }) => kind === "archive");
   for (const plan of slices) {
     const { name, slice, condition, action, request, zone, reason: why = "" } = plan;

@@ -71,7 +71,7 @@ export function reduceRepairs(seen: Situation, cloud: Cloud, slices: SlicesDecid
 function factsOf(
   { seen, deleting }: RepairsDraft,
   slices: SlicesDecided,
-  { history, restart, halfUp }: JobsDecided,
+  { history, restart, awaitingGangStop }: JobsDecided,
 ): RepairFacts {
   const { learnt, gangs, findings, statuses, ledger } = seen;
   const bare = findings.filter(
@@ -83,9 +83,9 @@ function factsOf(
   return {
     ...withHistory(learnt, history, ledger),
     restart: [...restart],
-    setUp: [...setUp].filter((name) => !halfUp.has(name)),
+    setUp: [...setUp].filter((name) => !awaitingGangStop.has(name)),
     dead: deadNodes(slices.history),
-    unfit: [...slices.unfit, ...slices.ending, ...halfUp, ...deleting],
+    unfit: [...slices.unfit, ...slices.ending, ...awaitingGangStop, ...deleting],
   };
 }
 

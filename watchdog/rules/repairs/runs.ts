@@ -2,10 +2,10 @@
 
 import { sortBy } from "../../../fleet/collections.ts";
 import type { Views } from "../../../fleet/gang-state.ts";
-import { slicesOf } from "../../../fleet/gangs.ts";
+import { slicesInUse, slicesOf } from "../../../fleet/gangs.ts";
 import type { History } from "../../../fleet/history.ts";
 import { hostStatus, reportOf, targetsOn } from "../../../fleet/host-status.ts";
-import { bySlice, locate, sliceOf } from "../../../fleet/layout.ts";
+import { locate, sliceOf } from "../../../fleet/layout.ts";
 import { desiredDigest } from "../../../fleet/ledger.ts";
 import { memo } from "../../../fleet/memo.ts";
 import type { Plan, SlicePlan } from "../../../fleet/plan/types.ts";
@@ -83,7 +83,7 @@ export function scheduleRepair(draft: RepairsDraft, plan: Plan, facts: RepairFac
     ...facts,
     setUp: facts.setUp.filter((name) => names.includes(name)),
     strays: facts.strays.filter(({ hosts }) => names.includes(sliceOf(hosts))),
-    scope: [...new Set([...names, ...gone, ...takenAlong(names, plan, seen.gangs).filter((name) => !unfit.has(name))])],
+    scope: [...new Set([...names, ...gone, ...alsoNeeded(names, plan, seen.gangs).filter((name) => !unfit.has(name))])],
     nodes: [...chosen.filter(({ action }) => action !== "keep").map(({ name }) => name), ...gone],
     revision: revisionOf(seen.ledger),
   };
@@ -111,7 +111,7 @@ function withinLimits(draft: RepairsDraft, { ledger }: Plan, due: readonly Slice
   const { history, seen } = draft;
   history.creates = history.creates.filter((at) => at > seen.now - 60_000);
   if (due.length === 0) return [];
-  const working = new Set(Object.values(ledger.placements).flatMap(({ hosts }) => [...bySlice(hosts).keys()]));
+  const working = slicesInUse(ledger);
   const sorted = sortBy(due, ({ name }) => [Number(!working.has(name))]);
   const [creating, allowed] = [
     sorted.filter(({ node }) => !node),
@@ -129,7 +129,7 @@ function isWorthWaiting(draft: RepairsDraft): boolean {
 }
 
 /** The slices that a repair must include, although nothing is wrong with them. */
-function takenAlong(repaired: readonly string[], { ledger }: Plan, views: Views): string[] {
+function alsoNeeded(repaired: readonly string[], { ledger }: Plan, views: Views): string[] {
   const isRepaired = (hosts: readonly string[] = []): boolean =>
     hosts.some((host) => repaired.includes(locate(host).slice));
   // A role is known to be ready only through its own Commands.
