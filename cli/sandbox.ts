@@ -1,4 +1,4 @@
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import { UserError } from "../fleet/errors.ts";
 import { quote } from "../host/scripts.ts";
 import { COMMAND_FAULTS } from "../sandbox/fault-kinds.ts";
@@ -27,15 +27,22 @@ export function registerSandbox(program: Command): void {
     .description("start the emulated cloud in the background")
     .option("--create-time <duration>", "how long creating a slice takes", "0s")
     .option("--delete-time <duration>", "how long deleting a slice takes", "0s")
+    .addOption(
+      new Option("--state <where>", "where Pulumi keeps its state: a folder, or the emulated Cloud Storage")
+        .choices(["file", "gs"])
+        .default("file"),
+    )
     .addHelpText("after", "\nExample:\n  tpu-fleet sandbox start --create-time 20s")
-    .action(async ({ createTime, deleteTime }: { createTime: string; deleteTime: string }) => {
-      const settings = {
-        createMs: await milliseconds("--create-time", createTime),
-        deleteMs: await milliseconds("--delete-time", deleteTime),
-      };
-      const { dir } = await (await client()).startSandbox({ settings, outlivesCaller: true });
-      console.log(`The sandbox is running in ${dir}. To point this shell at it:\n  eval "$(tpu-fleet sandbox env)"`);
-    });
+    .action(
+      async ({ createTime, deleteTime, state }: { createTime: string; deleteTime: string; state: "file" | "gs" }) => {
+        const settings = {
+          createMs: await milliseconds("--create-time", createTime),
+          deleteMs: await milliseconds("--delete-time", deleteTime),
+        };
+        const { dir } = await (await client()).startSandbox({ settings, state, outlivesCaller: true });
+        console.log(`The sandbox is running in ${dir}. To point this shell at it:\n  eval "$(tpu-fleet sandbox env)"`);
+      },
+    );
 
   sandbox
     .command("env")

@@ -9,12 +9,15 @@ import type { Cloud, TpuNode } from "../fleet/cloud.ts";
 import { releaseAnnouncement } from "../fleet/expiry.ts";
 import type { Target } from "../fleet/host-status.ts";
 import { locate, poolNameOf } from "../fleet/layout.ts";
-import type { Ledger } from "../fleet/ledger.ts";
+import { type Ledger, storeLedger } from "../fleet/ledger.ts";
 import { describeCosts } from "../fleet/plan/costs.ts";
 import { addressWarnings } from "../fleet/plan/places.ts";
 import { describePlan } from "../fleet/plan/summary.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
+import { revisionOf } from "../fleet/repair.ts";
+import { Backend } from "../stack/backend.ts";
 import { types } from "../stack/resources.ts";
+import { skipsCheckpoints } from "../stack/run-folder.ts";
 import type { StackState } from "../stack/state.ts";
 import { holdCommands } from "./held.ts";
 import { Host } from "./host.ts";
@@ -87,8 +90,16 @@ export class FleetResources implements Resources {
   }
 
   async saveLedger(ledger: Ledger): Promise<void> {
+    const { run, state, api } = this.args;
+    const { revision = "", hasPlan } = state;
+    const backend = (): Promise<Backend> => Backend.open(pulumi.getProject(), pulumi.getStack(), api.google);
     this.ledger = ledger;
-    await urnOf(declareLedger(ledger, { parent: this.args.fleet, dependsOn: this.sweep }, this.args.state));
+    if (run.kind === "repair" && skipsCheckpoints() && revisionOf(ledger) !== revisionOf(this.args.ledger))
+      await (await backend()).savePlan(revision, storeLedger(ledger).entries);
+    // By then a checkpoint has this ledger, and nothing of ours runs later.
+    if (run.kind === "plain" && hasPlan && !this.isPreview && !skipsCheckpoints())
+      process.once("beforeExit", async () => (await backend()).removePlan(revision));
+    await urnOf(declareLedger(ledger, { parent: this.args.fleet, dependsOn: this.sweep }, state));
   }
 
   async slice(plan: SlicePlan, mayChange: boolean): Promise<TpuNode | undefined> {

@@ -1,10 +1,10 @@
 // A run's work on the hosts: which Commands are declared, and when.
 
-import { isDead, type TpuNode } from "../fleet/cloud.ts";
+import type { TpuNode } from "../fleet/cloud.ts";
 import { groupBy } from "../fleet/collections.ts";
 import { SshError, UserError } from "../fleet/errors.ts";
 import { type Gang, gangsOf, slicesOf, targetsOfGang } from "../fleet/gangs.ts";
-import { jobsOn, reportOf, type Target } from "../fleet/host-status.ts";
+import type { Target } from "../fleet/host-status.ts";
 import type { HostSetup, JobSpec } from "../fleet/job.ts";
 import { locate, sliceOf } from "../fleet/layout.ts";
 import type { Ledger, PendingStop } from "../fleet/ledger.ts";
@@ -13,13 +13,14 @@ import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
 import { commandName } from "../fleet/receipt.ts";
 import { unconfirmedStop } from "../fleet/repair.ts";
 import { loginsFor, specsOf } from "../fleet/specs.ts";
-import { foldNames, span } from "../fleet/text.ts";
+import { hasGroundwork } from "../fleet/tasks.ts";
+import { span } from "../fleet/text.ts";
 import type { Builds } from "./builds.ts";
+import { retireFrom, stopEarlierAttempt, usualPatienceMs } from "./earlier-copies.ts";
 import type { JobAttempt } from "./ports.ts";
 import type { Program } from "./program.ts";
-import { onEveryHost } from "./restart.ts";
 import { tries } from "./retry.ts";
-import { type HostFailure, patienceOf } from "./run.ts";
+import { type HostFailure, patienceOf, taskPatienceMs } from "./run.ts";
 import { allTrue, startOrder } from "./start-order.ts";
 
 export type HostCommand =
@@ -32,9 +33,6 @@ export type HostCommand =
 
 /** A helper has a Command of its own, so that roles on one host can wait for each other. */
 const stepOf = ({ role }: Gang): string => (role.serves ? `work.${role.name}` : "work");
-
-/** For a host that has been set up before, and so is not booting. */
-const usualPatienceMs = 15_000;
 
 /**
  * Declares each Command once what it waits for has succeeded.
@@ -70,10 +68,7 @@ export class Launch {
         const stops = [gang.replica, "*"].flatMap((replica) => this.pendingStops.get(replica) ?? []);
         return (await allTrue(stops.map((stop) => this.confirmStop(stop, gang)))) && this.stopInPlace(gang);
       },
-      start: async (gang) => {
-        const command = { kind: "start", job: await this.jobOf(gang) } as const;
-        return allTrue(gang.hosts.map((host) => this.declare(host, stepOf(gang), command)));
-      },
+      start: (gang) => this.start(gang),
       isRunning: (replica) => this.wasStarted(replica),
     });
     const setUp = async (host: string): Promise<void> => {
@@ -111,7 +106,7 @@ export class Launch {
         spec: (await this.specsOf(gang))?.[rank],
       })),
     );
-    const { resources } = this.program;
+    const { resources, hosts, run } = this.program;
     const staged = here.flatMap(({ gang: { role }, spec }) => (spec ? { role, spec } : []));
     const mustAsk = !resources.isPreview && staged.some(({ role }) => this.builds.isUnknown(role));
     if (mustAsk && !(await this.reach(host))) return false;
@@ -132,11 +127,11 @@ export class Launch {
       jobs: pinned.map(({ job }) => job),
       keep: here.flatMap(({ gang, spec }) => (spec ? [] : gang.replica)),
     };
-    return this.declare(host, "init", {
-      kind: "init",
-      setup,
-      builds: Object.assign({}, ...pinned.map(({ builds }) => builds)),
-    });
+    const command = { kind: "init", setup, builds: Object.assign({}, ...pinned.map(({ builds }) => builds)) } as const;
+    const waitMs = hasGroundwork(setup) ? taskPatienceMs(run) : undefined;
+    const due = waitMs && (await this.ifDue(host, "init", command));
+    if (due && !((await this.reach(host)) && (await this.task(due, hosts.init(due, setup, { waitMs }))))) return false;
+    return this.declare(host, "init", command);
   });
 
   /** Resolves to whether the host has carried it out, now or in an earlier run. */
@@ -178,35 +173,19 @@ export class Launch {
 
   /** Resolves to true only once those hosts have confirmed that the replica has stopped there, or are gone. */
   private async confirmStop({ replica, hosts: left }: PendingStop, gang: Gang): Promise<boolean> {
-    const { slices, hosts, resources } = this.program;
-    const { node, condition, hiddenIn } = this.plans.get(sliceOf(left)) ?? {};
-    const unconfirmed = (why: string): false => {
-      const message = `${gang.replica} was not started, ${unconfirmedStop(sliceOf(left))}: ${why}`;
-      this.failures.push({ kind: "unconfirmed-stop", slice: gang.slice.name, message });
-      return false;
-    };
-    if (resources.isPreview) return true;
-    if (!node) return !hiddenIn || unconfirmed(`${hiddenIn} cannot be read`);
+    const old = this.plans.get(sliceOf(left));
+    if (this.program.resources.isPreview) return true;
     // Whatever they run that they should not, their `init` ends.
-    if (replica === "*") return allTrue(left.map(this.init));
-    const isGone = async (): Promise<boolean> => {
-      const now = await slices.getNode(node);
-      return now?.id !== node.id || isDead(now);
-    };
+    if (replica === "*" && old?.node) return allTrue(left.map(this.init));
     // Those that it has come back to have it staged already, and `stopInPlace` sees to them.
-    const leave = async (host: string): Promise<unknown> =>
-      gang.hosts.includes(host) || hosts.retire({ host, node }, replica);
-    try {
-      // A replacement node may have this address by now, and hold this very replica.
-      if (condition !== "outdated" || !(await isGone())) await Promise.all(left.map(leave));
-      return true;
-    } catch (error) {
-      if (!(error instanceof UserError)) throw error;
-      return (await isGone().catch(() => false)) || unconfirmed(error.message);
-    }
+    const others = left.filter((host) => !gang.hosts.includes(host));
+    const why = `${gang.replica} was not started, ${unconfirmedStop(sliceOf(left))}: `;
+    return retireFrom(this.program, old ?? {}, others, replica).then(
+      () => true,
+      (error: unknown) => this.fail(gang.slice.name, error, "unconfirmed-stop", why),
+    );
   }
 
-  /** Each host ends its own earlier attempt as it starts. With several, all must have done so before any starts. */
   private async stopInPlace(gang: Gang): Promise<boolean> {
     const { hosts, resources } = this.program;
     const job = await this.jobOf(gang);
@@ -216,29 +195,49 @@ export class Launch {
     );
     const isDone = (target: Target): boolean => resources.command(target, stepOf(gang), { kind: "start", job }).isDone;
     if (!targets || targets.length === 1 || resources.isPreview || targets.every(isDone)) return true;
-    const statuses = await hosts.ask(targets, usualPatienceMs);
-    const records = targets.map((target) => jobsOn(target, statuses).find(({ hash }) => hash === job.hash));
-    const behind = targets.filter((_, rank) => (records[rank]?.attempt ?? 0) < job.attempt);
+    return stopEarlierAttempt(hosts, targets, job).then(
+      () => true,
+      (error: unknown) => this.fail(gang.slice.name, error, "unconfirmed-stop"),
+    );
+  }
+
+  private async start(gang: Gang): Promise<boolean> {
+    const { hosts, run } = this.program;
+    const command = { kind: "start", job: await this.jobOf(gang) } as const;
+    const waitMs = gang.role.ready ? taskPatienceMs(run) : undefined;
+    if (gang.hosts.length > 1 || waitMs) {
+      const due = await Promise.all(gang.hosts.map((host) => this.ifDue(host, stepOf(gang), command)));
+      const targets = due.flatMap((target) => target ?? []);
+      if (!(await allTrue(targets.map(({ host }) => this.reach(host))))) return false;
+      // Pulumi may write the state between any two Commands, and ranks that start far apart give up on each other.
+      // A start that fails here is made again below, and reported then.
+      await Promise.allSettled(targets.map((target) => hosts.start(target, command.job)));
+      const asking = waitMs ? targets.map((at) => this.task(at, hosts.isReady(at, command.job, waitMs))) : [];
+      if (!(await allTrue(asking))) return false;
+    }
+    return allTrue(gang.hosts.map((host) => this.declare(host, stepOf(gang), command)));
+  }
+
+  /** The host, if this run would have it carry out that Command. */
+  private async ifDue(host: string, step: string, command: HostCommand): Promise<Target | undefined> {
+    const { resources } = this.program;
+    const { slice } = locate(host);
+    const node = this.nodes.has(slice) && !resources.isPreview ? await this.nodeOf(slice) : undefined;
+    return node && !resources.command({ host, node }, step, command).isDone ? { host, node } : undefined;
+  }
+
+  /** A Command holds the lock for as long as it takes, so its slow part is first done as a task. */
+  private async task({ host }: Target, isDone: Promise<boolean>): Promise<boolean> {
     try {
-      if (behind.length === 0) return true;
-      const silent = targets.flatMap((target) => (reportOf(target, statuses) ? [] : target.host));
-      if (silent.length > 0)
-        throw new UserError(`${gang.replica} was not started, because ${foldNames(silent)} does not answer`);
-      if (behind.length < targets.length || records.includes(undefined))
-        throw new UserError(
-          `${gang.replica} was not started, because its hosts are out of step, as after one has lost its disk`,
-        );
-      const running = targets.filter((_, rank) => records[rank]?.state === "running");
-      await onEveryHost(running, (target) => hosts.stop(target, { ...job, attempt: job.attempt - 1 }));
-      return true;
+      return (await isDone) || this.fail(host, new UserError(`${host} is still at work`), "at-work");
     } catch (error) {
-      return this.fail(gang.slice.name, error, "unconfirmed-stop");
+      return this.fail(host, error);
     }
   }
 
-  private fail(host: string, error: unknown, kind: HostFailure["kind"] = "host"): false {
+  private fail(host: string, error: unknown, kind: HostFailure["kind"] = "host", prefix = ""): false {
     if (!(error instanceof UserError)) throw error;
-    this.failures.push({ kind, slice: locate(host).slice, message: error.message });
+    this.failures.push({ kind, slice: locate(host).slice, message: prefix + error.message });
     return false;
   }
 

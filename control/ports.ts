@@ -63,7 +63,10 @@ export interface Hosts {
   /** Asks each once. One that takes `marginMs` longer than its neighbours is silent. */
   ask(targets: readonly Target[], marginMs: number): Promise<Statuses>;
   installRunner(target: Target): Promise<void>;
-  init(target: Target, setup: HostSetup): Promise<void>;
+  /** Resolves to whether it is done. After `waitMs` the host goes on alone, and the same call gets the result. */
+  init(target: Target, setup: HostSetup, options: { waitMs?: number; isTrial?: boolean }): Promise<boolean>;
+  /** The same for the `ready` command of a job that has been started. */
+  isReady(target: Target, job: JobAttempt, waitMs: number): Promise<boolean>;
   /** The image build that this job is staged with there, and the one that its tag names now. */
   builds(
     target: Target,

@@ -17,7 +17,7 @@ import { vetReleases } from "./release.ts";
 import { beginRemoval } from "./removal.ts";
 import { largeFleet, type ProgramResult, type Run } from "./run.ts";
 import { recentRefusals, survey } from "./survey.ts";
-import { tryEdits } from "./trial.ts";
+import { type FailedTrial, tryEdits } from "./trial.ts";
 
 /** What the program asks of Pulumi. components/ gives it, and the simulation has a model of it. */
 export interface Resources {
@@ -60,7 +60,7 @@ const headStartMs = 10_000;
 
 /** Throws if the plan is refused, or if Pulumi must not go on to delete what was not declared. */
 export async function runProgram(program: Program): Promise<Ran> {
-  const { run, resources, state, ledger, desired, hosts, clock } = program;
+  const { run, resources, state, ledger, desired, hosts } = program;
   if (run.kind === "repair" && revisionOf(ledger) !== run.repair.revision) return { outcome: "outdated", failures: [] };
   // The hosts have yet to be given a key that has just been changed.
   hosts.signIn({ ...desired, privateKey: ledger.desired.privateKey }, state);
@@ -69,23 +69,18 @@ export async function runProgram(program: Program): Promise<Ran> {
 
   await resources.prepare(plan);
   const builds = new Builds(hosts, plan.ledger);
-  const failure = learnt && !resources.isPreview && (await tryEdits(program, plan, learnt, builds));
+  const {
+    failure,
+    unfinished = [],
+    passed,
+  } = learnt && !resources.isPreview ? await tryEdits(program, plan, learnt, builds) : {};
+  const atWork = unfinished.map((slice) => ({ kind: "at-work", slice, message: `${slice} is still at work` }) as const);
   if (failure) {
-    // The config stays as it was. But the trial may have used up an attempt, or cleared away the record of a finish.
-    const past = { ...ledger.past };
-    for (const [replica, attempt] of Object.entries(failure.attempts)) past[replica] = { ...past[replica], attempt };
-    const repair = { ...noRepairFacts, finished: failure.finished };
-    const kept = {
-      desired: ledger.desired,
-      ledger: { ...ledger, past },
-      cloud,
-      applied: state,
-      shortages: {},
-      now: clock.now(),
-    };
-    await resources.saveLedger(planFleet({ ...kept, repair }).ledger);
-    throw new UserError(failure.message);
+    await resources.saveLedger(ledgerAfter(failure, program, cloud));
+    if (run.kind === "plain") throw new UserError(failure.message);
+    return { outcome: "edit-failed", failures: [{ kind: "edit", message: failure.message }, ...atWork] };
   }
+  if (atWork.length > 0) return { outcome: "on-trial", failures: atWork, passed };
   hosts.signIn(desired, state);
   // Before anything else is done, so that the run may die at any later point.
   await resources.saveLedger(plan.ledger);
@@ -95,6 +90,14 @@ export async function runProgram(program: Program): Promise<Ran> {
       return { outcome: "plan-saved", failures: [] };
   }
   return carryOut(program, plan, builds);
+}
+
+/** The config stays as it was. But the trial may have used up an attempt, or cleared away the record of a finish. */
+function ledgerAfter({ attempts, finished }: FailedTrial, { ledger, state, clock }: Program, cloud: Cloud): Ledger {
+  const past = { ...ledger.past };
+  for (const [replica, attempt] of Object.entries(attempts)) past[replica] = { ...past[replica], attempt };
+  const kept = { desired: ledger.desired, ledger: { ...ledger, past }, repair: { ...noRepairFacts, finished } };
+  return planFleet({ ...kept, cloud, applied: state, shortages: {}, now: clock.now() }).ledger;
 }
 
 async function makePlan(program: Program): Promise<{ plan: Plan; cloud: Cloud; learnt?: Learnt }> {

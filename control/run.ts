@@ -19,6 +19,8 @@ export const runSchema = z.discriminatedUnion("kind", [
     kind: z.literal("up"),
     shortages,
     stopsIf: z.enum(["large", "new", "never"]),
+    /** The roles whose edit has passed its trial in an earlier run of this `up`. */
+    passed: z.array(z.string()).optional(),
     read: firstRead.optional(),
   }),
   /** Follows such a stop. It carries out the plan that was saved, and no other. */
@@ -40,20 +42,30 @@ export const patienceOf: Readonly<Record<Run["kind"], { readonly createMs: numbe
   repair: { createMs: 15_000, bootMs: 10_000 },
 };
 
+/** For what a host can do by itself: a pull, a `setup`, or getting ready. Undefined is for as long as it takes. */
+export const taskPatienceMs = ({ kind }: Run): number | undefined => (kind === "plain" ? undefined : 2000);
+
 const hostFailure = z.object({
-  /** A Command failed or its host was not reached; or a replica was not started, as its old hosts may be running it. */
-  kind: z.enum(["host", "unconfirmed-stop"]),
+  /**
+   * `host`: a Command failed, or its host was not reached. `unconfirmed-stop`: a replica was not started, as its old
+   * hosts may be running it. `at-work`: a host goes on with a task by itself, and a later run takes up the result.
+   */
+  kind: z.enum(["host", "unconfirmed-stop", "at-work"]),
   slice: z.string(),
   message: z.string(),
 });
 export type HostFailure = z.infer<typeof hostFailure>;
 
+/** Why a person's run has stopped short, for `tpu-fleet up` to go on from. */
+const stopSchema = z.enum(["plan-saved", "needs-checkpoints", "on-trial", "edit-failed"]);
+
 /** The program's own account. A Command or a create that fails is Pulumi's to report. */
 export const programResultSchema = z.object({
   /** `outdated` is a run that came too late. It has changed nothing, and may simply be planned again. */
-  outcome: z.enum(["applied", "plan-saved", "outdated"]),
-  failures: z.array(hostFailure),
+  outcome: z.enum(["applied", "outdated", ...stopSchema.options]),
+  failures: z.array(hostFailure.or(z.object({ kind: z.literal("edit"), message: z.string() }))),
   read: firstRead.optional(),
+  passed: z.array(z.string()).optional(),
 });
 export type ProgramResult = z.infer<typeof programResultSchema>;
 
@@ -67,14 +79,15 @@ export type RunFailure =
       readonly reason: Omit<Reason, "message">;
       readonly isSlow: boolean;
     }
-  /** Of a resource beside the fleet, which no repair will see to; or of the run as a whole. */
-  | { readonly kind: "neighbour" | "run"; readonly slice?: undefined; readonly message: string };
+  /** Of a resource beside the fleet, which no repair will see to; of an edit's trial; or of the run as a whole. */
+  | { readonly kind: "neighbour" | "edit" | "run"; readonly slice?: undefined; readonly message: string };
 
 export interface RunResult {
   /** `busy` means that it changed nothing, because another run holds the lock or got there first. */
-  readonly outcome: "done" | "failed" | "busy" | "plan-saved";
+  readonly outcome: "done" | "failed" | "busy" | z.infer<typeof stopSchema>;
   readonly failures: readonly RunFailure[];
   readonly read?: FirstRead;
+  readonly passed?: string[];
 }
 
 /** Why it failed as a whole, if it did. When a slice fails, the run says so too, and adds nothing. */

@@ -3,9 +3,10 @@
 
 import { groupBy } from "../fleet/collections.ts";
 import { messageOf } from "../fleet/errors.ts";
-import { gangsOf } from "../fleet/gangs.ts";
+import { gangsOf, slicesOf } from "../fleet/gangs.ts";
 import { jobsOn, type Target } from "../fleet/host-status.ts";
 import type { JobSpec } from "../fleet/job.ts";
+import { locate } from "../fleet/layout.ts";
 import { learn } from "../fleet/learn.ts";
 import type { Desired } from "../fleet/ledger.ts";
 import { chooseTrials, type Trial } from "../fleet/plan/trials.ts";
@@ -20,6 +21,7 @@ import type { Builds } from "./builds.ts";
 import type { Hosts } from "./ports.ts";
 import type { Program } from "./program.ts";
 import { onEveryHost, restartInPlace } from "./restart.ts";
+import { taskPatienceMs } from "./run.ts";
 
 type Part = { readonly role: Role; readonly target: Target; readonly job?: JobSpec };
 
@@ -31,48 +33,63 @@ export interface FailedTrial {
   readonly finished: Facts["finished"];
 }
 
-export async function tryEdits(
-  program: Program,
-  plan: Plan,
-  learnt: Learnt,
-  builds: Builds,
-): Promise<FailedTrial | undefined> {
-  const trials = chooseTrials(plan, learnt.ledger, learnt.statuses);
-  if (trials.length === 0) return undefined;
+export interface TrialResult {
+  /** The slices that are still trying it; or after a failure, those whose old job a later run has to start. */
+  readonly unfinished: readonly string[];
+  readonly failure?: FailedTrial;
+  /** The roles whose edit works. */
+  readonly passed?: string[];
+}
+
+interface Staging {
+  readonly hosts: Hosts;
+  readonly trials: readonly Trial[];
+  readonly learnt: Learnt;
+  readonly waitMs?: number;
+}
+
+export async function tryEdits(program: Program, plan: Plan, learnt: Learnt, builds: Builds): Promise<TrialResult> {
+  const { passed = [] } = program.run.kind === "up" ? program.run : {};
+  const trials = chooseTrials(plan, learnt.ledger, learnt.statuses).filter(
+    ({ gang }) => !passed.includes(gang.role.id),
+  );
+  if (trials.length === 0) return { unfinished: [] };
   const replicas = foldNames(trials.map(({ gang }) => gang.replica));
   await program.resources.showProgress(`Trying the edit on ${replicas} first.`);
   const parts = trials.flatMap(({ gang, targets, jobs }) =>
     targets.map((target, rank) => ({ role: gang.role, target, job: jobs[rank] })),
   );
-  const failure = await stage(program.hosts, parts, { trials, learnt, desired: plan.ledger.desired, builds });
-  if (!failure) return undefined;
+  const staging = { hosts: program.hosts, trials, learnt, waitMs: taskPatienceMs(program.run) };
+  const { error, atWork } = await stage(staging, parts, plan.ledger.desired, builds);
+  const done = trials.filter(({ gang }) => !slicesOf(gang).some((slice) => atWork.includes(slice)));
+  if (!error) return { unfinished: atWork, passed: [...passed, ...done.map(({ gang }) => gang.role.id)] };
 
-  const { notBack, ...after } = await putBack(program.hosts, trials, learnt);
+  const { notBack, unfinished, ...after } = await putBack(staging);
   const lines = [
-    failure,
+    error,
     `The edit failed on ${replicas}, so it went no further, and the fleet keeps its last config.`,
     "If a machine is at fault and not the edit, run tpu-fleet replace on it.",
     ...notBack.map((why) => `The old job was not put back, which the watchdog or the next up does: ${why}`),
   ];
-  return {
-    ...after,
-    message: withoutSecrets(withoutSecrets(lines.join("\n"), plan.ledger.desired), learnt.ledger.desired),
-  };
+  const message = withoutSecrets(withoutSecrets(lines.join("\n"), plan.ledger.desired), learnt.ledger.desired);
+  return { unfinished, failure: { ...after, message } };
 }
 
-/** One `init` for each host, which leaves every replica that is not on trial as it is. Resolves to what failed. */
-function stage(
-  hosts: Hosts,
+/** One `init` for each host, which leaves every replica that is not on trial as it is. Without `builds`, it puts back. */
+async function stage(
+  { hosts, trials, learnt, waitMs }: Staging,
   parts: readonly Part[],
-  { trials, learnt, desired, builds }: { trials: readonly Trial[]; learnt: Learnt; desired: Desired; builds?: Builds },
-): Promise<string | undefined> {
+  desired: Desired,
+  builds?: Builds,
+): Promise<{ error?: string; atWork: string[] }> {
   const byHost = groupBy(parts, ({ target }) => target.host);
+  const atWork = new Set<string>();
   const init = async (target: Target): Promise<void> => {
     const here = byHost.get(target.host) ?? [];
     const tried = trials.flatMap(({ gang }) => (gang.hosts.includes(target.host) ? gang.replica : []));
     await hosts.installRunner(target);
     const pinned = here.flatMap(({ role, job }) => (job ? (builds?.pin(role, target, job) ?? { job }) : []));
-    await hosts.init(target, {
+    const setup = {
       host: target.host,
       node: target.node.id,
       logins: loginsFor(
@@ -82,23 +99,23 @@ function stage(
       jobs: (await Promise.all(pinned)).map(({ job }) => job),
       keep: jobsOn(target, learnt.statuses).flatMap(({ replica }) => (tried.includes(replica) ? [] : replica)),
       puttingBack: !builds,
-    });
+    };
+    if (!(await hosts.init(target, setup, { waitMs, isTrial: Boolean(builds) }))) atWork.add(locate(target.host).slice);
   };
   const targets = [...byHost.values()].flatMap(([first]) => first?.target ?? []);
-  return onEveryHost(targets, init).then(() => undefined, messageOf);
+  const error = await onEveryHost(targets, init).then(() => undefined, messageOf);
+  return { error, atWork: [...atWork] };
 }
 
 async function putBack(
-  hosts: Hosts,
-  trials: readonly Trial[],
-  learnt: Learnt,
-): Promise<Omit<FailedTrial, "message"> & { notBack: string[] }> {
+  staging: Staging,
+): Promise<Omit<FailedTrial, "message"> & { notBack: string[]; unfinished: string[] }> {
+  const { hosts, trials, learnt } = staging;
   const { ledger, nodes } = learnt;
   const gangs = gangsOf(ledger);
   const olds = trials.map(({ gang, targets }) => {
     const view = learnt.gangs.get(gang.replica);
-    // One that had not been started may be waiting for its old hosts to confirm a stop.
-    const wasHere = view && `${view.gang.hosts}` === `${gang.hosts}` && view.attempt > 0 && view.state !== "finished";
+    const wasHere = view && `${view.gang.hosts}` === `${gang.hosts}` && !(gang.replica in learnt.facts.finished);
     return {
       gang,
       targets,
@@ -109,8 +126,12 @@ async function putBack(
   const parts = olds.flatMap(({ gang, targets, view, jobs }) =>
     targets.map((target, rank) => ({ role: (view?.gang ?? gang).role, target, job: jobs?.[rank] })),
   );
-  const failure = await stage(hosts, parts, { trials, learnt, desired: ledger.desired });
-  if (failure) return { attempts: {}, finished: learnt.facts.finished, notBack: [failure] };
+  const { error, atWork } = await stage(staging, parts, ledger.desired);
+  if (error) return { attempts: {}, finished: learnt.facts.finished, notBack: [error], unfinished: [] };
+  // One that was not seen started may be waiting for its old hosts to confirm a stop, which a repair sees to.
+  const forLater = olds.filter(
+    ({ gang, view, jobs }) => jobs && (!view?.attempt || slicesOf(gang).some((slice) => atWork.includes(slice))),
+  );
 
   const statuses = await hosts.ask(
     parts.map(({ target }) => target),
@@ -118,7 +139,8 @@ async function putBack(
   );
   const now = learn({ ledger, desired: ledger.desired, nodes, statuses }).facts;
   const finished = { ...learnt.facts.finished, ...now.finished };
-  const restarts = olds.flatMap(({ gang: { replica }, targets, view, jobs: [job] = [] }) => {
+  const forNow = olds.filter((old) => !forLater.includes(old));
+  const restarts = forNow.flatMap(({ gang: { replica }, targets, view, jobs: [job] = [] }) => {
     const attempts = targets.map(
       (target) => jobsOn(target, statuses).find((each) => each.replica === replica)?.attempt,
     );
@@ -131,6 +153,7 @@ async function putBack(
   return {
     notBack,
     finished,
+    unfinished: forLater.flatMap(({ gang }) => slicesOf(gang)),
     attempts: Object.fromEntries(restarts.map(({ replica, last }) => [replica, last.attempt + 1])),
   };
 }

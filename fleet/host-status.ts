@@ -1,6 +1,6 @@
 // What is heard from a host, or why nothing is.
 import type { TpuNode } from "./cloud.ts";
-import type { HostReport } from "./job.ts";
+import type { HostReport, HostTask } from "./job.ts";
 import { hostNames } from "./layout.ts";
 
 /** A host, with the node that it is a worker of. */
@@ -43,6 +43,11 @@ export function reportOf(target: Target, statuses: Statuses): HostReport | "bare
 export function jobsOn(target: Target, statuses: Statuses): HostReport["jobs"] {
   const report = reportOf(target, statuses);
   return typeof report === "object" ? report.jobs : [];
+}
+
+export function tasksOn(target: Target, statuses: Statuses): readonly HostTask[] {
+  const report = reportOf(target, statuses);
+  return (typeof report === "object" && report.tasks) || [];
 }
 
 export const targetsOn = (node: TpuNode, slice: string): Target[] =>

@@ -100,6 +100,17 @@ export function hasFinished({ state, exitCode, stopped, noticeAt }: Omit<JobReco
   return state !== "running" && exitCode === 0 && !stopped && noticeAt === null;
 }
 
+/** What a host is busy with, apart from its jobs. One that is pulling or in `setup` may also list its `init` or `trial`. */
+const taskSchema = z.object({
+  /** `trial` is the `init` of an edit that is being tried, and `tried` is the wait for `up` to come for its result. */
+  step: z.enum(["init", "trial", "tried", "pulling", "setup", "ready"]),
+  since: z.number(),
+  replica: z.string(),
+  /** The last that its `setup` printed. */
+  line: z.string(),
+});
+export type HostTask = z.infer<typeof taskSchema>;
+
 export const hostReportSchema = z.object({
   /** The name and node id that the last `init` gave it; empty before the first. */
   host: z.string(),
@@ -112,5 +123,6 @@ export const hostReportSchema = z.object({
   jobs: z.array(jobRecordSchema),
   /** The last records of jobs that had exited 0 when they were taken off this host. */
   retired: z.array(jobRecordSchema.omit({ heartbeatAt: true })).optional(),
+  tasks: z.array(taskSchema).optional(),
 });
 export type HostReport = z.infer<typeof hostReportSchema>;

@@ -40,6 +40,13 @@ within() {
 # replace FILE TEXT: readers see the old text or the new.
 replace() { printf '%s\n' "$2" >"$1.$$" && mv -f "$1.$$" "$1"; }
 
+# Sets $text to what can stand between JSON's quotes.
+json_text() {
+  text=${1//[[:cntrl:]]/ }
+  text=${text//\\/\\\\}
+  text=${text//\"/\\\"}
+}
+
 # holds FILE TEXT
 holds() { [[ -f $1 && $(<"$1") == "$2" ]]; }
 

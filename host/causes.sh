@@ -51,7 +51,7 @@ explain() {
 
 # Reports put it into JSON as it is.
 save_cause() {
-  local text=${1//[[:cntrl:]]/ }
-  text=${text//\\/\\\\}
-  printf '%s\n' "${text//\"/\\\"}" >"$job/cause"
+  local text
+  json_text "$1"
+  printf '%s\n' "$text" >"$job/cause"
 } 2>/dev/null

@@ -25,6 +25,7 @@ prepare_job() {
   [[ -p $job/events ]] || mkfifo "$job/events"
   rm -f "$job/next.tgz"
   inherit_setup
+  [[ -z $image$object ]] || doing pulling "$replica"
   [[ -z $image ]] || grant_docker
   if is_staged; then
     wanted+="$replica "
@@ -94,6 +95,7 @@ command_init() {
   keep_pulse
   trap 'die "init did not finish in time, or was interrupted" 124' TERM
   take_turn || exit
+  [[ ${1-} == as-task ]] || rm -f "$root"/tasks/init@*
   make_room
   { replace "$root/identity" "$identity" && replace "$root/logins" "$logins" && install_shell; } || die "cannot write to $root"
   enable_linger

@@ -48,6 +48,21 @@ export function init(setup: HostSetup, receipt: string): HostCall {
   return { ...runner(["init"], NOT_SET_UP, "timeout -k 10 1800 "), stdin: initRequest(setup, receipt) };
 }
 
+/** The same in the background, waited for only so long. After a trial the host holds off repairs for a while. */
+export function initTask(setup: HostSetup, waitMs: number, isTrial = false): HostCall {
+  const words = ["task", "init", isTrial ? "trial" : "init", waitMs, "init", "as-task"];
+  return { ...runner(words, NOT_SET_UP), stdin: initRequest(setup, "done") };
+}
+
+/** Runs the job's `ready` command in the background until it succeeds, and is waited for only so long. */
+export function readyTask({ replica, hash }: JobName, attempt: number, waitMs: number): HostCall {
+  const name = `ready-${plain(replica).replaceAll("/", ".")}`;
+  return runner(["task", name, "ready", waitMs, "start", replica, hash, attempt, "done"], NOT_SET_UP);
+}
+
+/** Whether a task has ended. One that has failed exits with its own code. */
+export const isDone = (stdout: string): boolean => !stdout.includes("tpu-fleet-at-work");
+
 /** Asks, for up to `patienceMs`, which build the job's image tag names. It pulls nothing. */
 export function builds(job: JobSpec, logins: readonly RegistryLogin[], patienceMs: number): HostCall {
   const stdin = initRequest({ host: "", node: "", logins, jobs: [{ ...job, build: undefined }], keep: [] }, "");

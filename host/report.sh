@@ -16,7 +16,7 @@ make_room() {
 }
 
 command_report() {
-  local file jobs='' retired='' line port beat cause preempted=false identity='"host":"","node":""'
+  local file jobs='' retired='' line port beat cause preempted=false tasks identity='"host":"","node":""'
   for file in "$root"/jobs/*/record; do
     job=${file%/*}
     load_record || continue
@@ -35,15 +35,16 @@ command_report() {
   done
   for file in "$root"/jobs/*/finished; do { read -r line <"$file"; } 2>/dev/null && retired+=,$line; done
   [[ ! -f $root/identity ]] || read -r identity <"$root/identity"
+  list_tasks
   measure_disk
   clock
-  printf 'tpu-fleet-report {%s,"bootId":"%s","now":%d,"diskPercent":%d,"preempted":%s,"jobs":[%s],"retired":[%s]}\n' \
-    "$identity" "$boot_id" "$now" "$disk_percent" "$preempted" "${jobs#,}" "${retired#,}"
+  printf 'tpu-fleet-report {%s,"bootId":"%s","now":%d,"diskPercent":%d,"preempted":%s,"jobs":[%s],"retired":[%s],"tasks":[%s]}\n' \
+    "$identity" "$boot_id" "$now" "$disk_percent" "$preempted" "${jobs#,}" "${retired#,}" "${tasks#,}"
 }
 
 # A closed connection shows as a failed write.
 command_watch() {
-  fifo=$root/watchers/$$
+  fifo=$root/watchers/watch.$$
   trap 'rm -f "$fifo"' EXIT
   trap exit PIPE HUP TERM
   while [[ -f $root/runner ]]; do

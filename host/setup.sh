@@ -61,6 +61,8 @@ mark_set_up() {
 
 run_setup() {
   is_set_up && return
+  # The log of a spec of version 1 is not masked, so no line of it is reported.
+  if ((spec_version > 1)); then doing setup "$replica"; else doing setup; fi
   # An interrupted run may still be going.
   [[ ! -e $job/setup-running ]] || within 20000 killed find_marked "$job/setup"
   rm -f "$job/setup-done"

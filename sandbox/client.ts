@@ -19,6 +19,8 @@ export interface StartOptions {
   /** A new or empty folder. @default TPU_FLEET_SANDBOX, or else .sandbox */
   dir?: string;
   settings?: Partial<Settings>;
+  /** Where Pulumi keeps its state. @default "file" */
+  state?: "file" | "gs";
   /** @default false: it stops by itself soon after the calling process ends, however that ends. */
   outlivesCaller?: boolean;
 }
@@ -29,7 +31,7 @@ export class Sandbox {
 
   constructor(
     readonly dir: string,
-    private readonly manifest: Manifest,
+    readonly manifest: Manifest,
     readonly daemon: Daemon,
   ) {
     this.env = userEnvironment(dir, manifest, daemon, process.env);
@@ -93,6 +95,7 @@ export async function startSandbox(options: StartOptions = {}): Promise<Sandbox>
     token: `sandbox-${randomBytes(16).toString("hex")}`,
     dockerHost: process.env.DOCKER_HOST || undefined,
     realPlugins: Boolean(process.env.TPU_FLEET_PLUGINS),
+    stateBucket: options.state === "gs" ? `state-${randomBytes(16).toString("hex")}` : undefined,
   };
   const dir = claimFolder(given, manifest);
   try {

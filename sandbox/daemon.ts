@@ -39,10 +39,7 @@ const nodes = new Nodes({
 });
 const queue = new Queue(nodes);
 conditions.on("change", () => queue.advance());
-ports.api = await listen(
-  createApiServer({ conditions, nodes, queue }, manifest.token, pathIn(dir, "buckets")),
-  "127.0.0.1",
-);
+ports.api = await listen(createApiServer({ conditions, nodes, queue }, manifest, pathIn(dir, "buckets")), "127.0.0.1");
 
 const shutDown = (): void => {
   for (const host of [...nodes.byPath.values()].flatMap((node) => node.hosts)) host.ssh.hangUp();

@@ -52,7 +52,7 @@ export function googleEnvironment(apiPort: number, metadataAddress: string, proj
 /** What to add to `current` so that pulumi, tpu-fleet and gcloud act on the sandbox and on nothing else. */
 export function userEnvironment(
   dir: string,
-  { token }: Manifest,
+  { token, stateBucket }: Manifest,
   daemon: Daemon,
   current: NodeJS.ProcessEnv,
 ): Environment {
@@ -66,7 +66,7 @@ export function userEnvironment(
     SSH_AUTH_SOCK: "",
 
     PULUMI_HOME: pathIn(dir, "pulumi"),
-    PULUMI_BACKEND_URL: `file://${pathIn(dir, "state")}`,
+    PULUMI_BACKEND_URL: stateBucket ? `gs://${stateBucket}` : `file://${pathIn(dir, "state")}`,
     // The same in every sandbox, because a stack's config file outlives the sandbox and remembers it.
     PULUMI_CONFIG_PASSPHRASE: "sandbox",
     PULUMI_SKIP_UPDATE_CHECK: "true",
@@ -83,6 +83,8 @@ export function userEnvironment(
     CLOUDSDK_CONFIG: pathIn(dir, "gcloud"),
     CLOUDSDK_AUTH_ACCESS_TOKEN: token,
     ...googleEnvironment(daemon.apiPort, api, DEFAULT_PROJECT),
+    // Given a scheme, Pulumi looks up a host called "http".
+    ...(stateBucket && { STORAGE_EMULATOR_HOST: api }),
 
     NO_PROXY: noProxy,
     no_proxy: noProxy,

@@ -15,6 +15,8 @@ const manifestSchema = z.object({
   token: z.string(),
   dockerHost: z.string().optional(),
   realPlugins: z.boolean(),
+  /** Where Pulumi keeps its state, if not in a folder. */
+  stateBucket: z.string().optional(),
   /** Absent until the daemon listens. */
   daemon: z.object({ pid: z.number(), apiPort: z.number(), sshPort: z.number() }).optional(),
 });

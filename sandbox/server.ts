@@ -1,21 +1,30 @@
 // The daemon's one HTTP server: Google's APIs, and under /sandbox/ its own controls.
 import { createServer, type IncomingMessage, type Server, type ServerResponse, STATUS_CODES } from "node:http";
+import { setTimeout as sleep } from "node:timers/promises";
 import { ApiError, asApiError, withHttpCode } from "./cloud/errors.ts";
 import type { TpuNode } from "./cloud/nodes.ts";
+import { Objects } from "./cloud/objects.ts";
 import { parseBody } from "./cloud/spec.ts";
 import { storageRoutes } from "./cloud/storage.ts";
 import { type Cloud, TpuApi } from "./cloud/tpu-api.ts";
 import { injectFault } from "./faults.ts";
+import type { Manifest } from "./folder.ts";
 import { type Route, readJson, sendJson, urlOf } from "./http.ts";
 import { faultSchema, type NodeView, type QueuedResourceView, settingsSchema } from "./protocol.ts";
 
-export function createApiServer(cloud: Cloud, token: string, bucketsDir: string): Server {
+/** A call to Cloud Storage from the same region takes about this long. */
+const STATE_LATENCY_MS = 30;
+
+export function createApiServer(cloud: Cloud, { token, stateBucket }: Manifest, bucketsDir: string): Server {
   const counts: Record<string, number> = {};
   const count = (kind: string): void => {
     counts[kind] = (counts[kind] ?? 0) + 1;
   };
   const controls = controlRoutes(cloud, counts);
-  const routes = [...controls, ...new TpuApi(cloud).routes(), ...storageRoutes(bucketsDir)];
+  const objects = new Objects(bucketsDir, ({ name }) => {
+    if (/\.pulumi\/stacks\/.*\.json$/.test(name)) count("state writes");
+  });
+  const routes = [...controls, ...new TpuApi(cloud).routes(), ...storageRoutes(objects)];
 
   async function answer(request: IncomingMessage, response: ServerResponse): Promise<unknown> {
     const { pathname, searchParams: query } = urlOf(request);
@@ -35,10 +44,13 @@ export function createApiServer(cloud: Cloud, token: string, bucketsDir: string)
       const status = cloud.conditions.targets("api").at(-1);
       if (status) throw withHttpCode(Number(status), STATUS_CODES[status] ?? "Error");
     }
-    if (request.headers.authorization !== `Bearer ${token}`)
-      throw new ApiError("UNAUTHENTICATED", "Request had invalid authentication credentials.");
     const groups = Object.entries(route.path.exec(pathname)?.groups ?? {});
     const params = Object.fromEntries(groups.map(([name, value]) => [name, decodeURIComponent(value)]));
+    // Pulumi sends an emulator no token, so the name of the state's bucket is the secret.
+    const isState = stateBucket !== undefined && params.bucket === stateBucket;
+    if (isState) await sleep(STATE_LATENCY_MS);
+    else if (request.headers.authorization !== `Bearer ${token}`)
+      throw new ApiError("UNAUTHENTICATED", "Request had invalid authentication credentials.");
     return route.handle({ request, response, query, params });
   }
 

@@ -1,4 +1,4 @@
-// What is kept beside the stack's state: its locks, and the history that nothing else prunes.
+// What is kept beside the stack's state: its locks, a repair's plan, and the history that nothing else prunes.
 import { hostname, userInfo } from "node:os";
 import { basename, join } from "node:path";
 import { z } from "zod";
@@ -29,7 +29,7 @@ function localUser(): string | undefined {
 /** Only file:// and gs:// show their files. On s3:// and the like, a run learns of a lock when it is refused. */
 export class Backend {
   private constructor(
-    private readonly store: Pick<Store, "list" | "get" | "remove"> | undefined,
+    private readonly store: Pick<Store, "list" | "get" | "put" | "remove"> | undefined,
     private readonly root: string,
     private readonly path: string,
     /** Its name, if it is in Pulumi Cloud. */
@@ -43,6 +43,33 @@ export class Backend {
     if (scheme !== "gs") return new Backend(undefined, "", path, scheme.startsWith("http") ? stack : undefined);
     const [bucket = "", ...folders] = place.split("/");
     return new Backend(new Bucket(google, bucket), join(...folders, ".pulumi"), path);
+  }
+
+  /** Whether a plan can be kept here, so that a repair needs no checkpoint. */
+  get keepsPlans(): boolean {
+    return this.store !== undefined;
+  }
+
+  /** Whether each checkpoint takes a second, however small the state. */
+  get isBucket(): boolean {
+    return this.store instanceof Bucket;
+  }
+
+  /** A plan is filed under the revision of the state's ledger, so it is void once any run has written another. */
+  async readPlan(revision: string): Promise<string | undefined> {
+    return this.store?.get(this.planName(revision));
+  }
+
+  async savePlan(revision: string, entries: string): Promise<void> {
+    await this.store?.put(this.planName(revision), entries);
+  }
+
+  async removePlan(revision: string): Promise<void> {
+    await this.store?.remove(this.planName(revision));
+  }
+
+  private planName(revision: string): string {
+    return `${this.root}/tpu-fleet/${this.path}/plan-${revision}.txt`;
   }
 
   /** Changes whenever the state does; failing that, twice a minute. */

@@ -9,7 +9,7 @@ import { mendState } from "./mend.ts";
 import { repairConfig } from "./repair-config.ts";
 import { targetPatterns } from "./resources.ts";
 import { runUp } from "./run-program.ts";
-import { readState, type StackState } from "./state.ts";
+import { readState, removeVoidPlan, type StackState } from "./state.ts";
 
 export class PulumiEngine implements Engine {
   private opened?: Backend;
@@ -26,7 +26,9 @@ export class PulumiEngine implements Engine {
   }
 
   async readState(): Promise<StackState> {
+    const before = this.state;
     this.state = await readState(this.stack);
+    await removeVoidPlan(await this.backend(), before, this.state);
     return this.state;
   }
 
@@ -43,7 +45,8 @@ export class PulumiEngine implements Engine {
       targetPatterns({ slice, pod: layout.get(slice)?.hosts.length !== 1, node: run.repair.nodes.includes(slice) }),
     );
     const config = providerSettings && repairConfig(stack, providerSettings);
-    return runUp({ stack, home, run, targets, config, signal });
+    const checkpoints = !(await this.backend()).keepsPlans;
+    return runUp({ stack, home, run, checkpoints, targets, config, signal });
   }
 
   async pruneHistory(): Promise<void> {

@@ -4,13 +4,17 @@ import { resolve } from "node:path";
 import { z } from "zod";
 import { outputOf, spawnPulumi } from "./spawn.ts";
 
+/** Asking takes a run of pulumi. */
+let loggedIn: Promise<string> | undefined;
+
 async function loggedInUrl(): Promise<string> {
   const args = ["whoami", "--json"];
   return z.object({ url: z.string() }).parse(JSON.parse(outputOf(args, await spawnPulumi(args)))).url;
 }
 
 export async function findBackend(): Promise<{ scheme: string; place: string }> {
-  const url = process.env.PULUMI_BACKEND_URL || (await loggedInUrl());
+  loggedIn ??= process.env.PULUMI_BACKEND_URL ? undefined : loggedInUrl();
+  const url = process.env.PULUMI_BACKEND_URL || (await loggedIn) || "";
   const [, scheme = "", place = ""] = /^(\w+):\/\/([^?]*)/.exec(url) ?? [];
   return { scheme, place: scheme === "file" ? resolve(place.replace(/^~/, homedir())) : place.replace(/\/+$/, "") };
 }

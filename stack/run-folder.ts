@@ -19,6 +19,8 @@ export function readRun(): Run {
   return folder ? runSchema.parse(JSON.parse(readFileSync(join(folder, runFile), "utf8"))) : { kind: "plain" };
 }
 
+export const skipsCheckpoints = (): boolean => process.env.PULUMI_SKIP_CHECKPOINTS === "true";
+
 export function writeResult(result: ProgramResult): void {
   const folder = process.env[runVariable];
   if (folder) writeFileSync(join(folder, resultFile), JSON.stringify(result));

@@ -22,6 +22,8 @@ export interface UpOptions {
   /** A folder of ours, for the run's files. */
   readonly home: string;
   readonly run: Exclude<Run, { kind: "plain" }>;
+  /** Without them, Pulumi writes the state only at the end, so a kill loses all that the run has done to it. */
+  readonly checkpoints: boolean;
   /** URN patterns. Absent means everything; empty means that only the ledger is written. */
   readonly targets?: readonly string[];
   /** The text of a config file to use in place of the stack's. */
@@ -94,7 +96,7 @@ async function runOnce(
     ...(!folder.startsWith(options.home) && { TMPDIR: folder }),
     PULUMI_DIY_BACKEND_DISABLE_CHECKPOINT_BACKUPS: "true",
     PULUMI_DISABLE_CHECKPOINT_BACKUPS: "true",
-    PULUMI_SKIP_CHECKPOINTS: String(run.kind === "resume" || (run.kind === "up" && run.stopsIf === "new")),
+    PULUMI_SKIP_CHECKPOINTS: String(!options.checkpoints),
   };
 
   const failures: RunFailure[] = [];
@@ -129,9 +131,10 @@ async function runOnce(
       const message = `Pulumi could not refresh the state: ${why}${loginHint(why)}`;
       return { outcome: "failed", failures: [{ kind: "run", message }], refreshFailed };
     }
-    const { outcome, read, failures: onHosts = [] } = (await readResult(folder)) ?? {};
+    const { outcome, read, passed, failures: onHosts = [] } = (await readResult(folder)) ?? {};
     if (ok) return { outcome: "done", read, failures: [...failures, ...onHosts] };
-    if (outcome === "plan-saved" && !killed) return { outcome, read, failures: [] };
+    if (outcome && outcome !== "applied" && outcome !== "outdated" && !killed)
+      return { outcome, read, passed, failures: onHosts };
     if (killed || failures.length === 0)
       failures.push({ kind: "run", message: stderr.slice(-2000) || "pulumi was killed" });
     const isBusy = outcome === "outdated" || failures.some(({ message }) => lockedWords.test(message));

@@ -4,9 +4,12 @@ import { hostKeyId } from "../cloud/ssh/dialer.ts";
 import type { FleetState } from "../control/ports.ts";
 import { isRecord } from "../fleet/collections.ts";
 import type { Guard, Guards } from "../fleet/guards.ts";
-import { openLedger } from "../fleet/ledger.ts";
+import { openLedger, storeLedger } from "../fleet/ledger.ts";
 import { publishedSchema } from "../fleet/published.ts";
 import { appliedBy, type Receipt, readReceipt } from "../fleet/receipt.ts";
+import { revisionOf } from "../fleet/repair.ts";
+import { Backend } from "./backend.ts";
+import { findBackend } from "./location.ts";
 import { exportState } from "./pulumi.ts";
 import { handoverUrnEnd, isDefaultProvider, isInFleet, sweepUrnEnd, types } from "./resources.ts";
 
@@ -38,6 +41,10 @@ const exportSchema = z.object({
 
 export interface StackState extends FleetState {
   readonly pulumiProject?: string;
+  /** Of the ledger that the state itself holds. */
+  readonly revision?: string;
+  /** `ledger` is a repair's plan, from beside the state. */
+  readonly hasPlan?: boolean;
   readonly fleetUrn?: string;
   /** The input of the sweep's Command, which outlasts the ledger in a destroy. */
   readonly sweep?: string;
@@ -62,7 +69,24 @@ export interface StackState extends FleetState {
 }
 
 export async function readState(stack: string | undefined): Promise<StackState> {
-  return parseState(await exportState(stack));
+  const [exported] = await Promise.all([exportState(stack), findBackend()]);
+  return openState(exported);
+}
+
+/** The state, with the ledger of any repair that has saved its plan and has not written the state since. */
+export async function openState(exported: string): Promise<StackState> {
+  const state = parseState(exported);
+  const { ledger, revision, pulumiProject = "" } = state;
+  if (!ledger || !revision) return state;
+  const entries = await (await Backend.open(pulumiProject, ledger.stack)).readPlan(revision);
+  return entries === undefined
+    ? state
+    : { ...state, hasPlan: true, ledger: openLedger({ ...storeLedger(ledger), entries }) };
+}
+
+/** Once the state has moved on from `before`. An import of that older state would otherwise bring its plan back. */
+export async function removeVoidPlan(backend: Backend, before: StackState, now: StackState): Promise<void> {
+  if (before.revision && before.revision !== now.revision) await backend.removePlan(before.revision);
 }
 
 export function parseState(exported: string): StackState {
@@ -85,6 +109,7 @@ export function parseState(exported: string): StackState {
 
   const vms = ofType(types.vm).filter(({ urn }) => urn.includes(types.slice));
   const stored = ofType(types.ledger)[0]?.outputs;
+  const ledger = stored?.version === undefined ? undefined : openLedger({ ...stored, order: reveal(stored.order) });
   const halfReplaced = vms.filter((vm) => vm.pendingReplacement).flatMap(({ id }) => id ?? []);
   const protectedUrns = resources.filter(({ urn, protect }) => protect && isInFleet(urn)).map(({ urn }) => urn);
   const isProtected = new Set<string | undefined>(protectedUrns);
@@ -96,7 +121,8 @@ export function parseState(exported: string): StackState {
   const byHand = vms.filter(({ protect, parent }) => protect && !isProtected.has(parent));
   const hasNeighbours = resources.some(({ urn, type }) => !/^(pulumi|tpu-fleet):/.test(type) && !isInFleet(urn));
   return {
-    ledger: stored?.version === undefined ? undefined : openLedger({ ...stored, order: reveal(stored.order) }),
+    ledger,
+    revision: ledger && revisionOf(ledger),
     pulumiProject: resources[0]?.urn.split("::")[1],
     // A run that has renamed the Fleet has put the new one in the state by the time that it reads this.
     fleetUrn: ofType(types.slice)[0]?.parent ?? ofType(types.fleet)[0]?.urn,

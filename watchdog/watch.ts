@@ -10,10 +10,11 @@ import type { Decision, Round } from "./types.ts";
 
 export interface WatchOptions extends Pick<LoopOptions, "signal" | "afterUp"> {
   readonly onEvent: (event: FleetEvent) => void;
+  readonly onRound?: (round: Round) => void;
 }
 
 const aliveEveryMs = 10 * 60_000;
-const settleDeadlineMs = 90 * 60_000;
+export const settleDeadlineMs = 90 * 60_000;
 
 /** Watches one fleet until it is destroyed, or told to stop. */
 export async function* watchFleet(session: Session, options: WatchOptions): AsyncGenerator<Round> {
@@ -36,10 +37,13 @@ export async function* watchFleet(session: Session, options: WatchOptions): Asyn
 export async function watchUntilSettled(session: Session, options: WatchOptions): Promise<Decision | undefined> {
   const deadline = session.clock.now() + settleDeadlineMs;
   let last: Decision | undefined;
-  for await (const { at, seen, decision } of watchFleet(session, options)) {
+  for await (const round of watchFleet(session, options)) {
+    const { at, seen, decision } = round;
     last = decision;
+    options.onRound?.(round);
     const isActing = seen.running.length + decision.actions.length > 0;
-    const isExpecting = decision.expecting && !decision.troubles.some(({ kind }) => kind === "blind");
+    const isAtWork = [...seen.statuses.values()].some((status) => "report" in status && status.report.tasks?.length);
+    const isExpecting = (decision.expecting || isAtWork) && !decision.troubles.some(({ kind }) => kind === "blind");
     if ((!isActing && !isExpecting) || at > deadline) break;
   }
   return last;

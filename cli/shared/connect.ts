@@ -8,7 +8,7 @@ import { Journal } from "../../control/journal.ts";
 import type { Session } from "../../control/session.ts";
 import { PulumiEngine } from "../../stack/engine.ts";
 import { homeOf } from "../../stack/project.ts";
-import { parseState } from "../../stack/state.ts";
+import { openState } from "../../stack/state.ts";
 
 export interface LiveSession extends Session {
   readonly slices: TpuApi;
@@ -17,8 +17,8 @@ export interface LiveSession extends Session {
 }
 
 /** Undefined if the stack has no fleet. `stack` is its name as it was typed, if it was. */
-export function connect(stack: string | undefined, exported: string): LiveSession | undefined {
-  const state = parseState(exported);
+export async function connect(stack: string | undefined, exported: string): Promise<LiveSession | undefined> {
+  const state = await openState(exported);
   const { ledger } = state;
   if (!ledger) return undefined;
   const slices = new TpuApi(ledger.desired.project);

@@ -1,10 +1,11 @@
 import { UserError } from "../../fleet/errors.ts";
+import { findBackend } from "../../stack/location.ts";
 import { exportState, selectedStack } from "../../stack/pulumi.ts";
 import type { LiveSession } from "./connect.ts";
 
 /** Loading Google's client and SSH takes about as long as exporting the state, so they overlap. */
 export async function findFleet(stack: string | undefined): Promise<LiveSession | undefined> {
-  const [exported, { connect }] = await Promise.all([exportState(stack), import("./connect.ts")]);
+  const [exported, { connect }] = await Promise.all([exportState(stack), import("./connect.ts"), findBackend()]);
   return connect(stack, exported);
 }
 

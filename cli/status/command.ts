@@ -65,7 +65,11 @@ async function watch(selectors: readonly string[], { stack, json }: StatusFlags)
   for await (const round of keepLooking(session, { everyMs: redrawMs, signal })) {
     const status = statusOf(round, select(round.seen.ledger, selectors), watcherOf(session.store));
     const essence = JSON.stringify([
-      [status.slices, status.hosts.map(({ state }) => state), status.troubles.map(({ kind }) => kind)],
+      [
+        status.slices,
+        status.hosts.map(({ state, progress }) => [state, progress?.step]),
+        status.troubles.map(({ kind }) => kind),
+      ],
       status.replicas.map(({ state, attempt }) => [state, attempt]),
     ]);
     const dialling = frames < 3 && status.hosts.some(({ state }) => state === "unknown");

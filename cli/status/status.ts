@@ -7,6 +7,7 @@ import { withoutSecrets } from "../../fleet/secrets.ts";
 import { selectHosts } from "../../fleet/selector.ts";
 import { harmless } from "../../host/terminal-text.ts";
 import type { Round } from "../../watchdog/types.ts";
+import { type Progress, progressOf } from "../shared/progress.ts";
 import { type ReplicaState, replicaStates, timesOf } from "../shared/replicas.ts";
 import { replicasByHost, type Selection } from "../shared/selection.ts";
 import { troublesOf } from "./troubles.ts";
@@ -52,6 +53,7 @@ export interface HostRow {
   readonly internalIp: string | null;
   readonly externalIp: string | null;
   readonly diskPercent: number | null;
+  readonly progress: Progress | null;
   readonly replicas: readonly string[];
 }
 
@@ -114,7 +116,9 @@ function slicesOf({ seen, decision }: Round, { hosts }: Selection): SliceRow[] {
     });
 }
 
-function hostsOf({ seen: { ledger, statuses }, decision }: Round, selection: Selection): HostRow[] {
+function hostsOf(round: Round, selection: Selection): HostRow[] {
+  const [{ ledger, statuses }, { decision }] = [round.seen, round];
+  const progress = progressOf(round);
   const numbers = new Map(selectHosts(layoutOf(ledger.desired.config), []).map((host, i) => [host, i + 1]));
   const ours = decision.plan?.slices.filter(({ condition }) => condition !== "foreign");
   const nodes = new Map(ours?.map(({ name, node }) => [name, node]));
@@ -133,6 +137,7 @@ function hostsOf({ seen: { ledger, statuses }, decision }: Round, selection: Sel
       internalIp: node?.workers[worker]?.internal || null,
       externalIp: node?.workers[worker]?.external || null,
       diskPercent: status?.kind === "report" ? status.report.diskPercent : null,
+      progress: progress.get(name) ?? null,
       replicas: replicas.get(name) ?? [],
     };
   });

@@ -2,6 +2,7 @@
 import { groupBy, sortBy, sum } from "../../fleet/collections.ts";
 import { roleIdOf } from "../../fleet/roles.ts";
 import { foldNames, plural, span } from "../../fleet/text.ts";
+import { progressLines } from "../shared/progress.ts";
 import type { HostRow, ReplicaRow, SliceRow, Status, TroubleRow } from "./status.ts";
 
 export type Tone = "bold" | "dim" | "red" | "green" | "yellow";
@@ -46,6 +47,10 @@ export function statusText(status: Status, screen: Screen): string {
     troubleLines(status, screen),
     screen.map ? mapLines(status, seats, screen) : [],
     rowLines(status, seats, screen),
+    progressLines(
+      status.hosts.flatMap(({ name, progress }) => (progress ? [[name, progress] as const] : [])),
+      Date.parse(status.at),
+    ),
     footer(status, screen),
   ];
   return parts.flatMap((lines) => (lines.length > 0 ? lines.join("\n") : [])).join("\n\n");

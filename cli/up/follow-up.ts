@@ -1,4 +1,4 @@
-// Pulumi is not kept waiting for slow creates, nor does it try other zones. The watchdog's loop sees to both.
+// Pulumi is not kept waiting for slow creates or hosts, nor does it try other zones. The watchdog's loop sees to those.
 
 import type { RunResult } from "../../control/run.ts";
 import type { Session } from "../../control/session.ts";
@@ -8,13 +8,11 @@ import { layoutOf, nodePrefix } from "../../fleet/layout.ts";
 import { noRepairFacts } from "../../fleet/repair.ts";
 import { plural } from "../../fleet/text.ts";
 import { outcomeOfRun } from "../../watchdog/act.ts";
-import type { Outcome } from "../../watchdog/types.ts";
+import type { Outcome, Trouble } from "../../watchdog/types.ts";
 import { type WatchOptions, watchUntilSettled } from "../../watchdog/watch.ts";
 import { claimWatch, watcherOf } from "../shared/claim.ts";
 import type { LiveSession } from "../shared/connect.ts";
-
-/** Troubles that are no failure of this `up`. */
-const passedOver = ["grant", "disk", "failing", "stalled", "no-heartbeat", "looping", "protected", "stale"];
+import { awaitWatchdog, isProblem } from "./waits.ts";
 
 /** Returns the problems that remain, and whether hosts have come up that the program's other resources do not know. */
 export async function followUp(
@@ -27,14 +25,20 @@ export async function followUp(
   if (result.failures.length === 0 && cloud && isSettled(session, cloud)) return { problems: [] };
   const { failures = [], ...outcome } = outcomeOfRun(result, session.ledger.desired);
   const beside = failures.flatMap(({ kind, message }) => (kind === "neighbour" ? message : []));
+  const atWork = failures.flatMap(({ kind, slice }) => (kind === "at-work" ? slice : []));
+  const troubles = atWork.length > 0 && watcherOf(session.store) ? await awaitWatchdog(session, atWork, options) : [];
   const release = claimWatch(session.store);
   if (!release) {
-    console.error(
-      `The watchdog (pid ${watcherOf(session.store)}) will see to the rest. Follow it with tpu-fleet status.`,
+    if (failures.length > atWork.length || atWork.length === 0)
+      console.error(
+        `The watchdog (pid ${watcherOf(session.store)}) will see to the rest. Follow it with tpu-fleet status.`,
+      );
+    const failed = failures.filter(
+      (failure) => failure.slice && failure.kind !== "at-work" && !(failure.kind === "create" && failure.isSlow),
     );
-    const failed = failures.filter((failure) => failure.slice && !(failure.kind === "create" && failure.isSlow));
     const unread = cloud?.unread?.map(({ zone }) => `${zone} cannot be read, so this is incomplete`) ?? [];
-    return { problems: [...beside, ...unread, ...failed.map(({ slice, message }) => `${slice}: ${message}`)] };
+    const onSlices = failed.map(({ slice, message }) => `${slice}: ${message}`);
+    return { problems: [...beside, ...unread, ...onSlices, ...problemsAmong(troubles)] };
   }
 
   console.error("Waiting for the slices that are not working, or not gone, yet.");
@@ -44,16 +48,17 @@ export async function followUp(
     failures,
     action: { kind: "repair", repair, shortages: {}, at: Date.now() },
   } satisfies Outcome;
-  const { plan, troubles = [] } = (await watchUntilSettled(session, { ...options, afterUp }).finally(release)) ?? {};
+  const { plan, troubles: left = [] } =
+    (await watchUntilSettled(session, { ...options, afterUp }).finally(release)) ?? {};
 
   const queued = plan?.slices.filter(({ condition }) => condition === "queued").length;
   if (queued)
     console.error(`${plural(queued, "slice")} in Google's queue. The watchdog starts their work when they arrive.`);
-  const left = troubles
-    .filter(({ kind }) => !passedOver.includes(kind))
-    .map(({ reason, next }) => `${reason}; ${next}`);
-  return { problems: [...beside, ...left], isStale: troubles.some(({ kind }) => kind === "stale") };
+  return { problems: [...beside, ...problemsAmong(left)], isStale: left.some(({ kind }) => kind === "stale") };
 }
+
+const problemsAmong = (troubles: readonly Trouble[]): string[] =>
+  troubles.filter(isProblem).map(({ reason, next }) => `${reason}; ${next}`);
 
 /** Every slice in the config is set up, and every other is gone: one that was still being created could not be released. */
 function isSettled({ ledger, state }: Session, { nodes, requests, unread = [] }: Cloud): boolean {

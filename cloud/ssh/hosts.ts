@@ -17,6 +17,7 @@ const releaseMs = 120_000;
 /** The runner's own limits. */
 const readyMs = 600_000;
 const initMs = 1_830_000;
+const taskMarginMs = 60_000;
 
 const accessOf = ({ config, privateKey }: Desired): string => digest([config.ssh, privateKey]);
 
@@ -78,8 +79,17 @@ export class SshHosts implements Hosts {
     await this.call(target, protocol.installRunner(), 20_000);
   }
 
-  async init(target: Target, setup: HostSetup): Promise<void> {
-    await this.call(target, protocol.init(setup, "done"), initMs);
+  init(
+    target: Target,
+    setup: HostSetup,
+    { waitMs, isTrial }: { waitMs?: number; isTrial?: boolean },
+  ): Promise<boolean> {
+    const call = waitMs === undefined ? protocol.init(setup, "done") : protocol.initTask(setup, waitMs, isTrial);
+    return this.call(target, call, waitMs === undefined ? initMs : waitMs + taskMarginMs).then(protocol.isDone);
+  }
+
+  isReady(target: Target, job: JobAttempt, waitMs: number): Promise<boolean> {
+    return this.call(target, protocol.readyTask(job, job.attempt, waitMs), waitMs + taskMarginMs).then(protocol.isDone);
   }
 
   async builds(

@@ -39,7 +39,10 @@ export async function askHost(reach: Reach, target: Target): Promise<HostStatus>
 /** All that `decide` would act on, leaving out the clock and the heartbeat. */
 function essenceOf(status: HostStatus | undefined): string {
   return status?.kind === "report"
-    ? JSON.stringify(status.report.jobs.map((job) => ({ ...job, heartbeatAt: 0 })))
+    ? JSON.stringify([
+        status.report.jobs.map((job) => ({ ...job, heartbeatAt: 0 })),
+        status.report.tasks?.map(({ step }) => step),
+      ])
     : `${status?.kind}`;
 }
 

@@ -13,9 +13,15 @@ const layoutSchema = z.object({
   customPlacementConfig: z.object({ dataLocations: z.array(z.string()) }).optional(),
 });
 
+/** Pulumi takes this variable with no scheme, and Google's other clients with one. */
+function storageRoot(): string {
+  const root = process.env.STORAGE_EMULATOR_HOST || "https://storage.googleapis.com";
+  return (root.includes("://") ? root : `http://${root}`).replace(/\/$/, "");
+}
+
 /** One Cloud Storage bucket. */
 export class Bucket {
-  private readonly root = (process.env.STORAGE_EMULATOR_HOST || "https://storage.googleapis.com").replace(/\/$/, "");
+  private readonly root = storageRoot();
 
   constructor(
     private readonly google: Google,
@@ -46,6 +52,11 @@ export class Bucket {
       data: createReadStream(file),
       timeoutMs: 30 * 60_000,
     });
+  }
+
+  async put(object: string, text: string): Promise<void> {
+    const params = { uploadType: "media", name: object };
+    await this.google.call(`${this.root}/upload/storage/v1/b/${this.name}/o`, { method: "POST", params, data: text });
   }
 
   async remove(object: string): Promise<void> {

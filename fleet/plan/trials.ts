@@ -2,7 +2,7 @@
 
 import { digest, sortBy } from "../collections.ts";
 import { enabledRoles, type Gang, gangsOf, targetsOfGang } from "../gangs.ts";
-import { jobsOn, reportOf, type Statuses, type Target } from "../host-status.ts";
+import { jobsOn, reportOf, type Statuses, type Target, tasksOn } from "../host-status.ts";
 import type { JobSpec } from "../job.ts";
 import type { Desired, Ledger } from "../ledger.ts";
 import { type Role, roleIdOf } from "../roles.ts";
@@ -51,7 +51,9 @@ export function chooseTrials({ ledger, slices }: Plan, before: Ledger, statuses:
       // A free seat stops nothing. One where the replica is placed and does not run may be at fault itself.
       const rankOf = ({ gang: { replica, hosts }, targets }: Omit<Trial, "jobs">): number =>
         before.placements[replica]?.hosts[0] !== hosts[0] ? 0 : runningOn(targets).includes(replica) ? 1 : 2;
-      for (const { gang, targets } of sortBy(seats, (seat) => [rankOf(seat)])) {
+      const wasChosen = ({ targets }: Omit<Trial, "jobs">): boolean =>
+        targets.some((target) => tasksOn(target, statuses).some(({ step }) => step === "trial" || step === "tried"));
+      for (const { gang, targets } of sortBy(seats, (seat) => [Number(!wasChosen(seat)), rankOf(seat)])) {
         const jobs = specsOf(gang, gangs, ledger, (slice) => nodes.get(slice));
         if (jobs) return { gang, targets, jobs };
       }

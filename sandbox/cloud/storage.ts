@@ -1,77 +1,75 @@
-// As much of Cloud Storage's JSON API as shipping code takes. Every bucket exists: in the US, as
+// As much of Cloud Storage's API as shipping code and keeping Pulumi's state take. Every bucket exists: in the US, as
 // Google has it by default, unless it was created elsewhere.
-import { createHash } from "node:crypto";
-import { createReadStream, createWriteStream, renameSync } from "node:fs";
-import { rm } from "node:fs/promises";
-import { join } from "node:path";
+import { createReadStream, openSync } from "node:fs";
 import { pipeline } from "node:stream/promises";
 import { z } from "zod";
 import { type Call, type Route, readJson } from "../http.ts";
-import { ApiError, badRequest, withHttpCode } from "./errors.ts";
+import { withHttpCode } from "./errors.ts";
+import type { Objects, Place, StoredObject } from "./objects.ts";
 import { parseBody } from "./spec.ts";
+import { Uploads } from "./uploads.ts";
 
-const LARGEST_BYTES = 2 ** 30;
+const PAGE = 1000;
 
 const bucketSchema = z.object({ name: z.string(), location: z.string().toUpperCase().default("US") });
 
-interface StoredObject {
-  kind: "storage#object";
-  bucket: string;
-  name: string;
-  size: string;
-  md5Hash: string;
-  generation: string;
-  contentType: string;
-  updated: string;
-}
+const placeOf = ({ params: { bucket = "", name = "" } }: Call): Place => ({ bucket, name });
 
-export function storageRoutes(dir: string): Route[] {
-  const objects = new Map<string, StoredObject>();
+export function storageRoutes(objects: Objects): Route[] {
   const locations = new Map<string, string>();
-  let generations = Date.now() * 1000;
-  // An object's name may be anything, so it never becomes part of a path.
-  const fileOf = (bucket: string, name: string): string =>
-    join(dir, createHash("sha256").update(`${bucket}/${name}`).digest("hex"));
+  const uploads = new Uploads(objects);
+  // Opened at once, so that it is the generation that was looked up.
+  const contentOf = (place: Place): AsyncIterable<Buffer> =>
+    createReadStream("", { fd: openSync(objects.fileOf(place), "r") });
 
-  async function get({ response, query, params: { bucket = "", name = "" } }: Call): Promise<StoredObject> {
-    const file = fileOf(bucket, name);
-    const object = objects.get(file);
-    if (!object) throw new ApiError("NOT_FOUND", `No such object: ${bucket}/${name}`);
-    if (query.get("alt") === "media") {
-      response.writeHead(200, { "Content-Type": object.contentType, "Content-Length": object.size });
-      await pipeline(createReadStream(file), response).catch(() => response.destroy());
-    }
-    return object;
+  function get(call: Call): StoredObject | Promise<void> {
+    const { query } = call;
+    return query.get("alt") === "media" ? download(call) : objects.get(placeOf(call), query.get("ifGenerationMatch"));
   }
 
-  async function upload({ request, query, params: { bucket = "" } }: Call): Promise<StoredObject> {
-    const name = query.get("name");
-    if (query.get("uploadType") !== "media" || !name) throw badRequest("An upload needs uploadType=media and a name.");
-    const file = fileOf(bucket, name);
-    const generation = String(++generations);
-    const partial = `${file}.${generation}`;
-    try {
-      const content = await receive(request, partial);
-      const expected = query.get("ifGenerationMatch");
-      if (expected !== null && expected !== (objects.get(file)?.generation ?? "0"))
-        throw withHttpCode(412, "At least one of the pre-conditions you specified did not hold.");
-      const contentType = request.headers["content-type"] ?? "application/octet-stream";
-      const updated = new Date().toISOString();
-      const object: StoredObject = {
-        kind: "storage#object",
-        bucket,
-        name,
-        ...content,
-        generation,
-        contentType,
-        updated,
-      };
-      renameSync(partial, file);
-      objects.set(file, object);
-      return object;
-    } finally {
-      await rm(partial, { force: true });
+  async function download(call: Call): Promise<void> {
+    const { response, query } = call;
+    const object = objects.get(placeOf(call), query.get("ifGenerationMatch"));
+    response.writeHead(200, {
+      "Content-Type": object.contentType,
+      "Content-Length": object.size,
+      "Last-Modified": new Date(object.updated).toUTCString(),
+      "X-Goog-Generation": object.generation,
+      "X-Goog-Hash": `md5=${object.md5Hash}`,
+    });
+    await pipeline(contentOf(object), response).catch(() => response.destroy());
+  }
+
+  function list({ query, params: { bucket = "" } }: Call): object {
+    const [prefix, delimiter] = [query.get("prefix") ?? "", query.get("delimiter")];
+    const entries = new Map<string, StoredObject | undefined>();
+    for (const object of objects.list(bucket, prefix)) {
+      const end = delimiter ? object.name.indexOf(delimiter, prefix.length) : -1;
+      if (end < 0) entries.set(object.name, object);
+      else entries.set(object.name.slice(0, end) + delimiter, undefined);
     }
+    const names = [...entries.keys()].filter((name) => name > (query.get("pageToken") ?? "")).sort();
+    const page = names.slice(0, Math.min(PAGE, Number(query.get("maxResults")) || PAGE));
+    return {
+      kind: "storage#objects",
+      items: page.flatMap((name) => entries.get(name) ?? []),
+      prefixes: page.filter((name) => !entries.get(name)),
+      nextPageToken: page.length < names.length ? page.at(-1) : undefined,
+    };
+  }
+
+  function remove(call: Call): void {
+    objects.remove(placeOf(call), call.query.get("ifGenerationMatch"));
+    call.response.writeHead(204).end();
+  }
+
+  async function rewrite(call: Call): Promise<object> {
+    const { toBucket: bucket = "", toName: name = "" } = call.params;
+    const source = objects.get(placeOf(call));
+    const { contentType, size } = source;
+    const expected = call.query.get("ifGenerationMatch");
+    const resource = await objects.write({ bucket, name, contentType }, contentOf(source), expected);
+    return { kind: "storage#rewriteResponse", done: true, objectSize: size, totalBytesRewritten: size, resource };
   }
 
   async function create({ request }: Call): Promise<object> {
@@ -85,37 +83,19 @@ export function storageRoutes(dir: string): Route[] {
     return { kind: "storage#storageLayout", bucket, location: locations.get(bucket) ?? "US" };
   }
 
-  return [
-    { kind: "buckets.insert", method: "POST", path: /^\/storage\/v1\/b$/, handle: create },
-    {
-      kind: "buckets.getStorageLayout",
-      method: "GET",
-      path: /^\/storage\/v1\/b\/(?<bucket>[^/]+)\/storageLayout$/,
-      handle: layout,
-    },
-    {
-      kind: "objects.get",
-      method: "GET",
-      path: /^(\/download)?\/storage\/v1\/b\/(?<bucket>[^/]+)\/o\/(?<name>[^/]+)$/,
-      handle: get,
-    },
-    { kind: "objects.insert", method: "POST", path: /^\/upload\/storage\/v1\/b\/(?<bucket>[^/]+)\/o$/, handle: upload },
+  const bucket = "/storage/v1/b/(?<bucket>[^/]+)";
+  const object = `${bucket}/o/(?<name>[^/]+)`;
+  const routes: [kind: string, method: string, path: string, handle: Route["handle"]][] = [
+    ["buckets.insert", "POST", "/storage/v1/b", create],
+    ["buckets.getStorageLayout", "GET", `${bucket}/storageLayout`, layout],
+    ["objects.list", "GET", `${bucket}/o`, list],
+    ["objects.get", "GET", `(/download)?${object}`, get],
+    // Go's client reads by the XML API.
+    ["objects.get", "GET", "/(?!v2|storage/|compute/)(?<bucket>[^/]+)/(?<name>.+)", download],
+    ["objects.delete", "DELETE", object, remove],
+    ["objects.rewrite", "POST", `${object}/rewriteTo/b/(?<toBucket>[^/]+)/o/(?<toName>[^/]+)`, rewrite],
+    ["objects.insert", "POST", `/upload${bucket}/o`, (call) => uploads.receive(call)],
+    ["objects.insert", "PUT", `/upload${bucket}/o`, (call) => uploads.receive(call)],
   ];
-}
-
-async function receive(body: AsyncIterable<Buffer>, file: string): Promise<{ size: string; md5Hash: string }> {
-  const md5 = createHash("md5");
-  let size = 0;
-  async function* measured(): AsyncGenerator<Buffer> {
-    for await (const chunk of body) {
-      size += chunk.length;
-      // The excess is read and dropped, or the client would see a broken connection and not the reason.
-      if (size > LARGEST_BYTES) continue;
-      md5.update(chunk);
-      yield chunk;
-    }
-  }
-  await pipeline(measured, createWriteStream(file));
-  if (size > LARGEST_BYTES) throw withHttpCode(413, "The sandbox stores objects of up to 1 GB.");
-  return { size: String(size), md5Hash: md5.digest("base64") };
+  return routes.map(([kind, method, path, handle]) => ({ kind, method, path: new RegExp(`^${path}$`), handle }));
 }

@@ -24,6 +24,7 @@ interface RoleText {
   heartbeat?: string;
   onError?: string;
   setup?: string;
+  ready?: string;
   image?: string;
   needs?: string[];
   alongside?: string;
@@ -37,6 +38,8 @@ export interface FleetText {
     chips?: { family: "v3"; zone: string; capacity: "spot" | "on-demand"; chips: number }[];
   };
 }
+
+const slowly = (dice: Dice): string => `sleep ${Math.round(dice.span(1, 300))}`;
 
 /** Every role has room whichever way it is edited, and every pool can do without the first zone. */
 export function randomFleet(dice: Dice): FleetText {
@@ -61,6 +64,8 @@ export function randomFleet(dice: Dice): FleetText {
     quota.extra = { ...vm, zone: [third], count: 1, idle: idle(), queued: dice.chance(0.7) };
     play.pool = dice.chance(0.5) ? ["vm", "extra"] : ["extra", "vm"];
   }
+  for (const role of Object.values(roles)) if (dice.chance(0.3)) role.setup = slowly(dice);
+  if (dice.chance(0.3)) Object.assign(roles.train ?? {}, { ready: slowly(dice) });
   const fleet: FleetText = { quota, deployments: { main: { enabled: true, roles } } };
   if (!dice.chance(0.4)) return fleet;
   const chips = { [first]: 8, [second]: 16 + 16 * (quota.pod?.count ?? 0), [third]: 4 };
@@ -82,6 +87,7 @@ export function edit(fleet: FleetText, dice: Dice): string {
     nothing: () => {},
     [`the runId of ${name}`]: () => Object.assign(role, { runId: String(Number(role.runId ?? 1) + 1) }),
     [`the onError of ${name}`]: () => Object.assign(role, { onError: role.onError ? undefined : "dmesg" }),
+    [`the setup of ${name}`]: () => Object.assign(role, { setup: slowly(dice) }),
     "the count of play": () => Object.assign(play, { count: play.count === 1 ? 2 : 1 }),
     "the count of vm": () => Object.assign(vm, { count: vm.count === 3 ? 4 : 3, exclude: [] }),
     "the zones of vm": () => Object.assign(vm, { zone: vm.zone.includes(first) ? [second] : [first, second] }),

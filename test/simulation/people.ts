@@ -47,7 +47,7 @@ export const deeds: Record<string, Fault> = {
     const role = world.dice.pick(Object.values(fleet?.deployments.main?.roles ?? {}));
     if (!ledger || !fleet || !role) return undefined;
     const key = world.dice.chance(0.5) ? "setup" : "image";
-    role[key] = "wrong";
+    role[key] = key === "setup" && world.dice.chance(0.5) ? "wrong, after sleep 60" : "wrong";
     world.up(fleet);
     await world.clock.advance(world.dice.span(10 * second, 10 * minute));
     // Until that has taken, since it may meet a fault.

@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { parse, stringify } from "yaml";
 import { packageRoot } from "../../host/package-root.ts";
 import { quote } from "../../host/scripts.ts";
+import { objectFile } from "../../sandbox/cloud/objects.ts";
 import type { TestSandbox } from "./world.ts";
 
 export interface Ran {
@@ -115,7 +116,9 @@ export class Project {
   }
 
   get stateFile() {
-    return join(this.world.sandbox.dir, "state/.pulumi/stacks/tpu-fleet", `${this.stack}.json`);
+    const { dir, manifest } = this.world.sandbox;
+    const [bucket, name] = [manifest.stateBucket, `.pulumi/stacks/tpu-fleet/${this.stack}.json`];
+    return bucket ? objectFile(join(dir, "buckets"), { bucket, name }) : join(dir, "state", name);
   }
 
   /** What a person does before a plain `pulumi` command, once a run has been killed. */
@@ -126,8 +129,17 @@ export class Project {
 
   /** The files of the stack's lock. */
   locks() {
-    const folder = join(this.world.sandbox.dir, "state/.pulumi/locks/organization/tpu-fleet", this.stack);
-    return existsSync(folder) ? readdirSync(folder).map((name) => join(folder, name)) : [];
+    return this.backendFiles(`.pulumi/locks/organization/tpu-fleet/${this.stack}/`);
+  }
+
+  /** The files in a folder of Pulumi's backend, wherever that is. */
+  backendFiles(path: string) {
+    const { dir, manifest } = this.world.sandbox;
+    const folder = manifest.stateBucket ? join(dir, "buckets") : join(dir, "state", path);
+    const names = existsSync(folder) ? readdirSync(folder) : [];
+    return names.flatMap((name) =>
+      !manifest.stateBucket || name.includes(encodeURIComponent(path)) ? join(folder, name) : [],
+    );
   }
 
   /** Each node's numeric id, by name. */

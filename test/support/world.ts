@@ -2,7 +2,7 @@
 import { mkdtempSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { type Sandbox, type Settings, startSandbox } from "../../sandbox/client.ts";
+import { type Sandbox, type Settings, type StartOptions, startSandbox } from "../../sandbox/client.ts";
 import { removeTree } from "../../sandbox/folder.ts";
 
 export interface TestSandbox {
@@ -17,9 +17,14 @@ export interface TestSandbox {
   cleanUp(): Promise<void>;
 }
 
-export async function startTestSandbox(settings: Partial<Settings> = {}): Promise<TestSandbox> {
+export type TestSettings = Partial<Settings> & Pick<StartOptions, "state">;
+
+/** `TEST_STATE=gs` puts the state of every test that does not say where in the emulated Cloud Storage. */
+const usualState = process.env.TEST_STATE === "gs" ? "gs" : "file";
+
+export async function startTestSandbox({ state = usualState, ...settings }: TestSettings = {}): Promise<TestSandbox> {
   const scratch = mkdtempSync(join(tmpdir(), "fleet-"));
-  const sandbox = await startSandbox({ dir: join(scratch, "sandbox"), settings });
+  const sandbox = await startSandbox({ dir: join(scratch, "sandbox"), settings, state });
   const running: TestSandbox["running"] = new Set();
   const cleanUp = async () => {
     await Promise.all([...running].map((stop) => stop()));

@@ -5,7 +5,7 @@ import { SshError, UserError } from "../../../fleet/errors.ts";
 import type { HostStatus, Statuses, Target } from "../../../fleet/host-status.ts";
 import type { HostSetup } from "../../../fleet/job.ts";
 import { type Life, minute, type Steps, second, Task } from "./clock.ts";
-import type { Actor, Machine, Problem } from "./machine.ts";
+import { type Actor, atWork, type Machine, type Problem } from "./machine.ts";
 import type { World } from "./world.ts";
 
 interface Link {
@@ -70,12 +70,25 @@ export class ModelHosts implements Hosts {
   }
 
   installRunner = (target: Target) => this.call(target, (machine) => machine.installRunner());
-  init = (target: Target, setup: HostSetup) => this.call(target, (machine) => machine.init(setup), 30 * minute);
+  isReady = (target: Target, job: JobAttempt, waitMs: number) =>
+    this.isDone(this.call(target, (machine) => machine.task("ready", job, waitMs)));
   builds = async () => ({});
   start = (target: Target, job: JobAttempt) => this.call(target, (machine) => machine.start(job, this.by));
   stop = (target: Target, job: JobAttempt) => this.call(target, (machine) => machine.stop(job));
   retire = (target: Target, replica: string) => this.call(target, (machine) => machine.retire(replica));
   lastLines = async (target: Target, replica: string) => (await this.evidence(target, replica)).log;
+
+  init(target: Target, setup: HostSetup, { waitMs, isTrial }: { waitMs?: number; isTrial?: boolean }) {
+    const steps = (machine: Machine) =>
+      waitMs ? machine.task(isTrial ? "trial" : "init", setup, waitMs) : machine.init(setup);
+    return this.isDone(this.call(target, steps, waitMs ? minute : 30 * minute));
+  }
+
+  private isDone = (task: Promise<void>) =>
+    task.then(
+      () => true,
+      (error) => (error.message === atWork ? false : Promise.reject(error)),
+    );
 
   async evidence(target: Target, replica: string): Promise<{ onError: string; log: string }> {
     const log = this.world.machineAt(target)?.jobs.get(replica)?.log ?? "";

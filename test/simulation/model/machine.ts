@@ -2,9 +2,16 @@
 
 import type { HostCommand } from "../../../control/launch.ts";
 import type { JobAttempt } from "../../../control/ports.ts";
-import { type HostReport, type HostSetup, hasFinished, type JobRecord, type JobSpec } from "../../../fleet/job.ts";
+import {
+  type HostReport,
+  type HostSetup,
+  type HostTask,
+  hasFinished,
+  type JobRecord,
+  type JobSpec,
+} from "../../../fleet/job.ts";
 import { hostNames, locate } from "../../../fleet/layout.ts";
-import { type Life, type Steps, second, Task } from "./clock.ts";
+import { type Life, minute, type Steps, second, Task } from "./clock.ts";
 import type { World } from "./world.ts";
 
 export interface Spec {
@@ -14,6 +21,7 @@ export interface Spec {
   readonly command: string;
   readonly runId: string;
   readonly setup?: string;
+  readonly ready?: string;
   readonly image?: string;
   readonly work?: string;
   readonly port: number;
@@ -38,12 +46,26 @@ export type Actor = "watchdog" | "second watchdog" | "person";
 /** What went wrong, if anything did. */
 export type Problem = string | undefined;
 
+interface BackgroundTask extends Pick<HostTask, "since" | "replica"> {
+  readonly step: "init" | "trial" | "ready";
+  readonly request: string;
+  readonly work: Task<Problem>;
+  endedAt?: number;
+}
+
+export const atWork = "it is still at work";
+const resultMs = 2 * minute;
+/** A `setup` or `ready` takes as many seconds as it says, as in `sleep 90`. */
+const secondsIn = (command = ""): number => Number(/sleep (\d+)/.exec(command)?.[1] ?? 0) * second;
+
 export const deviceError = "RuntimeError: TPU initialization failed: open(/dev/accel0): Input/output error";
 
 export class Machine {
   readonly jobs = new Map<string, Job>();
   /** By replica, the record that it had if it had exited 0 when it was retired. */
   readonly retired = new Map<string, JobRecord>();
+  /** By replica, the `setup` that has been run and in which boot. */
+  private readonly setUp = new Map<string, string>();
   hasRunner = false;
   /** Every job that uses its chips fails, with this in its log. */
   defect?: string;
@@ -74,6 +96,9 @@ export class Machine {
   private boot: Life = { over: true };
   private booting: Life = { over: true };
   private boots = 0;
+  private readonly tasks = new Map<string, BackgroundTask>();
+  /** The `init` that is at work. A later one with another request ends it. */
+  private turn?: { readonly request: string };
   private readonly sessions = new Set<Task<Problem>>();
 
   constructor(
@@ -136,6 +161,7 @@ export class Machine {
     this.frozen = false;
     this.boot.over = true;
     this.booting.over = true;
+    this.tasks.clear();
     for (const job of this.running) this.endProcess(job, { state: "lost" });
     this.changed();
     this.booting = { over: false };
@@ -186,6 +212,10 @@ export class Machine {
       preempted: this.preempted,
       jobs,
       retired: [...this.retired.values()],
+      tasks: [...this.tasks.values()].flatMap(({ step, since, replica, endedAt }) => {
+        const isHeld = endedAt !== undefined && step === "trial" && now < endedAt + resultMs;
+        return endedAt === undefined || isHeld ? { step: isHeld ? "tried" : step, since, replica, line: "" } : [];
+      }),
     };
   }
 
@@ -216,22 +246,72 @@ export class Machine {
   }
 
   *carryOut(command: HostCommand, by: Actor): Steps<Problem> {
-    if (command.kind === "init") return yield* this.init(command.setup);
-    return command.kind === "start" ? yield* this.start(command.job, by) : undefined;
+    if (command.kind === "idle") return undefined;
+    if (command.kind === "start") return (yield* this.start(command.job, by)) ?? (yield* this.getReady(command.job));
+    // The Command that follows a task finds all its work done.
+    const { request, work } = this.tasks.get("init") ?? {};
+    this.tasks.delete("init");
+    return yield* this.init(command.setup, request === JSON.stringify(command.setup) && work?.done && !work.value);
   }
 
-  *init({ jobs, keep }: HostSetup): Steps<Problem> {
+  /** As host/tasks.sh does. */
+  *task(step: BackgroundTask["step"], of: HostSetup | JobAttempt, waitMs: number): Steps<Problem> {
+    const { clock } = this.world;
+    const [replica, request] = ["replica" in of ? of.replica : "", JSON.stringify(of)];
+    const name = replica || "init";
+    let task = this.tasks.get(name);
+    if (task?.request !== request || task.step !== step || clock.now - (task.endedAt ?? clock.now) > resultMs) {
+      const work = clock.spawn("replica" in of ? this.getReady(of) : this.init(of), this.boot);
+      const begun: BackgroundTask = { step, replica, request, work, since: clock.now };
+      work.whenDone(() => {
+        begun.endedAt = clock.now;
+        this.changed();
+        clock.after(resultMs, () => this.changed());
+      });
+      task = begun;
+      this.tasks.set(name, task);
+      this.changed();
+    }
+    const result = clock.within(waitMs, task.work, atWork);
+    yield result;
+    if (result.value && result.value !== atWork && this.tasks.get(name) === task) this.tasks.delete(name);
+    this.changed();
+    return result.value;
+  }
+
+  *getReady({ replica }: JobAttempt): Steps<Problem> {
+    const { spec, record } = this.jobs.get(replica) ?? {};
+    const leftMs = (record?.startedAt ?? 0) + secondsIn(spec?.ready) - this.world.clock.now;
+    if (!spec?.ready) return undefined;
+    if (leftMs > 0) yield leftMs;
+    const job = this.jobs.get(replica);
+    return job?.process || job?.record.exitCode === 0 ? undefined : `${replica} ended before it was ready`;
+  }
+
+  *init(request: HostSetup, isRepeat = false): Steps<Problem> {
     if (!this.hasRunner) return "this host is not set up";
+    const { jobs, keep } = request;
+    if (this.turn?.request !== JSON.stringify(request)) this.turn = { request: JSON.stringify(request) };
+    const { turn } = this;
+    const replaced = "a later init has replaced this one";
     const specs = jobs.map((job) => this.specOf(job));
     this.initialized = true;
     this.changed();
-    yield this.world.delays.init();
+    yield isRepeat ? this.world.delays.ssh() : this.world.delays.init();
+    if (this.turn !== turn) return replaced;
     if (specs.some(({ image }) => image === "wrong")) return "manifest unknown";
     if (this.world.registryDown && specs.some(({ replica, hash }) => this.jobs.get(replica)?.spec.hash !== hash))
       return "the registry does not answer";
     for (const [replica, { spec }] of [...this.jobs])
       if (!keep.includes(replica) && !specs.some(({ hash }) => hash === spec.hash)) yield* this.retire(replica);
-    if (specs.some(({ setup }) => setup === "wrong")) return "its setup failed";
+    for (const { replica, setup } of specs) {
+      const mark = `${setup} ${this.boots}`;
+      if (!secondsIn(setup) || this.setUp.get(replica) === mark) continue;
+      yield secondsIn(setup);
+      if (this.turn === turn) this.setUp.set(replica, mark);
+    }
+    if (this.turn !== turn) return replaced;
+    if (specs.some(({ setup }) => setup?.startsWith("wrong"))) return "its setup failed";
     for (const spec of specs.filter(({ replica }) => !this.jobs.has(replica)))
       this.jobs.set(spec.replica, { machine: this, spec, record: this.newRecord(spec, 0), log: "" });
     this.changed();

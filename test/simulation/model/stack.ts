@@ -80,13 +80,24 @@ export class Stack {
     this.world.changed();
   }
 
-  /** A person's run, made once the lock is free. */
+  /** A person's runs, each made once the lock is free. */
   *up(desired: Desired, how: How): Steps<Result> {
-    while (this.run) yield this.run.result;
-    const run: Run = how === "pulumi up" ? { kind: "plain" } : { kind: "up", shortages: {}, stopsIf: "never" };
-    const { result } = new ModelRun(this.world, desired, "person", run);
-    yield result;
-    return result.value as Result;
+    for (let passed: string[] | undefined; ; ) {
+      while (this.run) yield this.run.result;
+      const run: Run =
+        how === "pulumi up" ? { kind: "plain" } : { kind: "up", shortages: {}, stopsIf: "never", passed };
+      const { result } = new ModelRun(this.world, desired, "person", run);
+      yield result;
+      const ran = result.value as Result;
+      if (ran.outcome !== "on-trial") return ran;
+      const isTrying = (slice?: string) =>
+        this.world
+          .nodes()
+          .flatMap(({ machines }) => machines.filter(({ host }) => locate(host).slice === slice))
+          .some((machine) => machine.reachable && machine.report().tasks?.some(({ step }) => step === "trial"));
+      while (ran.failures.every(({ slice }) => isTrying(slice))) yield second;
+      passed = ran.passed;
+    }
   }
 
   portFor(by: Actor, life: Life, onEnd: () => void): Engine {
@@ -116,7 +127,7 @@ class ModelRun implements Resources {
   private readonly failures: RunFailure[] = [];
   /** The names of the slices and Commands that the program has declared. */
   private readonly declared = new Set<string>();
-  /** `tpu-fleet up` may write all but the ledger only at its end, so a kill loses that. */
+  /** Our own runs may write all but the ledger only at its end, so a kill loses that. */
   private readonly undo?: () => void;
   private overheadMs = 0;
 
@@ -128,7 +139,7 @@ class ModelRun implements Resources {
   ) {
     this.clock = world.clock.portFor(this.life);
     this.slices = new ModelSlices(world, by, this.life);
-    if (run.kind === "up") this.undo = world.stack.checkpoint();
+    if (run.kind !== "plain") this.undo = world.stack.checkpoint();
     world.referee.forgetWhatWasTold("person");
     Object.assign(world.stack, { run: this, lastRunAt: world.clock.now });
     world.changed();
@@ -224,6 +235,8 @@ class ModelRun implements Resources {
       throw error;
     });
     if (typeof ran === "string") return this.failed(ran);
+    if (ran.outcome === "edit-failed") return this.failed(ran.failures[0]?.message ?? "");
+    if (ran.outcome === "on-trial") return { outcome: ran.outcome, failures: ran.failures, passed: ran.passed };
     if (!ran.applied) return { outcome: "busy", failures: [] };
 
     const isDropped = (name: string): boolean => !this.declared.has(name);

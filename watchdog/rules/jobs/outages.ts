@@ -7,6 +7,7 @@ import type { Outage, ReplicaHistory } from "../../../fleet/history.ts";
 import { reportOf } from "../../../fleet/host-status.ts";
 import { locate } from "../../../fleet/layout.ts";
 import { isOwnHead } from "../../../fleet/roles.ts";
+import { isBeingSetUp } from "../../../fleet/tasks.ts";
 import { plural, span } from "../../../fleet/text.ts";
 import type { Outcome } from "../../types.ts";
 import { healthySpellMs, type Situation } from "../draft.ts";
@@ -45,8 +46,9 @@ export function tendOutage(draft: JobsDraft, view: GangView, past: ReplicaHistor
   if (state === "pending" && !past.down) noteWipe(draft, last, past);
   if (!past.outage) {
     if (state !== "crashed" && state !== "hung" && state !== "interrupted" && state !== "unset") return;
-    // A person's run starts a gang's hosts one by one.
-    if (state === "unset" && seen.lockHolder) return;
+    // A person's run starts a gang's hosts one by one, and they take up an edit's trial one by one.
+    const isChanging = seen.lockHolder || last.targets.some((target) => isBeingSetUp(target, seen.statuses));
+    if (state === "unset" && isChanging) return;
     if (past.unevenSince !== undefined && !draft.isDue(past.unevenSince + unevenMs)) {
       draft.expecting = true;
       return;

@@ -11,6 +11,7 @@ import { memo } from "../../../fleet/memo.ts";
 import type { Plan, SlicePlan } from "../../../fleet/plan/types.ts";
 import { revisionOf } from "../../../fleet/repair.ts";
 import { isOwnHead } from "../../../fleet/roles.ts";
+import { isBeingSetUp, isGettingReady, lacksReadyReceipt } from "../../../fleet/tasks.ts";
 import { foldNames } from "../../../fleet/text.ts";
 import type { Outcome } from "../../types.ts";
 import { mayChangeFleet, repairUnderWay, type Situation } from "../draft.ts";
@@ -32,9 +33,15 @@ const editKey = ({ ledger: { desired } }: Situation): string => memo(desired, "k
 export function takeRunOutcome(draft: RepairsDraft, { action, error, calledOff, failures = [] }: Outcome): void {
   const { history, seen } = draft;
   if (action.kind !== "repair") return;
+  const leftAtWork = failures.some(({ kind }) => kind === "at-work");
   for (const name of action.repair.scope) {
     const { repairs } = draft.of(name);
     if (!repairs) continue;
+    // It has not failed, and is taken up again as soon as the hosts are done.
+    if (leftAtWork && !error && failures.every(({ kind, slice }) => kind === "at-work" || slice !== name)) {
+      Object.assign(repairs, { at: 0, count: repairs.count - 1 });
+      continue;
+    }
     // A stop that could not be confirmed is no failure to set the new slice up, and is reported for itself.
     const failure = failures.find(({ kind, slice }) => kind === "host" && slice === name);
     Object.assign(repairs, { at: seen.now, tookMs: seen.now - action.at, error: failure?.message });
@@ -47,7 +54,8 @@ export function scheduleRepair(draft: RepairsDraft, plan: Plan, facts: RepairFac
   const { history, seen } = draft;
   const edit = editKey(seen);
   const keyOf = ({ zone, node }: SlicePlan): string => `${edit}/${zone}/${node?.id}`;
-  const wanting = plan.slices.filter((slice) => wantsRepair(draft, plan, slice));
+  const { busy, unready } = slicesAtWork(seen);
+  const wanting = plan.slices.filter((slice) => wantsRepair(draft, plan, slice, unready.has(slice.name)));
   // A host that was still booting in the run that created it has not failed.
   const triedHere = wanting.filter((slice) => slice.node && draft.of(slice.name).repairs?.key === keyOf(slice));
   flagFailedRuns(draft, triedHere);
@@ -61,7 +69,7 @@ export function scheduleRepair(draft: RepairsDraft, plan: Plan, facts: RepairFac
   const due = wanting.filter((slice) => {
     const { repairs } = draft.of(slice.name);
     const costMs = slice.node && repairs && repairs.count > briskTries ? Math.min(60_000, repairs.tookMs ?? 0) : 0;
-    return !unfit.has(slice.name) && draft.mayTry(repairs, keyOf(slice), costMs);
+    return !unfit.has(slice.name) && !busy.has(slice.name) && draft.mayTry(repairs, keyOf(slice), costMs);
   });
   const chosen = withinLimits(draft, plan, due);
   // Entries of slices that are gone and no longer wanted are cleared out, so that the next preview shows no change.
@@ -91,7 +99,22 @@ export function scheduleRepair(draft: RepairsDraft, plan: Plan, facts: RepairFac
   draft.events.push({ kind: "repair", message: `running pulumi up to ${purposeOf(chosen, facts)}` });
 }
 
-function wantsRepair(draft: RepairsDraft, plan: Plan, { name, slice, node, action }: SlicePlan): boolean {
+/** A run can do nothing for those that are `busy`. Those that are `unready` need one to take up a `ready` command's result. */
+function slicesAtWork({ nodes, gangs, statuses, applied }: Situation): { busy: Set<string>; unready: Set<string> } {
+  const busy = [...nodes].filter(([name, node]) => targetsOn(node, name).some((at) => isBeingSetUp(at, statuses)));
+  const isUp = (replica: string): boolean => gangs.get(replica)?.state === "running";
+  const unready = [...gangs.values()].filter(
+    (view) => lacksReadyReceipt(view, applied) && !isGettingReady(view, statuses) && view.gang.needs.every(isUp),
+  );
+  return { busy: new Set(busy.map(([name]) => name)), unready: new Set(unready.flatMap(({ gang }) => slicesOf(gang))) };
+}
+
+function wantsRepair(
+  draft: RepairsDraft,
+  plan: Plan,
+  { name, slice, node, action }: SlicePlan,
+  isUnready: boolean,
+): boolean {
   if (action === "create" || action === "request") return true;
   if (!slice || !node || (action !== "keep" && action !== "import")) return false;
   const { statuses, applied } = draft.seen;
@@ -101,7 +124,7 @@ function wantsRepair(draft: RepairsDraft, plan: Plan, { name, slice, node, actio
     const receipt = applied.inits.get(host);
     return receipt?.node === node.id && receipt.epoch === plan.ledger.slices[name]?.epoch;
   };
-  if (action === "import" || !slice.hosts.every(isCurrent)) return true;
+  if (action === "import" || isUnready || !slice.hosts.every(isCurrent)) return true;
   draft.of(name).repairs = undefined;
   return false;
 }
