@@ -1,12 +1,15 @@
 import { configDefaults, defineConfig } from "vitest/config";
 
-/** Too slow for every edit. `npm test -- --mode all` runs it too, as CI does. */
-const fiftyEightHosts = "test/e2e/fleet.test.ts";
+/** Too slow for every edit. `npm test -- --mode all` runs these too, as CI does. */
+const slowest = [
+  "test/e2e/{bucket,capacity,changes,fleet,google,large,zones}.test.ts",
+  "test/simulation/mutations.test.ts",
+];
 
 export default defineConfig(({ mode }) => ({
   test: {
     include: ["test/**/*.test.ts"],
-    exclude: [...configDefaults.exclude, "test/examples/**", ...(mode === "all" ? [] : [fiftyEightHosts])],
+    exclude: [...configDefaults.exclude, "test/examples/**", ...(mode === "all" ? [] : slowest)],
     // Generous: these only stop a hang, and no test measures speed.
     testTimeout: 300_000,
     hookTimeout: 300_000,

@@ -29,10 +29,11 @@ interface Settings {
   readonly setUp: number;
 }
 
-function configOf({ slices }: Trial): ConfigInput {
+function configOf({ slices }: Trial, setUp: number): ConfigInput {
   const pools = Object.entries(slices);
   const pool = { zone: "europe-west4-a", capacity: "preemptible" } as const;
-  const roles = pools.map(([type, count]) => [type, { command: "serve", pool: type, count }]);
+  const setup = setUp > 0 ? `sleep ${setUp}` : undefined;
+  const roles = pools.map(([type, count]) => [type, { command: "serve", setup, pool: type, count }]);
   return {
     quota: Object.fromEntries(pools.map(([type, count]) => [type, { ...pool, acceleratorType: type, count }])),
     deployments: { main: { roles: Object.fromEntries(roles) } },
@@ -45,13 +46,13 @@ async function measure(trial: Trial, { days, run = trial.runSeconds, setUp }: Se
     delete: () => deleteMs,
     create: () => createMs,
     run: () => run * second,
-    init: () => setUp * second,
+    init: () => second,
   };
   const world = new World({ delays });
   const { clock, cloud, referee, stack, dice } = world;
   const hosts = sum(Object.entries(trial.slices).map(([type, n]) => n * (findAccelerator(type)?.hosts ?? 0)));
   const running = (): number => sum([...referee.live.values()].map(({ size }) => size));
-  world.up(configOf(trial));
+  world.up(configOf(trial, setUp));
   await clock.advance(minute);
   world.startWatchdog();
   await clock.advance(2 * hour);
@@ -112,7 +113,7 @@ const command = new Command("npm run bench:chip-hours --")
   .argument("[fleet...]", Object.keys(trials).join(", "), ["58", "1000"])
   .option("--days <N>", "how long", positive, 30)
   .option("--run <SECONDS>", "what a repair's Pulumi run takes (default: 8 at 58 hosts, 45 at 1,000)", positive)
-  .option("--set-up <SECONDS>", "what a new host's set-up takes, during which the lock is held", positive, 1)
+  .option("--set-up <SECONDS>", "what the roles' setup takes, if they have one", positive, 0)
   .parse();
 
 for (const name of command.processedArgs[0] as string[])

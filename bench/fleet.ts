@@ -7,6 +7,8 @@ import { idleJob, until, zone } from "../test/support/project.ts";
 import type { TestSandbox } from "../test/support/world.ts";
 
 export class Starts {
+  /** How many hosts each job has. */
+  ranks = 1;
   private readonly file: string;
 
   constructor(world: TestSandbox) {
@@ -19,13 +21,18 @@ export class Starts {
     return `echo ${name} $EPOCHREALTIME $$ $FLEET_SLICE >> ${quote(this.file)}; ${idleJob}`;
   }
 
-  latest(name: string) {
+  /** The last start of a job, once all its ranks have made it. */
+  latest(name: string, after = 0) {
     return until(() => {
       const lines = readFileSync(this.file, "utf8").split("\n");
-      const [, at, pid, slice] = lines.findLast((line) => line.startsWith(`${name} `))?.split(" ") ?? [];
-      assert(at, `${name} has not started`);
-      return { at: Number(at), pid: Number(pid), slice };
-    });
+      const ranks = lines.flatMap((line) => {
+        const [job, at, pid, slice] = line.split(" ");
+        return job === name && Number(at) > after ? { at: Number(at), pid: Number(pid), slice } : [];
+      });
+      assert(ranks.length >= this.ranks, `${name} has not started`);
+      const last = ranks.slice(-this.ranks).sort((a, b) => a.at - b.at);
+      return { ...last[this.ranks - 1], spread: last[this.ranks - 1].at - last[0].at };
+    }, 600_000);
   }
 
   /** Seconds from the fault until that job runs again. */
@@ -33,11 +40,7 @@ export class Starts {
     const job = await this.latest(name);
     const struckAt = Date.now() / 1000;
     await fault(job);
-    return until(async () => {
-      const { at } = await this.latest(name);
-      assert(at > job.at, `${name} has not come back`);
-      return at - struckAt;
-    }, 600_000);
+    return (await this.latest(name, job.at)).at - struckAt;
   }
 }
 

@@ -34,14 +34,16 @@ export async function measureUps(project: Project, command: string[]) {
   return { first, unchanged, stateKb: statSync(project.stateFile).size / 1000 };
 }
 
-export async function inNewSandbox<T>(work: (world: TestSandbox, starts: Starts) => Promise<T>) {
-  const world = await startTestSandbox();
+export type State = "file" | "gs";
+
+export async function inNewSandbox<T>(state: State, work: (world: TestSandbox, starts: Starts) => Promise<T>) {
+  const world = await startTestSandbox({ state });
   return work(world, new Starts(world)).finally(world.cleanUp);
 }
 
 /** `tpu-fleet up` skips checkpoints, so its floor does too. */
-export function measureFloor(hosts: number, { checkpoints }: { checkpoints: boolean }) {
-  return inNewSandbox(async (world, starts) => {
+export function measureFloor(state: State, hosts: number, { checkpoints }: { checkpoints: boolean }) {
+  return inNewSandbox(state, async (world, starts) => {
     world.env.PULUMI_SKIP_CHECKPOINTS = String(!checkpoints);
     const project = await Project.create(world, {});
     const slices = [...layoutOf(parseConfig(fleetOf(hosts, starts), [])).values()].map(({ name, pool, hosts }) => {
@@ -50,6 +52,8 @@ export function measureFloor(hosts: number, { checkpoints }: { checkpoints: bool
     const privateKey = generatePrivateKey();
     project.write("bare.json", JSON.stringify({ slices, zone, privateKey, publicKey: publicKeyOf(privateKey) }));
     project.write("index.ts", readFileSync(join(import.meta.dirname, "bare-program.ts"), "utf8"));
-    return measureUps(project, plainUp);
+    const ups = await measureUps(project, plainUp);
+    // What any repair of one slice must hold the lock for.
+    return { ...ups, targeted: await measureUp(project, [...plainUp, "--refresh", "--target=**::vm-1"]) };
   });
 }

@@ -6,17 +6,20 @@ import type { Project } from "../test/support/project.ts";
 import { fleetOf } from "./fleet.ts";
 import { cpuSeconds, median, medianOf, megabytes, seconds } from "./gauges.ts";
 import { installedProject } from "./installed.ts";
-import { fleetUp, inNewSandbox, measureFloor, measureUps, plainUp } from "./launch.ts";
-import { measureScript, measureWatchdog, slowCloud } from "./recovery.ts";
+import { fleetUp, inNewSandbox, measureFloor, measureUps, plainUp, type State } from "./launch.ts";
+import { measurePod, measureSpareBesideSetups } from "./pods.ts";
+import { measureScript, measureSlowCloud, measureWatchdog, slowCloud } from "./recovery.ts";
 
 const trials = 3;
-const parts = ["up", "commands", "idle", "recovery"];
+const parts = ["pods", "up", "commands", "idle", "recovery", "slow-cloud"];
 const options = new Command("npm run bench --")
   .option("--hosts <N...>", "the sizes of fleet, from 29 up", ["58", "1000"])
+  .option("--state <where>", "gs or file", "gs")
   .option("--only <part...>", parts.join(", "), parts)
   .option("--idle <minutes>", "how long the idle watchdog is observed", Number, 1)
   .parse()
-  .opts<{ hosts: string[]; only: string[]; idle: number }>();
+  .opts<{ hosts: string[]; state: State; only: string[]; idle: number }>();
+const { state } = options;
 const wanted = (part: string) => options.only.includes(part);
 
 const row = (measure: string, ours: string, baseline = "") => console.log(`| ${measure} | ${ours} | ${baseline} |`);
@@ -60,37 +63,51 @@ async function showIdle({ world }: Project, pid: number) {
   row("its API calls in 5 s", calls.flatMap(([kind, n]) => (n > 0 ? `${n.toFixed(1)} ${kind}` : [])).join(", "));
 }
 
-console.log(`${cpus().length} cores of ${cpus()[0].model}, Node ${process.version}`);
-const script = wanted("recovery") ? await measureScript() : undefined;
+async function showPods() {
+  const [script, pod] = [await measureScript("v3-128"), await measurePod(state, 16, trials)];
+  console.log("\n| Pods | tpu-fleet | Against the baseline |\n| --- | --- | --- |");
+  row("16 hosts: first `tpu-fleet up`", `${time(pod.up)}, ${pod.upWrites} state writes`);
+  const repair = `${time(pod.preemption)}, ${pod.repairWrites.toFixed(1)} state writes`;
+  row("16 hosts: preemption", repair, versus("the script", pod.preemption, script.preemption));
+  row("64 hosts: first to last rank's start", time((await measurePod(state, 64, 1)).spread));
+  row("a spare is reached while five slices are in `setup`", time(await measureSpareBesideSetups(state)));
+}
 
-for (const hosts of options.hosts.map(Number)) {
+console.log(`${cpus().length} cores of ${cpus()[0].model}, Node ${process.version}, state in ${state}://`);
+if (wanted("pods")) await showPods();
+const script = wanted("recovery") ? await measureScript("v3-8") : undefined;
+
+for (const hosts of options.only.join() === "pods" ? [] : options.hosts.map(Number)) {
   console.log(`\n| ${hosts} hosts | tpu-fleet | Against the baseline |\n| --- | --- | --- |`);
-  // Plain `pulumi up` is quadratic, with or without us.
-  if (wanted("up") && hosts <= 100) {
-    const ups = await inNewSandbox(async (world, starts) =>
+  // Plain `pulumi up` is quadratic, with or without us, and in a bucket takes a second for each write.
+  if (wanted("up") && hosts <= 100 && state === "file") {
+    const ups = await inNewSandbox(state, async (world, starts) =>
       measureUps(await installedProject(world, fleetOf(hosts, starts)), plainUp),
     );
-    showUps("pulumi up", ups, await measureFloor(hosts, { checkpoints: true }));
+    showUps("pulumi up", ups, await measureFloor(state, hosts, { checkpoints: true }));
   }
-  const floor = wanted("up") ? await measureFloor(hosts, { checkpoints: false }) : undefined;
+  const floor = wanted("up") ? await measureFloor(state, hosts, { checkpoints: false }) : undefined;
 
-  await inNewSandbox(async (world, starts) => {
+  await inNewSandbox(state, async (world, starts) => {
     const project = await installedProject(world, fleetOf(hosts, starts));
     const ups = await measureUps(project, fleetUp);
     showUps("tpu-fleet up", ups, floor);
     row("state for each host", `${(ups.stateKb / hosts).toFixed(1)} KB`);
     if (wanted("commands")) await showCommands(project);
-    if (!wanted("idle") && !script) return;
+    if (!wanted("idle") && !wanted("slow-cloud") && !script) return;
 
     const { child } = project.start("tpu-fleet", "watch");
     // Until it has dialled every host, it is not idle.
     await sleep(10_000 + 100 * hosts);
     if (wanted("idle")) await showIdle(project, child.pid ?? 0);
-    if (!script) return;
-    const { crash, preemption, held, slow, spare } = await measureWatchdog(project, starts);
-    row("crash", time(crash), versus("the script", crash, script.crash));
-    row("preemption, instant cloud", time(preemption), versus("the script", preemption, script.preemption));
-    row("the lock, held for that repair", time(held));
+    if (script) {
+      const { crash, preemption, held } = await measureWatchdog(project, starts);
+      row("crash", time(crash), versus("the script", crash, script.crash));
+      row("preemption, instant cloud", time(preemption), versus("the script", preemption, script.preemption));
+      row("the lock, held for that repair", time(held), floor && versus("the floor", held, floor.targeted.wall));
+    }
+    if (!wanted("slow-cloud")) return;
+    const { slow, spare } = await measureSlowCloud(project, starts);
     row(
       "preemption, slow cloud",
       time(slow),

@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { findAccelerator } from "../fleet/accelerators.ts";
 import { Project, until, zone } from "../test/support/project.ts";
 import type { Starts } from "./fleet.ts";
 import { median, medianOf } from "./gauges.ts";
@@ -12,7 +13,7 @@ export const slowCloud = { deleteMs: 60_000, createMs: 180_000 };
 const kill = ({ pid }: { pid: number }) => process.kill(pid, "SIGKILL");
 
 /** Each fault gets the watchdog to itself: no run has held the lock for a while. Returns when one last did. */
-async function awaitCalm(project: Project) {
+export async function awaitCalm(project: Project) {
   let busyAt = Date.now();
   await until(() => {
     if (project.locks().length > 0) busyAt = Date.now();
@@ -21,37 +22,42 @@ async function awaitCalm(project: Project) {
   return busyAt;
 }
 
+export async function preempt(project: Project, starts: Starts, name: string) {
+  await awaitCalm(project);
+  return starts.recovery(name, ({ slice }) => project.world.sandbox.fault("preempt", slice));
+}
+
 export async function measureWatchdog(project: Project, starts: Starts) {
-  const { sandbox } = project.world;
-  const preempt = async (name: string) => {
-    await awaitCalm(project);
-    return starts.recovery(name, ({ slice }) => sandbox.fault("preempt", slice));
-  };
   const crash = await medianOf(3, (index) => sleep(1000).then(() => starts.recovery(`play/${index}`, kill)));
   const holds: number[] = [];
   const preemption = await medianOf(3, async (index) => {
     const locked = until(() => assert(project.locks().length > 0), 600_000).then(Date.now);
-    const recovery = await preempt(`play/${3 + index}`);
+    const recovery = await preempt(project, starts, `play/${3 + index}`);
     holds.push(((await awaitCalm(project)) - (await locked)) / 1000);
     return recovery;
   });
-  await sandbox.configure(slowCloud);
-  const slow = await preempt("play/6");
-  const spare = await preempt("serve/0");
-  return { crash, preemption, held: median(holds), slow, spare };
+  return { crash, preemption, held: median(holds) };
+}
+
+export async function measureSlowCloud(project: Project, starts: Starts) {
+  await project.world.sandbox.configure(slowCloud);
+  return { slow: await preempt(project, starts, "play/6"), spare: await preempt(project, starts, "serve/0") };
 }
 
 /** With one slice, and so at its best: a loop for every slice would take more cores than the fleet's hosts leave. */
-export function measureScript() {
-  return inNewSandbox(async (world, starts) => {
+export function measureScript(acceleratorType: string) {
+  return inNewSandbox("file", async (world, starts) => {
+    starts.ranks = findAccelerator(acceleratorType)?.hosts ?? 1;
     world.env.HOME = join(world.scratch, "home");
     mkdirSync(join(world.env.HOME, ".ssh"), { recursive: true });
     const project = await Project.create(world, {});
-    project.start(join(import.meta.dirname, "babysit.sh"), "lone", zone, starts.command("lone"));
+    project.start(join(import.meta.dirname, "babysit.sh"), "lone", zone, acceleratorType, starts.command("lone"));
     await starts.latest("lone");
     // The faults fall early, midway and late in its sleep.
     const strike = (fault: Parameters<Starts["recovery"]>[1]) =>
       medianOf(3, (index) => sleep((10_000 * (index + 0.5)) / 3).then(() => starts.recovery("lone", fault)));
-    return { crash: await strike(kill), preemption: await strike(() => world.sandbox.fault("preempt", "lone")) };
+    // It starts again only what has died, which is no use to one rank of a pod.
+    const crash = acceleratorType === "v3-8" ? await strike(kill) : Number.NaN;
+    return { crash, preemption: await strike(() => world.sandbox.fault("preempt", "lone")) };
   });
 }

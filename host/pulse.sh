@@ -6,7 +6,7 @@ pulse_seconds=20
 # The runner has no say in a boot, but a user's service starts then, since the user lingers.
 start_pulse_at_boot() {
   local units=$HOME/.config/systemd/user unit=tpu-fleet-pulse.service
-  [[ -d /run/systemd/system && ! -s $units/default.target.wants/$unit ]] || return 0
+  [[ ! -s $units/default.target.wants/$unit ]] || return 0
   mkdir -p "$units/default.target.wants" &&
     replace "$units/$unit" $'[Service]\nExecStart=/bin/bash %h/.tpu-fleet/runner pulse' &&
     ln -sf "../$unit" "$units/default.target.wants/$unit"

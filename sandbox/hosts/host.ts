@@ -14,6 +14,7 @@ import { generateKeyPair, type KeyPair } from "./keys.ts";
 import { MetadataServer } from "./metadata.ts";
 import { MARKER, type Reaper } from "./processes.ts";
 import { SshServer } from "./ssh-server.ts";
+import { startUserServices } from "./user-services.ts";
 
 /** What all hosts share. */
 export interface Site {
@@ -47,6 +48,7 @@ export class Host {
   private hasBooted = false;
   /** Whether anyone has logged in, and so whether there can be anything to kill. */
   private used = false;
+  private lastUser = "";
   private destroyed = false;
   /** It does not boot again on this machine. */
   private dead = false;
@@ -97,6 +99,7 @@ export class Host {
   login(user: string): Environment {
     const { dir, manifest, ports } = this.site;
     this.used = true;
+    this.lastUser = user;
     return {
       [MARKER]: this.marker,
       HOME: this.home,
@@ -212,6 +215,7 @@ export class Host {
     await this.serve(this.internalIp, ports.ssh, this.ssh);
     await this.serve(this.externalIp, ports.ssh, this.ssh);
     this.bootedAt = Date.now();
+    startUserServices(this.home, () => this.login(this.lastUser));
   }
 
   private async serve(address: string | undefined, port: number, service: SshServer | MetadataServer): Promise<void> {

@@ -18,8 +18,9 @@ const options = new Command("npm run chaos --")
   .option("--hosts <N>", "at least 8", Number, 58)
   .option("--faults <N>", "how many", Number, 100)
   .option("--seed <N>", "chooses the faults, but cannot repeat their timing", Number, 1)
+  .option("--state <where>", "gs or file", "gs")
   .parse()
-  .opts<{ hosts: number; faults: number; seed: number }>();
+  .opts<{ state: "gs" | "file"; hosts: number; faults: number; seed: number }>();
 assert(options.hosts >= 8 && options.faults >= 4, "--hosts must be at least 8, and --faults at least 4");
 
 const pods = options.hosts < 20 ? 1 : 2;
@@ -27,7 +28,7 @@ const vms = options.hosts - 4 * pods;
 const began = Date.now();
 const say = (line: string) => console.log(`${span(Date.now() - began).padStart(7)}  ${line}`);
 
-const world = await startTestSandbox({ createMs: 2000, deleteMs: 1000, maintenanceMs: 5000 });
+const world = await startTestSandbox({ state: options.state, createMs: 2000, deleteMs: 1000, maintenanceMs: 5000 });
 const lives = join(world.scratch, "lives");
 mkdirSync(lives);
 const job = { command: `exec ${quote(join(import.meta.dirname, "job.sh"))}`, env: { LIVES: lives }, restarts: 100 };
@@ -40,7 +41,7 @@ const project = await Project.create(world, {
     d: {
       roles: {
         train: { ...job, pool: "pod", count: pods },
-        play: { ...job, pool: "vm", count: vms - 2 },
+        play: { ...job, setup: "sleep 4", pool: "vm", count: vms - 2 },
         score: { ...job, pool: "vm", env: { ...job.env, WORK_SECONDS: 20 } },
       },
     },

@@ -36,6 +36,16 @@ test("a 16-host pod's first up, and its repair, write the state a few times", as
   expect(first).toBeLessThanOrEqual(12);
   expect(repair).toBeLessThanOrEqual(8);
   expect([plans(), project.locks()]).toEqual([[], []]);
+});
+
+test("the watchdog prunes the copies of the state that runs leave", async () => {
+  const folder = ".pulumi/history/tpu-fleet/test/";
+  const upload = `http://${world.env.STORAGE_EMULATOR_HOST}/upload/storage/v1/b/${world.sandbox.manifest.stateBucket}/o`;
+  for (let run = 1000; run < 1030; run++)
+    await fetch(`${upload}?uploadType=media&name=${folder}test-${run}.checkpoint.json`, { method: "POST", body: "{}" });
+  await world.sandbox.fault("preempt", "pod-1");
+  await project.must("tpu-fleet", "watch", "--once");
+  expect(project.backendFiles(folder).filter((file) => file.includes(".checkpoint."))).toHaveLength(20);
   await project.must("tpu-fleet", "down", "--confirm");
   expect(await world.sandbox.nodes()).toEqual([]);
 });

@@ -73,6 +73,7 @@ test("another provider is refused", async () => {
   await refused(/Another provider would replace them all/);
 });
 
+// A bucket has no such file beside the state, so there this only shows that the commands do no harm.
 test("a run that was killed while it saved the state has not made the state unreadable", async () => {
   for (const command of [["status"], ["watch", "--once"]]) {
     writeFileSync(`${project.stateFile}.attrs`, "");

@@ -1,7 +1,8 @@
-import { existsSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { beforeAll, describe, expect, test } from "vitest";
+import { runnerScript } from "../../host/scripts.ts";
 import type { HostView } from "../../sandbox/client.ts";
 import { connect, eventually, exec, isAlive, runOn, startJob, tpuApi, useCalmSandbox } from "./support.ts";
 
@@ -65,6 +66,18 @@ describe("faults", () => {
     const after = (await api.view("rebooted")).host;
     expect([after.externalIp, await runOn(world.sandbox, after, listHome)]).toEqual([before.externalIp, ""]);
     expect(after.hostKey).not.toBe(before.hostKey);
+  });
+
+  test("a reboot starts the pulse again, with no one logging in", async () => {
+    const { host } = await api.boot("pulsing");
+    mkdirSync(join(host.home, ".tpu-fleet"));
+    writeFileSync(join(host.home, ".tpu-fleet/runner"), runnerScript());
+    await runOn(world.sandbox, host, `bash ~/.tpu-fleet/runner init <<<'receipt done'`);
+    const pulse = async () => JSON.stringify(await api.call("POST", "nodes/pulsing:getGuestAttributes", { queryPath: "tpu-fleet/" }));
+    await eventually(pulse).toMatch(/-1"/);
+    const before = await pulse();
+    await world.sandbox.fault("reboot", "pulsing");
+    await eventually(pulse).not.toBe(before);
   });
 
   test("maintenance keeps the node but not its disks or addresses", async () => {
