@@ -53,7 +53,7 @@ async function watch(stack: string, once: boolean): Promise<void> {
 
 async function watchOnce(session: LiveSession, options: WatchOptions): Promise<void> {
   const last = await watchUntilSettled(session, options);
-  const failure = last?.troubles.find(({ kind }) => ["blind", "unreadable", "repair-failed"].includes(kind));
+  const failure = last?.decision.troubles.find(({ kind }) => ["blind", "unreadable", "repair-failed"].includes(kind));
   if (failure) throw new UserError(failure.reason);
 }
 

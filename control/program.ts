@@ -72,7 +72,7 @@ export async function runProgram(program: Program): Promise<Ran> {
   const {
     failure,
     unfinished = [],
-    passed,
+    trials,
   } = learnt && !resources.isPreview ? await tryEdits(program, plan, learnt, builds) : {};
   const atWork = unfinished.map((slice) => ({ kind: "at-work", slice, message: `${slice} is still at work` }) as const);
   if (failure) {
@@ -80,7 +80,7 @@ export async function runProgram(program: Program): Promise<Ran> {
     if (run.kind === "plain") throw new UserError(failure.message);
     return { outcome: "edit-failed", failures: [{ kind: "edit", message: failure.message }, ...atWork] };
   }
-  if (atWork.length > 0) return { outcome: "on-trial", failures: atWork, passed };
+  if (atWork.length > 0) return { outcome: "on-trial", failures: atWork, trials };
   hosts.signIn(desired, state);
   // Before anything else is done, so that the run may die at any later point.
   await resources.saveLedger(plan.ledger);

@@ -11,6 +11,10 @@ const shortages = z.record(z.string(), shortageSchema);
 const firstRead = desiredSchema.pick({ snapshots: true, commits: true, oldRules: true }).extend({ digest: z.string() });
 export type FirstRead = z.infer<typeof firstRead>;
 
+/** From an `up`'s earlier runs: the roles whose edit has passed, and the slices that it has been tried on. */
+const trialsSchema = z.object({ passed: z.array(z.string()), slices: z.array(z.string()) });
+export type TrialsSoFar = z.infer<typeof trialsSchema>;
+
 export const runSchema = z.discriminatedUnion("kind", [
   /** `pulumi up` or `pulumi preview`, typed by a person. Nothing follows it up. */
   z.object({ kind: z.literal("plain") }),
@@ -19,8 +23,7 @@ export const runSchema = z.discriminatedUnion("kind", [
     kind: z.literal("up"),
     shortages,
     stopsIf: z.enum(["large", "new", "never"]),
-    /** The roles whose edit has passed its trial in an earlier run of this `up`. */
-    passed: z.array(z.string()).optional(),
+    trials: trialsSchema.optional(),
     read: firstRead.optional(),
   }),
   /** Follows such a stop. It carries out the plan that was saved, and no other. */
@@ -65,7 +68,7 @@ export const programResultSchema = z.object({
   outcome: z.enum(["applied", "outdated", ...stopSchema.options]),
   failures: z.array(hostFailure.or(z.object({ kind: z.literal("edit"), message: z.string() }))),
   read: firstRead.optional(),
-  passed: z.array(z.string()).optional(),
+  trials: trialsSchema.optional(),
 });
 export type ProgramResult = z.infer<typeof programResultSchema>;
 
@@ -87,7 +90,7 @@ export interface RunResult {
   readonly outcome: "done" | "failed" | "busy" | z.infer<typeof stopSchema>;
   readonly failures: readonly RunFailure[];
   readonly read?: FirstRead;
-  readonly passed?: string[];
+  readonly trials?: TrialsSoFar;
 }
 
 /** Why it failed as a whole, if it did. When a slice fails, the run says so too, and adds nothing. */

@@ -4,7 +4,7 @@
 import { groupBy } from "../fleet/collections.ts";
 import { messageOf } from "../fleet/errors.ts";
 import { gangsOf, slicesOf } from "../fleet/gangs.ts";
-import { jobsOn, type Target } from "../fleet/host-status.ts";
+import { jobsOn, reportOf, type Target, targetsOn } from "../fleet/host-status.ts";
 import type { JobSpec } from "../fleet/job.ts";
 import { locate } from "../fleet/layout.ts";
 import { learn } from "../fleet/learn.ts";
@@ -21,7 +21,7 @@ import type { Builds } from "./builds.ts";
 import type { Hosts } from "./ports.ts";
 import type { Program } from "./program.ts";
 import { onEveryHost, restartInPlace } from "./restart.ts";
-import { taskPatienceMs } from "./run.ts";
+import { type TrialsSoFar, taskPatienceMs } from "./run.ts";
 
 type Part = { readonly role: Role; readonly target: Target; readonly job?: JobSpec };
 
@@ -37,8 +37,7 @@ export interface TrialResult {
   /** The slices that are still trying it; or after a failure, those whose old job a later run has to start. */
   readonly unfinished: readonly string[];
   readonly failure?: FailedTrial;
-  /** The roles whose edit works. */
-  readonly passed?: string[];
+  readonly trials?: TrialsSoFar;
 }
 
 interface Staging {
@@ -49,10 +48,15 @@ interface Staging {
 }
 
 export async function tryEdits(program: Program, plan: Plan, learnt: Learnt, builds: Builds): Promise<TrialResult> {
-  const { passed = [] } = program.run.kind === "up" ? program.run : {};
-  const trials = chooseTrials(plan, learnt.ledger, learnt.statuses).filter(
-    ({ gang }) => !passed.includes(gang.role.id),
-  );
+  const soFar = (program.run.kind === "up" && program.run.trials) || { passed: [], slices: [] };
+  // The edit may be why they do not answer, so it must not go on to another replica.
+  const unheard = soFar.slices.filter((slice) => {
+    const node = learnt.nodes.get(slice);
+    return node && targetsOn(node, slice).some((target) => !reportOf(target, learnt.statuses));
+  });
+  if (unheard.length > 0) return { unfinished: unheard, trials: soFar };
+  const all = chooseTrials(plan, learnt.ledger, learnt.statuses, soFar.slices);
+  const trials = all.filter(({ gang }) => !soFar.passed.includes(gang.role.id));
   if (trials.length === 0) return { unfinished: [] };
   const replicas = foldNames(trials.map(({ gang }) => gang.replica));
   await program.resources.showProgress(`Trying the edit on ${replicas} first.`);
@@ -62,9 +66,11 @@ export async function tryEdits(program: Program, plan: Plan, learnt: Learnt, bui
   const staging = { hosts: program.hosts, trials, learnt, waitMs: taskPatienceMs(program.run) };
   const { error, atWork } = await stage(staging, parts, plan.ledger.desired, builds);
   const done = trials.filter(({ gang }) => !slicesOf(gang).some((slice) => atWork.includes(slice)));
-  if (!error) return { unfinished: atWork, passed: [...passed, ...done.map(({ gang }) => gang.role.id)] };
+  const passed = [...soFar.passed, ...done.map(({ gang }) => gang.role.id)];
+  const slices = [...new Set([...soFar.slices, ...trials.flatMap(({ gang }) => slicesOf(gang))])];
+  if (!error) return { unfinished: atWork, trials: { passed, slices } };
 
-  const { notBack, unfinished, ...after } = await putBack(staging);
+  const { notBack, unfinished, ...after } = await putBack({ ...staging, trials: all });
   const lines = [
     error,
     `The edit failed on ${replicas}, so it went no further, and the fleet keeps its last config.`,

@@ -2,7 +2,7 @@
 
 import type { TpuNode } from "./cloud.ts";
 import type { GangView, Views } from "./gang-state.ts";
-import { hostStatus, type Statuses, type Target, targetsOn, tasksOn } from "./host-status.ts";
+import { reportOf, type Statuses, type Target, targetsOn, tasksOn } from "./host-status.ts";
 import type { HostSetup } from "./job.ts";
 import { once } from "./memo.ts";
 import type { Applied } from "./receipt.ts";
@@ -18,7 +18,7 @@ export const isBeingSetUp = (target: Target, statuses: Statuses): boolean =>
 /** Whether an `up` has anything to come back for, on one of the slices where it left an edit on trial. */
 export function hasTrialEnded(nodes: ReadonlyMap<string, TpuNode | undefined>, statuses: Statuses): boolean {
   const isTrying = (target: Target): boolean =>
-    !hostStatus(target, statuses) || tasksOn(target, statuses).some(({ step }) => step === "trial");
+    !reportOf(target, statuses) || tasksOn(target, statuses).some(({ step }) => step === "trial");
   return [...nodes].some(([slice, node]) => node?.phase !== "up" || !targetsOn(node, slice).some(isTrying));
 }
 

@@ -5,7 +5,10 @@
 # shellcheck disable=SC2016 # For the inner shell.
 run_strictly() {
   if tpu_fleet_bash=$(command -v bash || command -pv bash); then
-    exec "$tpu_fleet_bash" -c ". \"\${TPU_FLEET_SHELL%/*}/strict.sh\"; eval \"\$tpu_fleet_command\"; tpu_fleet_end $1" bash
+    # Under -c, bash forgets how a background pipeline has ended, but for its last process.
+    exec "$tpu_fleet_bash" -s <<EOF
+exec </dev/null; . "\${TPU_FLEET_SHELL%/*}/strict.sh"; BASH_ARGV0=bash; eval "\$tpu_fleet_command"; tpu_fleet_end $1; exit
+EOF
   fi
   # As tpu_fleet_end in strict.sh does, it asks after background work that has failed already.
   exec sh -c 'tpu_fleet_until=$(($(date +%s) + $1)) && shift
@@ -56,7 +59,10 @@ find_orphans() {
     read -r words <"/proc/$pid/cmdline"
     # Its command line is no test of life, being empty for a moment as it starts a program.
     read -r stat <"/proc/$pid/stat" || continue
-    case ${stat##*) } in [ZX]*) continue ;; esac
+    # shellcheck disable=SC2086 # As in birth_of.
+    set -- ${stat##*) }
+    # The kernel sets this flag as a process begins to exit, before its command line and its files are gone.
+    [ $(($7 & 4)) = 0 ] || continue
     case $pid:$filter:$words in
       "$$":*) ;;
       *:1:* | *multiprocessing.* | *metrics_reporter* | *wandb-core*) settling="$settling $pid" ;;

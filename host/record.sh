@@ -84,6 +84,6 @@ load_record() {
 wake_watchers() {
   local fifo
   for fifo in "$root"/watchers/*; do
-    if [[ -p $fifo ]] && alive "${fifo##*[/.]}"; then echo 1<>"$fifo"; else rm -f "$fifo"; fi
+    if [[ -p $fifo ]] && alive "${fifo##*/}"; then echo 1<>"$fifo"; else rm -f "$fifo"; fi
   done
 }

@@ -44,7 +44,7 @@ command_report() {
 
 # A closed connection shows as a failed write.
 command_watch() {
-  fifo=$root/watchers/watch.$$
+  fifo=$root/watchers/$$
   trap 'rm -f "$fifo"' EXIT
   trap exit PIPE HUP TERM
   while [[ -f $root/runner ]]; do

@@ -45,8 +45,11 @@ tpu_fleet_step() {
 
 # tpu_fleet_collect PID: waits for a background job, and fails if it did, unless the script itself killed it.
 tpu_fleet_collect() {
-  local status=0 line=${tpu_fleet_jobs[$1]-$tpu_fleet_line}
-  builtin wait "$1" || status=$?
+  local status=0 line=${tpu_fleet_jobs[$1]-$tpu_fleet_line} is_job=1
+  # Each process of a pipeline is noted, and bash forgets most of them once it has waited for one. It then answers 127.
+  disown -h "$1" 2>/dev/null || is_job=0
+  builtin wait "$1" 2>/dev/null || status=$?
+  ((is_job || status != 127)) || status=0
   # If it is alive, a trap has cut the wait short.
   ! kill -0 "$1" 2>/dev/null || return "$status"
   unset "tpu_fleet_jobs[$1]"
@@ -60,8 +63,8 @@ wait() {
   local pid status=0
   if (($#)); then
     for pid; do [[ $pid == *[!0-9]* ]] || unset "tpu_fleet_jobs[$pid]"; done
-    builtin wait "$@"
-    return
+    builtin wait "$@" || status=$?
+    return "$status"
   fi
   [[ $BASHPID == "$$" ]] || tpu_fleet_jobs=()
   for pid in "${!tpu_fleet_jobs[@]}"; do

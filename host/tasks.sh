@@ -37,12 +37,12 @@ list_tasks() {
 
 # Sets $status and $ended_at, which are empty until it has ended. Fails if it died, or was never begun.
 read_task() {
-  local boot='' start='' pid='' running=1
+  local boot='' start='' pid='' is_gone=1
   { read -r boot start pid <"$task"; } 2>/dev/null
-  alive "$pid" && [[ "$boot $start" == "$boot_id $process_start" ]] && running=0
+  alive "$pid" && [[ "$boot $start" == "$boot_id $process_start" ]] && is_gone=0
   status='' ended_at=''
   { { read -r _ && read -r status ended_at; } <"$task"; } 2>/dev/null
-  [[ $ended_at ]] || return "$running"
+  [[ $ended_at ]] || return "$is_gone"
 }
 
 task_is_over() { ! read_task || [[ $ended_at ]]; }
@@ -50,9 +50,11 @@ task_is_forgotten() { [[ ! -e $task ]]; }
 
 # A watch that began under release 0.1.0 would never report a task. Its watchdog dials again.
 end_old_watches() {
-  local fifo
+  local fifo script
   for fifo in "$root"/watchers/*; do
-    [[ ${fifo##*/} == *.* ]] || ! grep -qsaF "$root/runner" "/proc/${fifo##*/}/cmdline" || kill "${fifo##*/}"
+    # Bash keeps its script open, even one that has been replaced.
+    script=/proc/${fifo##*/}/fd/255
+    [[ $(readlink "$script") != */.tpu-fleet/runner* ]] || grep -qs '^list_tasks()' "$script" || kill "${fifo##*/}"
   done
 }
 

@@ -2,7 +2,7 @@
 
 import { systemClock } from "../control/clock.ts";
 import { tries } from "../control/retry.ts";
-import { type FirstRead, largeFleet, type RunResult } from "../control/run.ts";
+import { type FirstRead, largeFleet, type RunResult, type TrialsSoFar } from "../control/run.ts";
 import type { Shortages } from "../fleet/shortage.ts";
 import type { Backend } from "./backend.ts";
 import { mendState } from "./mend.ts";
@@ -15,7 +15,7 @@ export interface ApplyOptions extends Omit<UpOptions, "run" | "checkpoints" | "t
   readonly backend: Backend;
   readonly shortages: Shortages;
   readonly read?: FirstRead;
-  readonly passed?: string[];
+  readonly trials?: TrialsSoFar;
   readonly signal: AbortSignal;
   readonly say: (line: string) => void;
 }
@@ -30,7 +30,7 @@ const splitTries = 3;
  * destroy sweeps them, and every Command is safe to repeat.
  */
 export async function applyConfig(options: ApplyOptions): Promise<RunResult> {
-  const { stack, home, backend, shortages, passed, signal, say } = options;
+  const { stack, home, backend, shortages, trials, signal, say } = options;
   let result: RunResult = { outcome: "busy", failures: [] };
   let { read } = options;
   let hasNeighbours = false;
@@ -48,7 +48,7 @@ export async function applyConfig(options: ApplyOptions): Promise<RunResult> {
     result = await runUp({
       ...options,
       checkpoints: stopsIf !== "new",
-      run: { kind: "up", shortages, stopsIf, read, passed },
+      run: { kind: "up", shortages, stopsIf, read, trials },
     });
     read ??= result.read;
     if (result.outcome === "plan-saved")

@@ -3,6 +3,7 @@
 import type { Google } from "../cloud/google.ts";
 import type { Engine } from "../control/ports.ts";
 import type { RepairRun, RunResult } from "../control/run.ts";
+import { digest } from "../fleet/collections.ts";
 import { layoutOf } from "../fleet/layout.ts";
 import { Backend } from "./backend.ts";
 import { mendState } from "./mend.ts";
@@ -13,6 +14,7 @@ import { readState, removeVoidPlan, type StackState } from "./state.ts";
 
 export class PulumiEngine implements Engine {
   private opened?: Backend;
+  private lastStamp?: string;
 
   constructor(
     private readonly stack: string,
@@ -22,7 +24,12 @@ export class PulumiEngine implements Engine {
   ) {}
 
   async stamp(): Promise<string> {
-    return (await this.backend()).stamp();
+    const backend = await this.backend();
+    const [before, stamp] = [this.lastStamp, await backend.stamp()];
+    this.lastStamp = stamp;
+    // A repair that was killed has left the state as it was, and its plan beside it.
+    const plan = stamp === before && (await backend.readPlan(this.state.revision ?? ""));
+    return plan ? `${stamp} ${digest(plan)}` : stamp;
   }
 
   async readState(): Promise<StackState> {

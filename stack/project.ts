@@ -24,5 +24,5 @@ export async function projectName(): Promise<string> {
 /** The folder on this machine for a stack's history, events and evidence. */
 export function homeOf(pulumiProject: string, stack: string): FolderStore {
   const root = resolve(process.env.TPU_FLEET_HOME || join(projectRoot(), ".tpu-fleet"));
-  return new FolderStore(join(root, pulumiProject, basename(stack)));
+  return new FolderStore(join(root, pulumiProject, basename(stack)), { isPrivate: true });
 }

@@ -131,10 +131,10 @@ async function runOnce(
       const message = `Pulumi could not refresh the state: ${why}${loginHint(why)}`;
       return { outcome: "failed", failures: [{ kind: "run", message }], refreshFailed };
     }
-    const { outcome, read, passed, failures: onHosts = [] } = (await readResult(folder)) ?? {};
+    const { outcome, read, trials, failures: onHosts = [] } = (await readResult(folder)) ?? {};
     if (ok) return { outcome: "done", read, failures: [...failures, ...onHosts] };
     if (outcome && outcome !== "applied" && outcome !== "outdated" && !killed)
-      return { outcome, read, passed, failures: onHosts };
+      return { outcome, read, trials, failures: onHosts };
     if (killed || failures.length === 0)
       failures.push({ kind: "run", message: stderr.slice(-2000) || "pulumi was killed" });
     const isBusy = outcome === "outdated" || failures.some(({ message }) => lockedWords.test(message));

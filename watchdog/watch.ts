@@ -3,6 +3,7 @@
 import type { Session } from "../control/session.ts";
 import { messageOf } from "../fleet/errors.ts";
 import type { EventDraft, FleetEvent } from "../fleet/events.ts";
+import { locate } from "../fleet/layout.ts";
 import type { Ledger } from "../fleet/ledger.ts";
 import { type LoopOptions, runLoop } from "./loop.ts";
 import { notify } from "./notify.ts";
@@ -33,16 +34,23 @@ export async function* watchFleet(session: Session, options: WatchOptions): Asyn
   }
 }
 
-/** Only until nothing is left to do or worth waiting for. Returns the last decision. */
-export async function watchUntilSettled(session: Session, options: WatchOptions): Promise<Decision | undefined> {
+export const hasFailedSetUp = ({ history }: Decision, slice: string): boolean =>
+  Boolean(history.repairs.bySlice[slice]?.repairs?.error);
+
+/** Only until nothing is left to do or worth waiting for. Returns the last round. */
+export async function watchUntilSettled(session: Session, options: WatchOptions): Promise<Round | undefined> {
   const deadline = session.clock.now() + settleDeadlineMs;
-  let last: Decision | undefined;
+  let last: Round | undefined;
   for await (const round of watchFleet(session, options)) {
     const { at, seen, decision } = round;
-    last = decision;
+    last = round;
     options.onRound?.(round);
     const isActing = seen.running.length + decision.actions.length > 0;
-    const isAtWork = [...seen.statuses.values()].some((status) => "report" in status && status.report.tasks?.length);
+    // One that has failed is tried again for ever.
+    const isAtWork = [...seen.statuses].some(
+      ([host, status]) =>
+        "report" in status && status.report.tasks?.length && !hasFailedSetUp(decision, locate(host).slice),
+    );
     const isExpecting = (decision.expecting || isAtWork) && !decision.troubles.some(({ kind }) => kind === "blind");
     if ((!isActing && !isExpecting) || at > deadline) break;
   }

@@ -52,15 +52,14 @@ async function runOnStack(stack: string, watch: WatchOptions, first?: FirstRead)
   // The runs of one `up` mostly say the same.
   const shown = { onMessage: once((text: string) => console.log(harmless(text))), say: console.error };
   const options = { ...shown, stack, signal, backend, home: home.location, shortages: repairs.shortages };
-  const run = ({ read, passed }: Partial<RunResult>): Promise<RunResult> => {
+  const run = ({ read, trials }: Partial<RunResult>): Promise<RunResult> => {
     const { onStep, end } = showRunProgress();
-    return applyConfig({ ...options, onStep, read, passed }).finally(end);
+    return applyConfig({ ...options, onStep, read, trials }).finally(end);
   };
 
   let result = await run({ read: first });
   for (let runs = 1; result.outcome === "on-trial" && runs < mostTrialRuns; runs++) {
     await awaitTrial(await openFleet(stack), result, watch);
-    if (signal.aborted) break;
     result = await run(result);
   }
   if (signal.aborted) throw new UserError("Interrupted. Run up again, or watch, to finish what was begun.");

@@ -8,11 +8,11 @@ import { layoutOf, nodePrefix } from "../../fleet/layout.ts";
 import { noRepairFacts } from "../../fleet/repair.ts";
 import { plural } from "../../fleet/text.ts";
 import { outcomeOfRun } from "../../watchdog/act.ts";
-import type { Outcome, Trouble } from "../../watchdog/types.ts";
+import type { Outcome } from "../../watchdog/types.ts";
 import { type WatchOptions, watchUntilSettled } from "../../watchdog/watch.ts";
 import { claimWatch, watcherOf } from "../shared/claim.ts";
 import type { LiveSession } from "../shared/connect.ts";
-import { awaitWatchdog, isProblem } from "./waits.ts";
+import { awaitWatchdog, problemsOf, refuseIfCutShort } from "./waits.ts";
 
 /** Returns the problems that remain, and whether hosts have come up that the program's other resources do not know. */
 export async function followUp(
@@ -26,7 +26,7 @@ export async function followUp(
   const { failures = [], ...outcome } = outcomeOfRun(result, session.ledger.desired);
   const beside = failures.flatMap(({ kind, message }) => (kind === "neighbour" ? message : []));
   const atWork = failures.flatMap(({ kind, slice }) => (kind === "at-work" ? slice : []));
-  const troubles = atWork.length > 0 && watcherOf(session.store) ? await awaitWatchdog(session, atWork, options) : [];
+  const met = atWork.length > 0 && watcherOf(session.store) ? await awaitWatchdog(session, atWork, options) : [];
   const release = claimWatch(session.store);
   if (!release) {
     if (failures.length > atWork.length || atWork.length === 0)
@@ -38,7 +38,7 @@ export async function followUp(
     );
     const unread = cloud?.unread?.map(({ zone }) => `${zone} cannot be read, so this is incomplete`) ?? [];
     const onSlices = failed.map(({ slice, message }) => `${slice}: ${message}`);
-    return { problems: [...beside, ...unread, ...onSlices, ...problemsAmong(troubles)] };
+    return { problems: [...beside, ...unread, ...onSlices, ...met] };
   }
 
   console.error("Waiting for the slices that are not working, or not gone, yet.");
@@ -48,17 +48,16 @@ export async function followUp(
     failures,
     action: { kind: "repair", repair, shortages: {}, at: Date.now() },
   } satisfies Outcome;
-  const { plan, troubles: left = [] } =
-    (await watchUntilSettled(session, { ...options, afterUp }).finally(release)) ?? {};
+  const last = await watchUntilSettled(session, { ...options, afterUp }).finally(release);
+  refuseIfCutShort(options.signal, afterUp.action.at);
+  const { plan, troubles = [] } = last?.decision ?? {};
 
   const queued = plan?.slices.filter(({ condition }) => condition === "queued").length;
   if (queued)
     console.error(`${plural(queued, "slice")} in Google's queue. The watchdog starts their work when they arrive.`);
-  return { problems: [...beside, ...problemsAmong(left)], isStale: left.some(({ kind }) => kind === "stale") };
+  const left = last ? problemsOf(last).map(({ text }) => text) : [];
+  return { problems: [...beside, ...left], isStale: troubles.some(({ kind }) => kind === "stale") };
 }
-
-const problemsAmong = (troubles: readonly Trouble[]): string[] =>
-  troubles.filter(isProblem).map(({ reason, next }) => `${reason}; ${next}`);
 
 /** Every slice in the config is set up, and every other is gone: one that was still being created could not be released. */
 function isSettled({ ledger, state }: Session, { nodes, requests, unread = [] }: Cloud): boolean {

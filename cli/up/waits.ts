@@ -1,36 +1,62 @@
 // How `up` waits for hosts while someone else acts, or no one does.
 
 import type { RunResult } from "../../control/run.ts";
-import type { TpuNode } from "../../fleet/cloud.ts";
 import { UserError } from "../../fleet/errors.ts";
 import type { GangView } from "../../fleet/gang-state.ts";
-import { hostStatus } from "../../fleet/host-status.ts";
+import { locate } from "../../fleet/layout.ts";
+import { withoutSecrets } from "../../fleet/secrets.ts";
 import { hasTrialEnded, lacksReadyReceipt } from "../../fleet/tasks.ts";
-import { foldNames } from "../../fleet/text.ts";
+import { span } from "../../fleet/text.ts";
 import { keepLooking } from "../../watchdog/onlooker.ts";
 import type { Round, Trouble } from "../../watchdog/types.ts";
-import { settleDeadlineMs, type WatchOptions } from "../../watchdog/watch.ts";
+import { hasFailedSetUp, settleDeadlineMs, type WatchOptions } from "../../watchdog/watch.ts";
 import { watcherOf } from "../shared/claim.ts";
 import type { LiveSession } from "../shared/connect.ts";
 
 /** Troubles that are no failure of this `up`. */
 const passedOver = ["grant", "disk", "failing", "stalled", "no-heartbeat", "looping", "protected", "stale"];
+const stopsRepairs = ["repair-failed", "blind"];
 
-export const isProblem = ({ kind }: Trouble): boolean => !passedOver.includes(kind);
+const isProblem = ({ kind }: Trouble): boolean => !passedOver.includes(kind);
 
-/** Looks on until `isOver`, and returns the last look. */
-async function lookUntil(
+/** By slice; one of the whole fleet's has none. */
+export function problemsOf(
+  { seen, decision }: Round,
+  troubles = decision.troubles,
+): { slice?: string; text: string }[] {
+  const neverReady = [...decision.gangs.values()].filter(
+    ({ gang, state }) => gang.role.ready && state === "crashed" && !seen.applied.attempts.has(gang.replica),
+  );
+  return [
+    ...troubles.filter(isProblem).map(({ slice, reason, next }) => ({ slice, text: `${reason}; ${next}` })),
+    ...neverReady.map(({ gang, why }) => ({
+      slice: gang.slice.name,
+      text: withoutSecrets(`${gang.replica} ended before it was ready: ${why}`, seen.ledger.desired),
+    })),
+  ];
+}
+
+/** For a wait that may have been cut short. */
+export function refuseIfCutShort(signal: AbortSignal, began: number): void {
+  if (signal.aborted) throw new UserError("Interrupted. Run up again, or watch, to finish what was begun.");
+  if (Date.now() - began > settleDeadlineMs)
+    throw new UserError(`The fleet is not up after ${span(settleDeadlineMs)}. See tpu-fleet status.`);
+}
+
+async function lookUntil<T>(
   session: LiveSession,
-  { signal, onRound }: WatchOptions,
-  isOver: (round: Round) => boolean,
-): Promise<Round | undefined> {
-  const deadline = Date.now() + settleDeadlineMs;
+  options: WatchOptions,
+  answer: (round: Round) => T | undefined,
+): Promise<T> {
+  const began = Date.now();
   try {
-    for await (const round of keepLooking(session, { everyMs: 250, signal })) {
-      if (isOver(round) || round.at > deadline) return round;
-      onRound?.(round);
+    for await (const round of keepLooking(session, { everyMs: 250 })) {
+      refuseIfCutShort(options.signal, began);
+      const found = answer(round);
+      if (found) return found;
+      options.onRound?.(round);
     }
-    return undefined;
+    throw new Error("The looks have ended");
   } finally {
     session.hosts.close();
   }
@@ -39,34 +65,45 @@ async function lookUntil(
 /** With the lock free, so that repairs go on. */
 export async function awaitTrial(session: LiveSession, { failures }: RunResult, options: WatchOptions): Promise<void> {
   const slices = failures.flatMap(({ slice }) => slice ?? []);
-  console.error(`Trying the edit on ${foldNames(slices)} first.`);
-  await lookUntil(session, options, ({ seen, decision }) => {
-    const nodeOf = (slice: string): TpuNode | undefined =>
-      decision.plan?.slices.find(({ name }) => name === slice)?.node;
-    return hasTrialEnded(new Map(slices.map((slice) => [slice, nodeOf(slice)])), seen.statuses);
+  await lookUntil(session, options, ({ at, seen, decision }) => {
+    const nodes = new Map(
+      slices.map((slice) => [slice, decision.plan?.slices.find(({ name }) => name === slice)?.node]),
+    );
+    if (hasTrialEnded(nodes, seen.statuses)) return true;
+    const { silence } = seen.ledger.desired.config.watchdog;
+    for (const [host, status] of seen.statuses)
+      if (nodes.has(locate(host).slice) && "since" in status && at - status.since > silence)
+        throw new UserError(
+          `${host} has stopped answering while the edit was tried there, so it went no further, and the fleet keeps its last config.`,
+        );
+    return undefined;
   });
 }
 
-/** Until the watchdog has started the work of these slices and all that needs it, or has met trouble there, or is gone. */
-export async function awaitWatchdog(session: LiveSession, slices: string[], options: WatchOptions): Promise<Trouble[]> {
-  const troublesOf = ({ decision }: Round): Trouble[] =>
-    decision.troubles.filter((each) => isProblem(each) && !each.provisional && slices.includes(each.slice ?? ""));
-  const last = await lookUntil(session, options, (round) => {
-    const { applied, statuses } = round.seen;
-    const troubled = new Set(troublesOf(round).map(({ slice }) => slice));
-    const views = [...round.decision.gangs.values()];
-    const isUnderWay = (view: GangView): boolean =>
-      ["pending", "unset"].includes(view.state) ||
-      lacksReadyReceipt(view, applied) ||
-      Boolean(view.targets?.some((target) => !hostStatus(target, statuses)));
-    // What needs a role that is in trouble will not start.
-    const awaited = views.filter(({ gang }) =>
-      gang.needs.length > 0 && troubled.size > 0 ? false : slices.includes(gang.slice.name) || gang.needs.length > 0,
+/** Until the watchdog has started the work of these slices and all that needs it, or has met a problem there, or is gone. */
+export function awaitWatchdog(session: LiveSession, slices: string[], options: WatchOptions): Promise<string[]> {
+  return lookUntil(session, options, (round) => {
+    const { seen, decision } = round;
+    // An incident may be left from before this `up`.
+    const isCurrent = ({ kind, slice = "", provisional }: Trouble): boolean =>
+      !provisional && (kind !== "set-up-failed" || hasFailedSetUp(decision, slice));
+    const troubles = decision.troubles.filter((each) =>
+      each.slice ? isCurrent(each) : stopsRepairs.includes(each.kind),
     );
-    return (
-      !watcherOf(session.store) || !awaited.some((view) => !troubled.has(view.gang.slice.name) && isUnderWay(view))
-    );
+    const problems = problemsOf(round, troubles).filter(({ slice }) => !slice || slices.includes(slice));
+    const troubled = new Set(problems.map(({ slice }) => slice));
+    const isDialling = (view: GangView): boolean => Boolean(view.targets?.some(({ host }) => !seen.statuses.has(host)));
+    const isAwaited = (view: GangView): boolean => {
+      const { slice, needs } = view.gang;
+      // What needs a role that is in trouble may never start.
+      const isOurs = needs.length > 0 ? troubled.size === 0 : slices.includes(slice.name) && !troubled.has(slice.name);
+      const isUnheard = view.state === "unknown" && (slices.includes(slice.name) || isDialling(view));
+      return (
+        isOurs && (isUnheard || ["pending", "unset"].includes(view.state) || lacksReadyReceipt(view, seen.applied))
+      );
+    };
+    const isOver =
+      troubled.has(undefined) || !watcherOf(session.store) || ![...decision.gangs.values()].some(isAwaited);
+    return isOver ? problems.map(({ text }) => text) : undefined;
   });
-  if (!last) throw new UserError("Interrupted. The watchdog goes on with what was begun.");
-  return troublesOf(last);
 }

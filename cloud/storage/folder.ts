@@ -5,7 +5,11 @@ import type { Store } from "../../control/ports.ts";
 
 /** The folder is not made until something is written, so that merely looking leaves nothing behind. */
 export class FolderStore implements Store {
-  constructor(readonly location: string) {}
+  constructor(
+    readonly location: string,
+    /** A folder that is ours alone is kept from other users, and from Git. */
+    private readonly options: { readonly isPrivate?: boolean } = {},
+  ) {}
 
   get(name: string): Promise<string | undefined> {
     return readFile(join(this.location, name), "utf8").catch(() => undefined);
@@ -49,7 +53,8 @@ export class FolderStore implements Store {
   /** Makes a file's folder, and returns the file's path. */
   prepare(name: string): string {
     const file = join(this.location, name);
-    if (mkdirSync(dirname(file), { recursive: true, mode: 0o700 }))
+    const { isPrivate } = this.options;
+    if (mkdirSync(dirname(file), { recursive: true, mode: isPrivate ? 0o700 : 0o777 }) && isPrivate)
       writeFileSync(join(this.location, ".gitignore"), "*\n");
     return file;
   }

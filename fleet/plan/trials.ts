@@ -18,8 +18,13 @@ export interface Trial {
 /** What a host has to fetch or run before the job can start. */
 const groundwork = ({ id, setup, image }: Role, { snapshots }: Desired): unknown[] => [setup, image, snapshots[id]];
 
-/** One for each role that has run, if its groundwork has changed and one of its seats can be had now. */
-export function chooseTrials({ ledger, slices }: Plan, before: Ledger, statuses: Statuses): Trial[] {
+/** One for each role that has run, if its groundwork has changed and one of its seats can be had now. It stays where it began. */
+export function chooseTrials(
+  { ledger, slices }: Plan,
+  before: Ledger,
+  statuses: Statuses,
+  triedOn: readonly string[],
+): Trial[] {
   const nodes = new Map(
     slices.flatMap(({ name, action, node }) => (action === "keep" || action === "import" ? [[name, node]] : [])),
   );
@@ -51,7 +56,8 @@ export function chooseTrials({ ledger, slices }: Plan, before: Ledger, statuses:
       // A free seat stops nothing. One where the replica is placed and does not run may be at fault itself.
       const rankOf = ({ gang: { replica, hosts }, targets }: Omit<Trial, "jobs">): number =>
         before.placements[replica]?.hosts[0] !== hosts[0] ? 0 : runningOn(targets).includes(replica) ? 1 : 2;
-      const wasChosen = ({ targets }: Omit<Trial, "jobs">): boolean =>
+      const wasChosen = ({ gang, targets }: Omit<Trial, "jobs">): boolean =>
+        triedOn.includes(gang.slice.name) ||
         targets.some((target) => tasksOn(target, statuses).some(({ step }) => step === "trial" || step === "tried"));
       for (const { gang, targets } of sortBy(seats, (seat) => [Number(!wasChosen(seat)), rankOf(seat)])) {
         const jobs = specsOf(gang, gangs, ledger, (slice) => nodes.get(slice));

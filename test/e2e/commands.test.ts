@@ -101,7 +101,10 @@ describe.runIf(needs("ssh", "ssh-agent", "rsync"))("through the system's ssh", (
   test("ssh goes through the bastion, with the key in no file", async ({ onTestFinished }) => {
     for (const [name, value] of Object.entries(world.sandbox.env)) vi.stubEnv(name, value);
     onTestFinished(() => void vi.unstubAllEnvs());
-    const session = connect(undefined, (await project.must("pulumi", "stack", "export", "--show-secrets")).stdout);
+    const session = await connect(
+      undefined,
+      (await project.must("pulumi", "stack", "export", "--show-secrets")).stdout,
+    );
     const { state } = session;
     const [target, jump] = targetsOf(session.ledger, await surveyOf(session)).slice(-2);
     const { host, port, hostKey } = session.hosts.dialer.login(jump);

@@ -16,13 +16,13 @@ async function progress() {
   return hosts.find(({ name }: { name: string }) => name === "slow-1").progress;
 }
 
-const rolesWith = (setup: string) => ({
+const rolesWith = (setup: string, quickSetup?: string) => ({
   deployments: {
     d: {
       roles: {
         train: { pool: "slow", command: idleJob, setup, ready: `test -e ${gate("ready")}` },
         follow: { pool: "after", command: idleJob, needs: ["train"] },
-        quick: { pool: "spared", command: idleJob },
+        quick: { pool: "spared", command: idleJob, setup: quickSetup },
       },
     },
   },
@@ -41,12 +41,16 @@ beforeAll(async () => {
   const pool = { acceleratorType: "v3-8", zone, capacity: "spot" };
   project = await Project.create(world, {
     quota: { slow: pool, after: pool, spared: { ...pool, count: 2 } },
-    watchdog: { poll: "1s", backoff: "1s" },
+    watchdog: { poll: "1s", backoff: "1s", silence: "20s" },
     ...rolesWith(waitingFor("wheels")),
   });
 });
 
 test("up waits for setup and for ready without the lock, shows how far they are, and ends with all started", async () => {
+  const interrupted = await (await upUntil(/in setup for/)).stop("SIGINT");
+  expect(interrupted).toMatchObject({ stderr: expect.stringContaining("Interrupted") });
+  expect(interrupted.code).not.toBe(0);
+
   const up = await upUntil(/in setup for \S+: slow-1 \(slow-1: fetching wheels\)/);
   expect(await progress()).toMatchObject({ step: "setup", lastLine: "fetching wheels" });
   expect(replicas()).toEqual(["d/quick/0"]);
@@ -75,8 +79,8 @@ test("a replica reaches its spare while an edit is on trial, and the watchdog le
   expect(replicas()).toContain("d/train/0");
 });
 
-test("an edit that fails late is refused, and up ends once the old job runs again", async () => {
-  project.configure(rolesWith(`${waitingFor("news")}; echo no such package; exit 7`));
+test("an edit that fails late is refused, and up ends once every role that it was tried on runs again", async () => {
+  project.configure(rolesWith(`${waitingFor("news")}; echo no such package; exit 7`, "true"));
   const up = await upUntil(/slow-1: fetching news/);
   rmSync(gate("data"));
   open("news");
@@ -84,5 +88,13 @@ test("an edit that fails late is refused, and up ends once the old job runs agai
   open("data");
   const { code, stderr } = await up.ended;
   expect([code, stderr]).toEqual([1, expect.stringMatching(/no such package[\s\S]*keeps its last config/)]);
-  expect(replicas()).toContain("d/train/0");
+  expect(replicas()).toEqual(["d/follow/0", "d/train/0", "d/quick/0"]);
+});
+
+test("an edit goes no further if its host stops answering", async () => {
+  project.configure(rolesWith(waitingFor("never")));
+  const up = await upUntil(/slow-1: fetching never/);
+  await world.sandbox.fault("silence", "slow-1");
+  expect(await up.ended).toMatchObject({ code: 1, stderr: expect.stringContaining("slow-1 has stopped answering") });
+  expect((await project.must("pulumi", "stack", "export", "--show-secrets")).stdout).not.toContain("fetching never");
 });

@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import type { JobSpec } from "../../fleet/job.ts";
-import { initTask, isDone, readyTask, watch } from "../../host/protocol.ts";
+import { initTask, installRunner, isDone, readyTask, watch } from "../../host/protocol.ts";
 import { eventually, localHost, spec } from "./local-host.ts";
 
 const task = (job: JobSpec, waitMs: number, isTrial = false) =>
@@ -94,9 +94,10 @@ test("ready is tried in the background, and a watch hears of it at once", async 
 
 test("a watch from release 0.1.0, which would report no task, is ended", async () => {
   const host = await taskHost();
-  host.editRunner("watchers/watch.", "watchers/");
+  host.editRunner("list_tasks", "old_name");
   const { output, done } = host.open(watch(3600));
   await eventually(() => expect(output.stdout).not.toBe(""));
+  await host.ok(installRunner());
   await host.ok(task(spec({ command: "true", setup: "true" }), long));
   await done;
   await eventually(() => expect(host.processes()).toEqual([]));

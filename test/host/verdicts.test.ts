@@ -28,6 +28,9 @@ test.each([
   ["start() { sh -c 'sleep 0.2; exit 6' & true & }\nstart\nwait\ntouch went-on", 6, "failed with exit code 6"],
   [`nohup ${RAISE} >log 2>&1 &`, 1, "line 1 failed with exit code 1"],
   ["no-such-trainer &\necho started", 127, "a program was not found"],
+  [`${RAISE} 2>&1 | cat | tee log &\nsleep 0.5\nwait\ntouch went-on`, 1, "line 1 failed with exit code 1"],
+  [`${RAISE} 2>&1 | tee log &\nsleep 0.5\nwait $!\ntouch went-on`, 1, "line 3 failed with exit code 1"],
+  ["no-such-trainer &\nsleep 0.2\nwait\ntouch went-on", 127, "a program was not found"],
   ["yes | head -1", 141, "add || true"],
 ])("%j is a crash", async (command, exitCode, cause) => {
   const { host, log, ...record } = await outcomeOf(command);
@@ -45,6 +48,9 @@ test.each([
   "sh -c 'exit 2' && true\nstatus=$?\ntest $status = 2",
   "mkdir sub && cd $_\n[[ abc =~ a(b)c ]]\n[[ $PWD/${BASH_REMATCH[1]} == ~/sub/b ]]",
   "set -u\nexec > >(tee out) 2>&1\nsleep 0.1 & sleep 0.1 | cat &\nwait\necho done",
+  "echo | cat | tee log &\nsleep 0.3\nwait",
+  "sleep 0.2 | cat | cat &\nwait",
+  "echo | cat &\nwait $!\necho | cat &\nsleep 0.2\njobs\nwait",
   "sleep 600 &\nkill $!\nwait",
   "sh -c 'exit 1' &\nwait $! || true\nwait",
   "pkill -f [n]o-such-trainer.py || true # no-such-trainer.py",

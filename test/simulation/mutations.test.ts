@@ -16,7 +16,12 @@ const mutations: Record<string, [violation: RegExp, kinds: string[], ...Mutation
   "a stop that was not confirmed is taken for granted": [
     /runs twice/,
     ["up", "many go silent"],
-    ["control/launch.ts", "|| unconfirmed(error.message)", "|| true"],
+    ["control/earlier-copies.ts", "false))) throw error;", "false))) return;"],
+  ],
+  "the watchdog keeps running Pulumi for a host that is in its setup": [
+    /runaway|tight loop/,
+    ["preempt"],
+    ["watchdog/rules/repairs/runs.ts", "&& !busy.has(slice.name)", ""],
   ],
   "SSH alone decides that a host is dead": [
     /was healthy/,

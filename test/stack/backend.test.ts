@@ -1,8 +1,10 @@
 // A gs:// backend, as Cloud Storage's JSON API shows it.
 import { spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
+import { mkdtempSync, readdirSync, rmSync } from "node:fs";
 import { createServer } from "node:http";
-import { hostname, uptime, userInfo } from "node:os";
+import { hostname, tmpdir, uptime, userInfo } from "node:os";
+import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Backend } from "../../stack/backend.ts";
 
@@ -56,6 +58,19 @@ test("the lock of a live Pulumi stays, however far the clock has stepped", async
   onTestFinished(() => void engine.kill());
   const lock = { pid: engine.pid, hostname: hostname(), username: userInfo().username, timestamp: longAgo };
   expect(await (await backendWith(new Map([[lockFile, lock]]))).lockHolder()).toContain(`pid ${engine.pid}`);
+});
+
+test("a plan is saved in a file:// backend with no change to the folder around it, which may be the project", async () => {
+  const folder = mkdtempSync(join(tmpdir(), "fleet-state-"));
+  vi.stubEnv("PULUMI_BACKEND_URL", `file://${folder}`);
+  onTestFinished(() => {
+    vi.unstubAllEnvs();
+    rmSync(folder, { recursive: true });
+  });
+  const backend = await Backend.open("fleet", "prod");
+  await backend.savePlan("r1", "entries");
+  expect([await backend.readPlan("r1"), await backend.readPlan("r2")]).toEqual(["entries", undefined]);
+  expect(readdirSync(folder)).toEqual([".pulumi"]);
 });
 
 test("pruning keeps the last 20 copies of the state, and their records", async () => {

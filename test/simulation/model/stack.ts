@@ -5,7 +5,14 @@ import type { HostCommand } from "../../../control/launch.ts";
 import type { Clock, Engine, FleetState } from "../../../control/ports.ts";
 import { type Resources, runProgram } from "../../../control/program.ts";
 import { deleteAndWait } from "../../../control/removal.ts";
-import { patienceOf, type RepairRun, type Run, type RunFailure, type RunResult } from "../../../control/run.ts";
+import {
+  patienceOf,
+  type RepairRun,
+  type Run,
+  type RunFailure,
+  type RunResult,
+  type TrialsSoFar,
+} from "../../../control/run.ts";
 import { type Located, nodePath, ownerLabel, type TpuNode } from "../../../fleet/cloud.ts";
 import { UserError } from "../../../fleet/errors.ts";
 import type { Guard } from "../../../fleet/guards.ts";
@@ -16,7 +23,7 @@ import type { Plan, SlicePlan } from "../../../fleet/plan/types.ts";
 import { appliedBy, commandName, type Receipt } from "../../../fleet/receipt.ts";
 import { hour, type Life, type Steps, second, Task } from "./clock.ts";
 import { ModelHosts } from "./hosts.ts";
-import type { Actor, Problem } from "./machine.ts";
+import type { Actor, Machine, Problem } from "./machine.ts";
 import { ModelSlices } from "./ports.ts";
 import type { World } from "./world.ts";
 
@@ -82,21 +89,24 @@ export class Stack {
 
   /** A person's runs, each made once the lock is free. */
   *up(desired: Desired, how: How): Steps<Result> {
-    for (let passed: string[] | undefined; ; ) {
+    for (let trials: TrialsSoFar | undefined; ; ) {
       while (this.run) yield this.run.result;
       const run: Run =
-        how === "pulumi up" ? { kind: "plain" } : { kind: "up", shortages: {}, stopsIf: "never", passed };
+        how === "pulumi up" ? { kind: "plain" } : { kind: "up", shortages: {}, stopsIf: "never", trials };
       const { result } = new ModelRun(this.world, desired, "person", run);
       yield result;
       const ran = result.value as Result;
       if (ran.outcome !== "on-trial") return ran;
-      const isTrying = (slice?: string) =>
-        this.world
-          .nodes()
-          .flatMap(({ machines }) => machines.filter(({ host }) => locate(host).slice === slice))
-          .some((machine) => machine.reachable && machine.report().tasks?.some(({ step }) => step === "trial"));
-      while (ran.failures.every(({ slice }) => isTrying(slice))) yield second;
-      passed = ran.passed;
+      const machinesOf = (slice?: string) =>
+        this.world.nodes().flatMap(({ machines }) => machines.filter(({ host }) => locate(host).slice === slice));
+      const isTrying = (machine: Machine) =>
+        !machine.reachable || machine.report().tasks?.some(({ step }) => step === "trial");
+      for (let silentMs = 0; ran.failures.every(({ slice }) => machinesOf(slice).some(isTrying)); yield second) {
+        const isSilent = ran.failures.some(({ slice }) => machinesOf(slice).some(({ reachable }) => !reachable));
+        silentMs = isSilent ? silentMs + second : 0;
+        if (silentMs > desired.config.watchdog.silence) return { outcome: "failed", failures: [], error: "no answer" };
+      }
+      trials = ran.trials;
     }
   }
 
@@ -236,7 +246,7 @@ class ModelRun implements Resources {
     });
     if (typeof ran === "string") return this.failed(ran);
     if (ran.outcome === "edit-failed") return this.failed(ran.failures[0]?.message ?? "");
-    if (ran.outcome === "on-trial") return { outcome: ran.outcome, failures: ran.failures, passed: ran.passed };
+    if (ran.outcome === "on-trial") return { outcome: ran.outcome, failures: ran.failures, trials: ran.trials };
     if (!ran.applied) return { outcome: "busy", failures: [] };
 
     const isDropped = (name: string): boolean => !this.declared.has(name);

@@ -46,6 +46,7 @@ export function takeRunOutcome(draft: RepairsDraft, { action, error, calledOff, 
     const failure = failures.find(({ kind, slice }) => kind === "host" && slice === name);
     Object.assign(repairs, { at: seen.now, tookMs: seen.now - action.at, error: failure?.message });
     if (calledOff) repairs.count--;
+    if (failures.some(({ kind, slice }) => kind === "at-work" && slice === name)) repairs.at = 0;
   }
   if (!calledOff) history.runs = error ? { ...draft.tried(history.runs, editKey(seen)), error } : undefined;
 }
@@ -55,6 +56,11 @@ export function scheduleRepair(draft: RepairsDraft, plan: Plan, facts: RepairFac
   const edit = editKey(seen);
   const keyOf = ({ zone, node }: SlicePlan): string => `${edit}/${zone}/${node?.id}`;
   const { busy, unready } = slicesAtWork(seen);
+  for (const name of busy) {
+    const { repairs } = draft.of(name);
+    // Someone else has set it to work, so our last failure there says nothing any more.
+    if (repairs?.at && !repairUnderWay(seen)) Object.assign(repairs, { at: 0, error: undefined });
+  }
   const wanting = plan.slices.filter((slice) => wantsRepair(draft, plan, slice, unready.has(slice.name)));
   // A host that was still booting in the run that created it has not failed.
   const triedHere = wanting.filter((slice) => slice.node && draft.of(slice.name).repairs?.key === keyOf(slice));
