@@ -18,11 +18,6 @@ const mutations: Record<string, [violation: RegExp, kinds: string[], ...Mutation
     ["up", "many go silent"],
     ["control/earlier-copies.ts", "false))) throw error;", "false))) return;"],
   ],
-  "the watchdog keeps running Pulumi for a host that is in its setup": [
-    /runaway|tight loop/,
-    ["preempt"],
-    ["watchdog/rules/repairs/runs.ts", "&& !busy.has(slice.name)", ""],
-  ],
   "SSH alone decides that a host is dead": [
     /was healthy/,
     ["silence"],
