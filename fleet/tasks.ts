@@ -29,9 +29,14 @@ export const isGettingReady = ({ gang, targets = [] }: GangView, statuses: Statu
 export const lacksReadyReceipt = ({ gang, state }: GangView, { attempts }: Applied): boolean =>
   state === "running" && Boolean(gang.role.ready) && !attempts.has(gang.replica);
 
-/** Returns a test of whether a replica cannot be started until a host, its own or another's, has ended a task. */
-export function awaitsTask(gangs: Views, statuses: Statuses): (replica: string) => boolean {
-  const isUnready = once((view: GangView | undefined) => Boolean(view && isGettingReady(view, statuses)));
+const isDownAndUnready = ({ gang, state }: GangView): boolean =>
+  Boolean(gang.role.ready) && ["crashed", "hung", "interrupted"].includes(state);
+
+/** Returns a test of whether no run could start a replica yet: a host is in a task, or a role that it needs is not ready. */
+export function cannotStartYet(gangs: Views, statuses: Statuses): (replica: string) => boolean {
+  const isUnready = once((view: GangView | undefined) =>
+    Boolean(view && (isGettingReady(view, statuses) || isDownAndUnready(view))),
+  );
   const awaits: (replica: string) => boolean = once((replica) => {
     const { gang, targets = [] } = gangs.get(replica) ?? {};
     if (targets.some((target) => isBeingSetUp(target, statuses))) return true;

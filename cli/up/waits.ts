@@ -90,13 +90,14 @@ export function awaitWatchdog(session: LiveSession, slices: string[], options: W
     const troubles = decision.troubles.filter((each) =>
       each.slice ? isCurrent(each) : stopsRepairs.includes(each.kind),
     );
-    const problems = problemsOf(round, troubles).filter(({ slice }) => !slice || slices.includes(slice));
+    const all = problemsOf(round, troubles);
+    const problems = all.filter(({ slice }) => !slice || slices.includes(slice));
     const troubled = new Set(problems.map(({ slice }) => slice));
     const isDialling = (view: GangView): boolean => Boolean(view.targets?.some(({ host }) => !seen.statuses.has(host)));
     const isAwaited = (view: GangView): boolean => {
       const { slice, needs } = view.gang;
       // What needs a role that is in trouble may never start.
-      const isOurs = needs.length > 0 ? troubled.size === 0 : slices.includes(slice.name) && !troubled.has(slice.name);
+      const isOurs = needs.length > 0 ? all.length === 0 : slices.includes(slice.name) && !troubled.has(slice.name);
       const isUnheard = view.state === "unknown" && (slices.includes(slice.name) || isDialling(view));
       return (
         isOurs && (isUnheard || ["pending", "unset"].includes(view.state) || lacksReadyReceipt(view, seen.applied))

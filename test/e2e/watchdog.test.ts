@@ -74,7 +74,7 @@ test("a slice with a frozen host is replaced, across an outage of the API, and o
     await world.sandbox.fault("api", "401");
     await world.sandbox.fault("silence", "a-1");
     await world.sandbox.fault("freeze", "pod-1-w3");
-    await until(() => expect(watchdog.ran.stdout).toContain("401"));
+    await until(() => expect(watchdog.ran.stdout).toMatch(/401.*nothing is deleted until it can be read/));
     await world.sandbox.fault("clear", "401");
   });
   expect(await project.nodeIds()).toEqual({ ...ids, "pod-1": expect.not.stringMatching(ids["pod-1"]) });

@@ -21,6 +21,8 @@ const isQuiet = ({ stack, cloud, cutOff }: World): boolean =>
 /** With the config that the stack last had, and not an edit that has since failed. */
 const upAgain = (world: World, { desired }: Ledger): Task<unknown> => world.up(desired.written as ConfigInput);
 
+const isUndoing = new WeakSet<World>();
+
 export const deeds: Record<string, Fault> = {
   up,
   "up during a repair": async (stage) => {
@@ -45,17 +47,21 @@ export const deeds: Record<string, Fault> = {
     const { ledger } = world.stack;
     const fleet = structuredClone(ledger?.desired.written as FleetText | undefined);
     const role = world.dice.pick(Object.values(fleet?.deployments.main?.roles ?? {}));
-    if (!ledger || !fleet || !role) return undefined;
+    // One at a time, or each would be undone to the other.
+    if (!ledger || !fleet || !role || isUndoing.has(world)) return undefined;
+    isUndoing.add(world);
     const key = world.dice.chance(0.5) ? "setup" : "image";
     role[key] = key === "setup" && world.dice.chance(0.5) ? "wrong, after sleep 60" : "wrong";
-    world.up(fleet);
+    const bad = world.up(fleet);
     await world.clock.advance(world.dice.span(10 * second, 10 * minute));
     // Until that has taken, since it may meet a fault.
     const undo = function* () {
+      yield bad;
       while (JSON.stringify(world.stack.ledger?.desired.written).includes("wrong") || world.stack.run) {
         yield upAgain(world, ledger);
         yield minute;
       }
+      isUndoing.delete(world);
     };
     world.clock.spawn(undo());
     return `a wrong ${key} for ${role.command}`;
@@ -74,7 +80,8 @@ export const deeds: Record<string, Fault> = {
   },
   "the state is lost": async ({ world }) => {
     const { ledger } = world.stack;
-    if (!ledger || !isQuiet(world) || world.referee.grantHasEnded()) return undefined;
+    // Once a grant has ended, up is refused.
+    if (!ledger || !isQuiet(world) || ledger.desired.config.limits.expires) return undefined;
     world.stack.overwrite();
     upAgain(world, ledger);
     await world.clock.advance(5 * minute);

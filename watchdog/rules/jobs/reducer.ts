@@ -10,7 +10,7 @@ import type { Ledger } from "../../../fleet/ledger.ts";
 import { memo } from "../../../fleet/memo.ts";
 import { markOf } from "../../../fleet/plan/memory.ts";
 import { launchDigest } from "../../../fleet/specs.ts";
-import { awaitsTask } from "../../../fleet/tasks.ts";
+import { cannotStartYet } from "../../../fleet/tasks.ts";
 import { foldNames, span } from "../../../fleet/text.ts";
 import { type Decided, Draft, healthySpellMs, repairUnderWay, type Situation } from "../draft.ts";
 import type { SlicesDecided } from "../slices/reducer.ts";
@@ -134,6 +134,6 @@ function setUpsOf(draft: JobsDraft): Pick<JobsDecided, "restart" | "awaitingGang
   const due = unfinished.filter(
     (view) => !slicesOf(view.gang).some((slice) => awaitingGangStop.has(slice)) && isDue(view),
   );
-  const mustWait = awaitsTask(draft.seen.gangs, draft.seen.statuses);
+  const mustWait = cannotStartYet(draft.seen.gangs, draft.seen.statuses);
   return { restart: due.flatMap(({ gang: { replica } }) => (mustWait(replica) ? [] : replica)), awaitingGangStop };
 }
