@@ -58,6 +58,7 @@ export const deeds: Record<string, Fault> = {
     const undo = function* () {
       yield bad;
       while (JSON.stringify(world.stack.ledger?.desired.written).includes("wrong") || world.stack.run) {
+        if (world.referee.grantHasEnded()) break;
         yield upAgain(world, ledger);
         yield minute;
       }
@@ -78,10 +79,10 @@ export const deeds: Record<string, Fault> = {
     await world.clock.advance(5 * minute);
     return `from before ${lost} was lost`;
   },
-  "the state is lost": async ({ world }) => {
+  "the state is lost": async ({ world, fleet }) => {
     const { ledger } = world.stack;
     // Once a grant has ended, up is refused.
-    if (!ledger || !isQuiet(world) || ledger.desired.config.limits.expires) return undefined;
+    if (!ledger || !isQuiet(world) || fleet.limits?.expires) return undefined;
     world.stack.overwrite();
     upAgain(world, ledger);
     await world.clock.advance(5 * minute);
