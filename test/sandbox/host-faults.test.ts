@@ -1,5 +1,5 @@
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
-import { join, join } from "node:path";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { beforeAll, describe, expect, test } from "vitest";
 import { runnerScript } from "../../host/scripts.ts";
@@ -73,7 +73,8 @@ describe("faults", () => {
     mkdirSync(join(host.home, ".tpu-fleet"));
     writeFileSync(join(host.home, ".tpu-fleet/runner"), runnerScript());
     await runOn(world.sandbox, host, `bash ~/.tpu-fleet/runner init <<<'receipt done'`);
-    const pulse = async () => JSON.stringify(await api.call("POST", "nodes/pulsing:getGuestAttributes", { queryPath: "tpu-fleet/" }));
+    const pulse = async () =>
+      JSON.stringify(await api.call("POST", "nodes/pulsing:getGuestAttributes", { queryPath: "tpu-fleet/" }));
     await eventually(pulse).toMatch(/-1"/);
     const before = await pulse();
     await world.sandbox.fault("reboot", "pulsing");

@@ -58,15 +58,18 @@ function noteLeaving(draft: SlicesDraft, name: string, node: TpuNode, targets: r
   const past = draft.of(name);
   // A node that is deleted for silence, or by a person's edit, may be working to the end.
   const isOurDoing = (draft.hasDeleted(name, node.id) && !past.unhealthy) || ledger.slices[name]?.replacing === node.id;
-  if (past.dead || isOurDoing || past.deletingSince === undefined) return;
-  const from = Math.max(past.deletingSince, awakeSince);
+  const { deletingSince } = past;
+  if (past.dead || isOurDoing || deletingSince === undefined) return;
+  const from = Math.max(deletingSince, awakeSince);
   past.dead = targets.every((target) => {
     const status = hostStatus(target, statuses);
     if (pulseOf(draft, name, target.host) === "beating") return false;
     // Google lists no address for it any more.
     if (!status) return node.workers.length === 0 && draft.isDue(from + settings.silence);
     const isGone = status.kind === "silent" || status.kind === "stranger";
-    return isGone && draft.isDue(status.since + Math.min(briefMs, settings.silence));
+    // Silence from long before is why someone is deleting it, such as another watchdog, and no sign of a preemption.
+    const isOld = isGone && !past.unhealthy && status.since < deletingSince - briefMs;
+    return isGone && !isOld && draft.isDue(status.since + Math.min(briefMs, settings.silence));
   });
   // This round's findings were made without the news, so another is wanted at once.
   if (past.dead) draft.isDue(now + 1);
