@@ -14,7 +14,7 @@ import { registerSsh } from "./ssh.ts";
 import { registerStatus } from "./status/command.ts";
 import { registerUp } from "./up/command.ts";
 import { registerWait } from "./wait/command.ts";
-import { registerWatch } from "./watch.ts";
+import { registerWatch } from "./watch/command.ts";
 
 export const program = new Command("tpu-fleet")
   .description("Keep a fleet of Cloud TPU VMs and pods working.")

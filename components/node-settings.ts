@@ -2,7 +2,7 @@
 import type { V2VmArgs } from "@pulumi/gcp/tpu/index.js";
 import { publicKeyOf } from "../cloud/ssh/keys.ts";
 import { ownerLabel, type TpuNode } from "../fleet/cloud.ts";
-import type { Pool } from "../fleet/config/schema.ts";
+import type { Pool } from "../fleet/config/pool.ts";
 import type { Desired } from "../fleet/ledger.ts";
 
 /** What makes a node ours to use. */

@@ -4,7 +4,7 @@ import pLimit from "p-limit";
 import type { TpuApi } from "../cloud/tpu-api/client.ts";
 import { deleteAndWait } from "../control/removal.ts";
 import { nodePath, type TpuNode } from "../fleet/cloud.ts";
-import type { Pool } from "../fleet/config/schema.ts";
+import type { Pool } from "../fleet/config/pool.ts";
 import type { SlicePlan } from "../fleet/plan/types.ts";
 import { types } from "../stack/resources.ts";
 import { type Claim, claimed, isClaimed, requestBody, vmArgs } from "./node-settings.ts";

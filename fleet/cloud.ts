@@ -1,7 +1,7 @@
 // What the fleet knows of the cloud's nodes and queued requests, and which of them are its own.
 import type { Capacity } from "./accelerators.ts";
 import { digest } from "./collections.ts";
-import type { Pool } from "./config/schema.ts";
+import type { Pool } from "./config/pool.ts";
 import type { Reason } from "./shortage.ts";
 
 /** Where a node or a queued request is in its life, whichever API it comes from. */

@@ -1,6 +1,7 @@
 import { type Capacity, regionOf } from "./accelerators.ts";
 import { sum } from "./collections.ts";
-import type { Limits, Pool } from "./config/schema.ts";
+import type { Pool } from "./config/pool.ts";
+import type { Limits } from "./config/schema.ts";
 
 /** What one slice takes from the grant. */
 export type Use = Pick<Pool, "acceleratorType" | "capacity" | "externalIps"> & { readonly zone: string };

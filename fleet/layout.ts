@@ -1,6 +1,7 @@
 // The names of a fleet's slices and hosts. They are part of resource names, so they never change.
 import { groupBy, range } from "./collections.ts";
-import type { Config, Pool } from "./config/schema.ts";
+import type { Pool } from "./config/pool.ts";
+import type { Config } from "./config/schema.ts";
 import { memo } from "./memo.ts";
 
 export interface Slice {

@@ -1,5 +1,6 @@
 import { digest, range } from "./collections.ts";
-import type { Config, RoleConfig } from "./config/schema.ts";
+import type { RoleConfig } from "./config/role.ts";
+import type { Config } from "./config/schema.ts";
 import type { Snapshot } from "./job.ts";
 import { memo } from "./memo.ts";
 

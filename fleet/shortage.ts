@@ -1,7 +1,7 @@
 // Why the cloud would not create a slice, and when to ask again.
 import { z } from "zod";
 import { backoffMs } from "./backoff.ts";
-import type { Pool } from "./config/schema.ts";
+import type { Pool } from "./config/pool.ts";
 import type { Slice } from "./layout.ts";
 
 export const shortageSchema = z.object({

@@ -1,5 +1,4 @@
 // Mistakes that only show when keys are read together.
-import { regionOf } from "../accelerators.ts";
 import { sum } from "../collections.ts";
 import { messageOf, UserError } from "../errors.ts";
 import { layoutOf } from "../layout.ts";
@@ -7,7 +6,9 @@ import { idleSeats, place } from "../placement.ts";
 import { type Role, rolesOf } from "../roles.ts";
 import { selectHosts } from "../selector.ts";
 import { plural, suggest } from "../text.ts";
-import { type Config, maxHosts, type Pool } from "./schema.ts";
+import { maxHosts } from "./pool.ts";
+import { outOfReach, poolMistakes } from "./pool-checks.ts";
+import type { Config } from "./schema.ts";
 
 export interface Mistake {
   readonly path: readonly string[];
@@ -36,7 +37,8 @@ export function crossCheck(config: Config, dropped: readonly (readonly string[])
       pool.count > 0 && !dropped.some(([top, bad, key]) => top === "quota" && bad === name && key === "zone"),
   );
   return [
-    ...fleetMistakes(config),
+    ...poolMistakes(config),
+    ...registryMistakes(config),
     ...located.flatMap(([name, pool]) => [...outOfReach(name, pool, config)]),
     ...oversized(config),
     ...checked.flatMap(({ mistakes }) => mistakes),
@@ -48,46 +50,13 @@ function pathOf(role: Role, ...keys: string[]): string[] {
   return ["deployments", role.deployment, "roles", role.name, ...keys];
 }
 
-function* fleetMistakes(config: Config): Generator<Mistake> {
-  for (const [name, pool] of Object.entries(config.quota)) {
-    if (pool.queued && pool.capacity === "preemptible")
-      yield { path: ["quota", name, "capacity"], fix: "the queue has no preemptible TPUs; use spot" };
-    const shared = pool.count > 1 || pool.acceleratorType.hosts > 1;
-    if (shared && pool.dataDisks.some(({ mode }) => mode === "READ_WRITE"))
-      yield { path: ["quota", name, "dataDisks"], fix: "several hosts can share a disk only with mode: READ_ONLY" };
-  }
+function* registryMistakes(config: Config): Generator<Mistake> {
   for (const [name, { key, user, password }] of Object.entries(config.registries)) {
     if (Boolean(user) !== Boolean(password) || (key && user))
       yield { path: ["registries", name], fix: "give either key, or both user and password" };
     if (key && !/^(\s*\{|gs:\/\/[^/]+\/.)/.test(key))
       yield { path: ["registries", name, "key"], fix: "give the key file's JSON as a secret, or its gs:// path" };
   }
-}
-
-/** What a pool needs, and could not have in a zone that it may use. */
-function* outOfReach(name: string, pool: Pool, { ssh }: Config): Generator<Mistake> {
-  const at = (...keys: string[]): string[] => ["quota", name, ...keys];
-  const needs = [
-    { path: at("subnetwork"), link: pool.subnetwork ?? "" },
-    ...pool.dataDisks.map(({ sourceDisk }, i) => ({
-      path: at("dataDisks", String(i), "sourceDisk"),
-      link: sourceDisk,
-    })),
-  ];
-  for (const { path, link } of needs) {
-    const [, place] = /(?:^|\/)(?:zones|regions)\/([^/]+)\/[^/]+\/[^/]+$/.exec(link) ?? [];
-    const beyond = place ? pool.zone.filter((zone) => zone !== place && regionOf(zone) !== place) : [];
-    if (beyond.length > 0)
-      yield {
-        path,
-        fix: `it is in ${place}, and a TPU in ${beyond.join(" or ")} cannot use it; keep the pool's zone to ${place}, or use a pool for each place`,
-      };
-  }
-  if (!pool.externalIps && ssh.address === "external")
-    yield {
-      path: at("externalIps"),
-      fix: "its hosts would have no address to dial; set tpu-fleet:ssh.address to internal",
-    };
 }
 
 /** Linux starts no program with a longer variable or argument. */

@@ -13,7 +13,7 @@ import {
   type TpuNode,
 } from "../cloud.ts";
 import { digest, groupBy } from "../collections.ts";
-import type { Pool } from "../config/schema.ts";
+import type { Pool } from "../config/pool.ts";
 import { layoutOf, nodePrefix, type Slice } from "../layout.ts";
 import type { Finding, PlanInput } from "./types.ts";
 import { hidingZone } from "./unread.ts";

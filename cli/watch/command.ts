@@ -1,18 +1,18 @@
 import { userInfo } from "node:os";
 import { join } from "node:path";
 import type { Command } from "commander";
-import { systemClock } from "../control/clock.ts";
-import { tries } from "../control/retry.ts";
-import { UserError } from "../fleet/errors.ts";
-import type { FleetEvent } from "../fleet/events.ts";
-import { packageRoot } from "../host/package-root.ts";
-import { selectedStack } from "../stack/pulumi.ts";
-import { type WatchOptions, watchFleet, watchUntilSettled } from "../watchdog/watch.ts";
-import { claimWatch, watcherOf } from "./shared/claim.ts";
-import type { LiveSession } from "./shared/connect.ts";
-import { eventLine } from "./shared/event-line.ts";
-import { findFleet } from "./shared/open-fleet.ts";
-import { interruption, type StackOption, stackCommand } from "./shared/options.ts";
+import { systemClock } from "../../control/clock.ts";
+import { tries } from "../../control/retry.ts";
+import { UserError } from "../../fleet/errors.ts";
+import type { FleetEvent } from "../../fleet/events.ts";
+import { packageRoot } from "../../host/package-root.ts";
+import { selectedStack } from "../../stack/pulumi.ts";
+import { type WatchOptions, watchFleet, watchUntilSettled } from "../../watchdog/watch.ts";
+import { claimWatch, watcherOf } from "../shared/claim.ts";
+import type { LiveSession } from "../shared/connect.ts";
+import { eventLine } from "../shared/event-line.ts";
+import { findFleet } from "../shared/open-fleet.ts";
+import { interruption, type StackOption, stackCommand } from "../shared/options.ts";
 
 interface WatchFlags extends StackOption {
   readonly once?: boolean;

@@ -1,0 +1,65 @@
+// The keys of a pool.
+import { z } from "zod";
+import { capacities } from "../accelerators.ts";
+import * as field from "./fields.ts";
+
+export const maxHosts = 10_000;
+
+const { flag, list, map, oneOf, section, whole, word } = field;
+
+const dataDisk = section({
+  sourceDisk: word.describe("The disk: `projects/P/zones/Z/disks/NAME`. It ties the pool to that zone."),
+  mode: oneOf(["READ_WRITE", "READ_ONLY"]).prefault("READ_WRITE").describe("A shared disk must be `READ_ONLY`."),
+});
+
+const noNamedReservation =
+  "a named reservation cannot be passed to the API by the provider; `capacity: reserved` uses the project's own";
+
+export const pool = section(
+  {
+    acceleratorType: field.accelerator.describe("Such as `v3-8` or `v5e-16`. Changing it replaces the slices."),
+    zone: list(field.zone)
+      .refine((zones) => zones.length > 0, "name at least one zone")
+      .describe("A zone, or a list by preference. A slice whose zone leaves the list is replaced."),
+    count: whole(0, maxHosts).prefault(1).describe("How many slices, named `<pool>-1` onwards."),
+    exclude: list(field.numberRun).prefault([]).describe('Slice numbers to do without, such as `["5-10"]`.'),
+    capacity: oneOf(capacities)
+      .prefault("on-demand")
+      .describe("`on-demand`, `spot`, `preemptible` or `reserved`. Changing it replaces the slices."),
+    queued: flag.prefault(false).describe("Ask through Google's queue, and wait there."),
+    idle: oneOf(["keep", "release"])
+      .prefault("keep")
+      .describe("`keep` slices without work as spares, or `release` them."),
+    protect: flag.prefault(false).describe("Refuse config changes that would delete a live slice."),
+    adopt: flag.prefault(false).describe("Take over matching nodes of the same name that no stack owns."),
+    runtimeVersion: word.optional().describe("The VM image of slices created from now on; by default the family's."),
+    externalIps: flag.prefault(true).describe("Give each host an external address. Changing it replaces the slices."),
+    network: word.optional().describe("The VPC network. Changing it replaces the slices."),
+    subnetwork: word
+      .optional()
+      .describe("The subnetwork, which must be in each zone's region. Changing it replaces the slices."),
+    serviceAccount: word.optional().describe("The account that slices created from now on run as."),
+    labels: map(
+      /^(?!tpu-fleet)[a-z][a-z0-9_-]{0,62}$/,
+      "use lower-case letters, digits, _ and -; tpu-fleet labels are set by the fleet",
+      field.textOrEmpty.pipe(
+        z.string().regex(/^[a-z0-9_-]{0,63}$/, "use at most 63 lower-case letters, digits, _ and -"),
+      ),
+    )
+      .prefault({})
+      .describe("Labels for each node."),
+    tags: list(word).prefault([]).describe("Network tags, for firewall rules."),
+    dataDisks: list(dataDisk).prefault([]).describe("Persistent disks to attach."),
+    env: field.variables
+      .prefault({})
+      .describe("Variables for every job in the pool, expanded as a role's are. A role's `env` wins."),
+  },
+  {
+    reservation: noNamedReservation,
+    reservationName: noNamedReservation,
+    spot: "write `capacity: spot`",
+    preemptible: "write `capacity: preemptible`",
+  },
+);
+
+export type Pool = z.output<typeof pool>;

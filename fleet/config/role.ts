@@ -1,0 +1,54 @@
+// The keys of a role.
+import type { z } from "zod";
+import * as field from "./fields.ts";
+import { maxHosts } from "./pool.ts";
+
+const frameworks = ["jax", "pytorch", "tensorflow", "dtensor", "ray"] as const;
+
+const { flag, list, oneOf, script, section, whole, word } = field;
+
+export const role = section({
+  command: script.optional().describe("A shell command, run on the host or, with `image`, in the container."),
+  image: field
+    .matching(/^\w\S*$/, "an image name such as REGISTRY/PROJECT/NAME:TAG")
+    .optional()
+    .describe("A Docker image."),
+  dockerArgs: list(field.anyText).prefault([]).describe("Further `docker run` arguments, one for each item."),
+  privileged: flag.prefault(true).describe("Run the container with `--privileged`, which gives it the chips."),
+  count: whole(0, maxHosts).optional().describe("How many replicas: by default 1, or with `alongside`, all that fit."),
+  per: oneOf(["slice", "host"]).prefault("slice").describe("Whether a replica takes a whole `slice` or one `host`."),
+  pool: list(word).optional().describe("A pool, or a list by preference. Required if there are several pools."),
+  hosts: list(word).optional().describe("Selectors to stay within, such as `alpha-5..10`."),
+  env: field.variables
+    .prefault({})
+    .describe("Variables for the job. `~/`, `$HOME` and a few more are expanded on the host. A value may be a secret."),
+  secrets: list(word).prefault([]).describe("Names from `secrets` to pass as variables."),
+  workdir: field.anyText.optional().describe("A local folder to ship and run in. Needs `bucket`."),
+  setup: script.optional().describe("Runs before the job, and again after a reboot and when it or `workdir` changes."),
+  onError: script.optional().describe("Runs when the job fails; its output is saved with the log's tail."),
+  restarts: whole(0, 1_000_000).prefault(5).describe("Restarts after failures in a row, before giving up."),
+  heartbeat: field
+    .duration(1000)
+    .optional()
+    .describe(
+      "The job is hung if it has touched `$FLEET_HEARTBEAT`, but not for this long. Until its first beat `status` says so, and after an hour that is an incident.",
+    ),
+  onNotice: oneOf(["signal", "ignore"])
+    .prefault("signal")
+    .describe("On a preemption or maintenance notice, `signal` (SIGTERM) or `ignore`."),
+  stopGrace: field
+    .duration(0)
+    .prefault("30s")
+    .describe("The time between SIGTERM and SIGKILL when the job is stopped."),
+  runId: field
+    .matching(/^[\w.-]{1,60}$/, "letters, digits, ., _ and -")
+    .prefault("1")
+    .describe("The end of `FLEET_RUN_ID`. Change it to start afresh, or to run a finished role again."),
+  needs: list(word).prefault([]).describe("Roles of this deployment that must be ready first."),
+  ready: script.optional().describe("Succeeds once the job is ready. Without it, started is ready."),
+  alongside: word.optional().describe("Run as a helper on this role's hosts, without the chips."),
+  framework: oneOf(frameworks).optional().describe("`jax`, `pytorch`, `tensorflow`, `dtensor` or `ray`."),
+  processes: whole(1, 8).prefault(1).describe("Processes on each host, each with its share of the chips."),
+});
+
+export type RoleConfig = z.output<typeof role>;
