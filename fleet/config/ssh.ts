@@ -1,7 +1,7 @@
 // The keys that say how hosts are reached.
 import * as field from "./fields.ts";
 
-const { oneOf, script, section, whole } = field;
+const { flag, oneOf, script, section, whole } = field;
 const port = whole(1, 65_535);
 
 const login = field.matching(/^[a-z_][\w.-]{0,31}$/i, "a login name such as alice");
@@ -27,4 +27,7 @@ export const ssh = section({
     .optional()
     .describe("Which address to dial; by default the external one, unless there is none or there is a bastion."),
   bastion: bastion.optional().describe("A jump host."),
+  iap: flag
+    .optional()
+    .describe("Reach hosts through [Identity-Aware Proxy](ssh.md), so that they need no external address."),
 });
