@@ -4,6 +4,7 @@ import { existsSync } from "node:fs";
 import { createServer } from "node:net";
 import { Nodes } from "./cloud/nodes.ts";
 import { Queue } from "./cloud/queue.ts";
+import { ComputeApi } from "./compute/api.ts";
 import { Conditions } from "./conditions.ts";
 import { type Daemon, pathIn, readManifest } from "./folder.ts";
 import { AddressPool } from "./hosts/addresses.ts";
@@ -39,7 +40,8 @@ const nodes = new Nodes({
 });
 const queue = new Queue(nodes);
 conditions.on("change", () => queue.advance());
-ports.api = await listen(createApiServer({ conditions, nodes, queue }, manifest, pathIn(dir, "buckets")), "127.0.0.1");
+const cloud = { conditions, nodes, queue, compute: new ComputeApi() };
+ports.api = await listen(createApiServer(cloud, manifest, pathIn(dir, "buckets")), "127.0.0.1");
 
 const shutDown = (): void => {
   for (const host of [...nodes.byPath.values()].flatMap((node) => node.hosts)) host.ssh.hangUp();

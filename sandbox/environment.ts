@@ -49,6 +49,26 @@ export function googleEnvironment(apiPort: number, metadataAddress: string, proj
   };
 }
 
+/** Where Pulumi's provider, and so tpu-fleet, finds each service. */
+export function providerEndpoints(apiPort: number): Environment {
+  const paths = {
+    TPU_V2: "v2alpha1",
+    COMPUTE: "compute/beta",
+    STORAGE: "storage/v1",
+    IAM: "iam/v1",
+    IAM_BETA: "iam/v1",
+    RESOURCE_MANAGER: "resourcemanager/v1",
+    SERVICE_USAGE: "serviceusage/v1",
+    SECRET_MANAGER: "secretmanager/v1",
+  };
+  return Object.fromEntries(
+    Object.entries(paths).map(([service, path]) => [
+      `GOOGLE_${service}_CUSTOM_ENDPOINT`,
+      `http://127.0.0.1:${apiPort}/${path}/`,
+    ]),
+  );
+}
+
 /** What to add to `current` so that pulumi, tpu-fleet and gcloud act on the sandbox and on nothing else. */
 export function userEnvironment(
   dir: string,
@@ -76,7 +96,7 @@ export function userEnvironment(
     PULUMI_GCP_SKIP_REGION_VALIDATION: "true",
 
     GOOGLE_PROJECT: DEFAULT_PROJECT,
-    GOOGLE_TPU_V2_CUSTOM_ENDPOINT: `http://${api}/v2alpha1/`,
+    ...providerEndpoints(daemon.apiPort),
     GOOGLE_OAUTH_ACCESS_TOKEN: token,
     // A missing file ends the search for default credentials before it finds the user's own.
     GOOGLE_APPLICATION_CREDENTIALS: join(pathIn(dir, "gcloud"), "no-credentials.json"),

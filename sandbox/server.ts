@@ -24,7 +24,7 @@ export function createApiServer(cloud: Cloud, { token, stateBucket }: Manifest, 
   const objects = new Objects(bucketsDir, ({ name }) => {
     if (/\.pulumi\/stacks\/.*\.json$/.test(name)) count("state writes");
   });
-  const routes = [...controls, ...new TpuApi(cloud).routes(), ...storageRoutes(objects)];
+  const routes = [...controls, ...new TpuApi(cloud).routes(), ...cloud.compute.routes(), ...storageRoutes(objects)];
 
   async function answer(request: IncomingMessage, response: ServerResponse): Promise<unknown> {
     const { pathname, searchParams: query } = urlOf(request);

@@ -1,5 +1,6 @@
 // The Cloud TPU REST API, v2 and v2alpha1.
 import { z } from "zod";
+import type { ComputeApi } from "../compute/api.ts";
 import type { Conditions } from "../conditions.ts";
 import { type Call, type Route, readJson } from "../http.ts";
 import { ApiError, badTpuRequest, notFound, notUpdatable } from "./errors.ts";
@@ -14,6 +15,7 @@ export interface Cloud {
   conditions: Conditions;
   nodes: Nodes;
   queue: Queue;
+  compute: ComputeApi;
 }
 
 interface TpuCall {

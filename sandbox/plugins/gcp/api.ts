@@ -29,7 +29,7 @@ export class ApiError extends Error {
 }
 
 interface Request {
-  readonly method: "GET" | "POST" | "PATCH" | "DELETE";
+  readonly method: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
   readonly path: string;
   readonly query?: Record<string, string>;
   readonly body?: unknown;

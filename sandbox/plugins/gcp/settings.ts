@@ -6,6 +6,8 @@ import type { Properties } from "../properties.ts";
 export interface Settings {
   /** Ends in a slash. */
   readonly endpoint: string;
+  /** Where the other services' endpoints are read from. */
+  readonly env: NodeJS.ProcessEnv;
   readonly accessToken: string;
   readonly project: string | undefined;
   readonly zone: string | undefined;
@@ -39,11 +41,12 @@ const configSchema = z.object({
 export function readSettings(properties: Properties, env: NodeJS.ProcessEnv): Settings {
   const { data: config, error } = configSchema.safeParse(properties);
   if (error) throw new Error(`invalid gcp config:\n${z.prettifyError(error)}`);
-  const endpoint = checkedEndpoint(config.tpuV2CustomEndpoint || env.GOOGLE_TPU_V2_CUSTOM_ENDPOINT);
+  const endpoint = checkedEndpoint("TPU_V2", config.tpuV2CustomEndpoint || env.GOOGLE_TPU_V2_CUSTOM_ENDPOINT);
   const accessToken = config.accessToken || env.GOOGLE_OAUTH_ACCESS_TOKEN;
   if (!accessToken) throw new Error("no credentials: set GOOGLE_OAUTH_ACCESS_TOKEN or gcp:accessToken");
   return {
     endpoint,
+    env,
     accessToken,
     project:
       config.project ||
@@ -59,13 +62,21 @@ export function readSettings(properties: Properties, env: NodeJS.ProcessEnv): Se
   };
 }
 
-function checkedEndpoint(endpoint = ""): string {
+type Service = "TPU_V2" | "COMPUTE" | "STORAGE" | "IAM_BETA" | "RESOURCE_MANAGER" | "SERVICE_USAGE" | "SECRET_MANAGER";
+
+/** The same settings, aimed at another service. */
+export function settingsFor(settings: Settings, service: Service): Settings {
+  return { ...settings, endpoint: checkedEndpoint(service, settings.env[`GOOGLE_${service}_CUSTOM_ENDPOINT`]) };
+}
+
+function checkedEndpoint(service: Service, endpoint = ""): string {
+  const name = service.replace("_V2", "");
   if (!URL.canParse(endpoint) || !isLoopback(new URL(endpoint).hostname)) {
     throw new Error(
-      `the sandbox's gcp plugin calls loopback addresses only, and its TPU endpoint is ${endpoint || "not set"}. ` +
-        "Set GOOGLE_TPU_V2_CUSTOM_ENDPOINT as `tpu-fleet sandbox env` does.",
+      `the sandbox's gcp plugin calls loopback addresses only, and its ${name} endpoint is ${endpoint || "not set"}. ` +
+        `Set GOOGLE_${service}_CUSTOM_ENDPOINT as \`tpu-fleet sandbox env\` does.`,
     );
   }
-  if (!endpoint.endsWith("/")) throw new Error(`the TPU endpoint ${endpoint} must end in a slash`);
+  if (!endpoint.endsWith("/")) throw new Error(`the ${name} endpoint ${endpoint} must end in a slash`);
   return endpoint;
 }
