@@ -1,8 +1,8 @@
 // What a slice's node is built with, in the provider's words and in the API's.
 import type { V2VmArgs } from "@pulumi/gcp/tpu/index.js";
 import { publicKeyOf } from "../cloud/ssh/keys.ts";
-import { ownerLabel, type TpuNode } from "../fleet/cloud.ts";
-import type { Pool } from "../fleet/config/pool.ts";
+import { type Located, ownerLabel, type TpuNode } from "../fleet/cloud.ts";
+import { type Pool, readReservation } from "../fleet/config/pool.ts";
 import type { Desired } from "../fleet/ledger.ts";
 
 /** What makes a node ours to use. */
@@ -41,9 +41,17 @@ export function claimed(
 }
 
 function common(pool: Pool, claim: Claim): Omit<V2VmArgs, "serviceAccount"> {
+  const { family } = pool.acceleratorType;
   return {
     ...claimed(pool, claim),
-    acceleratorType: pool.acceleratorType.type,
+    ...(pool.topology
+      ? {
+          acceleratorConfig: {
+            type: family === "v5litepod" ? "V5LITE_POD" : family.toUpperCase(),
+            topology: pool.topology,
+          },
+        }
+      : { acceleratorType: pool.acceleratorType.type }),
     runtimeVersion: pool.runtimeVersion ?? pool.acceleratorType.runtime,
     networkConfig: { enableExternalIps: pool.externalIps, network: pool.network, subnetwork: pool.subnetwork },
     tags: pool.tags.length > 0 ? [...pool.tags] : undefined,
@@ -60,11 +68,20 @@ export function vmArgs(pool: Pool, claim: Claim): V2VmArgs {
   };
 }
 
-export function requestBody(pool: Pool, claim: Claim, parent: string, nodeId: string): object {
+export function requestBody(pool: Pool, claim: Claim, project: string, { zone, name }: Located): object {
   const node = {
     ...common(pool, claim),
     serviceAccount: pool.serviceAccount && { email: pool.serviceAccount, scope: scopes },
   };
-  const tier = { spot: { spot: {} }, reserved: { guaranteed: { reserved: true } }, "on-demand": {}, preemptible: {} };
-  return { tpu: { nodeSpec: [{ parent, nodeId, node }] }, ...tier[pool.capacity] };
+  const parent = `projects/${project}/locations/${zone}`;
+  return { tpu: { nodeSpec: [{ parent, nodeId: name, node }] }, ...tierOf(pool, project, zone) };
+}
+
+function tierOf({ capacity, reservation, maxRun = 0 }: Pool, project: string, zone: string): object {
+  if (capacity === "flex-start")
+    return { provisioningModel: "FLEX_START", runDuration: { maxRunDuration: `${Math.ceil(maxRun / 1000)}s` } };
+  if (capacity !== "reserved") return capacity === "spot" ? { spot: {} } : {};
+  if (!reservation) return { guaranteed: { reserved: true } };
+  const { owner = project, name } = readReservation(reservation);
+  return { reservationName: `projects/${owner}/locations/${zone}/reservations/${name}` };
 }

@@ -85,9 +85,7 @@ export class TpuSlice extends pulumi.ComponentResource {
     const after = [...args.after];
     if (args.asked && (action === "request" || plan.request || plan.hiddenIn)) {
       const body =
-        action === "request"
-          ? requestBody(args.pool, claim, `projects/${api.project}/locations/${zone}`, nodeName)
-          : undefined;
+        action === "request" ? requestBody(args.pool, claim, api.project, { zone, name: nodeName }) : undefined;
       const request = { project: api.project, zone, name: nodeName, owner: claim.owner, body, serial: args.asked };
       await asking(async () => {
         const queued = new QueuedRequest(name, request, { parent: this, dependsOn: [...args.after] });

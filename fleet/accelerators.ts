@@ -1,7 +1,7 @@
 export const families = ["v2", "v3", "v4", "v5p", "v5litepod", "v6e"] as const;
 export type Family = (typeof families)[number];
 
-export const capacities = ["on-demand", "spot", "preemptible", "reserved"] as const;
+export const capacities = ["on-demand", "spot", "preemptible", "reserved", "flex-start"] as const;
 export type Capacity = (typeof capacities)[number];
 
 export interface Accelerator {
@@ -11,6 +11,8 @@ export interface Accelerator {
   readonly hosts: number;
   readonly chips: number;
   readonly runtime: string;
+  /** Such as `2x4x4`, if its pool has chosen one. */
+  readonly topology?: string;
 }
 
 interface FamilyFacts {

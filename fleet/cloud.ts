@@ -6,7 +6,7 @@ import type { Reason } from "./shortage.ts";
 
 /** Where a node or a queued request is in its life, whichever API it comes from. */
 export type CloudPhase =
-  /** A request that is in the queue, and can be withdrawn. */
+  /** It is in the queue, and can be withdrawn. */
   | "waiting"
   /** A request whose node is being built. */
   | "granting"
@@ -18,8 +18,10 @@ export type CloudPhase =
   | "deleting"
   /** Preempted, or a request whose node was. It holds quota and a name until it is deleted. */
   | "dead"
-  /** A request that never gave a node. */
+  /** It never gave a machine. */
   | "failed"
+  /** It will never work again, and yet some of its machines run on. */
+  | "broken"
   /** Stopped by hand, or anything else that we leave alone. */
   | "other";
 
@@ -28,8 +30,10 @@ export interface Build {
   readonly name: string;
   readonly zone: string;
   readonly acceleratorType?: string;
+  readonly topology?: string;
   readonly runtimeVersion?: string;
   readonly capacity: Capacity;
+  readonly reservation?: string;
   readonly externalIps: boolean;
   readonly network?: string;
   readonly subnetwork?: string;
@@ -39,6 +43,8 @@ export interface Build {
   /** The API's own word for it, to show to people. No rule reads it. */
   readonly state: string;
   readonly createdAt: number;
+  /** Why it has `failed`. */
+  readonly failure?: Reason;
 }
 
 interface Worker {
@@ -54,11 +60,11 @@ export interface TpuNode extends Build {
   readonly workers: readonly Worker[];
   /** The name of the queued request that made it. */
   readonly request?: string;
+  /** When Google will delete it, by Google's clock. */
+  readonly endsAt?: number;
 }
 
-export interface QueuedRequest extends Build {
-  readonly failure?: Reason;
-}
+export type QueuedRequest = Build;
 
 export interface UnreadZone {
   readonly zone: string;
@@ -98,12 +104,13 @@ export function remembering(cloud: Cloud, earlier: Cloud | undefined, now: numbe
   return { ...cloud, unread };
 }
 
-export const isDead = (node: TpuNode): boolean => node.phase === "dead";
+/** Nothing runs on it, or ever will. */
+export const isDead = ({ phase }: Build): boolean => phase === "dead" || phase === "failed";
+
+/** It will never work, and holds quota until it is deleted. */
+export const isSpent = (build: Build): boolean => isDead(build) || build.phase === "broken";
 
 export const isSpot = ({ capacity }: Build): boolean => capacity === "spot" || capacity === "preemptible";
-
-/** It will never give a node, and holds quota until it is deleted. */
-export const isSpent = (request: QueuedRequest): boolean => request.phase === "dead" || request.phase === "failed";
 
 /** Google refuses to delete what is on its way from one state to another. */
 export const isChanging = ({ phase }: Build): boolean =>
@@ -140,8 +147,10 @@ export function mismatches(build: Build, pool: Pool): (keyof Pool)[] {
     seen !== undefined && wanted !== undefined && lastPart(seen) !== lastPart(wanted);
   const checks: [keyof Pool, boolean][] = [
     ["acceleratorType", differs(build.acceleratorType, pool.acceleratorType.type)],
+    ["topology", differs(build.topology, pool.topology)],
     ["zone", !pool.zone.includes(build.zone)],
     ["capacity", build.capacity !== pool.capacity],
+    ["reservation", differs(build.reservation, pool.reservation)],
     ["externalIps", build.externalIps !== pool.externalIps],
     ["network", differs(build.network, pool.network)],
     ["subnetwork", differs(build.subnetwork, pool.subnetwork)],

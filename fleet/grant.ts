@@ -13,7 +13,9 @@ interface Account {
   readonly fix: string;
 }
 
-const quotaClass = (capacity: Capacity): Capacity => (capacity === "preemptible" ? "spot" : capacity);
+/** Google counts these three against one quota. */
+const quotaClass = (capacity: Capacity): Capacity =>
+  capacity === "preemptible" || capacity === "flex-start" ? "spot" : capacity;
 
 /** A running total of what slices take from `limits`. */
 export class Grant {

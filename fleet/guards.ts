@@ -1,5 +1,5 @@
 // Pulumi's own `protect` and `retainOnDelete`. The engine honours them, and so must every delete that goes around it.
-import { isDead, nodePath, type TpuNode } from "./cloud.ts";
+import { isSpent, nodePath, type TpuNode } from "./cloud.ts";
 
 export type Guard = "protect" | "retainOnDelete";
 
@@ -8,7 +8,7 @@ export type Guards = ReadonlyMap<string, Guard>;
 
 /** What keeps this node from being deleted. Nothing keeps a dead one, which only holds quota and a name. */
 export function guardOf(node: TpuNode | undefined, project: string, guards: Guards | undefined): Guard | undefined {
-  return node && !isDead(node) ? guards?.get(nodePath(project, node)) : undefined;
+  return node && !isSpent(node) ? guards?.get(nodePath(project, node)) : undefined;
 }
 
 export const howToLift: Readonly<Record<Guard, string>> = {

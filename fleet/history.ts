@@ -80,7 +80,7 @@ const sliceHistory = z.object({
   readySince: z.number().optional(),
   /** When it last stopped being up. */
   lostAt: z.number().optional(),
-  /** When its jobs were first asked to stop, at the grant's end. */
+  /** When its jobs were first asked to stop, at the end of the grant or of its run. */
   savingSince: z.number().optional(),
   deletingSince: z.number().optional(),
 });

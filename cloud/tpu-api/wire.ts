@@ -17,9 +17,16 @@ const network = z.object({
 
 const built = z.object({
   acceleratorType: z.string().optional(),
+  acceleratorConfig: z.object({ topology: z.string().optional() }).optional(),
   runtimeVersion: z.string().optional(),
   schedulingConfig: z
-    .object({ spot: z.boolean(), preemptible: z.boolean(), reserved: z.boolean() })
+    .object({
+      spot: z.boolean(),
+      preemptible: z.boolean(),
+      reserved: z.boolean(),
+      reservationName: z.string(),
+      terminationTimestamp: z.string(),
+    })
     .partial()
     .default({}),
   networkConfig: network.optional(),
@@ -46,15 +53,35 @@ const phases: Readonly<Record<string, CloudPhase>> = {
 /** Of a node or of a queued request. */
 export const phaseOf = (state: string): CloudPhase => phases[state] ?? "other";
 
+/** A name that ends in `-` stands for any. */
+const namedReservation = (path: string | undefined): string | undefined => (path?.endsWith("/-") ? undefined : path);
+
+/** A node has no word for flex-start. Only its end gives that away. */
+function capacityOf({ schedulingConfig: config }: z.infer<typeof built>): Capacity {
+  if (config.reservationName) return "reserved";
+  const flag = (["spot", "preemptible", "reserved"] as const).find((kind) => config[kind]);
+  return flag ?? (config.terminationTimestamp ? "flex-start" : "on-demand");
+}
+
 function buildOf(path: string, wire: z.infer<typeof built>, state: string, createdAt: number): Build {
   const { zone, name } = locationOf(path);
   const { acceleratorType, runtimeVersion, labels } = wire;
   const { network, subnetwork, enableExternalIps = false } = wire.networkConfig ?? wire.networkConfigs[0] ?? {};
-  const capacity: Capacity =
-    (["spot", "preemptible", "reserved"] as const).find((kind) => wire.schedulingConfig[kind]) ?? "on-demand";
+  const [capacity, reservation] = [capacityOf(wire), namedReservation(wire.schedulingConfig.reservationName)];
+  const topology = wire.acceleratorConfig?.topology;
   const serviceAccount = wire.serviceAccount?.email;
   const settings = { acceleratorType, runtimeVersion, capacity, network, subnetwork, serviceAccount, labels };
-  return { name, zone, state, phase: phaseOf(state), createdAt, externalIps: enableExternalIps, ...settings };
+  return {
+    name,
+    zone,
+    state,
+    phase: phaseOf(state),
+    createdAt,
+    externalIps: enableExternalIps,
+    topology,
+    reservation,
+    ...settings,
+  };
 }
 
 export const nodeSchema = built
@@ -81,6 +108,7 @@ export const nodeSchema = built
       id: wire.id,
       inMaintenance: wire.health === "UNHEALTHY_MAINTENANCE",
       metadata: wire.metadata,
+      endsAt: Date.parse(wire.schedulingConfig.terminationTimestamp ?? "") || undefined,
       request: wire.queuedResource?.split("/").at(-1) || undefined,
       // With several networks, each worker has that many endpoints in a row.
       workers: wire.networkEndpoints
@@ -102,13 +130,21 @@ export const requestSchema = z
     }),
     spot: z.object({}).optional(),
     guaranteed: z.object({ reserved: z.boolean().optional() }).optional(),
+    reservationName: z.string().optional(),
+    provisioningModel: z.string().optional(),
     tpu: z.object({ nodeSpec: z.array(z.object({ node: built.optional() })).default([]) }).optional(),
   })
   .transform((wire): QueuedRequest => {
     const build = buildOf(wire.name, wire.tpu?.nodeSpec[0]?.node ?? built.parse({}), wire.state.state, wire.createTime);
-    const capacity = wire.spot ? "spot" : wire.guaranteed?.reserved ? "reserved" : build.capacity;
+    const tiers: [Capacity, unknown][] = [
+      ["spot", wire.spot],
+      ["reserved", wire.guaranteed?.reserved || wire.reservationName],
+      ["flex-start", wire.provisioningModel === "FLEX_START"],
+    ];
+    const [capacity = build.capacity] = tiers.find(([, isAsked]) => isAsked) ?? [];
+    const reservation = namedReservation(wire.reservationName);
     const failure = wire.state.failedData?.error?.message;
-    return { ...build, capacity, failure: failure ? reasonOf(failure) : undefined };
+    return { ...build, capacity, reservation, failure: failure ? reasonOf(failure) : undefined };
   });
 
 export const operationSchema = z.object({

@@ -37,7 +37,7 @@ export function crossCheck(config: Config, dropped: readonly (readonly string[])
       pool.count > 0 && !dropped.some(([top, bad, key]) => top === "quota" && bad === name && key === "zone"),
   );
   return [
-    ...poolMistakes(config),
+    ...[...poolMistakes(config)].filter(({ path }) => isWhole(...path)),
     ...registryMistakes(config),
     ...located.flatMap(([name, pool]) => [...outOfReach(name, pool, config)]),
     ...oversized(config),

@@ -1,18 +1,40 @@
 // Mistakes in a pool that only show when its keys are read together.
 
 import { regionOf } from "../accelerators.ts";
+import { topologiesOf } from "../topology.ts";
 import type { Mistake } from "./cross-check.ts";
 import type { Pool } from "./pool.ts";
 import type { Config } from "./schema.ts";
 
 export function* poolMistakes(config: Config): Generator<Mistake> {
   for (const [name, pool] of Object.entries(config.quota)) {
-    if (pool.queued && pool.capacity === "preemptible")
-      yield { path: ["quota", name, "capacity"], fix: "the queue has no preemptible TPUs; use spot" };
+    for (const [key, fix] of [...capacityMistakes(pool), ...topologyMistakes(pool)])
+      yield { path: ["quota", name, key], fix };
     const shared = pool.count > 1 || pool.acceleratorType.hosts > 1;
     if (shared && pool.dataDisks.some(({ mode }) => mode === "READ_WRITE"))
       yield { path: ["quota", name, "dataDisks"], fix: "several hosts can share a disk only with mode: READ_ONLY" };
   }
+}
+
+type KeyMistake = [key: keyof Pool, fix: string];
+
+function* capacityMistakes({ acceleratorType, capacity, reservation, maxRun, queued }: Pool): Generator<KeyMistake> {
+  const isFlex = capacity === "flex-start";
+  if (reservation && capacity !== "reserved")
+    yield ["capacity", "a pool with a reservation is reserved; remove one of the two keys"];
+  else if (queued && capacity === "preemptible") yield ["capacity", "the queue has no preemptible TPUs; use spot"];
+  if (isFlex && ["v2", "v3", "v4"].includes(acceleratorType.family))
+    yield ["capacity", `Google has no flex-start ${acceleratorType.family}; use spot, or v5e or later`];
+  if (isFlex && !maxRun) yield ["maxRun", "say how long each flex-start slice is to last, such as 12h or 7d"];
+  if (maxRun && !isFlex)
+    yield ["maxRun", "only a flex-start slice ends by itself; set capacity: flex-start, or remove it"];
+}
+
+function* topologyMistakes({ acceleratorType, topology }: Pool): Generator<KeyMistake> {
+  const choices = topologiesOf(acceleratorType);
+  if (!topology || choices.includes(topology)) return;
+  const fix = choices.length > 1 ? `can be ${choices.join(", ")}` : "has only one shape; remove the key";
+  yield ["topology", `a ${acceleratorType.type} ${fix}`];
 }
 
 /** What a pool needs, and could not have in a zone that it may use. */
@@ -20,13 +42,14 @@ export function* outOfReach(name: string, pool: Pool, { ssh }: Config): Generato
   const at = (...keys: string[]): string[] => ["quota", name, ...keys];
   const needs = [
     { path: at("subnetwork"), link: pool.subnetwork ?? "" },
+    { path: at("reservation"), link: pool.reservation ?? "" },
     ...pool.dataDisks.map(({ sourceDisk }, i) => ({
       path: at("dataDisks", String(i), "sourceDisk"),
       link: sourceDisk,
     })),
   ];
   for (const { path, link } of needs) {
-    const [, place] = /(?:^|\/)(?:zones|regions)\/([^/]+)\/[^/]+\/[^/]+$/.exec(link) ?? [];
+    const [, place] = /(?:^|\/)(?:zones|regions|locations)\/([^/]+)\/[^/]+\/[^/]+$/.exec(link) ?? [];
     const beyond = place ? pool.zone.filter((zone) => zone !== place && regionOf(zone) !== place) : [];
     if (beyond.length > 0)
       yield {

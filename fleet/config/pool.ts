@@ -7,17 +7,22 @@ export const maxHosts = 10_000;
 
 const { flag, list, map, oneOf, section, whole, word } = field;
 
+const reservationName = /^(projects\/[^/\s]+\/((zones|locations)\/[^/\s]+\/)?reservations\/)?[a-z][a-z0-9-]*$/;
+
 const dataDisk = section({
   sourceDisk: word.describe("The disk: `projects/P/zones/Z/disks/NAME`. It ties the pool to that zone."),
   mode: oneOf(["READ_WRITE", "READ_ONLY"]).prefault("READ_WRITE").describe("A shared disk must be `READ_ONLY`."),
 });
 
-const noNamedReservation =
-  "a named reservation cannot be passed to the API by the provider; `capacity: reserved` uses the project's own";
-
-export const pool = section(
+const keys = section(
   {
     acceleratorType: field.accelerator.describe("Such as `v3-8` or `v5e-16`. Changing it replaces the slices."),
+    topology: field
+      .matching(/^\d+(x\d+){1,2}$/, "a shape such as 4x4x8")
+      .optional()
+      .describe(
+        "How the chips are wired, such as `4x4x16`, where a type has a choice. Changing it replaces the slices.",
+      ),
     zone: list(field.zone)
       .refine((zones) => zones.length > 0, "name at least one zone")
       .describe("A zone, or a list by preference. A slice whose zone leaves the list is replaced."),
@@ -25,8 +30,15 @@ export const pool = section(
     exclude: list(field.numberRun).prefault([]).describe('Slice numbers to do without, such as `["5-10"]`.'),
     capacity: oneOf(capacities)
       .prefault("on-demand")
-      .describe("`on-demand`, `spot`, `preemptible` or `reserved`. Changing it replaces the slices."),
-    queued: flag.prefault(false).describe("Ask through Google's queue, and wait there."),
+      .describe("`on-demand`, `spot`, `preemptible`, `reserved` or `flex-start`. Changing it replaces the slices."),
+    reservation: field
+      .matching(reservationName, "a reservation's name, or projects/OWNER/reservations/NAME for another project's")
+      .optional()
+      .describe("The one reservation to draw on: `NAME`, or `projects/OWNER/reservations/NAME`. It means `reserved`."),
+    maxRun: field.duration(1000).optional().describe("How long each `flex-start` slice lasts, up to `7d`."),
+    queued: flag
+      .prefault(false)
+      .describe("Ask through Google's queue, and wait there. `reservation` and `flex-start` always do."),
     idle: oneOf(["keep", "release"])
       .prefault("keep")
       .describe("`keep` slices without work as spares, or `release` them."),
@@ -55,11 +67,31 @@ export const pool = section(
       .describe("Variables for every job in the pool, expanded as a role's are. A role's `env` wins."),
   },
   {
-    reservation: noNamedReservation,
-    reservationName: noNamedReservation,
+    reservationName: "write `reservation`",
+    maxRunDuration: "write `maxRun`",
     spot: "write `capacity: spot`",
     preemptible: "write `capacity: preemptible`",
   },
 );
 
-export type Pool = z.output<typeof pool>;
+export type Pool = z.output<typeof keys>;
+
+export const pool = keys.overwrite(withImplied);
+
+/** Fills in what follows from other keys, so that no later code need know that it does. */
+function withImplied(given: Pool): Pool {
+  const { acceleratorType, topology, reservation } = given;
+  const capacity = reservation && given.capacity === "on-demand" ? "reserved" : given.capacity;
+  return {
+    ...given,
+    capacity,
+    acceleratorType: topology ? { ...acceleratorType, topology } : acceleratorType,
+    queued: given.queued || capacity === "flex-start" || reservation !== undefined,
+  };
+}
+
+/** Whose reservation it is, if not the fleet's own project's, and its name. */
+export function readReservation(reservation: string): { owner?: string; name: string } {
+  const parts = reservation.split("/");
+  return { owner: parts[1], name: parts.at(-1) ?? "" };
+}

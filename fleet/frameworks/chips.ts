@@ -2,6 +2,7 @@
 import { type Accelerator, accelerators } from "../accelerators.ts";
 import { range } from "../collections.ts";
 import type { Env } from "../job.ts";
+import { grown, isCubic } from "../topology.ts";
 import { endpointAt, hostPort, type LaunchSite, rankOf } from "./site.ts";
 
 /** Where in a process's block of ports libtpu listens, when a host has several processes. */
@@ -22,25 +23,15 @@ export function apparentSlice(site: LaunchSite): Accelerator {
   return accelerators.find((other) => other.family === accelerator.family && other.chips === chips) ?? accelerator;
 }
 
-/** Each doubling of the chips doubles the last of the shortest sides. Other numbers have no one shape. */
-function grown(sides: readonly number[], chips: number): readonly number[] | undefined {
-  const size = sides.reduce((product, side) => product * side);
-  if (size >= chips) return size === chips ? sides : undefined;
-  const shortest = Math.min(...sides);
-  return grown(sides.with(sides.lastIndexOf(shortest), 2 * shortest), chips);
-}
-
-export function topologyOf({ family, chips }: Accelerator): readonly number[] | undefined {
-  return grown(family === "v4" || family === "v5p" ? [2, 2, 1] : [1, 1], chips);
+export function topologyOf(slice: Accelerator): readonly number[] | undefined {
+  return slice.topology?.split("x").map(Number) ?? grown(isCubic(slice) ? [2, 2, 1] : [1, 1], slice.chips);
 }
 
 /** Along which axes the chips form a ring: all three once a slice is made of 4x4x4 cubes, and in a flat one, sides of 16. */
 function wrapOf(slice: Accelerator): boolean[] {
   const { family, chips } = slice;
   const wraps = (axis: number): boolean =>
-    family === "v4" || family === "v5p"
-      ? chips >= 64
-      : (family === "v5litepod" || family === "v6e") && topologyOf(slice)?.[axis] === 16;
+    isCubic(slice) ? chips >= 64 : (family === "v5litepod" || family === "v6e") && topologyOf(slice)?.[axis] === 16;
   return range(3).map(wraps);
 }
 

@@ -11,7 +11,7 @@ import { explain, retryAt, shortageKey } from "../shortage.ts";
 import { namesOf } from "../text.ts";
 import type { Finding, PlanInput, SlicePlan } from "./types.ts";
 
-const needsCreate = ({ condition }: Finding): boolean => ["missing", "dead", "outdated"].includes(condition);
+export const needsCreate = ({ condition }: Finding): boolean => ["missing", "dead", "outdated"].includes(condition);
 
 function useOf({ node, request, slice, hiddenIn }: Finding): Use | undefined {
   if (slice && hiddenIn) return { ...slice.pool, zone: hiddenIn };
@@ -55,14 +55,20 @@ export function offersOf(findings: readonly Finding[], input: PlanInput): Map<st
   const delayOf = ({ name, slice, condition, node, request, holds }: Finding): Offer["delay"] => {
     // A slice that does not answer yet is no nearer than one that is still being created.
     if (condition === "ready") return [unfit.has(name) ? 1 : 0, 0];
-    if (!slice || condition === "foreign" || condition === "unread" || (condition === "busy" && holds))
+    if (!slice || condition === "foreign" || condition === "unread" || (["busy", "dead"].includes(condition) && holds))
       return undefined;
     if (node?.phase === "creating" || request?.phase === "granting") return [1, 0];
-    const zone = condition === "queued" ? request?.zone : bestZone(slice, grant, input);
+    const zone = condition === "queued" ? (node ?? request)?.zone : bestZone(slice, grant, input);
     if (zone && !isRead(zone, input)) return undefined;
     return zone ? [2, refusedAt(slice, zone, input)] : [3, 0];
   };
   return new Map(findings.map((finding) => [finding.name, { holds: finding.holds, delay: delayOf(finding) }]));
+}
+
+/** Flex-start is bought for a length of time. Only work, or a person, asks for another. */
+function keepsSpare(finding: Finding, { repair }: PlanInput): boolean {
+  const { idle, capacity } = finding.slice?.pool ?? {};
+  return idle === "keep" && !(repair && capacity === "flex-start" && needsCreate(finding));
 }
 
 export function chooseActions(
@@ -77,7 +83,7 @@ export function chooseActions(
   // Being idle is no one's wish to delete it, so a slice with a guard stays as a spare.
   const isWanted = (finding: Finding): boolean =>
     finding.slice !== undefined &&
-    (finding.slice.pool.idle === "keep" || working.has(finding.name) || guardOn(finding) !== undefined);
+    (keepsSpare(finding, input) || working.has(finding.name) || guardOn(finding) !== undefined);
   // Pulumi creates before it deletes, so slices on their way out still count against what may be created now.
   const grantNow = grantAfter(findings, input);
   const grantAtEnd = grantAfter(

@@ -91,11 +91,12 @@ function objectionTo(
 }
 
 function judgeNode(node: TpuNode, name: string, input: PlanInput): Verdict {
-  if (isDead(node)) return { condition: "dead", holds: false, reason: `it is ${node.state}` };
+  if (isSpent(node)) return { condition: "dead", holds: !isDead(node), reason: `it is ${node.state}` };
   const changed = condemningChanges(node, name, input);
   if (changed.length > 0 && node.phase !== "creating" && node.phase !== "deleting")
-    return { condition: "outdated", holds: true, reason: `${changed.join(" and ")} changed` };
+    return { condition: "outdated", holds: node.phase !== "waiting", reason: `${changed.join(" and ")} changed` };
   if (node.phase === "up" && node.workers.length > 0) return { condition: "ready", holds: true };
+  if (node.phase === "waiting") return { condition: "queued", holds: false, reason: `it is ${node.state}` };
   const holds = node.phase !== "creating" && !input.repair?.dead.includes(node.id);
   return { condition: "busy", holds, reason: `it is ${node.state}` };
 }

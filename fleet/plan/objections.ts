@@ -37,7 +37,7 @@ export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Gen
     const wasWanted = before.config.quota[poolName]?.idle === "keep" || working.has(name);
     const dropped =
       unwanted && (!slice || wasWanted) && (action === "release" || condition === "busy" || condition === "unread");
-    return pool?.protect && holds && (dropped || condition === "outdated");
+    return pool?.protect && holds && condition !== "dead" && (dropped || condition === "outdated");
   });
   if (doomed.length > 0)
     yield `this change would delete ${namesOf(doomed)}, which protect: true forbids: undo it, or set protect: false on the pool`;

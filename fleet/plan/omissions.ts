@@ -38,8 +38,9 @@ function inPool(plan: SlicePlan, { desired, ledger }: PlanInput): Omission | und
   if (plan.slice) {
     if (!build) return undefined;
     // Even a dead spot slice: its successor would cost three times as much.
+    const says = (key: string): boolean => isStated(desired, "quota", poolName, key);
     const key = editedMismatches(build, was, plan.slice.pool).find(
-      (each) => !isStated(desired, "quota", poolName, each),
+      (each) => !says(each) && !(each === "capacity" && says("reservation")),
     );
     if (!key) return undefined;
     const fix = `write ${key}: ${was[key]} to keep them, or ${key}: ${plan.slice.pool[key]} to replace them`;

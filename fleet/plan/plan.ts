@@ -8,7 +8,7 @@ import { place } from "../placement.ts";
 import { type Facts, noFacts, withMoves } from "../repair.ts";
 import { type Role, roleIdOf, rolesOf, servedReplica, withIdleHelpers } from "../roles.ts";
 import { lastEndpointsOf, launchDigest } from "../specs.ts";
-import { chooseActions, offersOf } from "./actions.ts";
+import { chooseActions, needsCreate, offersOf } from "./actions.ts";
 import { condemningChanges, findSlices } from "./findings.ts";
 import { buildsOf, finishedOf, lastAttempt, pastOf } from "./memory.ts";
 import { refusalsOf, warningsOf } from "./objections.ts";
@@ -78,7 +78,7 @@ function placementsOf(
     [...seats].map(([replica, hosts]) => {
       const before = ledger.placements[replica];
       const finding = findings.get(sliceOf(hosts));
-      const stays = before?.hosts[0] === hosts[0] && finding?.holds && finding.condition !== "outdated";
+      const stays = before?.hosts[0] === hosts[0] && finding?.holds && !needsCreate(finding);
       const afterLast = stays && !restart.has(replica) ? 1 : lastAttempt(replica, input) + 1;
       const attempt = Math.max(before?.attempt ?? 1, afterLast);
       return [

@@ -2,7 +2,7 @@
 import { groupBy, sum } from "../collections.ts";
 import { doneReplicas, enabledRoles, gangsOf } from "../gangs.ts";
 import { hourlyPrice, pricesDate } from "../prices.ts";
-import { foldNames, namesOf, naturalOrder, plural } from "../text.ts";
+import { foldNames, namesOf, naturalOrder, plural, span } from "../text.ts";
 import type { Plan, SlicePlan } from "./types.ts";
 
 export interface FleetSummary {
@@ -44,6 +44,17 @@ export function summarize(plan: Plan): FleetSummary {
   };
 }
 
+/** What one run of each flex-start slice costs. */
+function flexRuns(plan: Plan): string[][] {
+  const slices = held(plan).flatMap(({ slice }) => slice ?? []);
+  return [...groupBy(slices, ({ pool }) => pool)].flatMap(([{ acceleratorType, capacity, maxRun }, some]) => {
+    if (!maxRun) return [];
+    const usd = (hourlyPrice(acceleratorType, capacity).usd * maxRun) / 3_600_000;
+    const run = `about $${usd.toFixed(2)} a slice for ${span(maxRun)}`;
+    return [["flex-start", `${namesOf(some)}: ${run}, and asked for again while there is work`]];
+  });
+}
+
 export function describePlan(plan: Plan): string {
   const summary = summarize(plan);
   const changing = plan.slices.filter(({ action }) => action !== "keep");
@@ -55,7 +66,7 @@ export function describePlan(plan: Plan): string {
       return [action, why ? `${names}: ${why}` : names];
     },
   );
-  const rows = [...Object.entries(summary.roles), ["spares", summary.spares], ...changes];
+  const rows = [...Object.entries(summary.roles), ["spares", summary.spares], ...flexRuns(plan), ...changes];
   const width = Math.max(...rows.map(([label = ""]) => label.length));
 
   const prices = held(plan).flatMap(({ slice }) =>

@@ -34,7 +34,7 @@ export function unreadNotices(
   });
 }
 
-const buildSettings = ["acceleratorType", "capacity", "externalIps", "network", "subnetwork"] as const;
+const buildSettings = ["acceleratorType", "capacity", "reservation", "externalIps", "network", "subnetwork"] as const;
 
 /** Whether an edit condemns a node is judged once, with the node in sight. Saved now, it would never be judged. */
 export function* unreadRefusals(slices: readonly Finding[], { desired, cloud, ledger }: PlanInput): Generator<string> {

@@ -17,6 +17,7 @@ export interface TpuNode {
   state: NodeState;
   /** Empty unless the node holds chips. */
   hosts: Host[];
+  terminationTimestamp?: string;
   healthDescription?: string;
   /** Its hosts are dead, whatever its state says. */
   unhealthy?: boolean;
@@ -89,7 +90,15 @@ export class Nodes extends EventEmitter {
     }
     if (node.turn > 0) throw notUpdatable(node.state === "CREATING" ? "DELETING" : node.state);
     node.state = "READY";
+    if (spec.runMs) this.endAfter(node, spec.runMs);
     return node;
+  }
+
+  private endAfter(node: TpuNode, ms: number): void {
+    node.terminationTimestamp = new Date(Date.now() + ms).toISOString();
+    const end = (): unknown =>
+      this.byPath.get(node.path) === node && this.kill(node, "TERMINATED").catch(console.error);
+    setTimeout(end, ms).unref();
   }
 
   checkDeletable(node: TpuNode): void {

@@ -22,7 +22,12 @@ export const requestBody = z.object({
   spot: z.object({}).optional(),
   guaranteed: z.looseObject({}).optional(),
   queueingPolicy: z.looseObject({}).optional(),
-  reservationName: z.string().optional(),
+  reservationName: z
+    .string()
+    .regex(/^projects\/[^/]+\/(locations|zones)\/[^/]+\/reservations\/[^/]+$/)
+    .optional(),
+  provisioningModel: z.enum(["STANDARD", "SPOT", "RESERVATION_BOUND", "FLEX_START"]).optional(),
+  runDuration: z.object({ maxRunDuration: z.string().regex(/^\d+(\.\d+)?s$/) }).optional(),
 });
 type RequestBody = z.infer<typeof requestBody>;
 
@@ -45,17 +50,33 @@ const DELETABLE = ["ACCEPTED", "WAITING_FOR_RESOURCES", "SUSPENDED", "FAILED"];
 export function queuedResource(location: Location, name: string, body: RequestBody): QueuedResource {
   if (!/^[A-Za-z0-9_.~+%-]+$/.test(name)) throw badTpuRequest(`the queued resource id "${name}" is not valid`);
   if (body.spot && body.guaranteed) throw badTpuRequest("only one of spot and guaranteed may be set");
+  const runMs = flexRunMs(body);
   const specs = body.tpu.nodeSpec.flatMap(({ nodeId, node, multisliceParams, multiNodeParams }) => {
     const many = multisliceParams ?? multiNodeParams;
     const names = many
       ? Array.from({ length: many.nodeCount }, (_, index) => `${many.nodeIdPrefix ?? name}-${index}`)
       : [nodeId ?? name];
     // The request's tier decides, whatever the node's own scheduling says.
-    const schedulingConfig = { spot: Boolean(body.spot), reserved: Boolean(body.guaranteed) };
-    return names.map((each) => nodeSpec(location, each, { ...node, schedulingConfig }));
+    const schedulingConfig = { spot: Boolean(body.spot), reserved: Boolean(body.guaranteed || body.reservationName) };
+    return names.map((each) => ({ ...nodeSpec(location, each, { ...node, schedulingConfig }), runMs }));
   });
   const path = pathOf(location, "queuedResources", name);
   return { ...location, name, path, createTime: new Date().toISOString(), body, specs, state: "WAITING_FOR_RESOURCES" };
+}
+
+function flexRunMs({
+  provisioningModel,
+  runDuration,
+  spot,
+  guaranteed,
+  reservationName,
+}: RequestBody): number | undefined {
+  if (provisioningModel !== "FLEX_START") return undefined;
+  if (spot || guaranteed || reservationName) throw badTpuRequest("FLEX_START can be neither spot nor reserved");
+  const seconds = Number.parseFloat(runDuration?.maxRunDuration ?? "");
+  if (!(seconds > 0 && seconds <= 7 * 86_400))
+    throw badTpuRequest("FLEX_START needs a max_run_duration of up to 7 days");
+  return seconds * 1000;
 }
 
 /** The life of queued resources. Each runs at most once, and stays until it is deleted. */

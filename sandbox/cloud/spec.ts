@@ -79,6 +79,8 @@ export type NodeBody = z.infer<typeof nodeBody>;
 export interface NodeSpec extends Location {
   name: string;
   shape: Shape;
+  /** How long a flex-start node lasts. */
+  runMs?: number;
   /** The node's fields on the wire, less those that depend on its state. */
   fields: NodeBody & { networkConfig: Network; serviceAccount: { email: string } };
 }
@@ -96,8 +98,9 @@ function withoutNulls(body: unknown): unknown {
   return JSON.parse(JSON.stringify(body, (_, value) => value ?? undefined) ?? "{}");
 }
 
-export function isSpot({ fields }: NodeSpec): boolean {
-  return Boolean(fields.schedulingConfig?.spot || fields.schedulingConfig?.preemptible);
+/** Whether it counts against the spot quota. */
+export function isSpot({ fields, runMs }: NodeSpec): boolean {
+  return Boolean(runMs || fields.schedulingConfig?.spot || fields.schedulingConfig?.preemptible);
 }
 
 export function nodeSpec(location: Location, name: string, body: NodeBody): NodeSpec {

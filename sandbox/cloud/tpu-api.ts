@@ -3,7 +3,7 @@ import { z } from "zod";
 import type { ComputeApi } from "../compute/api.ts";
 import type { Conditions } from "../conditions.ts";
 import { type Call, type Route, readJson } from "../http.ts";
-import { ApiError, badTpuRequest, notFound, notUpdatable } from "./errors.ts";
+import { ApiError, badRequest, badTpuRequest, notFound, notUpdatable } from "./errors.ts";
 import { CreateRate, checkAccess, checkQuota } from "./limits.ts";
 import type { Nodes, TpuNode } from "./nodes.ts";
 import { EMPTY, type Operation, Operations, type Result } from "./operations.ts";
@@ -134,6 +134,8 @@ export class TpuApi {
     const { conditions, queue } = this.cloud;
     const name = call.query.get("queuedResourceId") ?? "";
     const request = queuedResource(call.location, name, parseBody(requestBody, call.body));
+    if (call.version === "v2" && request.body.provisioningModel)
+      throw badRequest('Invalid JSON payload received. Unknown name "provisioningModel": Cannot find field.');
     for (const spec of request.specs) checkAccess(conditions.settings, spec);
     queue.checkFree(request);
     checkQuota(conditions.settings, request.specs, this.holdingQuota(), "queue");

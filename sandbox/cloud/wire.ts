@@ -30,6 +30,7 @@ export function nodeJson(node: TpuNode): object {
     createTime: node.createTime,
     apiVersion: "V2",
     ...spec.fields,
+    schedulingConfig: { ...spec.fields.schedulingConfig, terminationTimestamp: node.terminationTimestamp },
     state,
     health: node.unhealthy || state === "REPAIRING" ? "UNHEALTHY_MAINTENANCE" : state === "READY" && "HEALTHY",
     healthDescription: node.healthDescription,

@@ -51,15 +51,15 @@ export function deleteLostAndUnwanted(draft: RepairsDraft, slices: readonly Slic
   const inUse = slicesInUse(seen.ledger);
   const isArchiving = seen.running.some(({ kind }) => kind === "archive");
   for (const plan of slices) {
-    const { name, slice, condition, action, request, zone, reason: why = "" } = plan;
+    const { name, slice, condition, action, node, request, zone, reason: why = "" } = plan;
     if (condition === "dead") {
       if (!askDelete(draft, plan, { why }) || !slice) continue;
       const key = shortageKey(slice.poolName, zone);
       // Its quota is about to be free again.
       if (history.shortages[key]?.kind === "quota") delete history.shortages[key];
-      const reason = request?.failure ?? { kind: "rejected", message: why };
-      if (request?.phase === "failed")
-        history.shortages = withRefusals(history.shortages, [{ slice, zone, reason, at: seen.now }]);
+      const failed = [request, node].find((build) => build?.phase === "failed");
+      const reason = failed?.failure ?? { kind: "rejected", message: why };
+      if (failed) history.shortages = withRefusals(history.shortages, [{ slice, zone, reason, at: seen.now }]);
     }
     // A live TPU goes only on what the saved ledger says, and never while a run of ours may be giving it work.
     if (!(name in seen.ledger.slices) || repairUnderWay(seen)) continue;

@@ -7,6 +7,7 @@ import type { DeleteAction } from "../../types.ts";
 import { type Decided, Draft, type Situation } from "../draft.ts";
 import { endGrant } from "./grant.ts";
 import { notePulses } from "./pulse.ts";
+import { endRun } from "./run-end.ts";
 import { tendSickness } from "./sickness.ts";
 import { tendSpotNode } from "./spot.ts";
 
@@ -18,7 +19,7 @@ export interface SlicesDecided extends Decided<History["slices"]> {
   readonly condemned: readonly Condemned[];
   /** Those that should be given no new work. */
   readonly unfit: ReadonlySet<string>;
-  /** Those that the grant's end releases, or has released. No other rule may give them work, or miss them. */
+  /** Those that the end of the grant, or of their run, releases or has released. No other rule may give them work, or miss them. */
   readonly ending: ReadonlySet<string>;
   /** Those whose hosts all answer, and that have been up for a healthy spell. */
   readonly proven: ReadonlySet<string>;
@@ -56,7 +57,12 @@ export function reduceSlices(seen: Situation): SlicesDecided {
     notePulses(draft, finding);
   }
   endGrant(draft);
-  for (const finding of seen.findings) if (!draft.ending.has(finding.name)) tendSpotNode(draft, finding);
+  const staying = (): Finding[] => seen.findings.filter(({ name }) => !draft.ending.has(name));
+  for (const finding of staying()) endRun(draft, finding);
+  for (const finding of staying()) {
+    draft.of(finding.name).savingSince = undefined;
+    tendSpotNode(draft, finding);
+  }
   tendSickness(draft);
   return draft;
 }
@@ -88,10 +94,10 @@ function noteNode(draft: SlicesDraft, finding: Finding): void {
     const forgotten = { dead: false, unhealthy: undefined, pulses: undefined, readySince: undefined };
     Object.assign(past, { ...forgotten, node: node?.id, booting: setUpOn !== node?.id });
   }
-  if (node && condition === "dead" && !past.dead) {
+  if (node?.phase === "dead" && condition === "dead" && !past.dead) {
     past.dead = true;
     lose("preempted", `is ${node.state}`);
-  }
+  } else if (node?.phase === "broken" && past.readySince !== undefined) lose("faulty", `is ${node.state}`);
   if (node?.inMaintenance || node?.phase === "repairing") draft.lost.set(name, "maintenance");
   // A node that is only called unhealthy keeps its machines until it is seen to be back.
   if (node?.phase === "repairing" || (isUp && past.inMaintenance)) past.booting = true;
@@ -111,7 +117,7 @@ function noteCreate(draft: SlicesDraft, { name, slice, node, condition }: Findin
   past.coming = node?.phase === "creating" && condition !== "foreign" ? { zone: node.zone, since: now } : undefined;
   const hasGone = !node || (isSame && (node.phase === "deleting" || condition === "dead"));
   // It may have come up, and been set up, while no one was watching.
-  if (!coming || !slice || !hasGone || setUpOn === past.node) return;
+  if (!coming || !slice || !hasGone || setUpOn === past.node || node?.failure) return;
   const { zone } = coming;
   draft.refused.push({ ...coming, slice, reason: neverReady, at: now });
   draft.events.push({
