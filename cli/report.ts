@@ -1,14 +1,16 @@
 import { writeFileSync } from "node:fs";
 import { basename, resolve } from "node:path";
 import type { Command } from "commander";
+import { systemClock } from "../control/clock.ts";
 import { Journal } from "../control/journal.ts";
 import { messageOf, UserError } from "../fleet/errors.ts";
 import { harmless } from "../host/terminal-text.ts";
 import { buildReport } from "../report/model.ts";
 import { renderPage } from "../report/page.ts";
-import { homeOf, projectName } from "../stack/project.ts";
+import { projectName } from "../stack/project.ts";
 import { selectedStack } from "../stack/pulumi.ts";
-import { watcherOf } from "./shared/claim.ts";
+import { storeByName } from "../stack/store.ts";
+import { readWatcher } from "../stack/watcher.ts";
 import { type StackOption, stackCommand } from "./shared/options.ts";
 
 export function registerReport(program: Command): void {
@@ -25,19 +27,19 @@ export function registerReport(program: Command): void {
 async function report(given: string | undefined, file: string): Promise<void> {
   // By name, not through the ledger, which goes when the fleet does.
   const project = await projectName();
-  const stack = basename(given ?? (await selectedStack()));
-  const home = homeOf(project, stack);
-  const events = (await new Journal(home).readEvents()).map((event) => ({
+  const stack = given ?? (await selectedStack());
+  const { store } = await storeByName(stack);
+  const events = (await new Journal(store, systemClock).readEvents()).map((event) => ({
     ...event,
     message: harmless(event.message),
     log: event.log && harmless(event.log),
   }));
   if (events.length === 0)
-    throw new UserError(`There is no event log in ${home.location}. Run this where tpu-fleet watch has run.`);
+    throw new UserError(`There is no event log in ${store.location}. tpu-fleet watch keeps one.`);
   // A watchdog with nothing to say has still seen everything up to now.
-  if (watcherOf(home)) events.push({ version: 1, at: Date.now(), kind: "alive", message: "", log: undefined });
+  if (await readWatcher(store)) events.push({ version: 1, at: Date.now(), kind: "alive", message: "", log: undefined });
 
-  const page = renderPage(`${project}/${stack}`, buildReport(events));
+  const page = renderPage(`${project}/${basename(stack)}`, buildReport(events));
   try {
     writeFileSync(file, page);
   } catch (error) {

@@ -10,6 +10,13 @@ interface Request {
   readonly params?: Readonly<Record<string, string | undefined>>;
   readonly data?: unknown;
   readonly timeoutMs?: number;
+  /** By default, JSON is parsed. */
+  readonly responseType?: "text" | "stream";
+}
+
+interface Answer {
+  readonly data: unknown;
+  readonly headers: Readonly<Record<string, string | undefined>>;
 }
 
 const failureSchema = z.object({
@@ -29,14 +36,18 @@ export class Google {
 
   constructor(readonly project: string) {}
 
-  async call(url: string, { method = "GET", params, data, timeoutMs = 30_000 }: Request = {}): Promise<unknown> {
+  async call(url: string, request?: Request): Promise<unknown> {
+    return (await this.send(url, request)).data;
+  }
+
+  async send(url: string, { method = "GET", params, timeoutMs = 30_000, ...rest }: Request = {}): Promise<Answer> {
     const client = await this.signedIn();
     const given = Object.fromEntries(Object.entries(params ?? {}).filter(([, value]) => value !== undefined));
     const retryConfig = { retry: 2, httpMethodsToRetry: ["GET"] };
     try {
-      const answer = await client.request({ url, method, params: given, data, timeout: timeoutMs, retryConfig });
+      const answer = await client.request({ url, method, params: given, timeout: timeoutMs, retryConfig, ...rest });
       this.answeredAt = Date.parse(answer.headers.date) || undefined;
-      return answer.data;
+      return answer;
     } catch (error) {
       const response = failureSchema.safeParse(error).data?.response;
       const said = bodySchema.safeParse(response?.data).data?.error.message ?? messageOf(error);
@@ -52,13 +63,8 @@ export class Google {
   }
 
   /** Undefined only when Google itself says that there is no such thing. */
-  async find(url: string, request?: Request): Promise<unknown> {
-    try {
-      return await this.call(url, request);
-    } catch (error) {
-      if (error instanceof ApiError && error.status === 404) return undefined;
-      throw error;
-    }
+  find(url: string, request?: Request): Promise<unknown> {
+    return this.call(url, request).catch(undefinedOn(404));
   }
 
   /** A person's login or a bare token runs out, which a service account does not. */
@@ -86,6 +92,13 @@ export class Google {
     return this.client;
   }
 }
+
+/** For `.catch`: that one status is an answer. */
+export const undefinedOn =
+  (status: number) =>
+  (error: unknown): undefined => {
+    if (!(error instanceof ApiError && error.status === status)) throw error;
+  };
 
 function tokenFailure(status: number, body: unknown): ApiError {
   const code = tokenErrorSchema.safeParse(body).data?.error;

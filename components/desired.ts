@@ -6,8 +6,9 @@ import type { FirstRead } from "../control/run.ts";
 import { isRecord } from "../fleet/collections.ts";
 import { parseConfig } from "../fleet/config/parse.ts";
 import type { Config } from "../fleet/config/schema.ts";
-import { UserError } from "../fleet/errors.ts";
+import { messageOf, UserError } from "../fleet/errors.ts";
 import { type Desired, desiredDigest } from "../fleet/ledger.ts";
+import { readStackFile } from "../stack/repair-config.ts";
 import type { Unwrapped } from "./outputs.ts";
 import { asMeant } from "./stack-config.ts";
 import { type Shipment, withWorkdirs } from "./workdirs.ts";
@@ -32,10 +33,23 @@ export async function readDesired(
 
   const managed = managedSettings(config, before);
   const desired = { written, misread, config, project, privateKey, secrets, managed };
-  if (!first) return withWorkdirs({ ...desired, snapshots: {}, commits: {}, oldRules: {} }, before);
+  if (!first) return withProgram(await withWorkdirs({ ...desired, snapshots: {}, commits: {}, oldRules: {} }, before));
   const { digest, ...code } = first;
   if (desiredDigest({ ...desired, ...code }) === digest) return { desired: { ...desired, ...code } };
   throw new UserError("The config has changed since this up began, so it goes no further. Run up again.");
+}
+
+async function withProgram({ desired, store: storeWorkdirs, ...rest }: Shipment): Promise<Shipment> {
+  const { localProgram, storeProgram } = await import("../stack/program-copy.ts");
+  const local = await localProgram(desired.config);
+  const program = { id: local.id, stackFile: readStackFile(pulumi.getStack()) };
+  const store: Shipment["store"] = async (google, files) => {
+    // A file in the project's folder may be changing. A repair that finds no copy runs its watchdog's own program.
+    const warn = (error: unknown): Promise<void> =>
+      pulumi.log.warn(`No copy of this program was stored for the watchdog: ${messageOf(error)}`);
+    await Promise.all([storeWorkdirs?.(google, files), storeProgram(files, local).catch(warn)]);
+  };
+  return { ...rest, desired: { ...desired, program }, store };
 }
 
 function managedSettings({ quota }: Config, before: Desired | undefined): Desired["managed"] {

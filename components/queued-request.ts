@@ -33,7 +33,7 @@ export class QueuedRequest extends pulumi.ComponentResource {
         stdin: JSON.stringify(args),
         addPreviousOutputInEnv: false,
       },
-      { parent: this, ignoreChanges: args.body ? [] : ["stdin"] },
+      { parent: this, ignoreChanges: args.body ? [] : ["stdin", "create", "delete"] },
     );
     this.made = urnOf(command);
   }

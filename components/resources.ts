@@ -1,6 +1,7 @@
 // The Pulumi resources that a run of the program declares.
 import * as pulumi from "@pulumi/pulumi";
 import type { SshHosts } from "../cloud/ssh/hosts.ts";
+import type { Files } from "../cloud/storage/files.ts";
 import type { TpuApi } from "../cloud/tpu-api/client.ts";
 import type { HostCommand } from "../control/launch.ts";
 import type { Resources } from "../control/program.ts";
@@ -39,6 +40,7 @@ interface FleetResourcesArgs {
   readonly sources: pulumi.Resource[];
   readonly api: TpuApi;
   readonly hosts: SshHosts;
+  readonly store: Files;
   readonly transform?: VmTransform;
 }
 
@@ -83,7 +85,7 @@ export class FleetResources implements Resources {
 
   async prepare({ ledger }: Plan): Promise<void> {
     const { fleet, run, state, shipment, sources, api } = this.args;
-    if (!this.isPreview) await shipment.store?.(api.google);
+    if (!this.isPreview) await shipment.store?.(api.google, this.args.store);
     const sweep = declareSweep(ledger, { parent: fleet, dependsOn: sources }, state);
     this.sweep.push(sweep);
     if (run.kind === "plain") await refuseTargetedEdit(ledger, sweep);

@@ -2,6 +2,7 @@
 import { homedir } from "node:os";
 import { resolve } from "node:path";
 import type { Google } from "../cloud/google.ts";
+import type { Files } from "../cloud/storage/files.ts";
 import type { Contents } from "../cloud/workdir/contents.ts";
 import { digest } from "../fleet/collections.ts";
 import { UserError } from "../fleet/errors.ts";
@@ -16,7 +17,7 @@ export interface Shipment {
   readonly desired: Desired;
   /** What will not arrive as its author would expect. */
   readonly warnings?: readonly string[];
-  readonly store?: (google: Google) => Promise<void>;
+  readonly store?: (google: Google, store: Files) => Promise<void>;
 }
 
 interface Packed extends Contents {

@@ -46,7 +46,7 @@ export async function askHosts(program: Program, cloud: Cloud): Promise<Learnt> 
 
   const seen = { ledger, desired, nodes, statuses };
   const { facts, gangs } = learn(seen);
-  const journal = new Journal(program.store);
+  const journal = new Journal(program.store, clock);
   const { jobs } = historyOf(ledger.id, await journal.loadHistory());
   // This run may release the slice, and no watchdog has kept the log.
   const unsaved = [...gangs].filter(([replica, { state }]) => state === "finished" && !jobs[replica]?.finished);

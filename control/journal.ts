@@ -1,16 +1,21 @@
-// The watchdog's records: its history, the event log and saved evidence.
+// The watchdog's records in the store: its history, the event log and saved evidence.
 
+import { randomUUID } from "node:crypto";
 import pLimit from "p-limit";
-import { parseJson } from "../fleet/collections.ts";
+import { parseJson, sortBy } from "../fleet/collections.ts";
 import { messageOf } from "../fleet/errors.ts";
 import { eventSchema, type FleetEvent } from "../fleet/events.ts";
 import { type History, newHistory, openHistory, storeHistory } from "../fleet/history.ts";
-import type { Store } from "./ports.ts";
+import { Paced } from "./paced.ts";
+import type { Clock, Store } from "./ports.ts";
 
-const logBytes = 16 * 2 ** 20;
-/** Newest first. */
-const logFiles = ["events.jsonl", "events.1.jsonl", "events.2.jsonl", "events.3.jsonl"] as const;
+/** A bucket cannot append. So each writer rewrites a page of its own until that is this long, and then begins another. */
+const pageBytes = 256 * 1024;
+const logBytes = 64 * 2 ** 20;
+const pagesKept = 2000;
 const evidenceKept = 2000;
+/** Finding the oldest takes a list, so it is done only now and then. */
+const evidencePrunedEvery = 50;
 const unwrittenKept = 2000;
 
 export interface Evidence {
@@ -21,14 +26,28 @@ export interface Evidence {
   readonly name: string;
 }
 
+/** They sort by their first event. */
+export const pageName = (at: number, writer: string): string =>
+  `events/${String(at).padStart(14, "0")}-${writer}.jsonl`;
+
 /** No write throws, since a full disk must stop no repair. */
 export class Journal {
-  private saved = "";
+  private history?: History;
+  private savedHistory = "";
   private readonly unwritten: FleetEvent[] = [];
+  private page?: { readonly name: string; readonly text: string };
+  private evidenceSaved = 0;
   private readonly failures = new Map<string, string>();
-  private readonly inTurn = pLimit(1);
+  private readonly historyWrites: Paced;
+  private readonly eventWrites: Paced;
 
-  constructor(private readonly store: Store) {}
+  constructor(
+    private readonly store: Store,
+    clock: Clock,
+  ) {
+    this.historyWrites = new Paced(clock, store.writeGapMs, () => this.noting("history", this.writeHistory()));
+    this.eventWrites = new Paced(clock, store.writeGapMs, () => this.noting("events", this.writeEvents()));
+  }
 
   /** Why something could not be saved, until the same has been. */
   get trouble(): string | undefined {
@@ -37,41 +56,41 @@ export class Journal {
 
   /** A damaged one only costs the counts, so the watchdog starts without it. */
   async loadHistory(): Promise<History> {
-    return parseJson(openHistory, await this.store.get("history.json")) ?? newHistory("");
+    return parseJson(openHistory, (await this.store.get("history.json"))?.text) ?? newHistory("");
   }
 
-  async saveHistory(history: History): Promise<void> {
-    const text = JSON.stringify(storeHistory(history));
-    if (text === this.saved && !this.failures.has("history")) return;
-    this.saved = text;
-    await this.write("history", () => this.store.put("history.json", text));
+  saveHistory(history: History): Promise<void> {
+    this.history = history;
+    return this.historyWrites.request();
   }
 
   /** Events that cannot be written are kept for the next call. */
   async append(events: readonly FleetEvent[]): Promise<void> {
     for (const event of events) this.unwritten.push(event);
-    if (this.unwritten.length === 0) return;
-    await this.write("events", async () => {
-      const [newest] = await this.store.list(logFiles[0]);
-      if (newest && newest.size > logBytes) await this.rotate();
-      const lines = this.unwritten.map((event) => `${JSON.stringify(event)}\n`);
-      await this.store.append(logFiles[0], lines.join(""));
-      this.unwritten.splice(0, lines.length);
-    });
-    this.unwritten.splice(0, this.unwritten.length - unwrittenKept);
+    if (this.unwritten.length > 0) await this.eventWrites.request();
+  }
+
+  async flushed(): Promise<void> {
+    await Promise.all([this.historyWrites.flushed(), this.eventWrites.flushed()]);
   }
 
   /** Oldest first. A line that a crash cut short is passed over. */
   async readEvents(): Promise<FleetEvent[]> {
-    const texts = await Promise.all(logFiles.toReversed().map((name) => this.store.get(name)));
-    return texts.flatMap((text = "") => text.split("\n")).flatMap((line) => parseJson(eventSchema.parse, line) ?? []);
+    const pages = await pLimit(16).map(await this.store.list("events/"), ({ name }) => this.store.get(name));
+    const lines = pages.flatMap((page) => page?.text.split("\n") ?? []);
+    return sortBy(
+      lines.flatMap((line) => parseJson(eventSchema.parse, line) ?? []),
+      ({ at }) => [at],
+    );
   }
 
-  saveEvidence({ at, host, replica }: Omit<Evidence, "name">, text: string): Promise<void> {
-    return this.write("evidence", async () => {
+  async saveEvidence({ at, host, replica }: Omit<Evidence, "name">, text: string): Promise<void> {
+    const save = async (): Promise<void> => {
       await this.store.put(`evidence/${at}.${host}.${replica.replaceAll("/", ".")}.txt`, text);
+      if (++this.evidenceSaved % evidencePrunedEvery !== 1) return;
       for (const { name } of (await this.listEvidence()).slice(0, -evidenceKept)) await this.store.remove(name);
-    });
+    };
+    await this.noting("evidence", save());
   }
 
   /** Oldest first. */
@@ -82,18 +101,45 @@ export class Journal {
     });
   }
 
-  private async rotate(): Promise<void> {
-    for (const [older, name] of [...logFiles.slice(1).entries()].reverse()) {
-      const text = await this.store.get(logFiles[older] ?? "");
-      if (text !== undefined) await this.store.put(name, text);
-    }
-    await this.store.remove(logFiles[0]);
+  private async writeHistory(): Promise<boolean> {
+    const text = this.history && JSON.stringify(storeHistory(this.history));
+    if (!text || (text === this.savedHistory && !this.failures.has("history"))) return false;
+    await this.store.put("history.json", text);
+    this.savedHistory = text;
+    return true;
   }
 
-  private write(what: "history" | "events" | "evidence", save: () => Promise<void>): Promise<void> {
-    return this.inTurn(save).then(
-      () => void this.failures.delete(what),
-      (error: unknown) => void this.failures.set(what, messageOf(error)),
-    );
+  private async writeEvents(): Promise<boolean> {
+    if (this.failures.has("events")) this.unwritten.splice(0, this.unwritten.length - unwrittenKept);
+    const [first] = this.unwritten;
+    if (!first) return false;
+    const lines = this.unwritten.map((event) => `${JSON.stringify(event)}\n`);
+    if (!this.page || this.page.text.length > pageBytes) {
+      await this.pruneEvents();
+      this.page = { name: pageName(first.at, randomUUID().slice(0, 8)), text: "" };
+    }
+    const page = { ...this.page, text: this.page.text + lines.join("") };
+    await this.store.put(page.name, page.text);
+    this.page = page;
+    this.unwritten.splice(0, lines.length);
+    return true;
+  }
+
+  private async pruneEvents(): Promise<void> {
+    let bytes = 0;
+    for (const [age, { name, size }] of (await this.store.list("events/")).reverse().entries()) {
+      if (bytes > logBytes || age >= pagesKept) await this.store.remove(name);
+      bytes += size;
+    }
+  }
+
+  private async noting<T>(what: "history" | "events" | "evidence", write: Promise<T>): Promise<T | undefined> {
+    try {
+      const result = await write;
+      this.failures.delete(what);
+      return result;
+    } catch (error) {
+      return void this.failures.set(what, messageOf(error));
+    }
   }
 }

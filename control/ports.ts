@@ -35,6 +35,8 @@ export interface Slices {
   listNodes(zone: string): Promise<TpuNode[]>;
   listRequests(zone: string): Promise<QueuedRequest[]>;
   listFailedCreates(zone: string): Promise<FailedCreate[]>;
+  /** The nodes that someone has asked to have deleted, and that are not gone yet. */
+  listDeletes(zone: string): Promise<Located[]>;
   getNode(at: Located): Promise<TpuNode | undefined>;
   getRequest(at: Located): Promise<QueuedRequest | undefined>;
   deleteNode(at: Located): Promise<Operation>;
@@ -82,16 +84,29 @@ export interface Hosts {
   close(): void;
 }
 
-/** Small files of ours, by relative path. */
+export interface StoredFile {
+  readonly name: string;
+  readonly size: number;
+  /** Changes with every write. */
+  readonly stamp: string;
+  readonly writtenAt: number;
+}
+
+/** Files of ours, by relative path. A write is whole or is not made. */
 export interface Store {
   /** For messages. */
   readonly location: string;
-  get(name: string): Promise<string | undefined>;
-  /** This and `append` write the whole text or none of it. */
+  /** Whether others who can read the stack can read this. */
+  readonly isShared: boolean;
+  /** The least time between two writes of one name. */
+  readonly writeGapMs: number;
+  /** Its age is by the store's own clock, so it does not matter whose is right. */
+  get(name: string): Promise<{ text: string; stamp: string; ageMs: number } | undefined>;
   put(name: string, text: string): Promise<void>;
-  append(name: string, text: string): Promise<void>;
-  /** Those whose name starts so, in order. The stamp changes with every write. */
-  list(prefix: string): Promise<{ name: string; size: number; stamp: string }[]>;
+  /** Returns the new stamp, or undefined if the file's is not `stamp`. With no `stamp`, there must be no such file. */
+  putIfUnchanged(name: string, text: string, stamp: string | undefined): Promise<string | undefined>;
+  /** Those whose name starts so, in order. */
+  list(prefix: string): Promise<StoredFile[]>;
   remove(name: string): Promise<void>;
 }
 

@@ -8,7 +8,9 @@ import { type Reason, shortageSchema } from "../fleet/shortage.ts";
 const shortages = z.record(z.string(), shortageSchema);
 
 /** What an `up`'s first run read. Its later runs ship that code, and refuse another config: no one has run those. */
-const firstRead = desiredSchema.pick({ snapshots: true, commits: true, oldRules: true }).extend({ digest: z.string() });
+export const firstRead = desiredSchema
+  .pick({ snapshots: true, commits: true, oldRules: true, program: true })
+  .extend({ digest: z.string() });
 export type FirstRead = z.infer<typeof firstRead>;
 
 /** From an `up`'s earlier runs: the roles whose edit has passed, and the slices that it has been tried on. */
@@ -28,8 +30,8 @@ export const runSchema = z.discriminatedUnion("kind", [
   }),
   /** Follows such a stop. It carries out the plan that was saved, and no other. */
   z.object({ kind: z.literal("resume"), shortages, read: firstRead.optional() }),
-  /** The watchdog's. It runs on the ledger's config instead of the program's. */
-  z.object({ kind: z.literal("repair"), shortages, repair: repairSchema }),
+  /** The watchdog's. It runs on the ledger's config instead of the program's, and ends if that `lease` does. */
+  z.object({ kind: z.literal("repair"), shortages, repair: repairSchema, lease: z.string().optional() }),
 ]);
 export type Run = z.infer<typeof runSchema>;
 export type RepairRun = Extract<Run, { kind: "repair" }>;

@@ -23,6 +23,8 @@ export const desiredSchema = z.object({
   managed: z.record(z.string(), z.array(z.string())).default({}),
   /** The values in `written` that are still as 0.1.0 misread them. Absent if it wrote them all. */
   misread: z.array(z.string()).optional(),
+  /** The id of the copy of the Pulumi program in the store, and the text of the stack's file. A repair runs those. */
+  program: z.object({ id: z.string(), stackFile: z.string() }).optional(),
   /** The config values that were marked secret. */
   secrets: z.array(z.string()),
 });

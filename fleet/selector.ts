@@ -1,6 +1,8 @@
 import { UserError } from "./errors.ts";
-import type { Layout } from "./layout.ts";
+import type { Slice } from "./layout.ts";
 import { foldNames, suggest } from "./text.ts";
+
+type Layout = ReadonlyMap<string, Pick<Slice, "name" | "poolName" | "hosts">>;
 
 /**
  * The hosts that any of the selectors names, in fleet order; every host if there is none.

@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { basename, dirname, join } from "node:path";
+import { basename, dirname, join, relative } from "node:path";
 import { fileURLToPath } from "node:url";
 
 const above = dirname(dirname(fileURLToPath(import.meta.url)));
@@ -9,3 +9,11 @@ export const packageRoot: string = basename(above) === "dist" ? dirname(above) :
 
 /** An installed package has no sources. */
 export const isCheckout = (): boolean => existsSync(join(packageRoot, "cli"));
+
+/** The path of our command from a project's folder. It is absolute, and holds here only, if the project lacks us. */
+export function cliPath(project: string): string {
+  const installed = "node_modules/tpu-fleet/bin/tpu-fleet.js";
+  const own = join(packageRoot, "bin/tpu-fleet.js");
+  if (existsSync(join(project, installed))) return installed;
+  return relative(project, own).startsWith("..") ? own : relative(project, own);
+}

@@ -1,17 +1,20 @@
 // What is kept beside the stack's state: its locks, a repair's plan, and the history that nothing else prunes.
 import { hostname, userInfo } from "node:os";
-import { basename, join } from "node:path";
+import { basename } from "node:path";
 import { z } from "zod";
 import { Google } from "../cloud/google.ts";
 import { Bucket } from "../cloud/storage/bucket.ts";
-import { FolderStore } from "../cloud/storage/folder.ts";
+import { isExpired, readLease } from "../control/lease.ts";
 import type { Store } from "../control/ports.ts";
 import { parseJson } from "../fleet/collections.ts";
 import { findBackend } from "./location.ts";
 import { mayHoldLock } from "./processes.ts";
 import { askPulumi, runPulumi } from "./pulumi.ts";
+import { backendFolder, storeBesideState } from "./store.ts";
 
 const lockSchema = z.object({ pid: z.number(), username: z.string(), hostname: z.string(), timestamp: z.string() });
+const repairSchema = z.object({ lease: z.string(), pid: z.number(), hostname: z.string(), at: z.number() });
+const lockedWithinMs = 2 * 60_000;
 const keptStateCopies = 20;
 const keptUpdates = 1000;
 
@@ -29,20 +32,18 @@ function localUser(): string | undefined {
 /** Only file:// and gs:// show their files. On s3:// and the like, a run learns of a lock when it is refused. */
 export class Backend {
   private constructor(
-    private readonly store: Pick<Store, "list" | "get" | "put" | "remove"> | undefined,
-    private readonly root: string,
+    /** Pulumi's own. */
+    private readonly files: Store | undefined,
+    private readonly store: Store | undefined,
     private readonly path: string,
     /** Its name, if it is in Pulumi Cloud. */
     private readonly hostedStack?: string,
   ) {}
 
   static async open(project: string, stack: string, google = new Google(project)): Promise<Backend> {
-    const { scheme, place } = await findBackend();
-    const path = `${project}/${basename(stack)}`;
-    if (scheme === "file") return new Backend(new FolderStore(place), ".pulumi", path);
-    if (scheme !== "gs") return new Backend(undefined, "", path, scheme.startsWith("http") ? stack : undefined);
-    const [bucket = "", ...folders] = place.split("/");
-    return new Backend(new Bucket(google, bucket), join(...folders, ".pulumi"), path);
+    const [files, store] = [await backendFolder(google), await storeBesideState(google, project, stack)];
+    const isHosted = (await findBackend()).scheme.startsWith("http");
+    return new Backend(files, store, `${project}/${basename(stack)}`, isHosted ? stack : undefined);
   }
 
   /** Whether a plan can be kept here, so that a repair needs no checkpoint. */
@@ -57,24 +58,26 @@ export class Backend {
 
   /** A plan is filed under the revision of the state's ledger, so it is void once any run has written another. */
   async readPlan(revision: string): Promise<string | undefined> {
-    return this.store?.get(this.planName(revision));
+    return (await this.store?.get(`plan-${revision}.txt`))?.text;
   }
 
   async savePlan(revision: string, entries: string): Promise<void> {
-    await this.store?.put(this.planName(revision), entries);
+    await this.store?.put(`plan-${revision}.txt`, entries);
   }
 
   async removePlan(revision: string): Promise<void> {
-    await this.store?.remove(this.planName(revision));
+    await this.store?.remove(`plan-${revision}.txt`);
   }
 
-  private planName(revision: string): string {
-    return `${this.root}/tpu-fleet/${this.path}/plan-${revision}.txt`;
+  /** Says that this process is a repair under that lease, so that another machine can tell its lock from a person's. */
+  async noteRepair(lease: string, pid: number): Promise<void> {
+    const repair = { lease, pid, hostname: hostname(), at: Date.now() } satisfies z.infer<typeof repairSchema>;
+    if (this.isBucket) await this.store?.put("repair.json", JSON.stringify(repair));
   }
 
   /** Changes whenever the state does; failing that, twice a minute. */
   async stamp(): Promise<string> {
-    const files = await this.store?.list(`${this.root}/stacks/${this.path}.json`);
+    const files = await this.files?.list(`stacks/${this.path}.json`);
     return files?.map(({ stamp }) => stamp).join() || String(Math.floor(Date.now() / 30_000));
   }
 
@@ -85,19 +88,29 @@ export class Backend {
       const busy = stacks.some((each) => each.updateInProgress && basename(each.name) === basename(this.path));
       return busy ? "another update" : undefined;
     }
-    const files = (await this.store?.list(`${this.root}/locks/organization/${this.path}/`)) ?? [];
+    const files = (await this.files?.list(`locks/organization/${this.path}/`)) ?? [];
     for (const { name } of files.filter(({ name }) => name.endsWith(".json"))) {
-      const lock = parseJson(lockSchema.parse, await this.store?.get(name));
+      const lock = parseJson(lockSchema.parse, (await this.files?.get(name))?.text);
       if (!lock) return "a run that is just starting or ending";
       // Laptops often share a name.
       const isLocal = lock.hostname === hostname() && lock.username === localUser();
-      if (!isLocal || mayHoldLock(lock.pid, Date.parse(lock.timestamp)))
-        return `${lock.username}@${lock.hostname} (pid ${lock.pid})`;
+      const isDead = isLocal ? !mayHoldLock(lock.pid, Date.parse(lock.timestamp)) : await this.hasOutlivedLease(lock);
+      if (!isDead) return `${lock.username}@${lock.hostname} (pid ${lock.pid})`;
       // Not `pulumi cancel`, which would also remove a lock that someone has taken since.
-      await this.store?.remove(name);
-      await this.store?.remove(`${name}.attrs`);
+      await this.files?.remove(name);
+      await this.files?.remove(`${name}.attrs`);
     }
     return undefined;
+  }
+
+  /** Whether the lock is a repair's, which has ended itself because its watchdog has lost the lease. */
+  private async hasOutlivedLease(lock: z.infer<typeof lockSchema>): Promise<boolean> {
+    const repair = parseJson(repairSchema.parse, (await this.store?.get("repair.json"))?.text);
+    if (!this.store || repair?.pid !== lock.pid || repair.hostname !== lock.hostname) return false;
+    // Both times are that machine's. A person's run may get the same id, but hardly within minutes.
+    if (Math.abs(Date.parse(lock.timestamp) - repair.at) > lockedWithinMs) return false;
+    const lease = await readLease(this.store);
+    return lease.holder?.id !== repair.lease || isExpired(lease);
   }
 
   /** After a run of ours was killed. No other machine could tell that its lock is dead, so it would wait for ever. */
@@ -108,12 +121,12 @@ export class Backend {
 
   /** Every run leaves a whole copy of the state. */
   async pruneHistory(): Promise<void> {
-    const files = (await this.store?.list(`${this.root}/history/${this.path}/`)) ?? [];
+    const files = (await this.files?.list(`history/${this.path}/`)) ?? [];
     const runOf = (name: string): string => /-(\d+)\.(?:checkpoint|history)\.json/.exec(name)?.[1] ?? "";
     const newestFirst = [...new Set(files.map(({ name }) => runOf(name)))].filter(Boolean).sort().reverse();
     for (const { name } of files) {
       const age = newestFirst.indexOf(runOf(name));
-      if (age >= (name.includes(".checkpoint.json") ? keptStateCopies : keptUpdates)) await this.store?.remove(name);
+      if (age >= (name.includes(".checkpoint.json") ? keptStateCopies : keptUpdates)) await this.files?.remove(name);
     }
   }
 }

@@ -10,6 +10,7 @@ import { childOf } from "../fleet/config/tree.ts";
 export class ConfigFile {
   private readonly lines = new LineCounter();
   private readonly document: Document;
+  readonly text: string;
   readonly content: unknown;
 
   constructor(
@@ -18,8 +19,8 @@ export class ConfigFile {
   ) {
     const bytes = existsSync(join(root, name)) ? readFileSync(join(root, name)) : Buffer.alloc(0);
     // Pulumi also reads the UTF-16 that PowerShell saves.
-    const text = new TextDecoder(bytes[0] === 0xff ? "utf-16le" : "utf-8").decode(bytes);
-    this.document = parseDocument(text, { schema: "failsafe", merge: true, lineCounter: this.lines });
+    this.text = new TextDecoder(bytes[0] === 0xff ? "utf-16le" : "utf-8").decode(bytes);
+    this.document = parseDocument(this.text, { schema: "failsafe", merge: true, lineCounter: this.lines });
     try {
       this.content = this.document.toJS({ maxAliasCount: -1 });
     } catch {

@@ -1,25 +1,33 @@
 // The Engine port, on the pulumi command.
 
 import type { Google } from "../cloud/google.ts";
+import type { Files } from "../cloud/storage/files.ts";
+import type { FolderStore } from "../cloud/storage/folder.ts";
 import type { Engine } from "../control/ports.ts";
 import type { RepairRun, RunResult } from "../control/run.ts";
+import { errorOf } from "../control/run.ts";
 import { digest } from "../fleet/collections.ts";
+import { messageOf } from "../fleet/errors.ts";
 import { layoutOf } from "../fleet/layout.ts";
+import { withoutSecrets } from "../fleet/secrets.ts";
 import { Backend } from "./backend.ts";
 import { mendState } from "./mend.ts";
-import { repairConfig } from "./repair-config.ts";
+import { projectRoot } from "./project.ts";
+import { readStackFile, repairConfig } from "./repair-config.ts";
 import { targetPatterns } from "./resources.ts";
 import { runUp } from "./run-program.ts";
 import { readState, removeVoidPlan, type StackState } from "./state.ts";
 
 export class PulumiEngine implements Engine {
   private opened?: Backend;
-  private lastStamp?: string;
+  /** That of the state itself, when it was last asked for. */
+  lastStamp?: string;
 
   constructor(
     private readonly stack: string,
     private state: StackState,
-    private readonly home: string,
+    private readonly home: FolderStore,
+    private readonly store: Files,
     private readonly google: Google,
   ) {}
 
@@ -44,16 +52,37 @@ export class PulumiEngine implements Engine {
   }
 
   async repair(run: RepairRun, signal: AbortSignal): Promise<RunResult> {
-    const { stack, home } = this;
+    const { stack } = this;
     const { ledger, needsMending, providerSettings } = this.state;
     if (!ledger || (needsMending && !(await mendState(stack, this)))) return { outcome: "busy", failures: [] };
     const layout = layoutOf(ledger.desired.config);
     const targets = run.repair.scope.flatMap((slice) =>
       targetPatterns({ slice, pod: layout.get(slice)?.hosts.length !== 1, node: run.repair.nodes.includes(slice) }),
     );
-    const config = providerSettings && repairConfig(stack, providerSettings);
-    const checkpoints = !(await this.backend()).keepsPlans;
-    return runUp({ stack, home, run, checkpoints, targets, config, signal });
+    const config = repairConfig(readStackFile(stack), ledger.desired.program?.stackFile, providerSettings ?? {});
+    const backend = await this.backend();
+    const onSpawn = (pid: number): void => {
+      // Without the note, a lock that outlives this machine needs a person, as any other does.
+      if (run.lease) backend.noteRepair(run.lease, pid).catch(() => {});
+    };
+    const options = { stack, home: this.home.location, run, targets, config, signal, onSpawn };
+    const runIn = (cwd: string): Promise<RunResult> => runUp({ ...options, cwd, checkpoints: !backend.keepsPlans });
+
+    // A program may need files from outside its folder, which its copy lacks. The one here is better than no repair.
+    const root = projectRoot();
+    let why: string | undefined;
+    try {
+      const folder = await (await import("./program-copy.ts")).programFolder(this.store, this.home, ledger.desired);
+      const result = await runIn(folder);
+      why = folder !== root && !signal.aborted ? errorOf(result) : undefined;
+      if (!why) return result;
+    } catch (error) {
+      why = messageOf(error);
+    }
+    console.error(
+      `warning: the last up's program did not run, so ${root} is tried: ${withoutSecrets(why, ledger.desired)}`,
+    );
+    return runIn(root);
   }
 
   async pruneHistory(): Promise<void> {

@@ -1,6 +1,7 @@
 import { execFileSync } from "node:child_process";
-import { existsSync, readdirSync, readFileSync } from "node:fs";
-import { uptime } from "node:os";
+import { existsSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
+import { hostname, uptime } from "node:os";
+import { sortBy } from "../fleet/collections.ts";
 
 const hasProc = existsSync("/proc/self/stat");
 
@@ -22,6 +23,12 @@ function statOf(pid: number): string[] {
 export function birthOf(pid: number): string {
   const ticks = statOf(pid)[19];
   return ticks ? `${readProc("sys/kernel/random", "boot_id").slice(0, 8)}x${ticks}` : "";
+}
+
+/** The same for processes that see the same ids. Laptops and containers often share a name. */
+export function thisMachine(): string {
+  const space = hasProc ? [readProc("sys/kernel/random", "boot_id").trim(), readlinkSync("/proc/self/ns/pid")] : [];
+  return [hostname(), process.getuid?.(), ...space].join(" ");
 }
 
 /** False only on proof: there is no such process, it is a zombie, or it is not the one with that `birth`. */
@@ -70,9 +77,11 @@ export function endProcessesWith(variable: string, value: string): void {
     : execFileSync("ps", ["axeww", "-o", "pid=,command="], { encoding: "utf8", maxBuffer: 1 << 28 })
         .split("\n")
         .filter((line) => line.includes(mark));
-  for (const pid of pids) {
+  const ids = pids.map((pid) => Number.parseInt(pid, 10));
+  // This process may be one of them, and then goes last.
+  for (const pid of sortBy(ids, (id) => [Number(id === process.pid)])) {
     try {
-      process.kill(Number.parseInt(pid, 10), "SIGKILL");
+      process.kill(pid, "SIGKILL");
     } catch {
       // It ended by itself in the meantime.
     }

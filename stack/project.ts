@@ -21,8 +21,8 @@ export async function projectName(): Promise<string> {
   return name;
 }
 
-/** The folder on this machine for a stack's history, events and evidence. */
+/** The folder on this machine for a stack's working files. Nothing in it is missed if it is lost. */
 export function homeOf(pulumiProject: string, stack: string): FolderStore {
   const root = resolve(process.env.TPU_FLEET_HOME || join(projectRoot(), ".tpu-fleet"));
-  return new FolderStore(join(root, pulumiProject, basename(stack)), { isPrivate: true });
+  return new FolderStore(join(root, pulumiProject, basename(stack)), false);
 }

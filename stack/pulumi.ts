@@ -1,7 +1,6 @@
 // Pulumi's commands, on a state that another run may be writing.
 import { readdir, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { z } from "zod";
 import { UserError } from "../fleet/errors.ts";
 import { findBackend } from "./location.ts";
 import { outputOf, type PulumiOptions, type PulumiResult, spawnPulumi } from "./spawn.ts";
@@ -48,9 +47,9 @@ export const exportState = (stack: string | undefined): Promise<string> =>
 
 /** A command that runs for long pins this, so that a later `pulumi stack select` does not turn it on another fleet. */
 export async function selectedStack(): Promise<string> {
-  const stacks = z.array(z.object({ name: z.string(), current: z.boolean() }));
-  const selected = stacks.parse(JSON.parse(await askPulumi(["stack", "ls", "--json"]))).find(({ current }) => current);
-  if (!selected)
+  // Listing the stacks would read the state of each.
+  const result = await runPulumi(["stack", "--show-name"]);
+  if (!result.ok && /no stack selected|pass.* --stack|no stack named/i.test(result.stderr))
     throw new UserError("No stack is selected. Pass --stack, or run pulumi stack select or pulumi stack init.");
-  return selected.name;
+  return outputOf(["stack"], result).trim();
 }

@@ -1,6 +1,5 @@
-// Pulumi sets the provider up from the stack's file, and the watchdog's copy of that may be old or half edited.
-import { existsSync, readFileSync } from "node:fs";
-import { basename, join } from "node:path";
+// Pulumi sets the provider up from the stack's file, and the watchdog's own may be old, half edited or absent.
+import { basename } from "node:path";
 import { isMap, isScalar, parseDocument } from "yaml";
 import { isRecord } from "../fleet/collections.ts";
 import { configFiles } from "./config-files.ts";
@@ -32,9 +31,19 @@ export function withProviderSettings(text: string, settings: Settings): string |
   return file.toString({ lineWidth: 0 });
 }
 
-export function repairConfig(stack: string, settings: Settings): string | undefined {
+/** The text of the stack's file on this machine. */
+export function readStackFile(stack: string): string {
   const root = projectRoot();
-  const path = join(root, configFiles(root, basename(stack)).stack.name);
-  const bytes = existsSync(path) ? readFileSync(path) : Buffer.alloc(0);
-  return withProviderSettings(new TextDecoder(bytes[0] === 0xff ? "utf-16le" : "utf-8").decode(bytes), settings);
+  return configFiles(root, basename(stack)).stack.text;
+}
+
+/** The last `up`'s stack file, with this machine's login. */
+export function repairConfig(local: string, stored: string | undefined, settings: Settings): string | undefined {
+  const [file, own] = [parseDocument(stored || local), parseDocument(local)];
+  if (file.errors.length > 0) return undefined;
+  for (const path of isMap(file.get("config")) ? notCarried.map((key) => ["config", `gcp:${key}`]) : []) {
+    if (own.hasIn(path)) file.setIn(path, own.getIn(path));
+    else if (own.errors.length === 0) file.deleteIn(path);
+  }
+  return withProviderSettings(file.toString({ lineWidth: 0 }), settings);
 }

@@ -28,7 +28,7 @@ export function writeResult(result: ProgramResult): void {
 
 /** Undefined if the program did not get that far. */
 export async function readResult(folder: string): Promise<ProgramResult | undefined> {
-  return parseJson(programResultSchema.parse, await new FolderStore(folder).get(resultFile));
+  return parseJson(programResultSchema.parse, (await new FolderStore(folder).get(resultFile))?.text);
 }
 
 /** In order of choice. A full disk must not stop a repair, and the last is memory. */
@@ -53,13 +53,13 @@ export function makeRunFolder(home: string, files: Readonly<Record<string, strin
   throw new UserError(`Pulumi cannot be run, because no folder can be written to: ${errors.join("; ")}`);
 }
 
-/** Ends what is left of runs whose tpu-fleet process has died, since nothing would enforce their deadlines. */
-export function endOrphanedRuns(home: string): void {
+/** Ends what is left of runs whose tpu-fleet process has died or is `deposed`, since nothing enforces their deadlines. */
+export function endOrphanedRuns(home: string, deposed?: number): void {
   for (const place of placesFor(home))
     for (const name of namesIn(place)) {
       const [, pid, birth] = named.exec(name) ?? [];
       const folder = join(place, name);
-      if (!pid || mayBeAlive(Number(pid), birth)) continue;
+      if (!pid || (Number(pid) !== deposed && mayBeAlive(Number(pid), birth))) continue;
       if (statSync(folder, { throwIfNoEntry: false })?.uid !== process.getuid?.()) continue;
       endProcessesWith(runVariable, folder);
       rmSync(folder, { recursive: true, force: true });

@@ -1,6 +1,6 @@
 // One `pulumi up` of ours, and what came of it.
 import { rmSync } from "node:fs";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { z } from "zod";
 import { loginHint } from "../cloud/login.ts";
 import { reasonOf } from "../cloud/tpu-api/reasons.ts";
@@ -28,6 +28,9 @@ export interface UpOptions {
   readonly targets?: readonly string[];
   /** The text of a config file to use in place of the stack's. */
   readonly config?: string;
+  /** The program's folder, if not the current one. */
+  readonly cwd?: string;
+  readonly onSpawn?: (pid: number) => void;
   readonly signal?: AbortSignal;
   readonly onMessage?: (text: string) => void;
   readonly onStep?: (step: { type: string; op: string }) => void;
@@ -68,7 +71,7 @@ async function runOnce(
   options: UpOptions,
   isRefreshed = false,
 ): Promise<RunResult & { readonly refreshFailed?: boolean }> {
-  const { stack, run, targets, config, signal } = options;
+  const { stack, run, targets, config, signal, cwd, onSpawn } = options;
   const folder = makeRunFolder(options.home, {
     [runFile]: JSON.stringify(run),
     ...(config && { [configFile]: config }),
@@ -92,6 +95,8 @@ async function runOnce(
   if (config) args.push(`--config-file=${join(folder, configFile)}`);
   const env = {
     [runVariable]: folder,
+    // A copy of the program would otherwise have a folder of its own for these.
+    TPU_FLEET_HOME: resolve(options.home, "../.."),
     // Our own folder could not be written to, and the usual one for such files may be on the same disk.
     ...(!folder.startsWith(options.home) && { TMPDIR: folder }),
     PULUMI_DIY_BACKEND_DISABLE_CHECKPOINT_BACKUPS: "true",
@@ -122,7 +127,7 @@ async function runOnce(
       options.onMessage?.(said.message.trimEnd());
   };
   try {
-    const { ok, killed, stderr } = await runPulumi(args, { env, onLine, signal, deadlineMs });
+    const { ok, killed, stderr } = await runPulumi(args, { env, onLine, signal, deadlineMs, cwd, onSpawn });
     if (!ok) endProcessesWith(runVariable, folder);
     if (killed) await (await Backend.open(await projectName(), stack)).clearOwnLock({ held: began });
     // Whatever slice it names, the run as a whole has failed, and under --continue-on-error Pulumi may exit 0.

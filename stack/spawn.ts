@@ -8,7 +8,9 @@ import { span } from "../fleet/text.ts";
 export interface PulumiOptions {
   readonly deadlineMs?: number;
   readonly env?: Readonly<Record<string, string>>;
+  readonly cwd?: string;
   readonly stdin?: string;
+  readonly onSpawn?: (pid: number) => void;
   /** Takes stdout, which is then not collected. */
   readonly onLine?: (line: string) => void;
   /** Passes stdout through to ours. */
@@ -29,9 +31,11 @@ export function spawnPulumi(args: readonly string[], options: PulumiOptions = {}
   // A stale agent socket makes every remote Command fail, and ours never use the agent.
   const { SSH_AUTH_SOCK: _, ...inherited } = process.env;
   const child = spawn("pulumi", [...args, "--non-interactive"], {
+    cwd: options.cwd,
     env: { PULUMI_SKIP_UPDATE_CHECK: "true", ...inherited, ...options.env },
     stdio: ["pipe", show ? "inherit" : "pipe", "pipe"],
   });
+  if (child.pid) options.onSpawn?.(child.pid);
   const stdout: Buffer[] = [];
   let stderr = "";
   if (onLine && child.stdout) createInterface({ input: child.stdout }).on("line", onLine);

@@ -55,6 +55,8 @@ async function perform(
       await archive(session, action.replica, action.targets);
       return {};
     case "delete":
+      // What it was decided on must not be lost with this watchdog. A run is told all that it needs.
+      await session.journal.flushed();
       return remove(action, session);
     case "repair": {
       const result = await engine.repair(action, signal);

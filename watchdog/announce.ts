@@ -20,7 +20,7 @@ const longLockMs = 15 * 60_000;
 /** Events that may stand for the opening of an incident. */
 const openers = ["preempted", "vanished", "crashed", "hung", "gave-up"];
 /** The keys of incidents whose end is logged. */
-const fleetWide = /^(hold$|blind$|repair$|zone\/)/;
+const fleetWide = /^(hold$|lease$|blind$|repair$|zone\/)/;
 
 /** Without `fleet`, the cloud has never been read. */
 export function announce(
@@ -56,7 +56,7 @@ export function announce(
 
 /** What keeps the watchdog itself from working. One failed call is no incident. */
 function flagOwnTroubles(draft: Announcing): void {
-  const { readFailure, cloud, findings, settings, lockHolder, lockedSince } = draft.seen;
+  const { readFailure, leaseFailure, cloud, findings, settings, lockHolder, lockedSince } = draft.seen;
   const hasLasted = (since: number): boolean => draft.isDue(since + 2 * settings.poll);
   if (readFailure && (!cloud || hasLasted(readFailure.since))) {
     const { message: reason, since } = readFailure;
@@ -67,6 +67,13 @@ function flagOwnTroubles(draft: Announcing): void {
       next: "nothing is deleted until it can be read",
       since,
     });
+  }
+  if (leaseFailure) {
+    const [reason, next] = [
+      `the lease cannot be renewed: ${leaseFailure}`,
+      "until it is, jobs are only restarted in place",
+    ];
+    draft.troubles.push({ key: "lease", kind: "lease", reason, next });
   }
   for (const { zone, since, text: reason } of cloud ? unreadNotices(findings, cloud) : []) {
     const provisional = since !== undefined && !hasLasted(since);

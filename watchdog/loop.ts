@@ -1,5 +1,6 @@
 // Observe, decide, act: again and again, and never waiting for an action to end.
 import { setMaxListeners } from "node:events";
+import type { Lease } from "../control/lease.ts";
 import type { Session } from "../control/session.ts";
 import type { History } from "../fleet/history.ts";
 import { act } from "./act.ts";
@@ -7,12 +8,14 @@ import { decide } from "./decide.ts";
 import { Observer } from "./observer.ts";
 import { PulseReader } from "./pulses.ts";
 import type { Action, Outcome, Round } from "./types.ts";
+import { changesFleet } from "./types.ts";
 
 export interface LoopOptions {
   readonly history: History;
   readonly signal: AbortSignal;
-  /** Is given each round before anything is done about it, so that a crash forgets no count. */
-  readonly record?: (round: Round) => Promise<void>;
+  readonly lease: Lease;
+  /** Is given each round before anything is done about it. */
+  readonly record?: (round: Round) => void;
   /** The kinds of action that it may take. By default, all. */
   readonly may?: readonly Action["kind"][];
   /** What came of the person's `up` that it is seeing through. */
@@ -22,17 +25,20 @@ export interface LoopOptions {
 /** Reports come in bursts, which one round should take together. */
 const leastGapMs = 20;
 
-const changesFleet = ({ kind }: Action): boolean => kind === "delete" || kind === "repair";
+/** Safe beside another watchdog, because the runner stops and starts by attempt number. */
+const inPlace: readonly Action["kind"][] = ["stop", "start"];
 
-/** Yields each round once its actions have begun. Ends when the fleet is destroyed, or on `signal`. */
+/** Yields each round once its actions have begun. Ends when the fleet is destroyed, on `signal`, or with the lease. */
 export async function* runLoop(session: Session, options: LoopOptions): AsyncGenerator<Round> {
   const loop = new Loop(session, options);
   try {
-    while (!options.signal.aborted) {
+    while (!options.signal.aborted && !options.lease.over.aborted) {
       const round = await loop.observeAndDecide();
       if (!round) return;
-      await options.record?.(round);
-      for (const action of round.decision.actions) if (options.may?.includes(action.kind) ?? true) loop.begin(action);
+      options.record?.(round);
+      const may = round.seen.leaseFailure ? inPlace : options.may;
+      if (round.seen.leaseFailure) loop.begin({ kind: "abort", why: "the lease was not renewed" });
+      for (const action of round.decision.actions) if (may?.includes(action.kind) ?? true) loop.begin(action);
       yield round;
       await loop.sleep(round.decision.wakeAt);
     }
@@ -63,9 +69,8 @@ class Loop {
     setMaxListeners(0, this.closed.signal);
     this.pulses = new PulseReader(session, this.closed.signal);
     this.observer = new Observer(session, () => this.news.abort("a host has news"));
-    options.signal.addEventListener("abort", () => this.news.abort("it is told to stop"), {
-      signal: this.closed.signal,
-    });
+    for (const signal of [options.signal, options.lease.over])
+      signal.addEventListener("abort", () => this.news.abort("it is told to stop"), { signal: this.closed.signal });
   }
 
   async observeAndDecide(): Promise<Round | undefined> {
@@ -78,7 +83,9 @@ class Loop {
     const look = async (polls: boolean): Promise<Round> => {
       const ownRun = running.some(({ kind }) => kind === "repair");
       if (polls) await observer.poll({ ownRun, stale: outcomes.some(({ action }) => action.kind === "repair") });
-      const [seen, at] = [{ ...observer.take(), ...own, awakeSince: Math.max(this.began, clock.wokeAt) }, clock.now()];
+      const { isValid, failure = "it is overdue" } = this.options.lease;
+      const standing = { awakeSince: Math.max(this.began, clock.wokeAt), leaseFailure: isValid ? undefined : failure };
+      const [seen, at] = [{ ...observer.take(), ...own, ...standing }, clock.now()];
       return { at, seen, decision: decide(seen, this.history, at) };
     };
     const isFresh = outcomes.some(({ action }) => changesFleet(action)) || clock.now() >= observer.pollAt;
@@ -99,7 +106,8 @@ class Loop {
       return;
     }
     const abort = new AbortController();
-    const done = act(action, this.observer.session, abort.signal).then((outcome) => {
+    const leased = action.kind === "repair" ? { ...action, lease: this.options.lease.holder.id } : action;
+    const done = act(leased, this.observer.session, abort.signal).then((outcome) => {
       this.running.delete(action);
       this.outcomes.push(outcome);
       this.news.abort("an action has ended");

@@ -2,8 +2,9 @@
 
 import { type Session, targetsOf } from "../control/session.ts";
 import { recentRefusals, survey } from "../control/survey.ts";
-import { type Cloud, isSpot, remembering, type TpuNode } from "../fleet/cloud.ts";
+import { type Cloud, isSpot, ownerLabel, remembering, type TpuNode } from "../fleet/cloud.ts";
 import { messageOf } from "../fleet/errors.ts";
+import { once } from "../fleet/memo.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
 import type { Refusal } from "../fleet/shortage.ts";
 import type { Decision, Observation } from "./types.ts";
@@ -25,7 +26,7 @@ export class Observer {
   pollAt = 0;
   private polledAt = 0;
   private readonly view: {
-    -readonly [Key in "cloud" | "readFailure" | "lockHolder" | "lockedSince"]?: Observation[Key];
+    -readonly [Key in "cloud" | "reclaimed" | "readFailure" | "lockHolder" | "lockedSince"]?: Observation[Key];
   } = {};
   private dialled: TpuNode[] = [];
   private stamp?: string;
@@ -54,6 +55,7 @@ export class Observer {
       const cloud = await survey(slices, ledger.desired.config, ledger, isNew ? undefined : view.cloud);
       if (this.wantsReasons(cloud))
         this.refusals.push(...(await recentRefusals(this.session, ledger.desired.config, ledger, cloud)));
+      view.reclaimed = await this.findReclaimed(cloud);
       view.cloud = remembering(cloud, view.cloud, clock.now());
       view.readFailure = undefined;
     } catch (error) {
@@ -87,6 +89,21 @@ export class Observer {
   take(): Observed {
     const { ledger, state, hosts } = this.session;
     return { ...this.view, ledger, applied: state, statuses: hosts.statuses(), refusals: this.refusals.splice(0) };
+  }
+
+  /** Each node is asked about until there is an answer. */
+  private async findReclaimed({ nodes }: Cloud): Promise<Map<string, boolean>> {
+    const { slices, ledger } = this.session;
+    const deletesIn = once((zone: string) => slices.listDeletes(zone).catch(() => undefined));
+    const reclaimed = new Map<string, boolean>();
+    for (const node of nodes.filter(
+      ({ phase, labels }) => phase === "deleting" && labels[ownerLabel] === ledger.owner,
+    )) {
+      const known = isSpot(node) && this.view.reclaimed?.get(node.id);
+      const answer = known ?? (await deletesIn(node.zone))?.every(({ name }) => name !== node.name);
+      if (answer !== undefined) reclaimed.set(node.id, answer);
+    }
+    return reclaimed;
   }
 
   /** At first, and when a create has come to nothing. */

@@ -4,6 +4,7 @@ import { type Session, targetsOf } from "../control/session.ts";
 import { recentRefusals, surveyOf } from "../control/survey.ts";
 import { UserError } from "../fleet/errors.ts";
 import type { History } from "../fleet/history.ts";
+import { newHistory } from "../fleet/history.ts";
 import type { HostStatus } from "../fleet/host-status.ts";
 import { locate } from "../fleet/layout.ts";
 import type { Refusal } from "../fleet/shortage.ts";
@@ -46,17 +47,19 @@ export async function* keepLooking(
   session: Session,
   { everyMs, signal, dials = true }: { everyMs: number; signal?: AbortSignal; dials?: boolean },
 ): AsyncGenerator<Round> {
-  const { clock, journal } = session;
+  const { clock, journal, store } = session;
   const observer = new Observer(session, dials ? () => {} : undefined);
   let refusals: readonly Refusal[] = [];
+  let loaded = { at: 0, history: newHistory("") };
   while (!signal?.aborted) {
+    if (clock.now() >= loaded.at + store.writeGapMs) loaded = { at: clock.now(), history: await journal.loadHistory() };
     if (clock.now() >= observer.pollAt) await observer.poll();
     if (observer.isDestroyed) throw new UserError("The fleet has been destroyed.");
     const observed = observer.take();
     if (!observed.cloud) throw new UserError(observed.readFailure?.message);
     // The observer hands them over once, and a history that is loaded afresh may not have them.
     refusals = [...refusals, ...observed.refusals].slice(-100);
-    const round = judge({ ...observed, refusals }, await journal.loadHistory(), clock.now());
+    const round = judge({ ...observed, refusals }, loaded.history, clock.now());
     observer.hurryIfExpecting(round.decision);
     yield round;
     await clock.sleep(everyMs, signal);

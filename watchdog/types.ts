@@ -32,8 +32,12 @@ export interface Observation {
   readonly statuses: Statuses;
   /** The latest for each silent host. Only a watchdog reads them. */
   readonly pulses?: ReadonlyMap<string, PulseReading>;
+  /** By id, for spot nodes that are being deleted: whether no one asked for that, so that Google is taking them back. */
+  readonly reclaimed?: ReadonlyMap<string, boolean>;
   /** When this watchdog started, or woke from a suspension. */
   readonly awakeSince: number;
+  /** Why its lease could not be renewed. Another watchdog may be acting by now. */
+  readonly leaseFailure?: string;
   /** Who else is running Pulumi on the stack. */
   readonly lockHolder?: string;
   readonly lockedSince?: number;
@@ -70,6 +74,8 @@ export type Action =
   | (RepairRun & { readonly at: number })
   /** Ends the running repair. */
   | { readonly kind: "abort"; readonly why: string };
+
+export const changesFleet = ({ kind }: Action): boolean => kind === "delete" || kind === "repair";
 
 export interface Outcome {
   readonly action: Action;

@@ -9,28 +9,34 @@ import { type LoopOptions, runLoop } from "./loop.ts";
 import { notify } from "./notify.ts";
 import type { Decision, Round } from "./types.ts";
 
-export interface WatchOptions extends Pick<LoopOptions, "signal" | "afterUp"> {
+/** Whoever follows the loop, and may end it. */
+export interface Audience {
+  readonly signal: AbortSignal;
   readonly onEvent: (event: FleetEvent) => void;
   readonly onRound?: (round: Round) => void;
 }
 
+export type WatchOptions = Audience & Pick<LoopOptions, "lease" | "afterUp">;
+
 const aliveEveryMs = 10 * 60_000;
 export const settleDeadlineMs = 90 * 60_000;
 
-/** Watches one fleet until it is destroyed, or told to stop. */
+/** Watches one fleet until it is destroyed, this is told to stop, or the lease has ended. */
 export async function* watchFleet(session: Session, options: WatchOptions): AsyncGenerator<Round> {
   const log = new Log(session, options.onEvent);
   const history = await session.journal.loadHistory();
   // Each start logs every slice's phase, so that the log is whole from there on.
   history.announced.phases = {};
-  await log.say({ kind: "started", message: `watching stack ${session.ledger.stack}` });
+  log.say({ kind: "started", message: `watching stack ${session.ledger.stack}` });
   let message = "no longer watching";
   try {
     yield* runLoop(session, { ...options, history, record: (round) => log.record(round) });
-    if (!options.signal.aborted) message = "the fleet is being destroyed, and is left alone";
+    if (options.lease.over.aborted) message = `no longer watching: ${options.lease.over.reason}`;
+    else if (!options.signal.aborted) message = "the fleet is being destroyed, and is left alone";
   } finally {
     await Promise.all(log.background);
-    await log.say({ kind: "stopped", message });
+    log.say({ kind: "stopped", message });
+    await session.journal.flushed();
   }
 }
 
@@ -70,23 +76,25 @@ class Log {
     this.ledger = session.ledger;
   }
 
-  async record({ at, seen, decision }: Round): Promise<void> {
+  /** Nothing waits for the store, which takes one write a second. */
+  record({ at, seen, decision }: Round): void {
     const { journal, engine } = this.session;
     this.ledger = seen.ledger;
-    await journal.saveHistory(decision.history);
-    await this.append(decision.events);
-    if (at - this.loggedAt >= aliveEveryMs) await this.say({ kind: "alive", message: "still watching" });
+    // A successor's would be overwritten.
+    if (!seen.leaseFailure) void journal.saveHistory(decision.history);
+    this.append(decision.events);
+    if (at - this.loggedAt >= aliveEveryMs) this.say({ kind: "alive", message: "still watching" });
     const hasRun = seen.outcomes.some(({ action }) => action.kind === "repair");
     if (hasRun) this.inBackground("pruning Pulumi's history", engine.pruneHistory());
   }
 
-  say(event: EventDraft): Promise<void> {
-    return this.append([{ version: 1, at: this.session.clock.now(), ...event }]);
+  say(event: EventDraft): void {
+    this.append([{ version: 1, at: this.session.clock.now(), ...event }]);
   }
 
-  private async append(events: readonly FleetEvent[]): Promise<void> {
+  private append(events: readonly FleetEvent[]): void {
     const { journal, store } = this.session;
-    await journal.append(events);
+    void journal.append(events);
     const command = this.ledger.desired.config.watchdog.notify;
     for (const event of events) {
       this.loggedAt = event.at;
@@ -97,9 +105,9 @@ class Log {
     // One incident for as long as our own files cannot be written.
     if (this.isDiskFull === Boolean(journal.trouble)) return;
     this.isDiskFull = !this.isDiskFull;
-    const message = `the watchdog cannot write to its own disk, at ${store.location}: ${journal.trouble}; repairs go on, but free some space`;
-    const resolved = { kind: "resolved", message: "no longer a problem: the watchdog's disk" };
-    await this.say(this.isDiskFull ? { kind: "disk", incident: true, message } : resolved);
+    const message = `the watchdog cannot write its records to ${store.location}: ${journal.trouble}; check its space and your rights`;
+    const resolved = { kind: "resolved", message: "no longer a problem: the watchdog's records" };
+    this.say(this.isDiskFull ? { kind: "disk", incident: true, message } : resolved);
   }
 
   private inBackground(what: string, work: Promise<void>): void {

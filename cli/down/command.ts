@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { readDeployment } from "../../control/deployment.ts";
 import type { Build } from "../../fleet/cloud.ts";
 import { UserError } from "../../fleet/errors.ts";
 import { foldNames, naturalOrder, plural } from "../../fleet/text.ts";
@@ -25,6 +26,12 @@ const sortedNames = (builds: readonly Build[]): string =>
 
 async function down(stack: string, confirmed: boolean): Promise<void> {
   const { takeDown, takeInventory } = await import("./take-down.ts");
+  const { storeByName } = await import("../../stack/store.ts");
+  const deployment = await readDeployment((await storeByName(stack)).store);
+  if (deployment)
+    console.log(
+      `The watchdog's VM (${deployment.vm}) stays, and still bills about $${deployment.usdAMonth.toFixed(0)} a month. To remove it: tpu-fleet watch --remove`,
+    );
   if (confirmed) {
     const { retained } = await takeDown(stack, interruption(), console.error, (found) => show(found, "Deleting"));
     console.log(

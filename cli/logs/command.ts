@@ -79,7 +79,7 @@ async function logs(names: string[], flags: LogsFlags): Promise<void> {
     if (files?.hosts.size) console.log(`Wrote ${plural(files.hosts.size, "file")} in ${files.folder}.`);
   }
   if (!shown && lines > 0)
-    console.error(flags.evidence ? "No evidence for that has been saved on this machine." : "There is no output yet.");
+    console.error(flags.evidence ? "No evidence for that has been saved." : "There is no output yet.");
 }
 
 class LogFiles {

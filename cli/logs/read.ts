@@ -46,7 +46,7 @@ export function sourcesOf(ledger: Ledger, selection: Selection, evidence: readon
 
 async function evidenceLines({ ledger, store }: Session, { at, replica, name }: Evidence): Promise<string[]> {
   const heading = `--- saved ${span(Date.now() - at)} ago for ${replica}: `;
-  return safeLines(heading + ((await store.get(name)) ?? ""), ledger.desired);
+  return safeLines(heading + ((await store.get(name))?.text ?? ""), ledger.desired);
 }
 
 /** The latest for each replica that has been there. Returns whether there was any. */

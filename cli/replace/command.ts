@@ -1,13 +1,13 @@
 import type { Command } from "commander";
+import type { Lease } from "../../control/lease.ts";
 import { groupBy } from "../../fleet/collections.ts";
 import { UserError } from "../../fleet/errors.ts";
-
 import { shortageKey } from "../../fleet/shortage.ts";
 import { foldNames, namesOf, plural, span } from "../../fleet/text.ts";
 import { awaitTurn } from "../../stack/turn.ts";
+import { describeWatcher, readWatcher } from "../../stack/watcher.ts";
 import { lookOnce } from "../../watchdog/onlooker.ts";
 import type { Round } from "../../watchdog/types.ts";
-import { watcherOf } from "../shared/claim.ts";
 import { openPinnedFleet } from "../shared/open-fleet.ts";
 import {
   exitCodes,
@@ -19,6 +19,7 @@ import {
 } from "../shared/options.ts";
 import { select } from "../shared/selection.ts";
 import { withProgress } from "../shared/terminal.ts";
+import { inPlaceOfWatchdog } from "../shared/watcher.ts";
 import { awaitRenewal, chooseOldSlices, deleteSlice, type OldSlice } from "./replacement.ts";
 
 interface ReplaceFlags extends HostOptions {
@@ -76,17 +77,15 @@ async function replace(names: string[], flags: ReplaceFlags): Promise<void> {
   const errors = await withProgress(deleting, () => "saving the jobs' evidence, and deleting");
   signal.removeEventListener("abort", quit);
   const deleted = old.filter((_, i) => !errors[i]);
-  const watcher = watcherOf(session.store);
+  const watcher = await readWatcher(session.store);
   if (watcher && deleted.length > 0)
-    console.error(`The watchdog (pid ${watcher}) does the rest. Ctrl-C only ends the waiting.`);
+    console.error(`The watchdog (${describeWatcher(watcher)}) does the rest. Ctrl-C only ends the waiting.`);
   const failures = old.flatMap(({ name }, i) => (errors[i] ? `${name} was not deleted: ${errors[i]}` : []));
   for (const failure of failures) console.error(failure);
   if (deleted.length > 0) {
-    const renewal = awaitRenewal(session, deleted, {
-      history: round.decision.history,
-      isWatched: Boolean(watcher),
-      signal,
-    });
+    const renew = (lease?: Lease): Promise<Round> =>
+      awaitRenewal(session, deleted, { history: round.decision.history, lease, signal });
+    const renewal = inPlaceOfWatchdog(session, renew).then((last) => last ?? renew());
     report(await withProgress(renewal, () => `waiting for ${namesOf(deleted)}`), deleted);
   }
   if (failures.length > 0) throw new UserError(`${plural(failures.length, "slice")} could not be replaced.`);

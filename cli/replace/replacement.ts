@@ -1,4 +1,6 @@
 // Replaces slices as the watchdog does: delete through the API, then refresh-and-up.
+
+import type { Lease } from "../../control/lease.ts";
 import type { Session } from "../../control/session.ts";
 import { ownerLabel, type TpuNode } from "../../fleet/cloud.ts";
 import { groupBy } from "../../fleet/collections.ts";
@@ -109,18 +111,19 @@ function statesOf({ decision }: Round, old: readonly OldSlice[]): string {
 }
 
 /**
- * A watchdog on this machine does the work, if there is one. Otherwise this runs the repairs that it would, and
+ * The watchdog does the work, if there is one. With the `lease` instead, this runs the repairs that it would, and
  * nothing else of what it decides: replacing one slice is no licence to delete another.
  */
 export async function awaitRenewal(
   session: Session,
   old: readonly OldSlice[],
-  { history, isWatched, signal }: { history: History; isWatched: boolean; signal: AbortSignal },
+  { history, lease, signal }: { history: History; lease?: Lease; signal: AbortSignal },
 ): Promise<Round> {
   const deadline = Date.now() + deadlineMs;
-  const rounds = isWatched
-    ? keepLooking(session, { everyMs: 500, signal })
-    : runLoop(session, { history, signal, may: ["repair", "abort"] });
+  const isWatched = !lease;
+  const rounds = lease
+    ? runLoop(session, { history, signal, lease, may: ["repair", "abort"] })
+    : keepLooking(session, { everyMs: 500, signal });
   const sayOnce = once((line: string) => console.error(line));
   for await (const round of rounds) {
     const progress = progressOf(round, old);

@@ -1,6 +1,7 @@
 // The real ports, for a fleet that has been launched.
 
 import { SshHosts } from "../../cloud/ssh/hosts.ts";
+import type { Files } from "../../cloud/storage/files.ts";
 import type { FolderStore } from "../../cloud/storage/folder.ts";
 import { TpuApi } from "../../cloud/tpu-api/client.ts";
 import { systemClock } from "../../control/clock.ts";
@@ -9,11 +10,15 @@ import type { Session } from "../../control/session.ts";
 import { PulumiEngine } from "../../stack/engine.ts";
 import { homeOf } from "../../stack/project.ts";
 import { openState } from "../../stack/state.ts";
+import { openStore } from "../../stack/store.ts";
 
 export interface LiveSession extends Session {
   readonly slices: TpuApi;
   readonly hosts: SshHosts;
-  readonly store: FolderStore;
+  readonly engine: PulumiEngine;
+  readonly store: Files;
+  /** This machine's folder for the stack. */
+  readonly home: FolderStore;
 }
 
 /** Undefined if the stack has no fleet. `stack` is its name as it was typed, if it was. */
@@ -23,7 +28,11 @@ export async function connect(stack: string | undefined, exported: string): Prom
   if (!ledger) return undefined;
   const slices = new TpuApi(ledger.desired.project);
   const hosts = new SshHosts(slices, ledger.desired, state);
-  const store = homeOf(state.pulumiProject ?? "", ledger.stack);
-  const engine = new PulumiEngine(stack ?? ledger.stack, state, store.location, slices.google);
-  return { clock: systemClock, slices, hosts, store, engine, state, ledger, journal: new Journal(store) };
+  const { pulumiProject = "" } = state;
+  const [{ bucket }, { owner }] = [ledger.desired.config, ledger];
+  const home = homeOf(pulumiProject, ledger.stack);
+  const store = await openStore(pulumiProject, ledger.stack, slices.google, { bucket, owner });
+  const engine = new PulumiEngine(stack ?? ledger.stack, state, home, store, slices.google);
+  const journal = new Journal(store, systemClock);
+  return { clock: systemClock, slices, hosts, store, home, engine, state, ledger, journal };
 }

@@ -1,4 +1,6 @@
 // What a command's selectors name: hosts, and the replicas on them.
+
+import { z } from "zod";
 import { groupBy } from "../../fleet/collections.ts";
 import { UserError } from "../../fleet/errors.ts";
 import { layoutOf, locate } from "../../fleet/layout.ts";
@@ -18,16 +20,34 @@ export interface Selection {
   readonly gangHosts: readonly string[];
 }
 
-export function select(ledger: Ledger, selectors: readonly string[]): Selection {
-  const layout = layoutOf(ledger.desired.config);
-  const roles = rolesOf(ledger.desired.config);
+const names = z.array(z.string()).readonly();
+
+/** All that a selector can name. It holds no secret, so a watchdog's view can carry it. */
+export const rosterSchema = z.object({
+  slices: z.array(z.object({ name: z.string(), poolName: z.string(), hosts: names })),
+  roles: z.array(z.object({ id: z.string(), deployment: z.string(), enabled: z.boolean(), replicas: names })),
+  placements: z.record(z.string(), z.object({ hosts: names })),
+});
+export type Roster = z.infer<typeof rosterSchema>;
+
+export const rosterOf = ({ desired: { config }, placements }: Ledger): Roster => ({
+  slices: [...layoutOf(config).values()].map(({ name, poolName, hosts }) => ({ name, poolName, hosts })),
+  roles: rolesOf(config).map(({ id, deployment, enabled, replicas }) => ({ id, deployment, enabled, replicas })),
+  placements,
+});
+
+export const select = (ledger: Ledger, selectors: readonly string[]): Selection =>
+  selectIn(rosterOf(ledger), selectors);
+
+export function selectIn({ slices, roles, placements }: Roster, selectors: readonly string[]): Selection {
+  const layout = new Map(slices.map((slice) => [slice.name, slice]));
   const replicas = roles.flatMap((role) => (role.enabled ? role.replicas : []));
-  const hostsOf = (replica: string): readonly string[] => ledger.placements[replica]?.hosts ?? [];
+  const hostsOf = (replica: string): readonly string[] => placements[replica]?.hosts ?? [];
   const parts = selectors.flatMap((selector) => selector.split(",").map((part) => part.trim()));
   const off = roles.find(
     ({ enabled, id, deployment }) => !enabled && (parts.includes(id) || parts.includes(deployment)),
   );
-  if (off && !Object.hasOwn(ledger.desired.config.quota, off.deployment))
+  if (off && !slices.some(({ poolName }) => poolName === off.deployment))
     throw new UserError(`Deployment ${off.deployment} is switched off: set enabled: true on it, and run tpu-fleet up`);
 
   const running = [...new Set(replicas.map(roleIdOf))];

@@ -1,7 +1,8 @@
 import { stripVTControlCharacters } from "node:util";
 import type { Command } from "commander";
+import { selectedStack } from "../../stack/pulumi.ts";
+import { readWatcher } from "../../stack/watcher.ts";
 import { keepLooking, lookOnce } from "../../watchdog/onlooker.ts";
-import { watcherOf } from "../shared/claim.ts";
 import { openFleet, openPinnedFleet } from "../shared/open-fleet.ts";
 import {
   type HostOptions,
@@ -11,10 +12,14 @@ import {
   selectorHelp,
   selectorsOf,
 } from "../shared/options.ts";
-import { select } from "../shared/selection.ts";
+import { select, selectIn } from "../shared/selection.ts";
 import { isTerminal, paint, withProgress } from "../shared/terminal.ts";
-import { type Status, statusOf } from "./status.ts";
+import { trackWatcher } from "../shared/watcher.ts";
+import type { Status } from "./format.ts";
+import { essenceOf, narrowed } from "./format.ts";
+import { statusOf } from "./status.ts";
 import { statusText } from "./text.ts";
+import { readView, withWatchdog } from "./view.ts";
 
 interface StatusFlags extends HostOptions {
   readonly json?: boolean;
@@ -43,17 +48,20 @@ export function registerStatus(program: Command): void {
 const textOf = (status: Status, map: boolean): string =>
   statusText(status, { columns: process.stdout.columns || 80, paint, map });
 
-async function show(selectors: readonly string[], { stack, json }: StatusFlags): Promise<void> {
+async function show(selectors: readonly string[], flags: StatusFlags): Promise<void> {
+  const stack = flags.stack ?? (await selectedStack());
+  const view = await readView(stack);
+  const status = view ? narrowed(view.status, selectIn(view.roster, selectors)) : await lookAt(stack, selectors);
+  console.log(flags.json ? JSON.stringify(status, null, 2) : textOf(status, false));
+}
+
+async function lookAt(stack: string, selectors: readonly string[]): Promise<Status> {
   const session = await openFleet(stack);
   const selection = select(session.ledger, selectors);
   // At every host, whichever are shown: the watchdog judges a slice by how the others fare.
   const looking = lookOnce(session, select(session.ledger, []).hosts, marginMs);
-  const status = statusOf(
-    await withProgress(looking, () => "waiting for Google and the hosts"),
-    selection,
-    watcherOf(session.store),
-  );
-  console.log(json ? JSON.stringify(status, null, 2) : textOf(status, false));
+  const round = await withProgress(looking, () => "waiting for Google and the hosts");
+  return withWatchdog(narrowed(statusOf(round), selection), session.store, await readWatcher(session.store));
 }
 
 async function watch(selectors: readonly string[], { stack, json }: StatusFlags): Promise<void> {
@@ -62,16 +70,11 @@ async function watch(selectors: readonly string[], { stack, json }: StatusFlags)
   const redraws = isTerminal(process.stdout) && !json;
   let shown = "";
   let frames = 0;
+  const watcher = trackWatcher(session.store);
   for await (const round of keepLooking(session, { everyMs: redrawMs, signal })) {
-    const status = statusOf(round, select(round.seen.ledger, selectors), watcherOf(session.store));
-    const essence = JSON.stringify([
-      [
-        status.slices,
-        status.hosts.map(({ state, progress }) => [state, progress?.step]),
-        status.troubles.map(({ kind }) => kind),
-      ],
-      status.replicas.map(({ state, attempt }) => [state, attempt]),
-    ]);
+    const selected = narrowed(statusOf(round), select(round.seen.ledger, selectors));
+    const status = await withWatchdog(selected, session.store, await watcher());
+    const essence = essenceOf(status);
     const dialling = frames < 3 && status.hosts.some(({ state }) => state === "unknown");
     if (redraws) redraw(textOf(status, true), frames === 0);
     else if (essence !== shown && !dialling) {

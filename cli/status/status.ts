@@ -1,119 +1,57 @@
-// What `status --json` prints. Scripts rely on it: add fields freely, and raise `version` to change or remove one.
-import type { Phase } from "../../fleet/events.ts";
-import type { SshFault } from "../../fleet/host-status.ts";
+// A round of the watchdog's, as a status.
 import { layoutOf, locate } from "../../fleet/layout.ts";
+import { memo } from "../../fleet/memo.ts";
 import { roleIdOf } from "../../fleet/roles.ts";
 import { withoutSecrets } from "../../fleet/secrets.ts";
 import { selectHosts } from "../../fleet/selector.ts";
 import { harmless } from "../../host/terminal-text.ts";
 import type { Round } from "../../watchdog/types.ts";
-import { type Progress, progressOf } from "../shared/progress.ts";
-import { type ReplicaState, replicaStates, timesOf } from "../shared/replicas.ts";
-import { replicasByHost, type Selection } from "../shared/selection.ts";
+import { progressOf } from "../shared/progress.ts";
+import { replicaStates, timesOf } from "../shared/replicas.ts";
+import { replicasByHost, type Selection, select } from "../shared/selection.ts";
+import type { HostRow, ReplicaRow, SliceRow, Status } from "./format.ts";
 import { troublesOf } from "./troubles.ts";
-
-export interface Status {
-  readonly version: 1;
-  readonly at: string;
-  readonly stack: string;
-  readonly project: string;
-  readonly watchdogPid: number | null;
-  readonly lockedBy: string | null;
-  readonly troubles: readonly TroubleRow[];
-  readonly slices: readonly SliceRow[];
-  readonly hosts: readonly HostRow[];
-  readonly replicas: readonly ReplicaRow[];
-}
-
-export interface TroubleRow {
-  readonly kind: string;
-  readonly slice: string | null;
-  readonly replica: string | null;
-  readonly reason: string;
-  readonly next: string;
-  readonly since: string | null;
-}
-
-export interface SliceRow {
-  readonly name: string;
-  readonly pool: string;
-  readonly acceleratorType: string;
-  readonly chips: number;
-  readonly zone: string | null;
-  readonly phase: Phase;
-  readonly node: { readonly name: string; readonly id: string; readonly state: string } | null;
-  readonly request: { readonly name: string; readonly state: string } | null;
-}
-
-export interface HostRow {
-  readonly name: string;
-  readonly number: number;
-  readonly slice: string;
-  readonly state: "up" | "down" | "unknown" | SshFault;
-  readonly internalIp: string | null;
-  readonly externalIp: string | null;
-  readonly diskPercent: number | null;
-  readonly progress: Progress | null;
-  readonly replicas: readonly string[];
-}
-
-export interface ReplicaRow {
-  readonly name: string;
-  readonly role: string;
-  readonly state: ReplicaState;
-  readonly hosts: readonly string[];
-  readonly attempt: number | null;
-  readonly startedAt: string | null;
-  readonly exitCode: number | null;
-}
 
 const iso = (ms: number | undefined): string | null => (ms === undefined ? null : new Date(ms).toISOString());
 
-/** `watcher` is the process id of a watchdog on this machine. */
-export function statusOf(round: Round, selection: Selection, watcher?: number): Status {
+/** Of the whole fleet. */
+export function statusOf(round: Round): Status {
   const { ledger, lockHolder } = round.seen;
   const clean = (text: string): string => withoutSecrets(harmless(text), ledger.desired);
-  const slices = slicesOf(round, selection);
-  const replicas = replicasOf(round, selection);
-  const shown = new Set([...slices, ...replicas].map(({ name }) => name));
-  // A slice that the config no longer has cannot be selected, and may be billing all the same.
-  const concerns = (name: string | undefined): boolean =>
-    !name || shown.has(name) || !(name in ledger.placements || layoutOf(ledger.desired.config).has(name));
-  const troubles = troublesOf(round).filter(({ slice, replica }) => concerns(replica ?? slice));
+  const everything = memo(ledger, "everything", () => select(ledger, []));
   return {
     version: 1,
     at: new Date(round.at).toISOString(),
     stack: ledger.stack,
     project: ledger.desired.project,
-    watchdogPid: watcher ?? null,
+    watchdogPid: null,
+    watchdog: null,
+    viewAgeSeconds: null,
     lockedBy: lockHolder ? clean(lockHolder) : null,
-    troubles: troubles.map(({ kind, slice = null, replica = null, reason, next, since }) => {
+    troubles: troublesOf(round).map(({ kind, slice = null, replica = null, reason, next, since }) => {
       return { kind, slice, replica, reason: clean(reason), next: clean(next), since: iso(since) };
     }),
-    slices,
-    hosts: hostsOf(round, selection),
-    replicas,
+    slices: slicesOf(round),
+    hosts: hostsOf(round, everything),
+    replicas: replicasOf(round, everything),
   };
 }
 
-function slicesOf({ seen, decision }: Round, { hosts }: Selection): SliceRow[] {
+function slicesOf({ seen, decision }: Round): SliceRow[] {
   const plans = new Map(decision.plan?.slices.map((plan) => [plan.name, plan]));
-  const wanted = new Set(hosts.map((host) => locate(host).slice));
-  return [...layoutOf(seen.ledger.desired.config).values()]
-    .filter(({ name }) => wanted.has(name))
-    .map(({ name, poolName, pool }) => {
-      const { node, request, zone = null } = plans.get(name) ?? {};
-      return {
-        name,
-        pool: poolName,
-        acceleratorType: pool.acceleratorType.type,
-        chips: pool.acceleratorType.chips,
-        zone,
-        phase: decision.phases.get(name) ?? "released",
-        node: node ? { name: node.name, id: node.id, state: node.state } : null,
-        request: request ? { name: request.name, state: request.state } : null,
-      };
-    });
+  return [...layoutOf(seen.ledger.desired.config).values()].map(({ name, poolName, pool }) => {
+    const { node, request, zone = null } = plans.get(name) ?? {};
+    return {
+      name,
+      pool: poolName,
+      acceleratorType: pool.acceleratorType.type,
+      chips: pool.acceleratorType.chips,
+      zone,
+      phase: decision.phases.get(name) ?? "released",
+      node: node ? { name: node.name, id: node.id, state: node.state } : null,
+      request: request ? { name: request.name, state: request.state } : null,
+    };
+  });
 }
 
 function hostsOf(round: Round, selection: Selection): HostRow[] {

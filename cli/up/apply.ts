@@ -1,6 +1,8 @@
 // `tpu-fleet up --confirm`: the Pulumi runs, and then whatever they left for later.
 
+import { systemClock } from "../../control/clock.ts";
 import { Journal } from "../../control/journal.ts";
+import type { Store } from "../../control/ports.ts";
 import { type FirstRead, maskedResult, type RunResult } from "../../control/run.ts";
 import { UserError } from "../../fleet/errors.ts";
 import type { FleetEvent } from "../../fleet/events.ts";
@@ -11,14 +13,16 @@ import { harmless } from "../../host/terminal-text.ts";
 import { applyConfig } from "../../stack/apply.ts";
 import { Backend } from "../../stack/backend.ts";
 import { homeOf, projectName } from "../../stack/project.ts";
-import type { WatchOptions } from "../../watchdog/watch.ts";
-import { watcherOf } from "../shared/claim.ts";
+import { storeByName } from "../../stack/store.ts";
+import { readWatcher } from "../../stack/watcher.ts";
+import type { Audience } from "../../watchdog/watch.ts";
 import { eventLine } from "../shared/event-line.ts";
 import { openFleet } from "../shared/open-fleet.ts";
 import { interruption } from "../shared/options.ts";
+import { quietDeployment, unsharedStore } from "../shared/watcher.ts";
 import { followUp } from "./follow-up.ts";
 import { showHostProgress, showRunProgress } from "./progress.ts";
-import { awaitTrial } from "./waits.ts";
+import { awaitTrial, refuseIfCutShort } from "./waits.ts";
 
 /** Each follows the end of one role's trial, or the loss of its host. */
 const mostTrialRuns = 50;
@@ -35,20 +39,18 @@ export async function apply(stack: string): Promise<void> {
     problems.push(...result.failures.flatMap(({ kind, message }) => (kind === "neighbour" ? message : [])));
   }
   for (const problem of problems.slice(0, 20)) console.error(`problem: ${harmless(problem)}`);
-  if (!watcherOf(session.store))
-    console.error(
-      `Nothing on this machine is watching the fleet. To keep it working, run: tpu-fleet watch --stack ${stack}`,
-    );
+  await showWatchdog(session.store, stack);
   if (problems.length > 0)
     throw new UserError(`The rest is up, with ${plural(problems.length, "problem")}. A watchdog keeps trying.`);
 }
 
 /** Throws if the run failed as a whole. The result has what failed on single slices. */
-async function runOnStack(stack: string, watch: WatchOptions, first?: FirstRead): Promise<RunResult> {
+async function runOnStack(stack: string, watch: Audience, first?: FirstRead): Promise<RunResult> {
   const { signal } = watch;
   const project = await projectName();
   const home = homeOf(project, stack);
-  const [backend, { repairs }] = await Promise.all([Backend.open(project, stack), new Journal(home).loadHistory()]);
+  const [backend, { store }] = await Promise.all([Backend.open(project, stack), storeByName(stack)]);
+  const { repairs } = await new Journal(store, systemClock).loadHistory();
   // The runs of one `up` mostly say the same.
   const shown = { onMessage: once((text: string) => console.log(harmless(text))), say: console.error };
   const options = { ...shown, stack, signal, backend, home: home.location, shortages: repairs.shortages };
@@ -57,28 +59,44 @@ async function runOnStack(stack: string, watch: WatchOptions, first?: FirstRead)
     return applyConfig({ ...options, onStep, read, trials }).finally(end);
   };
 
-  let result = await run({ read: first });
-  for (let runs = 1; result.outcome === "on-trial" && runs < mostTrialRuns; runs++) {
-    await awaitTrial(await openFleet(stack), result, watch);
-    result = await run(result);
-  }
-  if (signal.aborted) throw new UserError("Interrupted. Run up again, or watch, to finish what was begun.");
-  if (result.outcome === "on-trial")
-    throw new UserError("The edit's trial does not come to an end. See tpu-fleet status.");
-  if (result.outcome === "edit-failed") {
-    const [atWork, failed] = [
-      result.failures.filter(({ slice }) => slice),
-      result.failures.find(({ slice }) => !slice),
-    ];
-    if (atWork.length > 0) {
-      console.error("The edit has failed. Putting the old job back.");
-      await followUp(await openFleet(stack), { outcome: "done", failures: atWork }, watch);
-    }
-    throw new UserError(harmless(failed?.message ?? ""));
-  }
+  const result = await seeTrialThrough(stack, await run({ read: first }), run, watch);
   if (result.outcome !== "done" && result.failures.every(({ slice }) => !slice))
     throw new UserError(harmless(result.failures.map(({ message }) => message).join("\n")));
   return result;
+}
+
+/** Runs again each time that an edit's trial has ended. Throws if the edit has failed, once the old job is back. */
+async function seeTrialThrough(
+  stack: string,
+  first: RunResult,
+  run: (last: RunResult) => Promise<RunResult>,
+  audience: Audience,
+): Promise<RunResult> {
+  let result = first;
+  for (let runs = 1; result.outcome === "on-trial"; runs++) {
+    if (runs > mostTrialRuns) throw new UserError("The edit's trial does not come to an end. See tpu-fleet status.");
+    await awaitTrial(await openFleet(stack), result, audience);
+    result = await run(result);
+  }
+  refuseIfCutShort(audience.signal);
+  if (result.outcome !== "edit-failed") return result;
+  const atWork = result.failures.filter(({ slice }) => slice);
+  if (atWork.length > 0) {
+    console.error("The edit has failed. Putting the old job back.");
+    await followUp(await openFleet(stack), { outcome: "done", failures: atWork }, audience);
+  }
+  throw new UserError(harmless(result.failures.find(({ slice }) => !slice)?.message ?? ""));
+}
+
+async function showWatchdog(store: Store, stack: string): Promise<void> {
+  const watcher = await readWatcher(store);
+  const quiet = await quietDeployment(store, watcher);
+  for (const notice of [quiet, unsharedStore(store)])
+    if (notice) console.error(`warning: ${notice.reason}; ${notice.next}`);
+  if (!watcher && !quiet)
+    console.error(
+      `Nothing is watching the fleet. To keep it working, run: tpu-fleet watch --stack ${stack} [--deploy]`,
+    );
 }
 
 function showEvent(event: FleetEvent): void {

@@ -7,18 +7,19 @@ import { type Cloud, ownerLabel } from "../../fleet/cloud.ts";
 import { layoutOf, nodePrefix } from "../../fleet/layout.ts";
 import { noRepairFacts } from "../../fleet/repair.ts";
 import { plural } from "../../fleet/text.ts";
+import { readWatcher } from "../../stack/watcher.ts";
 import { outcomeOfRun } from "../../watchdog/act.ts";
 import type { Outcome } from "../../watchdog/types.ts";
-import { type WatchOptions, watchUntilSettled } from "../../watchdog/watch.ts";
-import { claimWatch, watcherOf } from "../shared/claim.ts";
+import { type Audience, watchUntilSettled } from "../../watchdog/watch.ts";
 import type { LiveSession } from "../shared/connect.ts";
+import { inPlaceOfWatchdog } from "../shared/watcher.ts";
 import { awaitWatchdog, problemsOf, refuseIfCutShort } from "./waits.ts";
 
 /** Returns the problems that remain, and whether hosts have come up that the program's other resources do not know. */
 export async function followUp(
   session: LiveSession,
   result: RunResult,
-  options: WatchOptions,
+  options: Audience,
 ): Promise<{ problems: string[]; isStale?: boolean }> {
   // The runs have succeeded, so a cloud that cannot be read just now is left to the watchdog's rules.
   const cloud = await surveyOf(session).catch(() => undefined);
@@ -26,13 +27,23 @@ export async function followUp(
   const { failures = [], ...outcome } = outcomeOfRun(result, session.ledger.desired);
   const beside = failures.flatMap(({ kind, message }) => (kind === "neighbour" ? message : []));
   const atWork = failures.flatMap(({ kind, slice }) => (kind === "at-work" ? slice : []));
-  const met = atWork.length > 0 && watcherOf(session.store) ? await awaitWatchdog(session, atWork, options) : [];
-  const release = claimWatch(session.store);
-  if (!release) {
+  const isWatched = atWork.length > 0 && (await readWatcher(session.store));
+  const met = isWatched ? await awaitWatchdog(session, atWork, options) : [];
+  const repair = { ...noRepairFacts, revision: "", scope: [], nodes: [] };
+  const afterUp = {
+    ...outcome,
+    failures,
+    action: { kind: "repair", repair, shortages: {}, at: Date.now() },
+  } satisfies Outcome;
+  const settled = await inPlaceOfWatchdog(session, async (lease) => {
+    console.error("Waiting for the slices that are not working, or not gone, yet.");
+    const last = await watchUntilSettled(session, { ...options, lease, afterUp });
+    refuseIfCutShort(options.signal, afterUp.action.at);
+    return lease.over.aborted ? undefined : { last };
+  });
+  if (!settled) {
     if (failures.length > atWork.length || atWork.length === 0)
-      console.error(
-        `The watchdog (pid ${watcherOf(session.store)}) will see to the rest. Follow it with tpu-fleet status.`,
-      );
+      console.error("The watchdog will see to the rest. Follow it with tpu-fleet status.");
     const failed = failures.filter(
       (failure) => failure.slice && failure.kind !== "at-work" && !(failure.kind === "create" && failure.isSlow),
     );
@@ -41,15 +52,7 @@ export async function followUp(
     return { problems: [...beside, ...unread, ...onSlices, ...met] };
   }
 
-  console.error("Waiting for the slices that are not working, or not gone, yet.");
-  const repair = { ...noRepairFacts, revision: "", scope: [], nodes: [] };
-  const afterUp = {
-    ...outcome,
-    failures,
-    action: { kind: "repair", repair, shortages: {}, at: Date.now() },
-  } satisfies Outcome;
-  const last = await watchUntilSettled(session, { ...options, afterUp }).finally(release);
-  refuseIfCutShort(options.signal, afterUp.action.at);
+  const { last } = settled;
   const { plan, troubles = [] } = last?.decision ?? {};
 
   const queued = plan?.slices.filter(({ condition }) => condition === "queued").length;

@@ -9,9 +9,9 @@ import { hasTrialEnded, lacksReadyReceipt } from "../../fleet/tasks.ts";
 import { span } from "../../fleet/text.ts";
 import { keepLooking } from "../../watchdog/onlooker.ts";
 import type { Round, Trouble } from "../../watchdog/types.ts";
-import { hasFailedSetUp, settleDeadlineMs, type WatchOptions } from "../../watchdog/watch.ts";
-import { watcherOf } from "../shared/claim.ts";
+import { type Audience, hasFailedSetUp, settleDeadlineMs } from "../../watchdog/watch.ts";
 import type { LiveSession } from "../shared/connect.ts";
+import { trackWatcher } from "../shared/watcher.ts";
 
 /** Troubles that are no failure of this `up`. */
 const passedOver = ["grant", "disk", "failing", "stalled", "no-heartbeat", "looping", "protected", "stale"];
@@ -37,7 +37,7 @@ export function problemsOf(
 }
 
 /** For a wait that may have been cut short. */
-export function refuseIfCutShort(signal: AbortSignal, began: number): void {
+export function refuseIfCutShort(signal: AbortSignal, began = Date.now()): void {
   if (signal.aborted) throw new UserError("Interrupted. Run up again, or watch, to finish what was begun.");
   if (Date.now() - began > settleDeadlineMs)
     throw new UserError(`The fleet is not up after ${span(settleDeadlineMs)}. See tpu-fleet status.`);
@@ -45,14 +45,14 @@ export function refuseIfCutShort(signal: AbortSignal, began: number): void {
 
 async function lookUntil<T>(
   session: LiveSession,
-  options: WatchOptions,
-  answer: (round: Round) => T | undefined,
+  options: Audience,
+  answer: (round: Round) => Promise<T | undefined> | T | undefined,
 ): Promise<T> {
   const began = Date.now();
   try {
     for await (const round of keepLooking(session, { everyMs: 250 })) {
       refuseIfCutShort(options.signal, began);
-      const found = answer(round);
+      const found = await answer(round);
       if (found) return found;
       options.onRound?.(round);
     }
@@ -63,7 +63,7 @@ async function lookUntil<T>(
 }
 
 /** With the lock free, so that repairs go on. */
-export async function awaitTrial(session: LiveSession, { failures }: RunResult, options: WatchOptions): Promise<void> {
+export async function awaitTrial(session: LiveSession, { failures }: RunResult, options: Audience): Promise<void> {
   const slices = failures.flatMap(({ slice }) => slice ?? []);
   await lookUntil(session, options, ({ at, seen, decision }) => {
     const nodes = new Map(
@@ -81,8 +81,9 @@ export async function awaitTrial(session: LiveSession, { failures }: RunResult, 
 }
 
 /** Until the watchdog has started the work of these slices and all that needs it, or has met a problem there, or is gone. */
-export function awaitWatchdog(session: LiveSession, slices: string[], options: WatchOptions): Promise<string[]> {
-  return lookUntil(session, options, (round) => {
+export function awaitWatchdog(session: LiveSession, slices: string[], options: Audience): Promise<string[]> {
+  const watcher = trackWatcher(session.store);
+  return lookUntil(session, options, async (round) => {
     const { seen, decision } = round;
     // An incident may be left from before this `up`.
     const isCurrent = ({ kind, slice = "", provisional }: Trouble): boolean =>
@@ -103,8 +104,7 @@ export function awaitWatchdog(session: LiveSession, slices: string[], options: W
         isOurs && (isUnheard || ["pending", "unset"].includes(view.state) || lacksReadyReceipt(view, seen.applied))
       );
     };
-    const isOver =
-      troubled.has(undefined) || !watcherOf(session.store) || ![...decision.gangs.values()].some(isAwaited);
+    const isOver = troubled.has(undefined) || !(await watcher()) || ![...decision.gangs.values()].some(isAwaited);
     return isOver ? problems.map(({ text }) => text) : undefined;
   });
 }

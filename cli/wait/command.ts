@@ -5,7 +5,6 @@ import { UserError } from "../../fleet/errors.ts";
 import { foldNames, span } from "../../fleet/text.ts";
 import { keepLooking } from "../../watchdog/onlooker.ts";
 import type { Round } from "../../watchdog/types.ts";
-import { watcherOf } from "../shared/claim.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { openPinnedFleet } from "../shared/open-fleet.ts";
 import {
@@ -19,6 +18,7 @@ import {
 } from "../shared/options.ts";
 import { remember } from "../shared/remember.ts";
 import { select } from "../shared/selection.ts";
+import { trackWatcher } from "../shared/watcher.ts";
 import { type Standing, standingOf } from "./standing.ts";
 
 interface WaitFlags extends HostOptions {
@@ -54,8 +54,9 @@ async function wait(names: string[], flags: WaitFlags): Promise<void> {
   let said = { line: "", at: 0 };
   let standing: Standing | undefined;
   let looks = 0;
+  const watcher = trackWatcher(session.store);
   for await (const round of keepLooking(session, { everyMs: lookEveryMs })) {
-    const isWatched = Boolean(watcherOf(session.store));
+    const isWatched = Boolean(await watcher());
     if (!isWatched) await keepFinishes(session, round);
     standing = standingOf(round, replicas, isWatched, standing);
     if (standing.left.length === 0) return conclude(standing);
@@ -95,7 +96,7 @@ function progressLine({ left, failed }: Standing, watched: boolean): string {
   return [
     `waiting for ${parts.join("; ")}`,
     ...(failed.length > 0 ? [`${replicaNames(failed)} failed`] : []),
-    ...(unaided ? ["no watchdog runs on this machine"] : []),
+    ...(unaided ? ["no watchdog runs"] : []),
   ].join("; ");
 }
 

@@ -24,8 +24,8 @@ const reactionMs = 10_000;
 const onErrorMs = 60_000;
 
 /**
- * A watchdog may be running on another machine, where we cannot see it give up. So without one here, a crash is final
- * once it has stood for longer than any watchdog would have let it.
+ * A watchdog may be starting, or taking over from another. So with none in sight, a crash is final only once it has
+ * stood for longer than any watchdog would have let it.
  */
 function isAbandoned(round: Round, view: GangView, seenSince: number): boolean {
   if (round.seen.lockHolder) return false;
@@ -37,7 +37,7 @@ function isAbandoned(round: Round, view: GangView, seenSince: number): boolean {
   return round.at - endedAt > reactionMs + stopMs + 1.25 * pauseMs;
 }
 
-/** `isWatched` says that a watchdog runs on this machine. */
+/** `isWatched` says that a watchdog runs. */
 export function standingOf(
   round: Round,
   replicas: readonly string[],
@@ -58,7 +58,7 @@ export function standingOf(
     const why = history.jobs[replica]?.outage?.why ?? view.why ?? "it failed";
     // A hung job's code is only that of our own signal.
     const exitCode = (view.state === "crashed" && view.exitCode) || 1;
-    if (state === "gave-up" && view.state !== "unknown")
+    if (state === "gave-up" && (isWatched || view.state !== "unknown"))
       failures.set(replica, { why: `${why}, and it was given up on`, exitCode });
     else if (state === "crashed" && !isWatched && isAbandoned(round, view, sinceOf(replica)))
       failures.set(replica, { why: `${why}, and nothing has restarted it`, exitCode });

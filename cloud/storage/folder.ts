@@ -1,48 +1,77 @@
-import { appendFileSync, mkdirSync, renameSync, rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
-import { readdir, readFile, rm } from "node:fs/promises";
+import { randomUUID } from "node:crypto";
+import { type BigIntStats, createReadStream, mkdirSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { copyFile, open, readdir, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import type { Store } from "../../control/ports.ts";
+import type { Readable } from "node:stream";
+import type { StoredFile } from "../../control/ports.ts";
+import type { Files } from "./files.ts";
+
+/** A writer that has had its turn for this long has died. */
+const turnMs = 10_000;
+
+const stampOf = ({ ino, mtimeNs }: BigIntStats): string => `${ino}-${mtimeNs}`;
+const statOf = (file: string): BigIntStats | undefined => statSync(file, { bigint: true, throwIfNoEntry: false });
+
+function ifAbsent(error: NodeJS.ErrnoException): undefined {
+  if (error.code !== "ENOENT" && error.code !== "ENOTDIR") throw error;
+}
 
 /** The folder is not made until something is written, so that merely looking leaves nothing behind. */
-export class FolderStore implements Store {
+export class FolderStore implements Files {
+  readonly writeGapMs = 0;
+
   constructor(
     readonly location: string,
     /** A folder that is ours alone is kept from other users, and from Git. */
-    private readonly options: { readonly isPrivate?: boolean } = {},
+    readonly isShared = true,
   ) {}
 
-  get(name: string): Promise<string | undefined> {
-    return readFile(join(this.location, name), "utf8").catch(() => undefined);
+  async get(name: string): ReturnType<Files["get"]> {
+    const file = await open(join(this.location, name)).catch(ifAbsent);
+    if (!file) return undefined;
+    const reading = Promise.all([file.readFile("utf8"), file.stat({ bigint: true })]);
+    const [text, stats] = await reading.finally(() => file.close());
+    return { text, stamp: stampOf(stats), ageMs: Date.now() - Number(stats.mtimeMs) };
   }
 
-  async put(name: string, text: string): Promise<void> {
-    const file = this.prepare(name);
-    try {
-      writeFileSync(`${file}.${process.pid}`, text);
-      renameSync(`${file}.${process.pid}`, file);
-    } finally {
-      rmSync(`${file}.${process.pid}`, { force: true });
-    }
+  async open(name: string): Promise<Readable> {
+    return createReadStream(join(this.location, name));
   }
 
-  async append(name: string, text: string): Promise<void> {
+  put(name: string, text: string): Promise<void> {
+    return this.replace(name, (draft) => writeFileSync(draft, text));
+  }
+
+  upload(name: string, file: string): Promise<void> {
+    return this.replace(name, (draft) => copyFile(file, draft));
+  }
+
+  /** Only one writer can make the draft, so it is also the turn. */
+  async putIfUnchanged(name: string, text: string, stamp: string | undefined): Promise<string | undefined> {
     const file = this.prepare(name);
-    const sizeNow = (): number => statSync(file, { throwIfNoEntry: false })?.size ?? 0;
-    const before = sizeNow();
+    const draft = `${file}.draft`;
     try {
-      appendFileSync(file, text);
+      writeFileSync(draft, text, { flag: "wx" });
     } catch (error) {
-      if (sizeNow() > before) truncateSync(file, before);
+      const isTaken = (error as NodeJS.ErrnoException).code === "EEXIST";
+      if (!isTaken || Math.abs(Date.now() - Number(statOf(draft)?.mtimeMs)) > turnMs) rmSync(draft, { force: true });
+      if (isTaken) return undefined;
       throw error;
     }
+    const [found, written] = [file, draft].map(statOf).map((stats) => stats && stampOf(stats));
+    if (found !== stamp) return void rmSync(draft);
+    renameSync(draft, file);
+    return written;
   }
 
-  async list(prefix: string): ReturnType<Store["list"]> {
+  async list(prefix: string): Promise<StoredFile[]> {
     const folder = dirname(`${prefix}x`);
-    const names = (await readdir(join(this.location, folder)).catch(() => [])).map((name) => join(folder, name));
-    return names.sort().flatMap((name) => {
-      const stats = name.startsWith(prefix) && statSync(join(this.location, name), { throwIfNoEntry: false });
-      return stats ? { name, size: stats.size, stamp: String(stats.mtimeMs) } : [];
+    const names = (await readdir(join(this.location, folder), { recursive: true }).catch(ifAbsent)) ?? [];
+    return names.sort().flatMap((inner) => {
+      const name = join(folder, inner);
+      const stats = name.startsWith(prefix) && !name.endsWith(".draft") ? statOf(join(this.location, name)) : undefined;
+      if (!stats?.isFile()) return [];
+      return { name, size: Number(stats.size), stamp: stampOf(stats), writtenAt: Number(stats.mtimeMs) };
     });
   }
 
@@ -53,9 +82,19 @@ export class FolderStore implements Store {
   /** Makes a file's folder, and returns the file's path. */
   prepare(name: string): string {
     const file = join(this.location, name);
-    const { isPrivate } = this.options;
-    if (mkdirSync(dirname(file), { recursive: true, mode: isPrivate ? 0o700 : 0o777 }) && isPrivate)
+    if (mkdirSync(dirname(file), { recursive: true, mode: this.isShared ? 0o777 : 0o700 }) && !this.isShared)
       writeFileSync(join(this.location, ".gitignore"), "*\n");
     return file;
+  }
+
+  private async replace(name: string, write: (draft: string) => unknown): Promise<void> {
+    const file = this.prepare(name);
+    const draft = `${file}.${randomUUID()}.draft`;
+    try {
+      await write(draft);
+      renameSync(draft, file);
+    } finally {
+      rmSync(draft, { force: true });
+    }
   }
 }

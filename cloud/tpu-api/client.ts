@@ -39,6 +39,12 @@ export class TpuApi implements Slices {
     );
   }
 
+  async listDeletes(zone: string): Promise<Located[]> {
+    return (await this.list(zone, "operations", operationSchema)).flatMap(({ done, metadata }) =>
+      !done && metadata?.verb === "delete" ? locationOf(metadata.target) : [],
+    );
+  }
+
   async getNode(at: Located): Promise<TpuNode | undefined> {
     return nodeSchema.optional().parse(await this.google.find(this.nodeUrl(at)));
   }

@@ -75,6 +75,14 @@ export function contentsOf(folder: string): Contents {
   return { files, warnings, commit: head && `${head.commit}${dirty ? "-dirty" : ""}` };
 }
 
+/** Those of these paths that are files or links, and hold no credentials. */
+export function harmlessFiles(root: string, paths: readonly string[]): File[] {
+  const files = paths.flatMap((path) => fileAt(root, path) ?? []);
+  return files
+    .filter((file) => remarkOn(root, { path: file.path, status: "untracked" }, file) !== "secret")
+    .sort(byPath);
+}
+
 /** The files that release 0.1.0 shipped. */
 export function oldContentsOf(folder: string): Contents {
   const root = realFolder(folder);

@@ -9,9 +9,10 @@ import { UserError } from "../../fleet/errors.ts";
 import type { Snapshot } from "../../fleet/job.ts";
 import type { Google } from "../google.ts";
 import { Bucket } from "../storage/bucket.ts";
+import type { Files } from "../storage/files.ts";
 import type { File } from "./contents.ts";
 
-async function hashFiles(root: string, files: readonly File[]): Promise<string> {
+export async function hashFiles(root: string, files: readonly File[]): Promise<string> {
   const hash = createHash("sha256");
   for (const { path, bytes, kind } of files) {
     hash.update(JSON.stringify([path, bytes, kind]));
@@ -35,17 +36,22 @@ export async function storeSnapshot(
 ): Promise<void> {
   const bucket = new Bucket(google, snapshot.bucket);
   if (await bucket.has(snapshot.object)) return;
+  await storeArchive(bucket, snapshot.object, root, files);
+}
+
+/** `name` ends in the files' hash and `.tar.gz`. */
+export async function storeArchive(store: Files, name: string, root: string, files: readonly File[]): Promise<void> {
   const scratch = await mkdtemp(join(tmpdir(), "tpu-fleet-"));
   try {
-    const file = join(scratch, "snapshot.tar.gz");
+    const file = join(scratch, "archive.tar.gz");
     // To tar, a name that starts with @ is an archive to merge.
     await create(
       { file, cwd: root, gzip: true, portable: true },
       files.map(({ path }) => `./${path}`),
     );
-    if (!snapshot.object.endsWith(`${await hashFiles(root, files)}.tar.gz`))
+    if (!name.endsWith(`${await hashFiles(root, files)}.tar.gz`))
       throw new UserError("it changed while it was being packed; run up again");
-    await bucket.upload(snapshot.object, file);
+    await store.upload(name, file);
   } finally {
     await rm(scratch, { recursive: true, force: true });
   }

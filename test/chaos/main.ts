@@ -49,14 +49,17 @@ const project = await Project.create(world, {
   watchdog: { poll: "1s", silence: `${silenceMs}ms`, backoff: "1s" },
 });
 project.patienceMs = 4 * 3_600_000;
-const referee = new Referee(lives, join(world.env.TPU_FLEET_HOME ?? "", "tpu-fleet/test/events.jsonl"), vms + pods);
+const referee = new Referee(lives, () => project.events(), vms + pods);
 
-let watchdog: ReturnType<Project["start"]> | undefined;
+/** One acts, and the other stands by. */
+const watchdogs: ReturnType<Project["start"]>[] = [];
+const startWatchdog = () => watchdogs.push(project.start("tpu-fleet", "watch"));
+
 async function killWatchdog() {
-  const old = watchdog;
-  await old?.stop("SIGKILL");
-  if (watchdog !== old) return;
-  watchdog = project.start("tpu-fleet", "watch");
+  const acting = watchdogs.findIndex(({ ran }) => ran.stdout.includes("watching stack"));
+  assert(acting >= 0, "no watchdog was acting");
+  await watchdogs.splice(acting, 1)[0].stop("SIGKILL");
+  startWatchdog();
 }
 
 /** Faults overlap, so that they also hit each other's repairs. */
@@ -102,7 +105,7 @@ async function converge() {
 /** Not a preview with no change: a killed run may have started a job and lost the receipt. */
 async function expectIdleUp() {
   // What the watchdog had yet to do must not be put down to the up.
-  await watchdog?.stop();
+  await Promise.all(watchdogs.map(({ stop }) => stop()));
   await project.must("tpu-fleet", "watch", "--once");
   const before = [await project.nodeIds(), project.jobs()];
   await project.up();
@@ -120,7 +123,8 @@ async function keepLooking(signal: AbortSignal) {
 const looking = new AbortController();
 try {
   await project.must("tpu-fleet", "up", "--confirm");
-  await killWatchdog();
+  startWatchdog();
+  startWatchdog();
   say(`${options.hosts} hosts are up`);
   const looks = keepLooking(looking.signal);
   await rage();
@@ -142,7 +146,11 @@ try {
 } catch (error) {
   const events = referee.events().filter(({ kind }) => kind !== "phase");
   for (const { at, message } of events.slice(-2000)) console.error(`${span(at - began).padStart(7)}  ${message}`);
-  console.error(watchdog?.ran.stderr, [...referee.violations], messageOf(error));
+  console.error(
+    watchdogs.map(({ ran }) => ran.stderr),
+    [...referee.violations],
+    messageOf(error),
+  );
   process.exitCode = 1;
 } finally {
   looking.abort();

@@ -1,7 +1,7 @@
 // The invariants, judged from the true state of the sandbox and from what the jobs wrote down.
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { eventSchema } from "../../fleet/events.ts";
+import type { FleetEvent } from "../../fleet/events.ts";
 import type { NodeView } from "../../sandbox/client.ts";
 
 const lines = (file: string) => (existsSync(file) ? readFileSync(file, "utf8").split("\n").filter(Boolean) : []);
@@ -14,7 +14,7 @@ export class Referee {
 
   constructor(
     private readonly lives: string,
-    private readonly eventLog: string,
+    readonly events: () => FleetEvent[],
     private readonly slices: number,
   ) {}
 
@@ -27,10 +27,6 @@ export class Referee {
       if (!kept.has(id) && !this.harmed.has(id)) this.violations.add(`${name} was healthy, and was deleted`);
     this.known = kept;
     if (nodes.length > this.slices) this.violations.add(`more than ${this.slices} slices were held`);
-  }
-
-  events() {
-    return lines(this.eventLog).flatMap((line) => (line.endsWith("}") ? eventSchema.parse(JSON.parse(line)) : []));
   }
 
   /** Returns how many processes have been started. */

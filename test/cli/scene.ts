@@ -1,6 +1,7 @@
 // A launched fleet in memory, which a test bends and then looks at through the watchdog's real rules.
 
 import { select } from "../../cli/shared/selection.ts";
+import { narrowed } from "../../cli/status/format.ts";
 import { statusOf } from "../../cli/status/status.ts";
 import { statusText } from "../../cli/status/text.ts";
 import { reasonOf } from "../../cloud/tpu-api/reasons.ts";
@@ -135,7 +136,7 @@ export class Scene {
   }
 
   status(...selectors: string[]) {
-    return statusOf(this.look(), select(this.ledger, selectors), this.watcher);
+    return narrowed(statusOf(this.look()), select(this.ledger, selectors));
   }
 
   screen(map = false) {

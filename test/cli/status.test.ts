@@ -13,7 +13,7 @@ test("58 healthy hosts are four rows", () => {
     alpha-49..50  -               spare
     pod-1..2      pods/learn      working  2         5m  1
 
-    No watchdog runs on this machine. To have things put right: tpu-fleet watch"
+    No watchdog runs. To have things put right: tpu-fleet watch"
   `);
 });
 
@@ -46,7 +46,7 @@ test("trouble comes first, with its reason, its age and what happens next, altho
     alpha-49..50             -               spare
     pod-1                    pods/learn      working    1         8m  1
 
-    No watchdog runs on this machine. To have things put right: tpu-fleet watch"
+    No watchdog runs. To have things put right: tpu-fleet watch"
   `);
 });
 

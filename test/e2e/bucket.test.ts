@@ -7,7 +7,7 @@ import { useSandbox } from "../support/sandbox.ts";
 
 const world = useSandbox({ state: "gs" });
 let project: Project;
-const plans = () => project.backendFiles(".pulumi/tpu-fleet/");
+const plans = () => project.backendFiles(".pulumi/tpu-fleet/").filter((file) => file.includes("plan-"));
 const attempts = () => project.jobs().map(({ env }) => env.FLEET_ATTEMPT);
 
 async function stateWrites(action: () => Promise<unknown>) {

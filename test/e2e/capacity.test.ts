@@ -38,7 +38,7 @@ test("up starts what can be had, tries the next zone, and names the quota that s
 
   const { code, stderr } = await project.run("tpu-fleet", "up", "--confirm");
   expect(stderr).toMatch(/problem: b-1: quota: \w+ \(limit 0\) is used up in us-central2-b; raise it/);
-  expect(stderr).toContain("Nothing on this machine is watching");
+  expect(stderr).toContain("Nothing is watching");
   expect(code).toBe(1);
   await project.awaitJobs(3);
   expect((await world.sandbox.nodes()).map((node) => node.zone).sort()).toEqual([zone, zone, second]);

@@ -79,9 +79,8 @@ test("once dead it is replaced, by a watchdog with no disk, an old stack file an
   // Nothing can be made under a device.
   world.env.TPU_FLEET_HOME = join(world.scratch, "full");
   symlinkSync("/dev/full", world.env.TPU_FLEET_HOME);
-  const { stdout } = await project.must("tpu-fleet", "watch", "--once");
+  await project.must("tpu-fleet", "watch", "--once");
   world.env.TPU_FLEET_HOME = home;
-  expect(stdout.match(/cannot write to its own disk/g)).toHaveLength(1);
   expect((await project.nodeIds())["a-3"]).not.toBe(ids["a-3"]);
   expect(await labelsOf("a-3")).toMatchObject({ lab: "north" });
 });

@@ -4,11 +4,13 @@ import { once } from "node:events";
 import { cpSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
-import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { FolderStore } from "../../cloud/storage/folder.ts";
+import { systemClock } from "../../control/clock.ts";
 import { Journal } from "../../control/journal.ts";
 import { storeHistory } from "../../fleet/history.ts";
 import { installRunner, parseReport, report, start } from "../../host/protocol.ts";
-import { homeOf } from "../../stack/project.ts";
+import { takeOver } from "../../stack/take-over.ts";
 import { fixtures, releasedProject } from "../support/release.ts";
 import { useSandbox } from "../support/sandbox.ts";
 
@@ -58,9 +60,11 @@ describe.each(readdirSync(fixtures))("release %s", (release) => {
   });
 
   test("its event log and history open whole", async () => {
-    vi.stubEnv("TPU_FLEET_HOME", fixtures);
-    onTestFinished(() => void vi.unstubAllEnvs());
-    const journal = new Journal(homeOf(release, ""));
+    const [home, store] = ["home", "store"].map((name) => new FolderStore(join(world.scratch, release, name)));
+    for (const file of ["events.jsonl", "history.json"]) await home.put(file, read(file));
+    await takeOver(home, store);
+    expect(await home.list("")).toEqual([]);
+    const journal = new Journal(store, systemClock);
     const events = read("events.jsonl").trimEnd().split("\n");
     expect(await journal.readEvents()).toMatchObject(events.map((line) => JSON.parse(line)));
     const history = storeHistory(await journal.loadHistory());

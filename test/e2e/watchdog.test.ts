@@ -1,6 +1,6 @@
 // One watchdog, left running on one fleet. Each test starts where the last one ended.
 // Its rules are tested on a fake clock; this is for what only real processes, SSH and Pulumi can show.
-import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, beforeEach, expect, onTestFailed, test } from "vitest";
 import { idleJob, Project, until, zone } from "../support/project.ts";
@@ -15,7 +15,6 @@ const roles = {
 let project: Project;
 let watchdog: ReturnType<Project["start"]>;
 
-const home = () => join(world.sandbox.env.TPU_FLEET_HOME, "tpu-fleet/test");
 const lines = (file: string) => (existsSync(file) ? readFileSync(file, "utf8").trimEnd().split("\n") : []);
 const incidents = () => lines(join(project.dir, "incidents")).map((line) => JSON.parse(line));
 const isLocked = () => project.locks().length > 0;
@@ -46,10 +45,10 @@ beforeAll(async () => {
 
 beforeEach(() => onTestFailed(() => console.error(watchdog.ran.output)));
 
-test("a second watchdog steps back", async () => {
-  const { code, stderr } = await project.run("tpu-fleet", "watch");
-  expect(stderr).toContain(`already running for stack test (pid ${watchdog.child.pid})`);
-  expect(code).toBe(1);
+test("a second watchdog stands by", async () => {
+  const second = project.start("tpu-fleet", "watch");
+  await until(() => expect(second.ran.stdout).toContain(`(pid ${watchdog.child.pid}), so this one stands by`));
+  expect((await second.stop()).code).toBe(0);
 });
 
 test("a crash on one host restarts its gang, with the evidence saved and one notification", async () => {
@@ -57,8 +56,8 @@ test("a crash on one host restarts its gang, with the evidence saved and one not
   expect(jobsOf("train").map(({ env }) => env.FLEET_ATTEMPT)).toEqual(["2", "2", "2", "2"]);
   await until(() => expect(incidents()).toMatchObject([{ kind: "crashed", replica: "d/train/0", stack: "test" }]));
   expect(incidents()[0].message).toContain("pod-1-w2 exited 137 first");
-  const saved = readdirSync(join(home(), "evidence")).find((name) => name.includes("pod-1-w2")) ?? "";
-  expect(readFileSync(join(home(), "evidence", saved), "utf8")).toMatch(/looked at pod-1-w2[\s\S]*attempt 1 of rank 2/);
+  const { stdout } = await project.must("tpu-fleet", "logs", "pod-1-w2", "--evidence");
+  expect(stdout).toMatch(/looked at pod-1-w2[\s\S]*attempt 1 of rank 2/);
 });
 
 test("a wiped host, and a slice back from maintenance, are set up again on the same TPU", async () => {

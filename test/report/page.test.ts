@@ -16,10 +16,13 @@ writeFileSync(join(dir, "Pulumi.yaml"), "name: lab");
 afterAll(() => rmSync(dir, { recursive: true }));
 
 const report = (...args: string[]) =>
-  run("env", ["-C", dir, "node", join(packageRoot, "bin/tpu-fleet.js"), "report", ...args], { PATH: process.env.PATH });
+  run("env", ["-C", dir, "node", join(packageRoot, "bin/tpu-fleet.js"), "report", ...args], {
+    PATH: process.env.PATH,
+    PULUMI_BACKEND_URL: `file://${dir}`,
+  });
 
 test("with no event log, it says where it looked", async () => {
-  const stderr = expect.stringMatching(/^error: There is no event log in \S+\/lab\/never\. Run this where/);
+  const stderr = expect.stringMatching(/^error: There is no event log in \S+\/lab\/never\. tpu-fleet watch/);
   expect(await report("--stack", "never")).toMatchObject({ code: 1, stderr });
 });
 

@@ -84,8 +84,7 @@ export const faults: Record<string, Fault> = {
   }),
   freeze: onMachine((machine) => machine.freeze()),
   "answers at the last moment": onMachine((machine, { world }) => {
-    const isDoomed = () =>
-      world.watchdogs.get("watchdog")?.round?.decision.actions.some(({ kind }) => kind === "delete");
+    const isDoomed = () => world.decision?.actions.some(({ kind }) => kind === "delete");
     // With no pulse, only SSH can show that it is alive.
     machine.pulseless = true;
     machine.silence(true);
@@ -97,7 +96,7 @@ export const faults: Record<string, Fault> = {
       })(),
     );
   }),
-  "deleted by hand": onNode((node, { world }) => void (node.seen.request || world.cloud.delete(node))),
+  "deleted by hand": onNode((node, { world }) => void (node.seen.request || world.cloud.deleteByHand(node))),
   "many freeze": ({ world }) => {
     const machines = world.machines().filter(() => world.dice.chance(0.5));
     for (const machine of machines) machine.freeze();
@@ -257,6 +256,17 @@ export const faults: Record<string, Fault> = {
   "a second watchdog, on another machine": ({ world }) => {
     world.startWatchdog("second watchdog");
     return lasting(world, () => world.killWatchdog("second watchdog"), 5 * minute);
+  },
+  "a watchdog is cut from the store, beside a standby": (stage) => {
+    const { world } = stage;
+    world.cutFromStore = "watchdog";
+    world.leaseClock.run();
+    world.startWatchdog("second watchdog");
+    const length = lasting(world, () => {
+      world.cutFromStore = undefined;
+      world.killWatchdog("second watchdog");
+    });
+    return `${length}, with ${faults[world.dice.chance(0.5) ? "preempt" : "crash"]?.(stage)} struck`;
   },
   "kill a run": onNode((node, { world }) => {
     world.cloud.preempt(node);

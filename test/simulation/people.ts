@@ -43,12 +43,14 @@ export const deeds: Record<string, Fault> = {
     world.clock.after(2 * minute, () => world.startWatchdog());
     return `${up(stage)}, after wiping ${wiped}`;
   },
-  "a bad edit, undone": async ({ world }) => {
+  "a bad edit, undone": async (stage) => {
+    const { world } = stage;
     const { ledger } = world.stack;
     const fleet = structuredClone(ledger?.desired.written as FleetText | undefined);
     const role = world.dice.pick(Object.values(fleet?.deployments.main?.roles ?? {}));
     // One at a time, or each would be undone to the other.
-    if (!ledger || !fleet || !role || isUndoing.has(world)) return undefined;
+    // Nor near a grant's end, after which the up that would undo it is refused.
+    if (!ledger || !fleet || !role || isUndoing.has(world) || stage.fleet.limits?.expires) return undefined;
     isUndoing.add(world);
     const key = world.dice.chance(0.5) ? "setup" : "image";
     role[key] = key === "setup" && world.dice.chance(0.5) ? "wrong, after sleep 60" : "wrong";

@@ -13,13 +13,16 @@ const deadPid = spawnSync("true").pid;
 const ago = (ms: number) => new Date(Date.now() - ms).toISOString();
 const longAgo = "2001-01-01T00:00:00Z";
 
-async function backendWith(objects: Map<string, unknown>) {
+async function backendWith(objects: Map<string, unknown>, ageMs = 0) {
   const server = createServer(({ method, url = "" }, response) => {
     const { pathname, searchParams } = new URL(url, "http://bucket");
     const name = decodeURIComponent(pathname.split("/o/")[1] ?? "");
     if (method === "DELETE") objects.delete(name);
     const listed = [...objects.keys()].filter((each) => each.startsWith(searchParams.get("prefix") ?? ""));
-    const answer = name ? objects.get(name) : { items: listed.map((each) => ({ name: each, generation: "1" })) };
+    const answer = name
+      ? objects.get(name)
+      : { items: listed.map((each) => ({ name: each, generation: "1", updated: ago(ageMs) })) };
+    response.setHeader("Last-Modified", new Date(ago(ageMs)).toUTCString());
     // Pulumi gives its files no type, so they get the one that is sniffed.
     response.writeHead(200, { "Content-Type": name ? "text/plain" : "application/json" }).end(JSON.stringify(answer));
   });
@@ -79,4 +82,22 @@ test("pruning keeps the last 20 copies of the state, and their records", async (
   const objects = new Map([...files("checkpoint", runs), ...files("history", runs)].map((name) => [name, {}]));
   await (await backendWith(objects)).pruneHistory();
   expect([...objects.keys()]).toEqual([...files("checkpoint", runs.slice(5)), ...files("history", runs)]);
+});
+
+test.each([
+  ["a repair whose watchdog's lease has expired", {}, "first", 60_000, false],
+  ["a repair whose watchdog has a successor", {}, "second", 0, false],
+  ["a repair whose watchdog lives", {}, "first", 20_000, true],
+  ["a person on the dead watchdog's machine", { pid: 8 }, "second", 0, true],
+  ["a person there whose run has got the same id since", { timestamp: ago(-3_600_000) }, "second", 0, true],
+])("on another machine, the lock of %s", async (_, change, id, ageMs, stays) => {
+  const lock = { pid: 7, hostname: "vm", username: "root", timestamp: ago(0), ...change };
+  const holder = { id, hostname: "vm", machine: "vm", pid: 1, birth: "" };
+  const objects = new Map<string, unknown>([
+    [lockFile, lock],
+    ["lab/.pulumi/tpu-fleet/fleet/prod/repair.json", { lease: "first", pid: 7, hostname: "vm", at: Date.now() }],
+    ["lab/.pulumi/tpu-fleet/fleet/prod/lease.json", { version: 1, holder }],
+  ]);
+  const holds = await (await backendWith(objects, ageMs)).lockHolder();
+  expect([Boolean(holds), objects.has(lockFile)]).toEqual([stays, stays]);
 });

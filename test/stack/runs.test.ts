@@ -1,4 +1,4 @@
-// What surrounds a Pulumi run: its folder, its config, the watchdog's claim, and the mending of its state.
+// What surrounds a Pulumi run: its folder, its config, the watchdog's lease, and the mending of its state.
 import {
   existsSync,
   mkdirSync,
@@ -13,12 +13,14 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { parse } from "yaml";
-import { claimWatch, watcherOf } from "../../cli/shared/claim.ts";
+import { FolderStore } from "../../cloud/storage/folder.ts";
+import { systemClock } from "../../control/clock.ts";
 import { Journal } from "../../control/journal.ts";
 import { mendState } from "../../stack/mend.ts";
-import { homeOf } from "../../stack/project.ts";
+import { thisMachine } from "../../stack/processes.ts";
 import { withProviderSettings } from "../../stack/repair-config.ts";
 import { endOrphanedRuns, makeRunFolder } from "../../stack/run-folder.ts";
+import { readWatcher, takeLease } from "../../stack/watcher.ts";
 
 let dir: string;
 beforeEach(() => {
@@ -31,28 +33,30 @@ afterEach(() => {
   rmSync(dir, { recursive: true });
 });
 
-test("a run and a claim outlast a step of the clock, and not their process", () => {
-  const home = homeOf("p", "s");
+test("a run and a lease outlast a step of the clock, and not their process", async () => {
+  const store = new FolderStore(join(dir, "store"));
   const folder = makeRunFolder(dir, {});
   utimesSync(folder, 0, 0);
   const stale = join(dir, "runs", `tpu-fleet-run.${process.pid}.anotherbirth.x`);
   mkdirSync(stale);
-  writeFileSync(home.prepare(`watchers/1.${process.ppid}.anotherbirth`), "");
-  expect(claimWatch(home)).toBeDefined();
+  const holder = { id: "old", hostname: "here", machine: thisMachine(), pid: process.ppid, birth: "anotherbirth" };
+  await store.put("lease.json", JSON.stringify({ version: 1, holder }));
+  const lease = await takeLease(store, dir);
+  expect([await readWatcher(store), await takeLease(store, dir)]).toEqual([lease.holder, undefined]);
+  await lease.release();
 
   vi.useFakeTimers({ toFake: ["Date"], now: Date.now() + 86_400_000 });
   endOrphanedRuns(dir);
-  expect([existsSync(folder), existsSync(stale), watcherOf(home)]).toEqual([true, false, process.pid]);
+  expect([existsSync(folder), existsSync(stale), await readWatcher(store)]).toEqual([true, false, undefined]);
 });
 
-test("events that a full disk refuses are written once there is room", async () => {
-  const journal = new Journal(homeOf("p", "s"));
-  const log = homeOf("p", "s").prepare("events.jsonl");
+test("events that the store refuses are written once it takes them", async () => {
+  const journal = new Journal(new FolderStore(join(dir, "store")), systemClock);
   const event = (message: string) => ({ version: 1, at: 1, kind: "repair", message }) as const;
-  symlinkSync("/dev/full", log);
+  symlinkSync("/dev/full", join(dir, "store"));
   await journal.append([event("first")]);
-  expect(journal.trouble).toContain("ENOSPC");
-  rmSync(log);
+  expect(journal.trouble).toContain("ENOTDIR");
+  rmSync(join(dir, "store"));
   await journal.append([event("second")]);
   expect([journal.trouble, await journal.readEvents()]).toEqual([undefined, [event("first"), event("second")]]);
 });

@@ -4,6 +4,7 @@ import { spawn } from "node:child_process";
 import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { parse, stringify } from "yaml";
+import { eventSchema } from "../../fleet/events.ts";
 import { packageRoot } from "../../host/package-root.ts";
 import { quote } from "../../host/scripts.ts";
 import { objectFile } from "../../sandbox/cloud/objects.ts";
@@ -125,6 +126,13 @@ export class Project {
   async clearKilledRun() {
     rmSync(`${this.stateFile}.attrs`, { force: true });
     await this.must("pulumi", "cancel", "--yes");
+  }
+
+  /** The watchdog's event log, oldest first. */
+  events() {
+    const pages = this.backendFiles(`.pulumi/tpu-fleet/tpu-fleet/${this.stack}/events/`);
+    const lines = pages.flatMap((file) => (file.endsWith(".jsonl") ? readFileSync(file, "utf8").split("\n") : []));
+    return lines.flatMap((line) => (line ? eventSchema.parse(JSON.parse(line)) : [])).sort((a, b) => a.at - b.at);
   }
 
   /** The files of the stack's lock. */

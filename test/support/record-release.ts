@@ -50,8 +50,15 @@ try {
   const sshPort = world.sandbox.daemon.sshPort;
   save("cloud.json", { sshPort, ...(await list("nodes")), ...(await list("queuedResources")) });
   cpSync(join(project.dir, "Pulumi.test.yaml"), join(folder, "Pulumi.test.yaml"));
-  for (const file of ["events.jsonl", "history.json"])
-    cpSync(join(world.env.TPU_FLEET_HOME ?? "", "tpu-fleet/test", file), join(folder, file));
+  const store = join(world.sandbox.dir, "state/.pulumi/tpu-fleet/tpu-fleet/test");
+  cpSync(join(store, "history.json"), join(folder, "history.json"));
+  writeFileSync(
+    join(folder, "events.jsonl"),
+    project
+      .events()
+      .map((event) => `${JSON.stringify(event)}\n`)
+      .join(""),
+  );
   const [host] = (await world.sandbox.nodes()).find(({ name }) => name === "pod-1").hosts;
   for (const file of ["record", "spec"])
     cpSync(join(host.home, ".tpu-fleet/jobs/d.train.0", file), join(folder, `job-${file}`));

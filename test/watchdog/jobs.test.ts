@@ -89,10 +89,8 @@ describe("whose fault", () => {
   test("a verdict from before the watchdog was restarted does not cost the slice that has since taken the job", async () => {
     const scene = await launched(five());
     scene.host("a-2").spoil();
-    const hasVerdict = () => scene.said("delete").length > 0;
-    scene.world.onRound = () => hasVerdict() && scene.world.killWatchdog();
-    await scene.until(hasVerdict);
-    scene.world.onRound = () => {};
+    await scene.until(() => scene.deleted().length > 0);
+    scene.world.killWatchdog();
     (await scene.wait(5 * minute)).world.up(configOf(five()), "pulumi up");
     await scene.until(() => scene.running() === 5);
     const ids = scene.ids();

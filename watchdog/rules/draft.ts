@@ -60,8 +60,9 @@ export class Draft<Part> implements Decided<Part> {
   }
 }
 
-/** Deleting and repairing need a fresh view, and must not cross a person's run. */
-export const mayChangeFleet = ({ readFailure, lockHolder }: Observation): boolean => !readFailure && !lockHolder;
+/** Deleting and repairing need a fresh view and the lease, and must not cross a person's run. */
+export const mayChangeFleet = ({ readFailure, leaseFailure, lockHolder }: Observation): boolean =>
+  !readFailure && !leaseFailure && !lockHolder;
 
 export const repairUnderWay = ({ running }: Observation): Extract<Action, { kind: "repair" }> | undefined =>
   running.find((action) => action.kind === "repair");

@@ -26,6 +26,7 @@ export interface Node {
   seen: TpuNode;
   readonly machines: readonly Machine[];
   readonly gone: Task<Problem>;
+  hasDeleteOperation?: boolean;
 }
 
 export const keyOf = ({ zone, name }: Located): string => `${zone}/${name}`;
@@ -105,7 +106,7 @@ export class ModelCloud {
       if (isChanging(node.seen)) return "unable to queue the operation";
       this.world.referee.deleting(node, by);
       if (asked) this.setRequest({ ...asked, state: "DELETING" });
-      return this.delete(node);
+      return this.deleteByHand(node);
     }
     if (asked) {
       if (!["WAITING_FOR_RESOURCES", "SUSPENDED", "FAILED"].includes(asked.state))
@@ -235,6 +236,12 @@ export class ModelCloud {
     const request = this.requests.get(keyOf(node.seen));
     if (request) this.setRequest({ ...request, state: "ACTIVE" });
     this.onReady?.(node);
+  }
+
+  /** Through the API, which leaves an operation. */
+  deleteByHand(node: Node): Task<Problem> {
+    node.hasDeleteOperation = true;
+    return this.delete(node);
   }
 
   /** Its jobs run on until the very end, which is the worst case. */

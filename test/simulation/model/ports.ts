@@ -41,6 +41,11 @@ export class ModelSlices implements Slices {
     return this.reach(zone).failedCreates.filter((each) => each.zone === zone);
   }
 
+  async listDeletes(zone: string): Promise<Located[]> {
+    const nodes = [...this.reach(zone).nodes.values()];
+    return nodes.flatMap(({ seen, hasDeleteOperation }) => (hasDeleteOperation && seen.zone === zone ? seen : []));
+  }
+
   async getNode(at: Located): Promise<TpuNode | undefined> {
     return this.reach(at.zone).get(at)?.seen;
   }
@@ -81,14 +86,43 @@ export class ModelSlices implements Slices {
   }
 }
 
-export class MapStore implements Store {
+/** The stack's store, as one actor reaches it. It takes one write a second, as a bucket does. */
+export class ModelStore implements Store {
   readonly location = "the model";
-  private readonly files = new Map<string, string>();
+  readonly isShared = true;
+  readonly writeGapMs = 1100;
 
-  get = async (name: string) => this.files.get(name);
-  put = async (name: string, text: string) => void this.files.set(name, text);
-  append = async (name: string, text: string) => void this.files.set(name, (this.files.get(name) ?? "") + text);
-  remove = async (name: string) => void this.files.delete(name);
-  list = async (prefix: string) =>
-    [...this.files].flatMap(([name, { length }]) => (name.startsWith(prefix) ? { name, size: length, stamp: "" } : []));
+  constructor(
+    private readonly world: World,
+    private readonly by: Actor,
+  ) {}
+
+  async get(name: string) {
+    const file = this.reach().get(name);
+    return file && { ...file, ageMs: this.world.leaseClock.now() - file.writtenAt };
+  }
+
+  async put(name: string, text: string) {
+    this.reach().set(name, { text, stamp: String(++this.world.writes), writtenAt: this.world.leaseClock.now() });
+  }
+
+  async putIfUnchanged(name: string, text: string, stamp: string | undefined) {
+    if (this.reach().get(name)?.stamp !== stamp) return undefined;
+    void this.put(name, text);
+    return this.reach().get(name)?.stamp;
+  }
+
+  async list(prefix: string) {
+    const files = [...this.reach()].filter(([name]) => name.startsWith(prefix));
+    return files.map(([name, file]) => ({ ...file, name, size: file.text.length }));
+  }
+
+  remove = async (name: string) => void this.reach().delete(name);
+
+  private reach(): World["files"] {
+    const { cutOff, cutFromStore, files } = this.world;
+    if (cutFromStore === this.by || (cutOff === "everything" && this.by !== "person"))
+      throw new ApiError(undefined, "the network is down");
+    return files;
+  }
 }

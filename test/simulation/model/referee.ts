@@ -15,7 +15,7 @@ import type { World } from "./world.ts";
 
 export class Violation extends Error {}
 
-/** The fastest legitimate pace is one try a minute for each watchdog, under the rate limit. */
+/** The fastest legitimate pace is one try a minute, under the rate limit. */
 const mostAsksAnHour = 60;
 const mostNodesAnHour = 10;
 
@@ -26,6 +26,8 @@ interface Finish {
   readonly ranks: readonly { readonly machine: Machine; readonly record: JobRecord }[];
   /** Those whom the hosts have told. */
   readonly toldTo: Set<Actor>;
+  /** Since when the store should have had it. */
+  sharedAt?: number;
   /** The state has held it, and has not been overwritten since. */
   isRecorded: boolean;
 }
@@ -124,6 +126,18 @@ export class Referee {
       return status?.kind === "report" && status.node === nodeId ? status.report : undefined;
     };
     for (const finish of this.finishes.values()) if (showsFinish(finish, reportOn)) finish.toldTo.add(to);
+    // A watchdog that lives for another two seconds has had time to store it.
+    const { clock, watchdogs } = this.world;
+    const watchdog = watchdogs.get(to);
+    for (const finish of this.finishes.values()) {
+      if (!watchdog || finish.sharedAt || !finish.toldTo.has(to)) continue;
+      finish.sharedAt = Number.POSITIVE_INFINITY;
+      clock.after(2 * second, () => {
+        const { round } = watchdog;
+        const isActing = watchdogs.get(to) === watchdog && round && !round.seen.leaseFailure;
+        finish.sharedAt = isActing && !this.world.cutOff && !this.world.cutFromStore ? clock.now : undefined;
+      });
+    }
   }
 
   forgetWhatWasTold(to: Actor): void {
@@ -141,7 +155,7 @@ export class Referee {
   /** A new fleet starts every history afresh too. */
   stateWasOverwritten(ledger: Ledger | undefined): void {
     for (const finish of this.finishes.values())
-      Object.assign(finish, { isRecorded: false }, !ledger && { toldTo: new Set() });
+      Object.assign(finish, { isRecorded: false }, !ledger && { toldTo: new Set(), sharedAt: undefined });
     if (ledger) this.recorded(ledger);
   }
 
@@ -151,6 +165,8 @@ export class Referee {
 
   deleting(node: Node, by: Actor): void {
     const { name } = node.seen;
+    const { holder } = JSON.parse(this.world.files.get("lease.json")?.text ?? "{}");
+    if (by !== "person" && holder?.machine !== by) this.foul(`the ${by} deleted ${name} without the lease`);
     const excuse = isOurs(node.seen) && this.excuseFor(node);
     if (!excuse) this.foul(`${name} was healthy or not ours, and the ${by} deleted it`);
     if (excuse === "is silent" && this.tooManySilent(node.seen.zone))
@@ -175,8 +191,7 @@ export class Referee {
       this.foul(`${name} was asked for, and is not in the config`);
       return;
     }
-    if (this.count(this.asks, name) > mostAsksAnHour * Math.max(1, this.world.stores.size - 1))
-      this.foul(`runaway: ${name} is asked for too often`);
+    if (this.count(this.asks, name) > mostAsksAnHour) this.foul(`runaway: ${name} is asked for too often`);
     // A run that was planned in time may get here late, and what it makes is then released.
     if (stack.lastRunAt >= endOf(config.limits.expires)) this.foul(`${name} was asked for after the grant had ended`);
 
@@ -215,6 +230,7 @@ export class Referee {
     return (
       finish.isRecorded ||
       finish.toldTo.has(by) ||
+      (finish.sharedAt ?? Number.POSITIVE_INFINITY) < lastRunAt ||
       (couldAsk && showsFinish(finish, (machine) => (couldBeAsked(machine) ? machine.report() : undefined)))
     );
   }

@@ -2,6 +2,7 @@
 
 import { reasonOf } from "../../../cloud/tpu-api/reasons.ts";
 import type { HostCommand } from "../../../control/launch.ts";
+import { outliveLease } from "../../../control/lease.ts";
 import type { Clock, Engine, FleetState } from "../../../control/ports.ts";
 import { type Resources, runProgram } from "../../../control/program.ts";
 import { deleteAndWait } from "../../../control/removal.ts";
@@ -24,7 +25,7 @@ import { appliedBy, commandName, type Receipt } from "../../../fleet/receipt.ts"
 import { hour, type Life, type Steps, second, Task } from "./clock.ts";
 import { ModelHosts } from "./hosts.ts";
 import type { Actor, Machine, Problem } from "./machine.ts";
-import { ModelSlices } from "./ports.ts";
+import { ModelSlices, ModelStore } from "./ports.ts";
 import type { World } from "./world.ts";
 
 export const owner = "simulated";
@@ -155,6 +156,7 @@ class ModelRun implements Resources {
     world.changed();
     world.clock.launch(async () => this.end(await this.update()), this.life);
     world.clock.after(hour, () => this.kill(), this.life);
+    if (run.kind === "repair") world.clock.launch(() => this.endWithLease(run.lease), this.life);
   }
 
   /** What it has asked of the cloud and the hosts goes on without it. */
@@ -227,6 +229,14 @@ class ModelRun implements Resources {
     return { isDone, declare };
   }
 
+  private async endWithLease(id: string | undefined): Promise<void> {
+    await outliveLease(
+      { store: new ModelStore(this.world, this.by), clock: this.world.leaseClock.portFor(this.life) },
+      id ?? "",
+    );
+    this.kill();
+  }
+
   /** Refreshes, runs the program, and deletes what that has not declared. */
   private async update(): Promise<Result> {
     const { world, desired, run, clock, slices } = this;
@@ -239,7 +249,12 @@ class ModelRun implements Resources {
 
     const state = stack.read();
     const ledger = state.ledger ?? newLedger(`fleet of ${clock.now()}`, "stack", owner, desired);
-    const ports = { clock, slices, hosts: new ModelHosts(world, this.by, this.life), store: world.storeOf(this.by) };
+    const ports = {
+      clock,
+      slices,
+      hosts: new ModelHosts(world, this.by, this.life),
+      store: new ModelStore(world, this.by),
+    };
     const ran = await runProgram({ ...ports, resources: this, run, state, ledger, desired }).catch((error: unknown) => {
       if (error instanceof UserError) return error.message;
       throw error;

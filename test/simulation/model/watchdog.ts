@@ -1,12 +1,13 @@
 // One watchdog process: the shipped one, on the model's ports.
 
 import { Journal } from "../../../control/journal.ts";
+import { type Holder, Lease } from "../../../control/lease.ts";
 import type { Action, Outcome, Round } from "../../../watchdog/types.ts";
 import { watchFleet } from "../../../watchdog/watch.ts";
 import { day, type Life, minute, second, Task } from "./clock.ts";
 import { ModelHosts } from "./hosts.ts";
 import type { Actor } from "./machine.ts";
-import { ModelSlices } from "./ports.ts";
+import { ModelSlices, ModelStore } from "./ports.ts";
 import type { World } from "./world.ts";
 
 export class ModelWatchdog {
@@ -56,21 +57,29 @@ export class ModelWatchdog {
         ? Object.assign(this, { isStale: false, polledAt: world.clock.now })
         : world.clock.after(0, this.wake),
     );
-    const [clock, store] = [world.clock.portFor(life), world.storeOf(who)];
+    const [clock, store] = [world.clock.portFor(life), new ModelStore(world, who)];
     const ports = {
       clock,
       slices,
       hosts,
       store,
       engine: world.stack.portFor(who, life, this.wake),
-      journal: new Journal(store),
+      journal: new Journal(store, clock),
     };
     const options = { afterUp, signal: new AbortController().signal, onEvent: world.onEvent };
-    for (; ; await clock.sleep(15 * second)) {
-      const state = world.stack.read();
-      if (state.ledger)
-        for await (const round of watchFleet({ ...ports, state, ledger: state.ledger }, options))
+    const leasing = { store, clock: world.leaseClock.portFor(life) };
+    const me = { id: `${who} since ${clock.now()}`, hostname: who, machine: who, pid: 0, birth: "" };
+    const isForerunner = ({ machine }: Holder): boolean => machine === who;
+    for (; ; await leasing.clock.sleep(3 * second)) {
+      const lease = await Lease.take(leasing, me, isForerunner).catch(() => undefined);
+      lease?.over.addEventListener("abort", this.wake);
+      for (; lease && !lease.over.aborted; await clock.sleep(15 * second)) {
+        const state = world.stack.read();
+        if (!state.ledger || !(await ports.journal.loadHistory().catch(() => undefined))) continue;
+        for await (const round of watchFleet({ ...ports, state, ledger: state.ledger }, { ...options, lease }))
           await this.rest(round);
+        this.round = undefined;
+      }
     }
   }
 
@@ -82,7 +91,7 @@ export class ModelWatchdog {
     this.world.onRound(round);
     if (decision.events.length + seen.outcomes.length > 0) this.newsAt = clock.now;
     const mayEndUnheard = ({ kind }: Action): boolean => kind === "delete" || this.answeredAt === clock.now;
-    if (this.isStale || [...seen.running, ...decision.actions].some(mayEndUnheard)) return;
+    if (this.isStale || seen.leaseFailure || [...seen.running, ...decision.actions].some(mayEndUnheard)) return;
     // Some rules wait for the next poll without asking to be woken, so a quiet fleet is still judged now and then.
     const lookAgainMs = [11 * minute, 61 * minute].map((ms) => this.newsAt + ms - clock.now).find((ms) => ms > 0);
     const ms = Math.min(lookAgainMs ?? day, idleMs, (decision.wakeAt ?? Number.POSITIVE_INFINITY) - clock.now);

@@ -9,11 +9,11 @@ import type { Target } from "../../../fleet/host-status.ts";
 import { locate } from "../../../fleet/layout.ts";
 import type { Desired } from "../../../fleet/ledger.ts";
 import type { Decision, Outcome, Round } from "../../../watchdog/types.ts";
-import { day, ModelClock, second, type Task } from "./clock.ts";
+import { day, ModelClock, minute, second, type Task } from "./clock.ts";
 import { ModelCloud, type Node } from "./cloud.ts";
 import { Dice } from "./dice.ts";
+import { LeaseClock } from "./lease-clock.ts";
 import type { Actor, Machine } from "./machine.ts";
-import { MapStore } from "./ports.ts";
 import { Referee } from "./referee.ts";
 import { type How, owner, project, Stack } from "./stack.ts";
 import { ModelWatchdog } from "./watchdog.ts";
@@ -63,8 +63,12 @@ export class World {
   cutZone?: string;
   /** No host can fetch what a new job needs. */
   registryDown = false;
-  /** What each has on its own machine's disk. */
-  readonly stores = new Map<Actor, MapStore>();
+  /** The store. */
+  readonly files = new Map<string, { text: string; stamp: string; writtenAt: number }>();
+  writes = 0;
+  /** A watchdog that reaches all but the store. */
+  cutFromStore?: Actor;
+  readonly leaseClock = new LeaseClock(this.clock);
   readonly watchdogs = new Map<Actor, ModelWatchdog>();
   rounds = 0;
   onRound = (_: Round): void => void this.rounds++;
@@ -77,7 +81,7 @@ export class World {
   }
 
   get decision(): Decision | undefined {
-    return this.watchdogs.get("watchdog")?.round?.decision;
+    return [...this.watchdogs.values()].find(({ round }) => round)?.round?.decision;
   }
 
   up(config: ConfigInput, how: How = "tpu-fleet up"): Task<RunResult & { readonly error?: string }> {
@@ -86,6 +90,7 @@ export class World {
 
   startWatchdog(who: Actor = "watchdog", afterUp?: Outcome): void {
     if (this.watchdogs.has(who)) return;
+    this.leaseClock.run(2 * minute);
     // It ends what is left of its forerunner's run, and clears the lock.
     if (this.stack.run?.by === who) this.stack.run.kill();
     this.watchdogs.set(who, new ModelWatchdog(this, who, afterUp));
@@ -93,12 +98,14 @@ export class World {
 
   /** As `kill -9` would: a repair that it began runs on. */
   killWatchdog(who: Actor = "watchdog"): void {
+    this.leaseClock.run(2 * minute);
     this.watchdogs.get(who)?.kill();
     this.watchdogs.delete(who);
   }
 
   cut(what: World["cutOff"]): void {
     this.cutOff = what;
+    this.leaseClock.run();
     for (const machine of this.machines()) machine.changed();
     this.changed();
   }
@@ -116,10 +123,6 @@ export class World {
   /** The cloud, the state or the lock is not as it was. */
   changed(): void {
     for (const watchdog of this.watchdogs.values()) watchdog.worldChanged();
-  }
-
-  storeOf(who: Actor): MapStore {
-    return this.stores.get(who) ?? (this.stores.set(who, new MapStore()).get(who) as MapStore);
   }
 
   /** A line of the model's own in the event log. */

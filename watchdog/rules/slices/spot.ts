@@ -54,12 +54,11 @@ function lostHosts(draft: SlicesDraft, name: string, targets: readonly Target[])
 
 /** Its replicas need not wait for the delete to end, once nothing can be running on it. */
 function noteLeaving(draft: SlicesDraft, name: string, node: TpuNode, targets: readonly Target[]): void {
-  const { statuses, ledger, awakeSince, settings, now } = draft.seen;
+  const { statuses, reclaimed, awakeSince, settings, now } = draft.seen;
   const past = draft.of(name);
-  // A node that is deleted for silence, or by a person's edit, may be working to the end.
-  const isOurDoing = (draft.hasDeleted(name, node.id) && !past.unhealthy) || ledger.slices[name]?.replacing === node.id;
   const { deletingSince } = past;
-  if (past.dead || isOurDoing || deletingSince === undefined) return;
+  // A node that someone has deleted may be working to the end, and only out of reach.
+  if (past.dead || !(past.unhealthy || reclaimed?.get(node.id)) || deletingSince === undefined) return;
   const from = Math.max(deletingSince, awakeSince);
   past.dead = targets.every((target) => {
     const status = hostStatus(target, statuses);

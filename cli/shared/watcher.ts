@@ -1,0 +1,52 @@
+// What commands need to know and say of the watchdog.
+
+import { readDeployment } from "../../control/deployment.ts";
+import type { Holder } from "../../control/lease.ts";
+import { type Lease, readLease } from "../../control/lease.ts";
+import type { Store } from "../../control/ports.ts";
+import { span } from "../../fleet/text.ts";
+import { readWatcher, takeLease } from "../../stack/watcher.ts";
+import type { LiveSession } from "./connect.ts";
+
+/** For a command that keeps asking. A failed read changes nothing. */
+export function trackWatcher(store: Store): () => Promise<Holder | undefined> {
+  let last: { at: number; holder?: Holder } = { at: 0 };
+  return async () => {
+    if (Date.now() - last.at > store.writeGapMs)
+      last = { at: Date.now(), holder: await readWatcher(store).catch(() => last.holder) };
+    return last.holder;
+  };
+}
+
+/** Does a watchdog's work for a while, unless there is one. Undefined if there is. */
+export async function inPlaceOfWatchdog<T>(
+  { store, home }: LiveSession,
+  work: (lease: Lease) => Promise<T>,
+): Promise<T | undefined> {
+  const lease = await takeLease(store, home.location);
+  return lease && work(lease).finally(() => lease.release());
+}
+
+export interface Notice {
+  readonly reason: string;
+  readonly next: string;
+}
+
+/** What to say if a watchdog was deployed, and it is not the one that acts. */
+export async function quietDeployment(store: Store, watcher: Holder | undefined): Promise<Notice | undefined> {
+  const deployment = watcher?.deployment ? undefined : await readDeployment(store);
+  if (!deployment) return undefined;
+  const { holder, ageMs } = await readLease(store);
+  return {
+    reason: `the deployed watchdog (${deployment.vm} in ${deployment.zone}) has gone quiet${holder?.deployment ? `: it was last heard ${span(ageMs)} ago` : ""}`,
+    next: `${watcher ? "another stands in" : "nothing is repaired"}; read that VM's serial console, or run tpu-fleet watch --deploy again`,
+  };
+}
+
+export const unsharedStore = ({ isShared, location }: Store): Notice | undefined =>
+  isShared
+    ? undefined
+    : {
+        reason: `the watchdog's history, logs and lease are on this machine alone, in ${location}`,
+        next: "to share them, set tpu-fleet:bucket, or keep the state in gs://",
+      };

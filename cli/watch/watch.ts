@@ -1,0 +1,100 @@
+// A watchdog's life: it waits for a fleet, stands by until it has the lease, and watches for as long as it has both.
+
+import { systemClock } from "../../control/clock.ts";
+import type { Lease } from "../../control/lease.ts";
+import { tries } from "../../control/retry.ts";
+import { messageOf, UserError } from "../../fleet/errors.ts";
+import type { FleetEvent } from "../../fleet/events.ts";
+import { once } from "../../fleet/memo.ts";
+import { describeWatcher, readWatcher, takeLease } from "../../stack/watcher.ts";
+import type { Audience, WatchOptions } from "../../watchdog/watch.ts";
+import { watchFleet, watchUntilSettled } from "../../watchdog/watch.ts";
+import type { LiveSession } from "../shared/connect.ts";
+import { eventLine } from "../shared/event-line.ts";
+import { findFleet } from "../shared/open-fleet.ts";
+import { interruption } from "../shared/options.ts";
+import { inPlaceOfWatchdog, unsharedStore } from "../shared/watcher.ts";
+import { viewPublisher } from "../status/view.ts";
+
+const standByEveryMs = 3000;
+
+function print(event: FleetEvent): void {
+  const line = eventLine(event);
+  if (line) console.log(line);
+}
+
+export async function watch(stack: string, isOnce: boolean): Promise<void> {
+  const audience = { signal: interruption(), onEvent: print };
+  const { signal } = audience;
+  if (isOnce) return watchOnce(stack, audience);
+  // It is kept between two fleets, so that no one takes this watchdog for dead after a `down`.
+  let lease: Lease | undefined;
+  try {
+    for (let session = await awaitFleet(stack, signal); session; session = await awaitFleet(stack, signal)) {
+      if (lease?.over.aborted || lease?.store.location !== session.store.location) {
+        await lease?.release();
+        lease = await standBy(session, signal);
+      }
+      if (lease) await watchForGood(session, { ...audience, lease });
+    }
+  } finally {
+    await lease?.release();
+  }
+}
+
+async function watchOnce(stack: string, audience: Audience): Promise<void> {
+  const session = await findFleet(stack);
+  if (!session) return console.log(`Stack ${stack} has no fleet, so there is nothing to repair.`);
+  const troubles = await inPlaceOfWatchdog(
+    session,
+    async (lease) => (await watchUntilSettled(session, { ...audience, lease }))?.decision.troubles ?? [],
+  );
+  if (!troubles) {
+    const watcher = await readWatcher(session.store);
+    throw new UserError(
+      `A watchdog is already running for stack ${stack}${watcher ? ` (${describeWatcher(watcher)})` : ""}.`,
+    );
+  }
+  const failure = troubles.find(({ kind }) => ["blind", "unreadable", "repair-failed", "lease"].includes(kind));
+  if (failure) throw new UserError(failure.reason);
+}
+
+async function watchForGood(session: LiveSession, options: WatchOptions): Promise<void> {
+  if (await session.slices.google.expires())
+    console.error("warning: these Google credentials will expire. To walk away, use tpu-fleet watch --deploy.");
+  const unshared = unsharedStore(session.store);
+  if (unshared) console.error(`warning: ${unshared.reason}; ${unshared.next}`);
+  const publish = viewPublisher(session, options.lease);
+  const { bucket } = session.ledger.desired.config;
+  for await (const round of watchFleet(session, options)) {
+    publish(round);
+    // On some backends the store is there.
+    if (round.seen.ledger.desired.config.bucket !== bucket) return;
+  }
+}
+
+async function standBy({ store, home }: LiveSession, signal: AbortSignal): Promise<Lease | undefined> {
+  const sayOnce = once((line: string) => console.log(line));
+  for await (const _ of tries(systemClock, { firstMs: 500, mostMs: standByEveryMs, signal })) {
+    try {
+      const lease = await takeLease(store, home.location);
+      if (lease) return lease;
+      const watcher = await readWatcher(store);
+      if (watcher) sayOnce(`A watchdog is already running (${describeWatcher(watcher)}), so this one stands by.`);
+    } catch (error) {
+      sayOnce(`The lease in ${store.location} cannot be taken, and is tried again: ${messageOf(error)}`);
+    }
+  }
+  return undefined;
+}
+
+/** With no ledger there is nothing to repair: the fleet was never launched, or is being destroyed. */
+async function awaitFleet(stack: string, signal: AbortSignal): Promise<LiveSession | undefined> {
+  if (signal.aborted) return undefined;
+  for await (const count of tries(systemClock, { firstMs: 1000, mostMs: 15_000, signal })) {
+    const session = await findFleet(stack);
+    if (session) return session;
+    if (count === 0) console.log(`Stack ${stack} has no fleet, so there is nothing to repair until the next up.`);
+  }
+  return undefined;
+}

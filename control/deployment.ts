@@ -1,0 +1,24 @@
+// The record that `watch --deploy` leaves in the store, so that any command can tell when that watchdog is missing.
+import { z } from "zod";
+import { parseJson } from "../fleet/collections.ts";
+import type { Store } from "./ports.ts";
+
+const file = "deployment.json";
+
+const deploymentSchema = z.object({
+  /** What its watchdog has in `TPU_FLEET_DEPLOYED`, and puts in the lease. */
+  id: z.string(),
+  vm: z.string(),
+  zone: z.string(),
+  usdAMonth: z.number(),
+});
+export type Deployment = z.infer<typeof deploymentSchema>;
+
+export const saveDeployment = (store: Store, deployment: Deployment): Promise<void> =>
+  store.put(file, JSON.stringify({ version: 1, ...deployment }));
+
+export async function readDeployment(store: Store): Promise<Deployment | undefined> {
+  return parseJson(deploymentSchema.parse, (await store.get(file))?.text);
+}
+
+export const removeDeployment = (store: Store): Promise<void> => store.remove(file);
