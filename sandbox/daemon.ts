@@ -5,11 +5,13 @@ import { createServer } from "node:net";
 import { Nodes } from "./cloud/nodes.ts";
 import { Queue } from "./cloud/queue.ts";
 import { ComputeApi } from "./compute/api.ts";
+import { PlainMachines } from "./compute/machines.ts";
 import { Conditions } from "./conditions.ts";
 import { type Daemon, pathIn, readManifest } from "./folder.ts";
 import { AddressPool } from "./hosts/addresses.ts";
 import { Reaper } from "./hosts/processes.ts";
 import { listen } from "./http.ts";
+import { Iam } from "./project/iam.ts";
 import { createApiServer } from "./server.ts";
 import { tearDown } from "./teardown.ts";
 
@@ -29,18 +31,21 @@ function reservePort(): Promise<number> {
 const net = randomInt(2, 255);
 const conditions = new Conditions();
 const ports = { api: 0, ssh: await reservePort(), metadata: await reservePort() };
-const nodes = new Nodes({
+const iam = new Iam(manifest.token);
+const site = {
   dir,
   manifest,
   ports,
   conditions,
+  iam,
   internal: new AddressPool(net, 0),
   external: new AddressPool(net, 1),
   reaper: new Reaper(manifest.dockerHost),
-});
+};
+const nodes = new Nodes(site);
 const queue = new Queue(nodes);
 conditions.on("change", () => queue.advance());
-const cloud = { conditions, nodes, queue, compute: new ComputeApi() };
+const cloud = { conditions, nodes, queue, iam, compute: new ComputeApi(new PlainMachines(site)) };
 ports.api = await listen(createApiServer(cloud, manifest, pathIn(dir, "buckets")), "127.0.0.1");
 
 const shutDown = (): void => {

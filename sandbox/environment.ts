@@ -49,6 +49,15 @@ export function googleEnvironment(apiPort: number, metadataAddress: string, proj
   };
 }
 
+/** Keeps Pulumi off the network. */
+export const pulumiEnvironment: Environment = {
+  PULUMI_SKIP_UPDATE_CHECK: "true",
+  PULUMI_SKIP_CONFIRMATIONS: "true",
+  PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION: "true",
+  PULUMI_DISABLE_REGISTRY_RESOLVE: "true",
+  PULUMI_GCP_SKIP_REGION_VALIDATION: "true",
+};
+
 /** Where Pulumi's provider, and so tpu-fleet, finds each service. */
 export function providerEndpoints(apiPort: number): Environment {
   const paths = {
@@ -89,11 +98,7 @@ export function userEnvironment(
     PULUMI_BACKEND_URL: stateBucket ? `gs://${stateBucket}` : `file://${pathIn(dir, "state")}`,
     // The same in every sandbox, because a stack's config file outlives the sandbox and remembers it.
     PULUMI_CONFIG_PASSPHRASE: "sandbox",
-    PULUMI_SKIP_UPDATE_CHECK: "true",
-    PULUMI_SKIP_CONFIRMATIONS: "true",
-    PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION: "true",
-    PULUMI_DISABLE_REGISTRY_RESOLVE: "true",
-    PULUMI_GCP_SKIP_REGION_VALIDATION: "true",
+    ...pulumiEnvironment,
 
     GOOGLE_PROJECT: DEFAULT_PROJECT,
     ...providerEndpoints(daemon.apiPort),

@@ -22,11 +22,25 @@ export interface Route {
   handle(call: Call): unknown;
 }
 
+type Row = [kind: string, method: string, path: string, handle: Route["handle"]];
+
+export const routesFrom = (rows: readonly Row[]): Route[] =>
+  rows.map(([kind, method, path, handle]) => ({ kind, method, path: new RegExp(`^${path}$`), handle }));
+
 export function urlOf(request: IncomingMessage): URL {
   return new URL(request.url ?? "/", "http://127.0.0.1");
 }
 
-export async function readJson(request: IncomingMessage): Promise<unknown> {
+const bodies = new WeakMap<IncomingMessage, Promise<unknown>>();
+
+/** May be called twice: by the check of rights, and by the route. */
+export function readJson(request: IncomingMessage): Promise<unknown> {
+  const body = bodies.get(request) ?? receiveJson(request);
+  bodies.set(request, body);
+  return body;
+}
+
+async function receiveJson(request: IncomingMessage): Promise<unknown> {
   const chunks: Buffer[] = [];
   let size = 0;
   for await (const chunk of request as AsyncIterable<Buffer>) {

@@ -31,6 +31,8 @@ export const settingsSchema = z.strictObject({
   /** A slice drops connections beyond this many that have yet to log in. */
   handshakeLimit: amount.nullable(),
   reuseAddresses: z.boolean(),
+  /** What the user is told that they lack, when they ask. */
+  lackedPermissions: z.array(z.string()),
 });
 export type Settings = z.infer<typeof settingsSchema>;
 
@@ -50,6 +52,7 @@ export const DEFAULT_SETTINGS: Settings = {
   createsPerMinute: null,
   handshakeLimit: null,
   reuseAddresses: true,
+  lackedPermissions: [],
 };
 
 export const faultSchema = z.object({

@@ -1,6 +1,7 @@
 // The daemon's one HTTP server: Google's APIs, and under /sandbox/ its own controls.
 import { createServer, type IncomingMessage, type Server, type ServerResponse, STATUS_CODES } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
+import { Buckets } from "./cloud/buckets.ts";
 import { ApiError, asApiError, withHttpCode } from "./cloud/errors.ts";
 import type { TpuNode } from "./cloud/nodes.ts";
 import { Objects } from "./cloud/objects.ts";
@@ -10,12 +11,19 @@ import { type Cloud, TpuApi } from "./cloud/tpu-api.ts";
 import { injectFault } from "./faults.ts";
 import type { Manifest } from "./folder.ts";
 import { type Route, readJson, sendJson, urlOf } from "./http.ts";
+import { checkRights } from "./project/access.ts";
+import { projectRoutes } from "./project/api.ts";
+import type { Iam } from "./project/iam.ts";
 import { faultSchema, type NodeView, type QueuedResourceView, settingsSchema } from "./protocol.ts";
 
 /** A call to Cloud Storage from the same region takes about this long. */
 const STATE_LATENCY_MS = 30;
 
-export function createApiServer(cloud: Cloud, { token, stateBucket }: Manifest, bucketsDir: string): Server {
+export function createApiServer(
+  cloud: Cloud & { iam: Iam },
+  { token, stateBucket }: Manifest,
+  bucketsDir: string,
+): Server {
   const counts: Record<string, number> = {};
   const count = (kind: string): void => {
     counts[kind] = (counts[kind] ?? 0) + 1;
@@ -24,7 +32,15 @@ export function createApiServer(cloud: Cloud, { token, stateBucket }: Manifest, 
   const objects = new Objects(bucketsDir, ({ name }) => {
     if (/\.pulumi\/stacks\/.*\.json$/.test(name)) count("state writes");
   });
-  const routes = [...controls, ...new TpuApi(cloud).routes(), ...cloud.compute.routes(), ...storageRoutes(objects)];
+  const buckets = new Buckets();
+  const routes = [
+    ...controls,
+    ...new TpuApi(cloud).routes(),
+    ...cloud.compute.routes(),
+    ...projectRoutes(cloud.iam, cloud.conditions),
+    ...buckets.routes(),
+    ...storageRoutes(objects),
+  ];
 
   async function answer(request: IncomingMessage, response: ServerResponse): Promise<unknown> {
     const { pathname, searchParams: query } = urlOf(request);
@@ -47,11 +63,15 @@ export function createApiServer(cloud: Cloud, { token, stateBucket }: Manifest, 
     const groups = Object.entries(route.path.exec(pathname)?.groups ?? {});
     const params = Object.fromEntries(groups.map(([name, value]) => [name, decodeURIComponent(value)]));
     // Pulumi sends an emulator no token, so the name of the state's bucket is the secret.
-    const isState = stateBucket !== undefined && params.bucket === stateBucket;
+    const isState = (stateBucket !== undefined && params.bucket === stateBucket) || buckets.isForState(params.bucket);
     if (isState) await sleep(STATE_LATENCY_MS);
-    else if (request.headers.authorization !== `Bearer ${token}`)
+    const call = { request, response, query, params };
+    const bearer = request.headers.authorization?.replace(/^Bearer /, "") ?? "";
+    const account = cloud.iam.accountWith(bearer);
+    if (account) await checkRights(cloud.iam, account, route.kind, call);
+    else if (!isState && bearer !== token)
       throw new ApiError("UNAUTHENTICATED", "Request had invalid authentication credentials.");
-    return route.handle({ request, response, query, params });
+    return route.handle(call);
   }
 
   // Clients give up idle connections long before this, so none is closed under a request.

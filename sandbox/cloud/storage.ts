@@ -1,22 +1,15 @@
-// As much of Cloud Storage's API as shipping code and keeping Pulumi's state take. Every bucket exists: in the US, as
-// Google has it by default, unless it was created elsewhere.
+// As much of Cloud Storage's API for objects as shipping code and keeping Pulumi's state take.
 import { createReadStream, openSync } from "node:fs";
 import { pipeline } from "node:stream/promises";
-import { z } from "zod";
-import { type Call, type Route, readJson } from "../http.ts";
-import { withHttpCode } from "./errors.ts";
+import { type Call, type Route, routesFrom } from "../http.ts";
 import type { Objects, Place, StoredObject } from "./objects.ts";
-import { parseBody } from "./spec.ts";
 import { Uploads } from "./uploads.ts";
 
 const PAGE = 1000;
 
-const bucketSchema = z.object({ name: z.string(), location: z.string().toUpperCase().default("US") });
-
 const placeOf = ({ params: { bucket = "", name = "" } }: Call): Place => ({ bucket, name });
 
 export function storageRoutes(objects: Objects): Route[] {
-  const locations = new Map<string, string>();
   const uploads = new Uploads(objects);
   // Opened at once, so that it is the generation that was looked up.
   const contentOf = (place: Place): AsyncIterable<Buffer> =>
@@ -72,30 +65,21 @@ export function storageRoutes(objects: Objects): Route[] {
     return { kind: "storage#rewriteResponse", done: true, objectSize: size, totalBytesRewritten: size, resource };
   }
 
-  async function create({ request }: Call): Promise<object> {
-    const { name, location } = parseBody(bucketSchema, await readJson(request));
-    if (locations.has(name)) throw withHttpCode(409, "You already own a bucket of this name.");
-    locations.set(name, location);
-    return { kind: "storage#bucket", name, location };
-  }
-
-  function layout({ params: { bucket = "" } }: Call): object {
-    return { kind: "storage#storageLayout", bucket, location: locations.get(bucket) ?? "US" };
-  }
-
   const bucket = "/storage/v1/b/(?<bucket>[^/]+)";
   const object = `${bucket}/o/(?<name>[^/]+)`;
-  const routes: [kind: string, method: string, path: string, handle: Route["handle"]][] = [
-    ["buckets.insert", "POST", "/storage/v1/b", create],
-    ["buckets.getStorageLayout", "GET", `${bucket}/storageLayout`, layout],
+  return routesFrom([
     ["objects.list", "GET", `${bucket}/o`, list],
     ["objects.get", "GET", `(/download)?${object}`, get],
     // Go's client reads by the XML API.
-    ["objects.get", "GET", "/(?!v2|storage/|compute/)(?<bucket>[^/]+)/(?<name>.+)", download],
+    [
+      "objects.get",
+      "GET",
+      "/(?!v2|(?:storage|compute|iam|secretmanager|serviceusage)/)(?<bucket>[^/]+)/(?<name>.+)",
+      download,
+    ],
     ["objects.delete", "DELETE", object, remove],
     ["objects.rewrite", "POST", `${object}/rewriteTo/b/(?<toBucket>[^/]+)/o/(?<toName>[^/]+)`, rewrite],
     ["objects.insert", "POST", `/upload${bucket}/o`, (call) => uploads.receive(call)],
     ["objects.insert", "PUT", `/upload${bucket}/o`, (call) => uploads.receive(call)],
-  ];
-  return routes.map(([kind, method, path, handle]) => ({ kind, method, path: new RegExp(`^${path}$`), handle }));
+  ]);
 }

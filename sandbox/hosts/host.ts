@@ -7,6 +7,7 @@ import type { Conditions } from "../conditions.ts";
 import { type Environment, googleEnvironment } from "../environment.ts";
 import { type Manifest, pathIn, removeTree } from "../folder.ts";
 import { listen } from "../http.ts";
+import type { Iam } from "../project/iam.ts";
 import type { AddressPool } from "./addresses.ts";
 import { renewBootId } from "./boot-id.ts";
 import { frameworkEnvironment, furnishHome } from "./frameworks.ts";
@@ -25,6 +26,7 @@ export interface Site {
   internal: AddressPool;
   external: AddressPool;
   reaper: Reaper;
+  iam: Iam;
 }
 
 let hostsMade = 0;
@@ -111,7 +113,7 @@ export class Host {
       PATH: [join(this.disk, "bin"), pathIn(dir, "host-bin"), process.env.PATH].join(delimiter),
       ...googleEnvironment(ports.api, `${this.internalIp}:${ports.metadata}`, this.node.spec.project),
       ...frameworkEnvironment(this.disk),
-      CLOUDSDK_AUTH_ACCESS_TOKEN: manifest.token,
+      CLOUDSDK_AUTH_ACCESS_TOKEN: this.site.iam.tokenOf(this.node.spec.fields.serviceAccount.email),
       ...(manifest.dockerHost ? { DOCKER_HOST: manifest.dockerHost } : {}),
     };
   }

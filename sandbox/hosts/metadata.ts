@@ -113,7 +113,11 @@ export class MetadataServer {
   private values(): Map<string, string> {
     const { node, site, instanceName, internalIp = "" } = this.host;
     const { project, zone, fields } = node.spec;
-    const token = { access_token: site.manifest.token, expires_in: 3599, token_type: "Bearer" };
+    const token = {
+      access_token: site.iam.tokenOf(fields.serviceAccount.email),
+      expires_in: 3599,
+      token_type: "Bearer",
+    };
     const attributes = Object.entries({ ...fields.metadata, ...tpuAttributes(this.host) });
     return new Map([
       ["project/project-id", project],

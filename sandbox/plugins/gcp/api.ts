@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod";
 import { messageOf } from "../../../fleet/errors.ts";
+import { tokenOf } from "./credentials.ts";
 import type { Settings } from "./settings.ts";
 
 /** How long a GET is retried. `customTimeouts` does not reach it. */
@@ -97,12 +98,13 @@ async function pause(waitMs: number, deadlineMs: number): Promise<boolean> {
 
 async function sendOnce(settings: Settings, { method, path, query, body }: Request): Promise<unknown> {
   const url = `${settings.endpoint}${path}?${new URLSearchParams({ alt: "json", ...query })}`;
+  const token = await tokenOf(settings);
   let response: Response;
   let text: string;
   try {
     response = await fetch(url, {
       method,
-      headers: { authorization: `Bearer ${settings.accessToken}`, "content-type": "application/json" },
+      headers: { authorization: `Bearer ${token}`, "content-type": "application/json" },
       body: JSON.stringify(body),
       // A redirect could lead off this machine.
       redirect: "manual",

@@ -8,7 +8,9 @@ export interface Settings {
   readonly endpoint: string;
   /** Where the other services' endpoints are read from. */
   readonly env: NodeJS.ProcessEnv;
-  readonly accessToken: string;
+  readonly accessToken: string | undefined;
+  /** Asked for a token when there is none. */
+  readonly metadataHost: string | undefined;
   readonly project: string | undefined;
   readonly zone: string | undefined;
   readonly pollIntervalMs: number;
@@ -43,11 +45,16 @@ export function readSettings(properties: Properties, env: NodeJS.ProcessEnv): Se
   if (error) throw new Error(`invalid gcp config:\n${z.prettifyError(error)}`);
   const endpoint = checkedEndpoint("TPU_V2", config.tpuV2CustomEndpoint || env.GOOGLE_TPU_V2_CUSTOM_ENDPOINT);
   const accessToken = config.accessToken || env.GOOGLE_OAUTH_ACCESS_TOKEN;
-  if (!accessToken) throw new Error("no credentials: set GOOGLE_OAUTH_ACCESS_TOKEN or gcp:accessToken");
+  const metadataHost = isLoopback(env.GCE_METADATA_HOST?.replace(/:\d+$/, "") ?? "")
+    ? env.GCE_METADATA_HOST
+    : undefined;
+  if (!accessToken && !metadataHost)
+    throw new Error("no credentials: set GOOGLE_OAUTH_ACCESS_TOKEN or gcp:accessToken");
   return {
     endpoint,
     env,
     accessToken,
+    metadataHost,
     project:
       config.project ||
       env.GOOGLE_PROJECT ||
@@ -62,7 +69,8 @@ export function readSettings(properties: Properties, env: NodeJS.ProcessEnv): Se
   };
 }
 
-type Service = "TPU_V2" | "COMPUTE" | "STORAGE" | "IAM_BETA" | "RESOURCE_MANAGER" | "SERVICE_USAGE" | "SECRET_MANAGER";
+export type Service =
+  "TPU_V2" | "COMPUTE" | "STORAGE" | "IAM_BETA" | "RESOURCE_MANAGER" | "SERVICE_USAGE" | "SECRET_MANAGER";
 
 /** The same settings, aimed at another service. */
 export function settingsFor(settings: Settings, service: Service): Settings {
