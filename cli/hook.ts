@@ -11,7 +11,7 @@ const requestSchema = z.object({
   body: z.unknown().optional(),
 });
 
-/** What the program's local Commands run. Stored states hold these names and their input, so both must keep working. */
+/** What the program's local Commands and ssh run. States and SSH configs hold these calls, so they must keep working. */
 export function registerHook(program: Command): void {
   const hook = program.command("hook", { hidden: true });
 
@@ -30,6 +30,11 @@ export function registerHook(program: Command): void {
     // A request that has a node, or is getting one, is left to whatever releases that node: a later run, or the sweep.
     if (request?.labels[ownerLabel] !== at.owner || request.phase === "granting" || (await api.getNode(at))) return;
     await api.finish(await api.deleteRequest(at, request.phase === "up" || request.phase === "suspending"));
+  });
+
+  hook.command("dial <folder> <host>").action(async (folder: string, host: string) => {
+    const { dial } = await import("./ssh-config/dial.ts");
+    await dial(folder, host);
   });
 
   hook.command("handover").action(async () => {

@@ -67,6 +67,18 @@ export class Google {
     return this.call(url, request).catch(undefinedOn(404));
   }
 
+  /** For a protocol that `call` does not speak. It is renewed shortly before it runs out. */
+  async token(): Promise<string> {
+    const client = await this.signedIn();
+    try {
+      return (await client.getAccessToken()).token ?? "";
+    } catch (error) {
+      const response = failureSchema.safeParse(error).data?.response;
+      if (response) throw tokenFailure(response.status, response.data);
+      throw new ApiError(undefined, `No Google token could be had: ${messageOf(error)}`);
+    }
+  }
+
   /** A person's login or a bare token runs out, which a service account does not. */
   async expires(): Promise<boolean> {
     return Boolean(process.env.GOOGLE_OAUTH_ACCESS_TOKEN) || (await this.signedIn()) instanceof UserRefreshClient;

@@ -15,6 +15,9 @@ export interface Target {
  */
 export type SshFault = "silent" | "denied" | "stranger" | "blocked";
 
+/** Without it, IAP finds every host silent. */
+export const iapFirewallRule = "a firewall rule must allow TCP 22 from 35.235.240.0/20";
+
 /** `node` is the numeric id of the node that was dialled. */
 export type HostStatus = { readonly node: string } & (
   | { readonly kind: "report"; readonly report: HostReport }

@@ -16,6 +16,7 @@ export const COMMAND_FAULTS = {
   stockout: ["ZONE", "creates fail for want of capacity, and queued requests wait"],
   unreachable: ["ZONE", "its node lists are empty, and name the zone as unreachable"],
   api: ["STATUS", "every API call answers that HTTP status"],
+  iap: ["WHAT", "IAP lacks its firewall rule or role, has an outage, drops tunnels, or wants a new token"],
   clear: ["[TARGET]", "ends every lasting fault, or those on one target"],
 } as const;
 

@@ -4,6 +4,7 @@ import { ZONE } from "./cloud/spec.ts";
 import type { Cloud } from "./cloud/tpu-api.ts";
 import type { FaultKind } from "./fault-kinds.ts";
 import type { Host } from "./hosts/host.ts";
+import { IAP_FAULTS } from "./iap/relay.ts";
 
 /** Resolves once the fault has taken effect. */
 export async function injectFault(cloud: Cloud, kind: FaultKind, target: string | undefined): Promise<void> {
@@ -53,6 +54,11 @@ export async function injectFault(cloud: Cloud, kind: FaultKind, target: string 
     case "api":
       if (!/^[45]\d\d$/.test(target)) throw badRequest(`"${target}" is not an HTTP error status; try 503`);
       return conditions.begin(kind, target);
+    case "iap":
+      if (!IAP_FAULTS.includes(target)) throw badRequest(`"${target}" is not one of ${IAP_FAULTS.join(", ")}`);
+      conditions.begin(kind, target);
+      conditions.emit("iap", target);
+      return;
     case "stockout":
     case "unreachable":
       if (!ZONE.test(target)) throw badRequest(`"${target}" is not a zone; try one such as europe-west4-a`);

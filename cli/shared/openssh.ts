@@ -10,12 +10,11 @@ import { Reach } from "../../cloud/ssh/reach.ts";
 import { messageOf, UserError } from "../../fleet/errors.ts";
 import type { Target } from "../../fleet/host-status.ts";
 import { findOnPath } from "../../host/path.ts";
+import { checkedStrictly, inConfig, stanza } from "./ssh-settings.ts";
 
 const bastionAlias = "tpu-fleet.bastion";
 /** Its stdin closes however this process ends, SIGKILL included, and the agent then goes too. */
 const agentScript = 'ssh-agent -D -a "$1/agent" & exec >&-; read -r _; kill $!; rm -rf "$1"';
-
-const inConfig = (path: string): string => `"${path.replaceAll("%", "%%")}"`;
 
 export function requireProgram(program: string, from: string): void {
   if (!findOnPath(program)) throw new UserError(`${program} is not on PATH. Install ${from}.`);
@@ -25,6 +24,8 @@ export function requireProgram(program: string, from: string): void {
 export class OpenSsh {
   readonly config: string;
   private readonly reach: Reach;
+  /** Each ends a login that the dialer has lent. */
+  private readonly loans: (() => void)[] = [];
 
   private constructor(
     private readonly dialer: Dialer,
@@ -53,15 +54,10 @@ export class OpenSsh {
     openSsh.configure("*", [
       `IdentityAgent ${inConfig(join(folder, "agent"))}`,
       "IdentityFile none",
-      `UserKnownHostsFile ${inConfig(join(folder, "known_hosts"))}`,
-      "GlobalKnownHostsFile /dev/null",
-      "StrictHostKeyChecking yes",
-      "CheckHostIP no",
-      "UpdateHostKeys no",
+      ...checkedStrictly(join(folder, "known_hosts")),
       "BatchMode yes",
       "LogLevel ERROR",
       "ConnectTimeout 15",
-      "ServerAliveInterval 15",
       "ExitOnForwardFailure yes",
     ]);
     if (dialer.bastion) openSsh.introduce(bastionAlias, dialer.bastion, []);
@@ -71,11 +67,20 @@ export class OpenSsh {
   /** Afterwards ssh knows the host by its name. Dialling it first finds its present host key, or a clear failure. */
   async admit(target: Target): Promise<void> {
     await this.reach.visit(target, async () => {});
-    this.introduce(target.host, this.dialer.login(target), this.dialer.bastion ? [`ProxyJump ${bastionAlias}`] : []);
+    if (this.dialer.bastion)
+      return this.introduce(target.host, this.dialer.login(target), [`ProxyJump ${bastionAlias}`]);
+    await new Promise<void>((admitted, failed) => {
+      const untilClosed = (login: Login): Promise<void> => {
+        admitted(this.introduce(target.host, login, []));
+        return new Promise((giveBack) => this.loans.push(giveBack));
+      };
+      this.dialer.lend(target, untilClosed).catch(failed);
+    });
   }
 
   close(): void {
     this.reach.close();
+    for (const giveBack of this.loans) giveBack();
     this.agent.stdin?.end();
     rmSync(this.folder, { recursive: true, force: true });
   }
@@ -86,6 +91,6 @@ export class OpenSsh {
   }
 
   private configure(pattern: string, settings: readonly string[]): void {
-    appendFileSync(this.config, `Host ${pattern}\n${settings.map((line) => `  ${line}\n`).join("")}`, { mode: 0o600 });
+    appendFileSync(this.config, stanza(pattern, settings), { mode: 0o600 });
   }
 }

@@ -1,6 +1,6 @@
 // The watchdog's troubles, and those that it is still being patient about but a person wants to see at once.
 import { groupBy } from "../../fleet/collections.ts";
-import { reportOf } from "../../fleet/host-status.ts";
+import { iapFirewallRule, reportOf } from "../../fleet/host-status.ts";
 import { locate } from "../../fleet/layout.ts";
 import type { SlicePlan } from "../../fleet/plan/types.ts";
 import { explain, shortageKey } from "../../fleet/shortage.ts";
@@ -61,14 +61,15 @@ function* unheard({ at, seen, decision }: Round): Generator<Told> {
     const { kind, message } = first;
     const hosts = foldNames(statuses.map(({ host }) => host));
     const since = at - first.since > justFoundMs ? first.since : undefined;
-    const { silence } = seen.ledger.desired.config.watchdog;
+    const { watchdog, ssh } = seen.ledger.desired.config;
+    const silence = `no answer ${ssh.iap ? `through IAP, for which ${iapFirewallRule}` : "over SSH"}`;
     const next =
       kind !== "silent"
         ? "nothing is deleted; it is dialled again"
         : decision.history.slices.byName[slice]?.booting
           ? "it may still be booting, and is dialled again"
-          : `the watchdog replaces it after ${span(silence)} of silence, unless its pulse shows that it is alive`;
-    yield { kind, slice, reason: `${hosts}: ${kind === "silent" ? "no answer over SSH" : message}`, next, since };
+          : `the watchdog replaces it after ${span(watchdog.silence)} of silence, unless its pulse shows that it is alive`;
+    yield { kind, slice, reason: `${hosts}: ${kind === "silent" ? silence : message}`, next, since };
   }
   for (const { name, slice, node, condition } of decision.plan?.slices ?? []) {
     if (!node || condition !== "ready" || seen.lockHolder) continue;

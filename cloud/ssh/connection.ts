@@ -52,7 +52,9 @@ export class Connection {
     return new Promise((resolve, reject) => {
       const fail = (error: Error & { level?: string; code?: string }): void => {
         client.destroy();
-        if (stranger)
+        // A tunnel knows better whose fault it is.
+        if (error instanceof SshError) reject(error);
+        else if (stranger)
           reject(new SshError("stranger", `another machine answers at ${host}: its host key is not the expected one`));
         else if (error.level === "client-authentication")
           reject(new SshError("denied", `${host} does not accept the SSH key for ${user}`));

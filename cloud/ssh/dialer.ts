@@ -6,6 +6,7 @@ import type { Target } from "../../fleet/host-status.ts";
 import { locate } from "../../fleet/layout.ts";
 import type { Desired } from "../../fleet/ledger.ts";
 import { once } from "../../fleet/memo.ts";
+import { IapProxy, type Instances } from "../iap/proxy.ts";
 import type { TpuApi } from "../tpu-api/client.ts";
 import { Connection, type Login } from "./connection.ts";
 import { withRelay } from "./relay.ts";
@@ -14,6 +15,9 @@ import { withRelay } from "./relay.ts";
 export type HostKeys = ReadonlyMap<string, string>;
 
 export const hostKeyId = (nodeId: string, host: string): string => `${nodeId}/${host}`;
+
+/** The part of the desired state that says how to log in. */
+export type Access = Pick<Desired, "privateKey"> & { readonly config: Pick<Desired["config"], "ssh"> };
 
 /** Large pods drop connections when many arrive at once. */
 class Handshakes {
@@ -30,14 +34,17 @@ export class Dialer {
   /** By slice, then by worker. Only the latest node's, so that this does not grow with every preemption. */
   private readonly fetched = new Map<string, { nodeId: string; keys: (string | undefined)[] }>();
   private readonly lookups = new Map<string, Promise<(string | undefined)[]>>();
+  private readonly iap?: IapProxy;
   private jump?: Promise<Connection>;
 
   /** `stored` are the keys that Pulumi's Commands were last given, which saves a look-up for each slice. */
   constructor(
-    private readonly api: Pick<TpuApi, "hostKeys">,
-    private readonly desired: Desired,
+    private readonly api: Pick<TpuApi, "hostKeys"> & Instances,
+    private readonly desired: Access,
     private readonly stored: HostKeys,
-  ) {}
+  ) {
+    if (desired.config.ssh.iap) this.iap = new IapProxy(api);
+  }
 
   get bastion(): Login | undefined {
     const { bastion, user } = this.desired.config.ssh;
@@ -52,7 +59,7 @@ export class Dialer {
     const { worker } = locate(host);
     const { internal = "", external = internal } = node.workers[worker] ?? {};
     return {
-      host: (address ?? (bastion ? "internal" : "external")) === "internal" ? internal : external,
+      host: (address ?? (bastion || this.iap ? "internal" : "external")) === "internal" ? internal : external,
       port: Number(process.env.TPU_FLEET_SSH_PORT || 22),
       user,
       privateKey: this.desired.privateKey,
@@ -66,13 +73,13 @@ export class Dialer {
       if (!this.login(target).hostKey) await this.fetchKey(target);
       const login = this.login(target);
       try {
-        return await this.open(login, timeoutMs);
+        return await this.open(target, login, timeoutMs);
       } catch (error) {
         if (!(error instanceof SshError && error.fault === "stranger")) throw error;
         // Maintenance can wipe a disk, and the host then publishes a new key.
         await this.fetchKey(target);
         if (this.login(target).hostKey === login.hostKey) throw error;
-        return this.open(this.login(target), timeoutMs);
+        return this.open(target, this.login(target), timeoutMs);
       }
     });
   }
@@ -83,17 +90,24 @@ export class Dialer {
   }
 
   /**
-   * Gives another program a login that holds until `use` ends. Behind a bastion it is a local port, which leads through
-   * our one connection. Pulumi's own way logs in there for each Command, never logs out, and fails on an RSA host key.
+   * Gives another program a login that holds until `use` ends. Through IAP or a bastion it is a local port.
+   * Pulumi's own way logs in to a bastion for each Command, never logs out, and fails on an RSA host key.
    */
   lend<T>(target: Target, use: (login: Login) => Promise<T>): Promise<T> {
-    const { bastion } = this;
     const login = this.login(target);
-    if (!bastion) return use(login);
+    const tunnel = this.tunnelTo(target);
+    if (!tunnel) return use(login);
     return withRelay(
-      () => this.tunnel(bastion, login, 10_000),
+      () => tunnel(10_000),
       (port) => use({ ...login, host: "127.0.0.1", port }),
     );
+  }
+
+  /** What opens a way to the host's SSH port. Undefined if its address is dialled directly. */
+  tunnelTo(target: Target): ((timeoutMs: number) => Promise<Duplex>) | undefined {
+    const { iap, bastion } = this;
+    if (iap) return (timeoutMs) => iap.tunnel(target, timeoutMs);
+    return bastion && ((timeoutMs) => this.throughBastion(bastion, this.login(target), timeoutMs));
   }
 
   /** Connects, does one thing and hangs up. */
@@ -113,13 +127,12 @@ export class Dialer {
     );
   }
 
-  private async open(login: Login, timeoutMs: number): Promise<Connection> {
+  private async open(target: Target, login: Login, timeoutMs: number): Promise<Connection> {
     if (!login.host) throw new SshError("blocked", "the API lists no address for it");
-    const { bastion } = this;
-    return Connection.open(login, timeoutMs, bastion && (await this.tunnel(bastion, login, timeoutMs)));
+    return Connection.open(login, timeoutMs, await this.tunnelTo(target)?.(timeoutMs));
   }
 
-  private async tunnel(bastion: Login, { host, port }: Login, timeoutMs: number): Promise<Duplex> {
+  private async throughBastion(bastion: Login, { host, port }: Login, timeoutMs: number): Promise<Duplex> {
     if (!this.jump) {
       const forget = (): void => {
         this.jump = undefined;

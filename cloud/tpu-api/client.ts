@@ -6,7 +6,15 @@ import { type Located, locationOf, nodePath, type QueuedRequest, type TpuNode } 
 import { ApiError } from "../../fleet/errors.ts";
 import { Google } from "../google.ts";
 import { reasonOf } from "./reasons.ts";
-import { hostKeysSchema, nodeSchema, operationSchema, pageSchema, pulsesSchema, requestSchema } from "./wire.ts";
+import {
+  hostKeysSchema,
+  nodeSchema,
+  operationSchema,
+  pageSchema,
+  pulsesSchema,
+  requestSchema,
+  vmNamesSchema,
+} from "./wire.ts";
 
 const mostPages = 200;
 
@@ -59,6 +67,14 @@ export class TpuApi implements Slices {
     return hostKeysSchema.parse(
       (await this.google.find(`${this.nodeUrl(at)}:getGuestAttributes`, { method: "POST", data })) ?? {},
     );
+  }
+
+  /** Compute Engine's name for each worker's VM. An entry is undefined until that worker has published it. */
+  async vmNames(node: TpuNode): Promise<(string | undefined)[]> {
+    const url = `${this.nodeUrl(node)}:getGuestAttributes`;
+    const names = vmNamesSchema.parse(await this.google.call(url, { method: "POST", data: {} }));
+    // The entries do not say whose they are, so a short list cannot be trusted to be in step.
+    return names.length === node.workers.length ? names : [];
   }
 
   async pulses(node: TpuNode): Promise<(string | undefined)[]> {

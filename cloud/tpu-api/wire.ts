@@ -173,6 +173,11 @@ export const pulsesSchema = guestAttributes.transform(({ guestAttributes }) =>
   ),
 );
 
+/** One entry for each worker asked about. */
+export const vmNamesSchema = guestAttributes.transform(({ guestAttributes }) =>
+  guestAttributes.map(({ queryValue }) => queryValue?.items.find(({ key }) => key === "hostname")?.value || undefined),
+);
+
 /** One entry for each worker asked about. Only ed25519: with RSA, the Command provider asks for SHA-1. */
 export const hostKeysSchema = guestAttributes.transform(({ guestAttributes }) =>
   guestAttributes.map(({ queryValue }) => {

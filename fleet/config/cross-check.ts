@@ -39,6 +39,7 @@ export function crossCheck(config: Config, dropped: readonly (readonly string[])
   return [
     ...[...poolMistakes(config)].filter(({ path }) => isWhole(...path)),
     ...registryMistakes(config),
+    ...sshMistakes(config),
     ...located.flatMap(([name, pool]) => [...outOfReach(name, pool, config)]),
     ...oversized(config),
     ...checked.flatMap(({ mistakes }) => mistakes),
@@ -48,6 +49,13 @@ export function crossCheck(config: Config, dropped: readonly (readonly string[])
 
 function pathOf(role: Role, ...keys: string[]): string[] {
   return ["deployments", role.deployment, "roles", role.name, ...keys];
+}
+
+function* sshMistakes({ ssh }: Config): Generator<Mistake> {
+  if (ssh.iap && ssh.bastion)
+    yield { path: ["ssh", "iap"], fix: "IAP takes the place of a bastion; remove one of them" };
+  if (ssh.iap && ssh.address === "external")
+    yield { path: ["ssh", "address"], fix: "IAP reaches a host at its internal address; remove this key" };
 }
 
 function* registryMistakes(config: Config): Generator<Mistake> {

@@ -29,5 +29,5 @@ export const ssh = section({
   bastion: bastion.optional().describe("A jump host."),
   iap: flag
     .optional()
-    .describe("Reach hosts through [Identity-Aware Proxy](ssh.md), so that they need no external address."),
+    .describe("Reach hosts through [Identity-Aware Proxy](ssh.md#iap), so that they need no external address."),
 });

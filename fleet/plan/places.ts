@@ -20,7 +20,7 @@ export function* addressWarnings({ slices, ledger }: Plan, cloud: Cloud): Genera
     const ours = sum(some.map(({ slice }) => slice?.hosts.length ?? 0));
     const theirs = addressesOn(nodes.filter((node) => !planned.has(node)));
     if (ours + theirs > usualAddresses)
-      yield `The fleet needs ${ours} external addresses in ${region}${theirs > 0 ? `, beside ${theirs} on other TPUs` : ""}, and a project's quota (IN_USE_ADDRESSES) is usually ${usualAddresses} a region. Set externalIps: false on a pool, or give your quota as tpu-fleet:limits.externalIps.${region}.`;
+      yield `The fleet needs ${ours} external addresses in ${region}${theirs > 0 ? `, beside ${theirs} on other TPUs` : ""}, and a project's quota (IN_USE_ADDRESSES) is usually ${usualAddresses} a region. Set externalIps: false on a pool, with tpu-fleet:ssh.iap to reach it, or give your quota as tpu-fleet:limits.externalIps.${region}.`;
   }
 }
 

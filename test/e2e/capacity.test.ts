@@ -19,10 +19,11 @@ const requests = async () => (await world.sandbox.queuedResources()).map((one) =
 
 test("the example grant is used to the last chip", async () => {
   const { config } = parse(readFileSync("examples/grant/Pulumi.example.yaml", "utf8"));
-  const keys = ["limits", "quota", "deployments"].map((key) => [key, config[`tpu-fleet:${key}`]]);
+  const keys = ["limits", "ssh", "quota", "deployments"].map((key) => [key, config[`tpu-fleet:${key}`]]);
   const project = await Project.create(world, Object.fromEntries(keys));
   const { stdout } = await project.must("tpu-fleet", "up");
   expect(stdout).toContain("320 chips");
+  expect(stdout).not.toContain("external addresses");
   expect(stdout).toMatch(/v6e-1\.\.4 in europe-west4-a\n.*v6e-5\.\.8 in us-east1-d/);
   expect(await places()).toEqual([]);
 });

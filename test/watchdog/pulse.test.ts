@@ -92,6 +92,25 @@ describe("a host is dead only if it is silent both ways", () => {
   });
 });
 
+describe("through IAP, which cannot tell a missing firewall rule from a dead host", () => {
+  const rule = expect.stringContaining("TCP 22 from 35.235.240.0/20");
+
+  test("a host with no pulse is kept, even while others answer", async () => {
+    const scene = await launched(fleet(3, { ssh: { iap: true } }));
+    scene.host("a-1").silence(true);
+    Object.defineProperty(scene.host("a-1"), "pulse", { get: () => undefined });
+    expect([(await scene.wait(hour)).deleted(), scene.troubles()]).toEqual([[], [rule]]);
+  });
+
+  test("a host whose pulse beats is kept, and replaced once it stops", async () => {
+    const scene = await launched(fleet(2, { ssh: { iap: true } }));
+    scene.host("a-1").silence(true);
+    expect([(await scene.wait(hour)).deleted(), scene.troubles()]).toEqual([[], [rule]]);
+    scene.host("a-1").freeze();
+    expect((await scene.wait(2 * minute)).deleted()).toEqual(["a-1"]);
+  });
+});
+
 describe("a spot node that dies without being PREEMPTED", () => {
   test.each(["sicken", "reclaim"])("%s: a spare takes over without waiting for the delete", async (fault) => {
     const scene = await launched(withSpare());

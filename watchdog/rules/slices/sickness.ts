@@ -3,7 +3,7 @@
 import type { TpuNode } from "../../../fleet/cloud.ts";
 import { type GangView, jobsAnsweringOn } from "../../../fleet/gang-state.ts";
 import type { SliceHistory } from "../../../fleet/history.ts";
-import { hostStatus } from "../../../fleet/host-status.ts";
+import { hostStatus, iapFirewallRule } from "../../../fleet/host-status.ts";
 import type { Finding } from "../../../fleet/plan/types.ts";
 import { foldNames, plural, span } from "../../../fleet/text.ts";
 import { deleteErrorOf, healthySpellMs } from "../draft.ts";
@@ -81,16 +81,17 @@ function tooMany(sick: readonly Health[], ours: readonly TpuNode[], zone: string
 
 /** `doubt` is a reason to distrust our own view of the fleet. */
 function judgeSick(draft: SlicesDraft, health: Health, doubt: string | undefined): void {
-  const { now, awakeSince, before, duringUp } = draft.seen;
+  const { now, awakeSince, before, duringUp, ledger } = draft.seen;
   const { finding, failing, pulse, silentSince = now } = health;
   const { name } = finding;
+  const { iap } = ledger.desired.config.ssh;
   const past = draft.of(name);
   // Hosts come back one by one, so after any doubt the last of them get their whole time again.
   if (doubt) past.releasedAt = null;
   else if (past.releasedAt === null) past.releasedAt = now;
   const countFrom = Math.max(draft.history.trustedSince ?? now, past.releasedAt ?? 0, awakeSince);
 
-  const whyKept = failing ? undefined : whyPulseKeepsIt(past, health);
+  const whyKept = failing ? undefined : whyPulseKeepsIt(past, health, iap);
   const hold = !whyKept && doubt;
   const isSpent = !failing && (before.repairs.bySlice[name]?.silentNodes ?? 0) >= silentNodesAllowed;
   const overdue = isOverdue(draft, health);
@@ -98,9 +99,10 @@ function judgeSick(draft: SlicesDraft, health: Health, doubt: string | undefined
   draft.expecting ||= !isSpent && !failing && (!overdue || isUndecided);
   if (!overdue && !failing) return;
 
+  const aside = pulse === "stopped" ? ", and its pulse has stopped" : iap ? ` (for IAP, ${iapFirewallRule})` : "";
   const why = failing
     ? `${failing} keeps failing on it with a device error`
-    : `${foldNames(health.overdue)} has been silent for ${span(now - silentSince)}${pulse === "stopped" ? ", and its pulse has stopped" : ""}`;
+    : `${foldNames(health.overdue)} has been silent for ${span(now - silentSince)}${aside}`;
   const error = deleteErrorOf(before.repairs, finding);
   const advice = "nothing is deleted; if they are dead, run tpu-fleet replace";
   if (hold) draft.troubles.push({ key: "hold", kind: "hold", reason: `holding: ${hold}`, next: advice });
@@ -114,9 +116,11 @@ function judgeSick(draft: SlicesDraft, health: Health, doubt: string | undefined
   if (!whyKept && !hold && !isSpent && (failing || isOverdue(draft, health, countFrom))) condemn(draft, health, why);
 }
 
-function whyPulseKeepsIt({ pulses }: SliceHistory, { overdue, pulse }: Health): string | undefined {
-  if (pulse === "beating")
-    return "it is kept, since its pulse shows that it is alive: check the firewall and its sshd, or run tpu-fleet replace";
+function whyPulseKeepsIt({ pulses }: SliceHistory, { overdue, pulse }: Health, iap = false): string | undefined {
+  const advice = "check the firewall and its sshd, or run tpu-fleet replace";
+  if (pulse === "beating") return `it is kept, since its pulse shows that it is alive: ${advice}`;
+  // IAP says the same of a dead host and of one that the firewall hides, even while it reaches others.
+  if (pulse === "absent" && iap) return `it is kept, since it has no pulse to go by: ${advice}`;
   if (pulse === "unread") return `it is kept, since its pulse cannot be read: ${pulses?.[overdue[0] ?? ""]?.error}`;
   return pulse === "unknown" ? "a watchdog replaces it unless its pulse shows that it is alive" : undefined;
 }
