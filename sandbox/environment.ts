@@ -92,6 +92,7 @@ export function userEnvironment(
     TPU_FLEET_SANDBOX: dir,
     TPU_FLEET_HOME: pathIn(dir, "fleet"),
     TPU_FLEET_SSH_PORT: String(daemon.sshPort),
+    TPU_FLEET_IAP_URL: `ws://${api}`,
     SSH_AUTH_SOCK: "",
 
     PULUMI_HOME: pathIn(dir, "pulumi"),

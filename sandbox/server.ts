@@ -10,7 +10,9 @@ import { storageRoutes } from "./cloud/storage.ts";
 import { type Cloud, TpuApi } from "./cloud/tpu-api.ts";
 import { injectFault } from "./faults.ts";
 import type { Manifest } from "./folder.ts";
+import type { Host } from "./hosts/host.ts";
 import { type Route, readJson, sendJson, urlOf } from "./http.ts";
+import { IapRelay } from "./iap/relay.ts";
 import { checkRights } from "./project/access.ts";
 import { projectRoutes } from "./project/api.ts";
 import type { Iam } from "./project/iam.ts";
@@ -84,6 +86,9 @@ export function createApiServer(
       if (!response.headersSent) sendJson(response, httpCode, body);
     }
   });
+  const hosts = (): Host[] => [...cloud.nodes.byPath.values()].flatMap((node) => node.hosts);
+  const relay = new IapRelay(cloud.conditions, hosts, token, count);
+  server.on("upgrade", (request, socket, head) => relay.upgrade(request, socket, head));
   // It is also the proxy of clients that cannot be pointed at it otherwise, and lets nothing through.
   return server.on("connect", (_, socket) => {
     count("refused");
