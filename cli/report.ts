@@ -9,7 +9,6 @@ import { buildReport } from "../report/model.ts";
 import { renderPage } from "../report/page.ts";
 import { projectName } from "../stack/project.ts";
 import { selectedStack } from "../stack/pulumi.ts";
-import { storeByName } from "../stack/store.ts";
 import { readWatcher } from "../stack/watcher.ts";
 import { type StackOption, stackCommand } from "./shared/options.ts";
 
@@ -28,6 +27,7 @@ async function report(given: string | undefined, file: string): Promise<void> {
   // By name, not through the ledger, which goes when the fleet does.
   const project = await projectName();
   const stack = given ?? (await selectedStack());
+  const { storeByName } = await import("../stack/store-by-name.ts");
   const { store } = await storeByName(stack);
   const events = (await new Journal(store, systemClock).readEvents()).map((event) => ({
     ...event,

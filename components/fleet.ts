@@ -104,8 +104,8 @@ async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, r
   const ledger =
     state.ledger ?? newLedger(randomUUID(), pulumi.getStack(), ownerOf(await backendIdentity(), ...stack), desired);
   const slices = new TpuApi(desired.project);
-  const hosts = new SshHosts(slices, ledger.desired, state);
   const store = await openStore(stack[1], stack[2], slices.google, { ...desired.config, owner: ledger.owner });
+  const hosts = new SshHosts(slices, store, ledger.desired, state);
   if (run.kind === "repair" && run.lease && store.isShared) void endRunWithLease(store, run.lease);
   const means = { fleet, run, state, ledger, shipment, api: slices, hosts, store, sources: given.sources };
   const resources = new FleetResources({ ...means, transform: transform?.vm });

@@ -2,6 +2,7 @@
 import * as pulumi from "@pulumi/pulumi";
 import type { SshHosts } from "../cloud/ssh/hosts.ts";
 import type { Files } from "../cloud/storage/files.ts";
+import { noteResultsFolder } from "../cloud/storage/results.ts";
 import type { TpuApi } from "../cloud/tpu-api/client.ts";
 import type { HostCommand } from "../control/launch.ts";
 import type { Resources } from "../control/program.ts";
@@ -16,6 +17,7 @@ import { addressWarnings } from "../fleet/plan/places.ts";
 import { describePlan } from "../fleet/plan/summary.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
 import { revisionOf } from "../fleet/repair.ts";
+import { resultsFolder } from "../fleet/results.ts";
 import { Backend } from "../stack/backend.ts";
 import { types } from "../stack/resources.ts";
 import { skipsCheckpoints } from "../stack/run-folder.ts";
@@ -79,13 +81,19 @@ export class FleetResources implements Resources {
     return pulumi.log.info(text, this.args.fleet, undefined, true);
   }
 
+  warn(text: string): Promise<void> {
+    return pulumi.log.warn(text, this.args.fleet);
+  }
+
   async addSshKey(node: TpuNode): Promise<void> {
     if (!isClaimed(node, this.claim)) await this.args.api.patchNode(node, claimed(node, this.claim));
   }
 
   async prepare({ ledger }: Plan): Promise<void> {
     const { fleet, run, state, shipment, sources, api } = this.args;
-    if (!this.isPreview) await shipment.store?.(api.google, this.args.store);
+    const { store } = this.args;
+    if (!this.isPreview && shipment.store)
+      await Promise.all([shipment.store(api.google, store), noteResultsFolder(store, resultsFolder(ledger))]);
     const sweep = declareSweep(ledger, { parent: fleet, dependsOn: sources }, state);
     this.sweep.push(sweep);
     if (run.kind === "plain") await refuseTargetedEdit(ledger, sweep);

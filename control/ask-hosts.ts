@@ -3,14 +3,14 @@
 import pLimit from "p-limit";
 import { type Cloud, ownerLabel, type TpuNode } from "../fleet/cloud.ts";
 import type { Views } from "../fleet/gang-state.ts";
+import { slicesInUse } from "../fleet/gangs.ts";
 import { historyOf } from "../fleet/history.ts";
-import { type HostStatus, targetsOn } from "../fleet/host-status.ts";
+import { type HostStatus, reportOf, targetsOn } from "../fleet/host-status.ts";
 import { learn, type Seen, withHistory, withSetUp } from "../fleet/learn.ts";
 import type { Ledger } from "../fleet/ledger.ts";
 import { findSlices } from "../fleet/plan/findings.ts";
 import { buildsOf } from "../fleet/plan/memory.ts";
 import { type Facts, withMoves } from "../fleet/repair.ts";
-import { archive } from "./evidence.ts";
 import { Journal } from "./journal.ts";
 import type { Program } from "./program.ts";
 import { tries } from "./retry.ts";
@@ -46,14 +46,14 @@ export async function askHosts(program: Program, cloud: Cloud): Promise<Learnt> 
 
   const seen = { ledger, desired, nodes, statuses };
   const { facts, gangs } = learn(seen);
-  const journal = new Journal(program.store, clock);
-  const { jobs } = historyOf(ledger.id, await journal.loadHistory());
-  // This run may release the slice, and no watchdog has kept the log.
-  const unsaved = [...gangs].filter(([replica, { state }]) => state === "finished" && !jobs[replica]?.finished);
-  if (!resources.isPreview)
-    await Promise.all(unsaved.map(([replica, { targets = [] }]) => archive({ ...program, journal }, replica, targets)));
-
+  const history = historyOf(ledger.id, await new Journal(program.store, clock).loadHistory());
   const builds = buildsOf({ desired: ledger.desired, ledger, applied: state });
-  const all = withSetUp(withHistory(facts, jobs, ledger), gangs, seen);
-  return { facts: all, ledger: { ...withMoves(ledger, facts), builds }, gangs, nodes, statuses };
+  const all = withSetUp(withHistory(facts, history.jobs, ledger), gangs, seen);
+  // Hosts that do not answer cannot be asked for their results, and may have some.
+  const inUse = slicesInUse(ledger);
+  const unsaved = [...nodes].flatMap(([slice, node]) => {
+    const mayHaveSome = inUse.has(slice) || history.slices.byName[slice]?.unsaved || ledger.slices[slice]?.unsaved;
+    return mayHaveSome && targetsOn(node, slice).some((target) => !reportOf(target, statuses)) ? slice : [];
+  });
+  return { facts: { ...all, unsaved }, ledger: { ...withMoves(ledger, facts), builds }, gangs, nodes, statuses };
 }

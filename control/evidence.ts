@@ -20,16 +20,3 @@ export async function saveEvidence(
   await journal.saveEvidence({ at: clock.now(), host: target.host, replica }, text);
   return { log, diagnosis };
 }
-
-/** Saves the end of a finished job's log, since its slice may soon be released. */
-export async function archive(
-  { clock, hosts, journal, ledger }: Needs,
-  replica: string,
-  targets: readonly Target[],
-): Promise<void> {
-  const save = async (target: Target): Promise<void> => {
-    const log = withoutSecrets(await hosts.lastLines(target, replica), ledger.desired).slice(-64_000);
-    await journal.saveEvidence({ at: clock.now(), host: target.host, replica }, `it finished\n--- log\n${log}`);
-  };
-  await Promise.allSettled(targets.map(save));
-}

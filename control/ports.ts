@@ -80,7 +80,8 @@ export interface Hosts {
   stop(target: Target, job: JobAttempt): Promise<void>;
   retire(target: Target, replica: string): Promise<void>;
   evidence(target: Target, replica: string): Promise<{ onError: string; log: string }>;
-  lastLines(target: Target, replica: string): Promise<string>;
+  /** Makes the replica's logs there safe, in the bucket or else in the store, and perhaps its outputs. */
+  save(target: Target, replica: string, withOutputs: boolean): Promise<void>;
   close(): void;
 }
 

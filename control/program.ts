@@ -3,18 +3,24 @@
 import type { Cloud, TpuNode } from "../fleet/cloud.ts";
 import { ApiError, refusal, UserError } from "../fleet/errors.ts";
 import type { Target } from "../fleet/host-status.ts";
+import { reportOf, targetsOn } from "../fleet/host-status.ts";
+import { locate } from "../fleet/layout.ts";
 import type { Desired, Ledger } from "../fleet/ledger.ts";
+import { isRemoved } from "../fleet/plan/costs.ts";
 import { planFleet } from "../fleet/plan/plan.ts";
 import { summarize } from "../fleet/plan/summary.ts";
-import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
+import type { Plan, PlanInput, SlicePlan } from "../fleet/plan/types.ts";
 import { noRepairFacts, revisionOf, sameIntent } from "../fleet/repair.ts";
+import { withoutSecrets } from "../fleet/secrets.ts";
 import { withRefusals } from "../fleet/shortage.ts";
 import { askHosts, type Learnt } from "./ask-hosts.ts";
+import { bringHome } from "./bring-home.ts";
 import { Builds, movedTags } from "./builds.ts";
 import { type HostCommand, Launch } from "./launch.ts";
 import type { FleetState, Ports } from "./ports.ts";
 import { vetReleases } from "./release.ts";
 import { beginRemoval } from "./removal.ts";
+import { within } from "./retry.ts";
 import { largeFleet, type ProgramResult, type Run } from "./run.ts";
 import { recentRefusals, survey } from "./survey.ts";
 import { type FailedTrial, tryEdits } from "./trial.ts";
@@ -27,6 +33,7 @@ export interface Resources {
   /** Tells a person what their run will do. */
   describe(plan: Plan, cloud: Cloud): Promise<void>;
   showProgress(text: string): Promise<void>;
+  warn(text: string): Promise<void>;
   /** Gives a node of ours the SSH key, if it lacks that. */
   addSshKey(node: TpuNode): Promise<void>;
   /** Stores the jobs' code, and declares what lets a destroy find the nodes. */
@@ -64,23 +71,24 @@ export async function runProgram(program: Program): Promise<Ran> {
   if (run.kind === "repair" && revisionOf(ledger) !== run.repair.revision) return { outcome: "outdated", failures: [] };
   // The hosts have yet to be given a key that has just been changed.
   hosts.signIn({ ...desired, privateKey: ledger.desired.privateKey }, state);
-  const { plan, cloud, learnt } = await makePlan(program);
-  if (run.kind === "resume" && !sameIntent(plan.ledger, ledger)) return { outcome: "outdated", failures: [] };
+  const { plan: wanted, input, learnt } = await makePlan(program);
+  if (run.kind === "resume" && !sameIntent(wanted.ledger, ledger)) return { outcome: "outdated", failures: [] };
 
-  await resources.prepare(plan);
-  const builds = new Builds(hosts, plan.ledger);
+  await resources.prepare(wanted);
+  const builds = new Builds(hosts, wanted.ledger);
   const {
     failure,
     unfinished = [],
     trials,
-  } = learnt && !resources.isPreview ? await tryEdits(program, plan, learnt, builds) : {};
+  } = learnt && !resources.isPreview ? await tryEdits(program, wanted, learnt, builds) : {};
   const atWork = unfinished.map((slice) => ({ kind: "at-work", slice, message: `${slice} is still at work` }) as const);
   if (failure) {
-    await resources.saveLedger(ledgerAfter(failure, program, cloud));
+    await resources.saveLedger(ledgerAfter(failure, program, input.cloud));
     if (run.kind === "plain") throw new UserError(failure.message);
     return { outcome: "edit-failed", failures: [{ kind: "edit", message: failure.message }, ...atWork] };
   }
   if (atWork.length > 0) return { outcome: "on-trial", failures: atWork, trials };
+  const plan = learnt && !resources.isPreview ? await sparingUnsaved(program, wanted, input, learnt) : wanted;
   hosts.signIn(desired, state);
   // Before anything else is done, so that the run may die at any later point.
   await resources.saveLedger(plan.ledger);
@@ -100,7 +108,7 @@ function ledgerAfter({ attempts, finished }: FailedTrial, { ledger, state, clock
   return planFleet({ ...kept, cloud, applied: state, shortages: {}, now: clock.now() }).ledger;
 }
 
-async function makePlan(program: Program): Promise<{ plan: Plan; cloud: Cloud; learnt?: Learnt }> {
+async function makePlan(program: Program): Promise<{ plan: Plan; input: PlanInput; learnt?: Learnt }> {
   const { run, resources, state, ledger, desired, slices, clock } = program;
   const cloud = await survey(slices, desired.config, ledger);
   const repair = run.kind === "repair" ? run.repair : undefined;
@@ -108,16 +116,8 @@ async function makePlan(program: Program): Promise<{ plan: Plan; cloud: Cloud; l
   const shortages = withRefusals(run.kind === "plain" ? {} : run.shortages, refusals);
   // The watchdog has asked the hosts for a repair, and the run before for one that resumes.
   const learnt = run.kind === "plain" || run.kind === "up" ? await askHosts(program, cloud) : undefined;
-  const plan = planFleet({
-    desired,
-    cloud,
-    ledger,
-    applied: state,
-    shortages,
-    now: clock.now(),
-    repair,
-    learnt: learnt?.facts,
-  });
+  const input = { desired, cloud, ledger, applied: state, shortages, now: clock.now(), repair, learnt: learnt?.facts };
+  const plan = planFleet(input);
 
   const reasons = [...(await resources.objections(plan)), ...(repair ? [] : plan.refusals)];
   if (reasons.length > 0) throw refusal(reasons);
@@ -125,7 +125,26 @@ async function makePlan(program: Program): Promise<{ plan: Plan; cloud: Cloud; l
     const warnings = [...plan.warnings, ...(await movedTags(program.hosts, plan.ledger, learnt))];
     await resources.describe({ ...plan, warnings }, cloud);
   }
-  return { plan, cloud, learnt };
+  return { plan, input, learnt };
+}
+
+/** Saves the results on slices that the plan deletes. Where that fails, one that is merely idle is kept. */
+async function sparingUnsaved(program: Program, plan: Plan, input: PlanInput, learnt: Learnt): Promise<Plan> {
+  const targets = plan.slices.filter(isRemoved).flatMap(({ name }) => {
+    const node = learnt.nodes.get(name);
+    return node ? targetsOn(node, name) : [];
+  });
+  const failures = await bringHome(program, targets, learnt.statuses);
+  const heard = targets.filter((target) => reportOf(target, learnt.statuses)).map(({ host }) => locate(host).slice);
+  const unsaved = [...(learnt.facts.unsaved ?? []), ...heard.filter((slice) => failures.has(slice))];
+  const spared = failures.size > 0 ? planFleet({ ...input, learnt: { ...learnt.facts, unsaved } }) : plan;
+  for (const [slice, why] of [...failures].slice(0, 20)) {
+    const next = spared.ledger.slices[slice]?.unsaved ? "it is kept until they are, and bills" : "it goes all the same";
+    await program.resources.warn(
+      withoutSecrets(`The results on ${slice} are not saved (${why}); ${next}.`, input.desired),
+    );
+  }
+  return spared;
 }
 
 async function carryOut(program: Program, plan: Plan, builds: Builds): Promise<Ran> {
@@ -148,8 +167,7 @@ async function carryOut(program: Program, plan: Plan, builds: Builds): Promise<R
   const launching = new Launch(program, plan, new Map(nodes), builds).run();
   // Every TPU is declared in every run: a repair is narrowed by --target, never by leaving one out.
   // But declaring a thousand takes long, so the slices under repair get a head start.
-  const launched = new AbortController();
-  await Promise.race([launching, clock.sleep(headStartMs, launched.signal)]).finally(() => launched.abort());
+  await within(clock, headStartMs, launching);
   for (const slice of plan.slices) if (!inScope(slice.name)) await declare(slice);
 
   const settling = [...nodes].map(async ([name, node]) => [name, await node] as const);

@@ -22,3 +22,9 @@ export async function* tries(clock: Clock, patience: Patience): AsyncGenerator<n
     if (signal?.aborted) return;
   }
 }
+
+/** Waits for the work, but no longer than that. It goes on either way. */
+export async function within(clock: Clock, ms: number, work: Promise<unknown>): Promise<void> {
+  const done = new AbortController();
+  await Promise.race([work, clock.sleep(ms, done.signal)]).finally(() => done.abort());
+}

@@ -47,6 +47,8 @@ const replicaHistory = z.object({
   /** Since when only some of its hosts have reported its latest attempt, with no start of ours under way. */
   unevenSince: z.number().optional(),
   down: z.object({ since: z.number(), cause: z.string() }).optional(),
+  /** The last line that it printed when it last failed. */
+  lastError: z.string().optional(),
   /** The `workMark` of what it has finished. */
   finished: z.string().optional(),
 });
@@ -83,6 +85,10 @@ const sliceHistory = z.object({
   /** When its jobs were first asked to stop, at the end of the grant or of its run. */
   savingSince: z.number().optional(),
   deletingSince: z.number().optional(),
+  /** Whether its hosts had results that were not safe, when they were last heard. */
+  unsaved: z.boolean().optional(),
+  /** Saves of its results that have failed in a row. */
+  saves: tries.optional(),
 });
 export type SliceHistory = z.infer<typeof sliceHistory>;
 
@@ -112,7 +118,13 @@ const storedSchema = fleetRepairs.extend({
     .record(z.string(), sliceHistory.extend({ ...sliceRepairs.shape, phase: loggedPhase.optional() }))
     .default({}),
   replicas: z.record(z.string(), replicaHistory).default({}),
-  incidents: z.record(z.string(), z.object({ kind: z.string(), since: z.number() })).default({}),
+  /** `openedAt` is when it became of that kind, and `toldAt` when the webhook was told. */
+  incidents: z
+    .record(
+      z.string(),
+      z.object({ kind: z.string(), since: z.number(), openedAt: z.number().optional(), toldAt: z.number().optional() }),
+    )
+    .default({}),
   trustedSince: z.number().optional(),
 });
 type Stored = z.infer<typeof storedSchema>;

@@ -14,7 +14,7 @@ export interface JobSpec {
   readonly version: 1 | 2;
   /** The replica: `deployment/role/index`, each part made of letters, digits, `_` and `-`. */
   readonly replica: string;
-  /** Covers every field that needs a restart to take effect: all but `onError`, `ready`, `onNotice` and `stopGraceMs`. */
+  /** Covers every field that needs a restart to take effect: not `onError`, `ready`, `onNotice`, `stopGraceMs` or its results. */
   readonly hash: string;
   readonly command?: string;
   /** The command runs in the strict shell. A framework's launcher does not, and starts the user's command in it. */
@@ -26,6 +26,10 @@ export interface JobSpec {
   readonly privileged: boolean;
   readonly workdir?: Snapshot;
   readonly setup?: string;
+  /** Stands for the `workdir` in telling whether `setup` must run again. */
+  readonly setupKey?: string;
+  /** It runs in a folder of its own even with no `workdir`. */
+  readonly hasOwnFolder?: boolean;
   /** False for a helper, which neither waits for the chips nor clears their lock. */
   readonly usesChips: boolean;
   /** The runner adds `FLEET_ATTEMPT` and `FLEET_HEARTBEAT`. */
@@ -34,6 +38,10 @@ export interface JobSpec {
   readonly secrets: readonly string[];
   /** Names the work that it does, so that a host can tell what has finished even when the ledger cannot. */
   readonly work?: string;
+  /** `BUCKET/FOLDER`, where the host sends the job's logs and outputs. */
+  readonly results?: string;
+  /** Globs in the job's folder. */
+  readonly outputs?: readonly string[];
   /** One entry for each process to start, holding what it sees on top of `env`. Never empty. */
   readonly processes: readonly Env[];
   readonly onError?: string;
@@ -124,5 +132,7 @@ export const hostReportSchema = z.object({
   /** The last records of jobs that had exited 0 when they were taken off this host. */
   retired: z.array(jobRecordSchema.omit({ heartbeatAt: true })).optional(),
   tasks: z.array(taskSchema).optional(),
+  /** Replicas that have left results here which are not all safe yet. `needsCopy` says that a log has not been sent. */
+  unsaved: z.array(z.object({ replica: z.string(), needsCopy: z.boolean() })).optional(),
 });
 export type HostReport = z.infer<typeof hostReportSchema>;

@@ -1,5 +1,6 @@
 // What the last run decided. It lives in the stack's state, and holds intent only: never health or a live address.
 import { z } from "zod";
+import { authorsSchema } from "./authors.ts";
 import { digest, isRecord } from "./collections.ts";
 import { type Config, configSchema } from "./config/schema.ts";
 import { UserError } from "./errors.ts";
@@ -17,6 +18,10 @@ export const desiredSchema = z.object({
   snapshots: z.record(z.string(), z.object({ bucket: z.string(), object: z.string() })),
   /** By role id, the commit that its `workdir` was at when the role was last edited. */
   commits: z.record(z.string(), z.string()).default({}),
+  /** By role id, a digest of the files that its `setupInputs` name. */
+  setupKeys: z.record(z.string(), z.string()).optional(),
+  /** By `deployments.NAME`, `quota.NAME` or other top-level key, who last applied a change to it. */
+  authors: authorsSchema.optional(),
   /** By role id, those that have not been edited since 0.1.0. See old-rules.ts. */
   oldRules: z.record(z.string(), z.enum(["all", "files"])).default({}),
   /** By pool, what has ever been declared of `tags`, `dataDisks` and `labels.KEY`. Only these are ever cleared. */
@@ -42,6 +47,8 @@ const sliceEntry = z.object({
   replacing: z.string().optional(),
   /** The zone of a node or request that has yet to go, if its successor is meant for another. */
   leaving: z.string().optional(),
+  /** It has no work, and is kept only until its results are safe. */
+  unsaved: z.boolean().optional(),
 });
 export type SliceEntry = z.infer<typeof sliceEntry>;
 

@@ -16,6 +16,8 @@ const factsSchema = z.object({
   moved: z.record(z.string(), placementSchema.nullable()),
   /** Copies that must be seen to have stopped before their replica starts. */
   strays: z.array(z.object({ replica: z.string(), hosts: z.array(z.string()) })),
+  /** Slices that hold results which are not safe yet. Absent if no one has asked, and the ledger's word stands. */
+  unsaved: z.array(z.string()).optional(),
 });
 export type Facts = z.infer<typeof factsSchema>;
 

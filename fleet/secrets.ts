@@ -15,5 +15,6 @@ export function mask(text: string, secrets: readonly string[]): string {
 /** For any text from a host or from Pulumi that we show or store. */
 export function withoutSecrets(text: string, { config, secrets }: Desired): string {
   const logins = Object.values(config.registries).flatMap(({ password }) => password ?? []);
-  return mask(text, [...secrets, ...Object.values(config.secrets), ...logins]);
+  const { webhook = "", ping = "" } = config.watchdog;
+  return mask(text, [...secrets, ...Object.values(config.secrets), ...logins, webhook, ping]);
 }

@@ -8,6 +8,7 @@ import type { Env, JobSpec, RegistryLogin } from "./job.ts";
 import { locate, nodePrefix } from "./layout.ts";
 import type { Desired, Ledger, Placement } from "./ledger.ts";
 import { memo } from "./memo.ts";
+import { resultsFolder } from "./results.ts";
 import { clientsOf, indexOf, type Role, roleIdOf, workOf } from "./roles.ts";
 
 /** A slice's node, if it is up. */
@@ -154,6 +155,8 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
     secrets: secretValuesOf(role, shared, desired),
     work: workOf(role, desired.snapshots[role.id]),
     build: ledger.builds[buildKey(role, desired)] || undefined,
+    setupKey: desired.setupKeys?.[role.id],
+    results: resultsFolder(ledger),
   };
 
   return members.map(({ host, slice }, hostRank) => {
@@ -198,6 +201,7 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
       command: launch.command ?? role.command,
       ready: launch.ready ?? ready,
       workdir: desired.snapshots[role.id],
+      outputs: role.outputs,
       usesChips: !role.serves,
       env: { ...shared, FLEET_SLICE: slice.name, FLEET_HOST: host },
       stopGraceMs: role.stopGrace,

@@ -20,6 +20,7 @@ is_staged() { [[ -f $job/spec ]] && read_record && [[ ${record[hash]} == "$hash"
 
 prepare_job() {
   mkdir -p "$job/beat" "$logs" "$tpu_logs" || die "cannot write to $root"
+  [[ $object ]] || mkdir -p "$folder"
   # A container may run as any user. The folders above keep the host's other users out.
   chmod 777 "$job/beat" "$tpu_logs"
   [[ -p $job/events ]] || mkfifo "$job/events"
@@ -51,7 +52,7 @@ stage_job() {
   run_setup
   lock_job
   if is_staged; then
-    replace "$job/spec" "$1"
+    replace "$job/spec" "$1" && { ((record[attempt] == 0)) || note_results; }
   else
     new_record 0 staged
     replace "$job/spec" "$1" && save_record

@@ -116,6 +116,7 @@ command_start() {
     ((spec_version == 1)) || is_set_up || die "the setup of $1 has not run since this host was rebooted" 3
     number_attempt "$3"
     begin_attempt "$attempt" || die "cannot write $job/record"
+    begin_results
   fi
   unlock_job
   (($# > 3)) || return 0

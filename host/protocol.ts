@@ -137,6 +137,16 @@ export function logs(options: {
   return runner(["logs", options.lines, Number(options.follow), ...replica], "true");
 }
 
+/** Sends the replica's results to the bucket, or failing that prints them. */
+export function save(replica: string, withOutputs: boolean): HostCall {
+  return runner(["save", plain(replica), Number(withOutputs)], NOT_SET_UP);
+}
+
+/** Says that what one `save` printed is safe. */
+export function saved(replica: string, id: string): HostCall {
+  return runner(["saved", plain(replica), id], NOT_SET_UP);
+}
+
 export interface ExecOptions {
   readonly command: string;
   readonly env: Env;

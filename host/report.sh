@@ -16,7 +16,7 @@ make_room() {
 }
 
 command_report() {
-  local file jobs='' retired='' line port beat cause preempted=false tasks identity='"host":"","node":""'
+  local file jobs='' retired='' line port beat cause preempted=false tasks unsaved identity='"host":"","node":""'
   for file in "$root"/jobs/*/record; do
     job=${file%/*}
     load_record || continue
@@ -36,10 +36,11 @@ command_report() {
   for file in "$root"/jobs/*/finished; do { read -r line <"$file"; } 2>/dev/null && retired+=,$line; done
   [[ ! -f $root/identity ]] || read -r identity <"$root/identity"
   list_tasks
+  list_unsaved
   measure_disk
   clock
-  printf 'tpu-fleet-report {%s,"bootId":"%s","now":%d,"diskPercent":%d,"preempted":%s,"jobs":[%s],"retired":[%s],"tasks":[%s]}\n' \
-    "$identity" "$boot_id" "$now" "$disk_percent" "$preempted" "${jobs#,}" "${retired#,}" "${tasks#,}"
+  printf 'tpu-fleet-report {%s,"bootId":"%s","now":%d,"diskPercent":%d,"preempted":%s,"jobs":[%s],"retired":[%s],"tasks":[%s],"unsaved":[%s]}\n' \
+    "$identity" "$boot_id" "$now" "$disk_percent" "$preempted" "${jobs#,}" "${retired#,}" "${tasks#,}" "${unsaved#,}"
 }
 
 # A closed connection shows as a failed write.

@@ -35,6 +35,8 @@ function specLine(job: JobSpec): string {
     bucket: job.workdir?.bucket,
     object: job.workdir && encodeURIComponent(job.workdir.object),
     setup: job.setup,
+    setup_key: job.setupKey,
+    own_folder: Number(job.hasOwnFolder ?? false),
     uses_chips: Number(job.usesChips),
     on_error: job.onError,
     ready: job.ready,
@@ -42,12 +44,14 @@ function specLine(job: JobSpec): string {
     grace_ms: Math.ceil(job.stopGraceMs),
     processes: job.processes.length,
     work: job.work && plain(job.work),
+    results: job.results,
   };
   const lists = {
     docker_args: job.dockerArgs.map(word),
     job_env: envWords(job.env),
     process_env: job.processes.flatMap((env, index) => envWords(env, `${index}:`)),
     secrets: job.secrets.map(word),
+    outputs: job.outputs?.map(word) ?? [],
   };
   return [
     ...Object.entries(texts).flatMap(([name, value]) => (value ? `${name}=${word(String(value))}` : [])),

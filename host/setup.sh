@@ -39,7 +39,7 @@ try_setup() {
 
 # What `setup` mounted or started does not outlast a reboot, so its mark names the boot. That of version 1 does not.
 is_set_up() {
-  setup_name="$object $setup. $boot_id"
+  setup_name="${setup_key:-$object} $setup. $boot_id"
   [[ -z $setup ]] || holds "$job/setup-done" "$setup_name" || { ((spec_version == 1)) && [[ -f $job/setup-done && $(<"$job/setup-done") == "$object $setup."* ]]; }
 }
 

@@ -48,13 +48,13 @@ read_task() {
 task_is_over() { ! read_task || [[ $ended_at ]]; }
 task_is_forgotten() { [[ ! -e $task ]]; }
 
-# A watch that began under release 0.1.0 would never report a task. Its watchdog dials again.
+# A watch that began under release 0.1.0 would never report a task or a save. Its watchdog dials again.
 end_old_watches() {
   local fifo script
   for fifo in "$root"/watchers/*; do
     # Bash keeps its script open, even one that has been replaced.
     script=/proc/${fifo##*/}/fd/255
-    [[ $(readlink "$script") != */.tpu-fleet/runner* ]] || grep -qs '^list_tasks()' "$script" || kill "${fifo##*/}"
+    [[ $(readlink "$script") != */.tpu-fleet/runner* ]] || grep -qs '^list_unsaved()' "$script" || kill "${fifo##*/}"
   done
 }
 

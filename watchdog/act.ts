@@ -1,9 +1,10 @@
 // Carries out what `decide` has chosen.
 
 import pLimit from "p-limit";
-import { archive, saveEvidence } from "../control/evidence.ts";
+import { saveEvidence } from "../control/evidence.ts";
 import { beginRemoval } from "../control/removal.ts";
 import { onEveryHost, restartInPlace } from "../control/restart.ts";
+import { within } from "../control/retry.ts";
 import { errorOf, maskedResult, type RunResult } from "../control/run.ts";
 import type { Session } from "../control/session.ts";
 import { messageOf, UserError } from "../fleet/errors.ts";
@@ -12,10 +13,12 @@ import type { Desired } from "../fleet/ledger.ts";
 import { memo } from "../fleet/memo.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
 import type { Action, DeleteAction, Outcome } from "./types.ts";
+import { postToWebhook } from "./webhook.ts";
 
 type Result = Omit<Outcome, "action">;
 
 const deletesAtOnce = 16;
+const lastSaveMs = 2 * 60_000;
 /** The last dial before a delete is a patient one. */
 const redialMarginMs = 10_000;
 
@@ -51,8 +54,14 @@ async function perform(
       if (failure) throw new UserError(failure);
       return {};
     }
-    case "archive":
-      await archive(session, action.replica, action.targets);
+    case "save": {
+      const saves = action.jobs.map(({ target, replica, withOutputs }) => hosts.save(target, replica, withOutputs));
+      const failed = (await Promise.allSettled(saves)).find((save) => save.status === "rejected");
+      if (failed) throw failed.reason;
+      return {};
+    }
+    case "alert":
+      await postToWebhook(ledger.desired.config.watchdog.webhook ?? "", action.text, session.clock, signal);
       return {};
     case "delete":
       // What it was decided on must not be lost with this watchdog. A run is told all that it needs.
@@ -71,9 +80,13 @@ export function outcomeOfRun(ran: RunResult, desired: Desired): Result {
 }
 
 async function remove(action: DeleteAction, session: Session): Promise<Result> {
-  const { slices } = session;
+  const { slices, hosts, clock } = session;
   const { why, evidenceFrom = [] } = action;
-  await Promise.all(evidenceFrom.map(({ replica, target }) => saveEvidence(session, target, replica, why)));
+  const saving = evidenceFrom.flatMap(({ replica, target }) => [
+    saveEvidence(session, target, replica, why),
+    hosts.save(target, replica, true),
+  ]);
+  await within(clock, lastSaveMs, Promise.allSettled(saving));
   // After the evidence, which can take a minute in which a host may come back.
   if (await hasComeBack(action, session)) return { calledOff: true };
   const inTurn = memo(slices, "deletes", () => pLimit(deletesAtOnce));

@@ -7,6 +7,7 @@ import type { History } from "../fleet/history.ts";
 import { hostStatus } from "../fleet/host-status.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
 import { unreadNotices } from "../fleet/plan/unread.ts";
+import { alert } from "./alerts.ts";
 import { type Decided, Draft, type Situation } from "./rules/draft.ts";
 import type { Decision, Trouble } from "./types.ts";
 
@@ -27,7 +28,7 @@ export function announce(
   seen: Situation,
   decided: readonly Decided<unknown>[],
   fleet?: Fleet,
-): Pick<Decision, "events" | "troubles" | "phases" | "wakeAt" | "expecting"> & Pick<History, "announced"> {
+): Pick<Decision, "actions" | "events" | "troubles" | "phases" | "wakeAt" | "expecting"> & Pick<History, "announced"> {
   const draft = new Draft(seen, seen.before.announced);
   const open = seen.before.announced.incidents;
   draft.events.push(...decided.flatMap(({ events }) => events.map((event) => ({ ...event }))));
@@ -42,10 +43,12 @@ export function announce(
   const phases = fleet ? notePhases(draft, fleet, troubles) : new Map<string, Phase>();
   noteIncidents(draft, troubles);
   if (!fleet) draft.history.incidents = { ...open, ...draft.history.incidents };
+  alert(draft, troubles.values());
 
   const wakeAt = Math.min(draft.wakeAt, ...decided.map((each) => each.wakeAt));
   return {
     events: draft.events.map((event) => ({ version: 1, at: seen.now, ...event })),
+    actions: draft.actions,
     troubles: [...troubles.values()],
     phases,
     wakeAt: Number.isFinite(wakeAt) ? wakeAt : undefined,
@@ -88,7 +91,7 @@ function flagOwnTroubles(draft: Announcing): void {
 }
 
 /** An incident is announced when it opens. A change of its kind is only logged. */
-function noteIncidents({ history, events }: Announcing, troubles: ReadonlyMap<string, Trouble>): void {
+function noteIncidents({ seen, history, events }: Announcing, troubles: ReadonlyMap<string, Trouble>): void {
   const before = history.incidents;
   const subjectOf = ({ slice, replica }: Pick<FleetEvent, "slice" | "replica">): string => `${slice} ${replica}`;
   const lines = groupBy(
@@ -98,7 +101,7 @@ function noteIncidents({ history, events }: Announcing, troubles: ReadonlyMap<st
   history.incidents = {};
   for (const { key, kind, slice, replica, reason, next, since, provisional } of troubles.values()) {
     if (provisional) continue;
-    history.incidents[key] = { kind, since };
+    history.incidents[key] = before[key]?.kind === kind ? before[key] : { kind, since, openedAt: seen.now };
     if (before[key]?.kind === kind) continue;
     // If a rule has just said as much, its line serves.
     const said = lines.get(subjectOf({ slice, replica }))?.shift();

@@ -14,7 +14,7 @@ export function decide(observation: Observation, history: History, now: number):
   const seen = situationOf(observation, historyOf(observation.ledger.id, history), now);
   if (!seen.cloud) {
     const { announced, ...told } = announce(seen, []);
-    return { ...told, actions: [], history: { ...seen.before, announced }, gangs: seen.gangs };
+    return { ...told, history: { ...seen.before, announced }, gangs: seen.gangs };
   }
   const slices = reduceSlices(seen);
   const jobs = reduceJobs(seen, slices);
@@ -23,7 +23,7 @@ export function decide(observation: Observation, history: History, now: number):
   const { announced, ...told } = announce(seen, [slices, jobs, repairs], { plan, jobs: jobs.history });
   return {
     ...told,
-    actions: [...slices.actions, ...jobs.actions, ...repairs.actions],
+    actions: [...slices.actions, ...jobs.actions, ...repairs.actions, ...told.actions],
     history: { fleet: seen.ledger.id, slices: slices.history, jobs: jobs.history, repairs: repairs.history, announced },
     gangs: seen.gangs,
     plan,

@@ -55,6 +55,7 @@ class Loop {
   private readonly began: number;
   private readonly outcomes: Outcome[];
   private history: History;
+  private lastRoundAt?: number;
   /** Aborted by anything that is worth a new round. */
   private news = new AbortController();
 
@@ -79,7 +80,13 @@ class Loop {
     if (this.news.signal.aborted) this.news = new AbortController();
     // Taken before looking, so that no outcome is ever judged against a view from before it.
     const [running, outcomes] = [[...this.running.keys()], this.outcomes.splice(0)];
-    const own = { running, outcomes, pulses: this.pulses.readings, duringUp: Boolean(this.options.afterUp) };
+    const own = {
+      running,
+      outcomes,
+      pulses: this.pulses.readings,
+      duringUp: Boolean(this.options.afterUp),
+      lastRoundAt: this.lastRoundAt,
+    };
     const look = async (polls: boolean): Promise<Round> => {
       const ownRun = running.some(({ kind }) => kind === "repair");
       if (polls) await observer.poll({ ownRun, stale: outcomes.some(({ action }) => action.kind === "repair") });
@@ -95,6 +102,7 @@ class Loop {
     if (observer.isDestroyed) return undefined;
 
     this.history = round.decision.history;
+    this.lastRoundAt = round.at;
     this.pulses.follow(round.seen);
     observer.hurryIfExpecting(round.decision);
     return round;

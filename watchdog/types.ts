@@ -36,6 +36,7 @@ export interface Observation {
   readonly reclaimed?: ReadonlyMap<string, boolean>;
   /** When this watchdog started, or woke from a suspension. */
   readonly awakeSince: number;
+  readonly lastRoundAt?: number;
   /** Why its lease could not be renewed. Another watchdog may be acting by now. */
   readonly leaseFailure?: string;
   /** Who else is running Pulumi on the stack. */
@@ -68,8 +69,14 @@ export type Action =
   | ({ readonly kind: "stop"; readonly outage: string; readonly why: string; readonly culprit?: string } & GangAttempt)
   /** Starts the attempt after that one. */
   | ({ readonly kind: "start" } & GangAttempt)
-  /** Saves the end of a finished job's log. */
-  | ({ readonly kind: "archive" } & GangAttempt)
+  /** Makes the results on one slice safe. */
+  | {
+      readonly kind: "save";
+      readonly slice: string;
+      readonly jobs: readonly { readonly target: Target; readonly replica: string; readonly withOutputs: boolean }[];
+    }
+  /** Tells the webhook of the incidents with these keys. */
+  | { readonly kind: "alert"; readonly keys: readonly string[]; readonly text: string }
   | DeleteAction
   | (RepairRun & { readonly at: number })
   /** Ends the running repair. */

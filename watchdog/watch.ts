@@ -8,6 +8,7 @@ import type { Ledger } from "../fleet/ledger.ts";
 import { type LoopOptions, runLoop } from "./loop.ts";
 import { notify } from "./notify.ts";
 import type { Decision, Round } from "./types.ts";
+import { ping } from "./webhook.ts";
 
 /** Whoever follows the loop, and may end it. */
 export interface Audience {
@@ -19,6 +20,9 @@ export interface Audience {
 export type WatchOptions = Audience & Pick<LoopOptions, "lease" | "afterUp">;
 
 const aliveEveryMs = 10 * 60_000;
+const pingEveryMs = 60_000;
+/** Troubles that keep it from repairing anything. */
+export const cannotWork = ["blind", "lease", "repair-failed"];
 export const settleDeadlineMs = 90 * 60_000;
 
 /** Watches one fleet until it is destroyed, this is told to stop, or the lease has ended. */
@@ -67,6 +71,7 @@ class Log {
   readonly background = new Set<Promise<void>>();
   private ledger: Ledger;
   private loggedAt = 0;
+  private pingedAt = 0;
   private isDiskFull = false;
 
   constructor(
@@ -84,6 +89,12 @@ class Log {
     if (!seen.leaseFailure) void journal.saveHistory(decision.history);
     this.append(decision.events);
     if (at - this.loggedAt >= aliveEveryMs) this.say({ kind: "alive", message: "still watching" });
+    const { ping: url } = seen.ledger.desired.config.watchdog;
+    const isWell = !seen.duringUp && !decision.troubles.some(({ kind }) => cannotWork.includes(kind));
+    if (url && isWell && Math.abs(at - this.pingedAt) >= pingEveryMs) {
+      this.pingedAt = at;
+      this.inBackground("the ping", ping(url));
+    }
     const hasRun = seen.outcomes.some(({ action }) => action.kind === "repair");
     if (hasRun) this.inBackground("pruning Pulumi's history", engine.pruneHistory());
   }

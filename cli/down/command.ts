@@ -26,7 +26,7 @@ const sortedNames = (builds: readonly Build[]): string =>
 
 async function down(stack: string, confirmed: boolean): Promise<void> {
   const { takeDown, takeInventory } = await import("./take-down.ts");
-  const { storeByName } = await import("../../stack/store.ts");
+  const { storeByName } = await import("../../stack/store-by-name.ts");
   const deployment = await readDeployment((await storeByName(stack)).store);
   if (deployment)
     console.log(

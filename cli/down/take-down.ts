@@ -1,12 +1,16 @@
 // `tpu-fleet down`. It goes by the label, since the state may know too little, or too much.
 import { TpuApi } from "../../cloud/tpu-api/client.ts";
 import { listOwned, type Owned, type SweepScope, sweep } from "../../cloud/tpu-api/sweep.ts";
+import { bringHome } from "../../control/bring-home.ts";
 import { systemClock } from "../../control/clock.ts";
 import { tries } from "../../control/retry.ts";
+import { targetsOf } from "../../control/session.ts";
 import { locationOf, nodePath, ownerLabel, type TpuNode } from "../../fleet/cloud.ts";
 import { sortBy } from "../../fleet/collections.ts";
 import { UserError } from "../../fleet/errors.ts";
+import { withoutSecrets } from "../../fleet/secrets.ts";
 import { plural } from "../../fleet/text.ts";
+import { harmless } from "../../host/terminal-text.ts";
 import { Backend } from "../../stack/backend.ts";
 import { type Holdings, holdingsOf } from "../../stack/holdings.ts";
 import { detachFleet } from "../../stack/mend.ts";
@@ -16,6 +20,8 @@ import { fleetPatterns, types } from "../../stack/resources.ts";
 import { readState, type StackState } from "../../stack/state.ts";
 import { disownRetained } from "../../stack/teardown.ts";
 import { awaitTurn } from "../../stack/turn.ts";
+import type { LiveSession } from "../shared/connect.ts";
+import { findFleet } from "../shared/open-fleet.ts";
 
 export interface Inventory extends Omit<Owned, "others"> {
   readonly state: StackState;
@@ -64,6 +70,7 @@ export async function takeDown(
   const inventory = await takeInventory(stack);
   announce(inventory);
   const { state, holdings } = inventory;
+  const session = state.ledger && (await findFleet(stack));
   const api = new TpuApi(holdings.project);
   const destroy = async (flags: readonly string[], env: Record<string, string> = {}): Promise<void> => {
     // The nodes are gone before Pulumi gets to them, so its work is quick. Each queued request starts a process.
@@ -83,6 +90,7 @@ export async function takeDown(
 
   // Once the ledger is gone no repair will revive anything, wherever this is cut short.
   if (state.ledger) await destroy(["--refresh=false", `--target=**$${types.ledger}::*`]);
+  if (session) await saveResults(session, inventory.nodes, say);
   await disownRetained(api, state, holdings.owner);
   await sweep(api, scopeOf(state, holdings), say, signal);
   await awaitTurn(backend, signal, say);
@@ -95,4 +103,19 @@ export async function takeDown(
   const targets = left.hasNeighbours ? fleetPatterns.map((pattern) => `--target=${pattern}`) : [];
   await destroy(["--refresh=false", ...targets], { PULUMI_SKIP_CHECKPOINTS: "true" });
   return inventory;
+}
+
+/** It tries for a bounded time. A slice that is kept for its results would bill. */
+async function saveResults(
+  session: LiveSession,
+  nodes: readonly TpuNode[],
+  say: (line: string) => void,
+): Promise<void> {
+  const { ledger, hosts } = session;
+  const targets = targetsOf(ledger, { nodes, requests: [] });
+  if (targets.length === 0) return;
+  say("Stopping the jobs, and saving their logs and outputs for tpu-fleet fetch.");
+  const failures = await bringHome(session, targets, await hosts.ask(targets, 3000)).finally(() => hosts.close());
+  for (const [slice, why] of [...failures].slice(0, 20))
+    say(withoutSecrets(harmless(`warning: the results on ${slice} are not saved (${why}).`), ledger.desired));
 }

@@ -21,7 +21,6 @@ export async function followLogs(
   signal: AbortSignal,
 ): Promise<void> {
   const streams = new Map<string, AbortController>();
-  const evidence = await session.journal.listEvidence();
   let first = true;
   let gone = new Set<string>();
   try {
@@ -32,12 +31,12 @@ export async function followLogs(
       const up = new Map(targets.map((target) => [target.host, target]));
       const whyDown = new Map(down.map(({ host, why }) => [host, why]));
       const unwanted = new Set(streams.keys());
+      if (first) await showSaved(session, selection, targets, lines, reader);
 
-      for (const source of sourcesOf(ledger, selection, first ? evidence : [])) {
+      for (const source of sourcesOf(ledger, selection)) {
         const target = up.get(source.host);
         const why = whyDown.get(source.host);
         if (why && !gone.has(source.host)) reader.onNote(source.host, why);
-        if (!target && first) await showSaved(session, source, evidence, reader);
         if (!target) continue;
         const key = [source.host, source.replica, target.node.id, session.hosts.dialer.login(target).host].join(" ");
         if (unwanted.delete(key)) continue;

@@ -1,18 +1,18 @@
 // Where a selection's logs are, and reading them from there.
 import { Reach } from "../../cloud/ssh/reach.ts";
 import type { Evidence } from "../../control/journal.ts";
-import type { Session } from "../../control/session.ts";
 import { surveyOf } from "../../control/survey.ts";
 import { groupBy } from "../../fleet/collections.ts";
 import { UserError } from "../../fleet/errors.ts";
 import type { Target } from "../../fleet/host-status.ts";
 import type { Ledger } from "../../fleet/ledger.ts";
-import { span } from "../../fleet/text.ts";
 import { logs } from "../../host/protocol.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { FanOut, locateHosts } from "../shared/fan-out.ts";
-import { Lines, safeLines } from "../shared/lines.ts";
+import { Lines } from "../shared/lines.ts";
 import { replicasByHost, type Selection } from "../shared/selection.ts";
+import type { Log } from "./saved.ts";
+import { Saved } from "./saved.ts";
 
 /** One replica's logs on a host, or without a replica, all that the host has. */
 export interface Source {
@@ -29,60 +29,62 @@ export interface Reader {
 const readMs = 10 * 60_000;
 const mostHeldLines = 200;
 
-/** A replica that has no hosts any more is looked for where its evidence was last saved. */
-export function sourcesOf(ledger: Ledger, selection: Selection, evidence: readonly Evidence[]): Source[] {
-  const { hosts, wholeHosts, replicas } = selection;
+export function sourcesOf(ledger: Ledger, { hosts, wholeHosts, replicas }: Selection): Source[] {
   const placed = replicasByHost(ledger, replicas);
-  const current = hosts.flatMap((host): Source[] =>
+  return hosts.flatMap((host): Source[] =>
     wholeHosts.has(host) ? [{ host }] : (placed.get(host) ?? []).map((replica) => ({ host, replica })),
   );
-  const homeless = new Set(replicas.filter((replica) => !(replica in ledger.placements)));
-  const former = evidence.filter(({ host, replica }) => homeless.has(replica) && !wholeHosts.has(host));
-  return [
-    ...current,
-    ...new Map(former.map(({ host, replica }) => [`${host} ${replica}`, { host, replica }])).values(),
-  ];
 }
 
-async function evidenceLines({ ledger, store }: Session, { at, replica, name }: Evidence): Promise<string[]> {
-  const heading = `--- saved ${span(Date.now() - at)} ago for ${replica}: `;
-  return safeLines(heading + ((await store.get(name))?.text ?? ""), ledger.desired);
-}
-
-/** The latest for each replica that has been there. Returns whether there was any. */
+/** Shows what was saved of all that cannot be read from `targets`. Returns the hosts that had any. */
 export async function showSaved(
-  session: Session,
-  source: Source,
-  evidence: readonly Evidence[],
+  session: LiveSession,
+  selection: Selection,
+  targets: readonly Target[],
+  lines: number,
   reader: Reader,
-): Promise<boolean> {
-  const saved = evidence.filter(({ host, replica }) => host === source.host && replica === (source.replica ?? replica));
-  for (const latest of new Map(saved.map((each) => [each.replica, each])).values())
-    await reader.onLines(source.host, await evidenceLines(session, latest));
-  return saved.length > 0;
+): Promise<Set<string>> {
+  const saved = await Saved.of(session, selection);
+  const nodes = new Map(targets.map(({ host, node }) => [host, node.id]));
+  const isPlacedOn = (host: string, replica: string): boolean =>
+    nodes.has(host) && Boolean(session.ledger.placements[replica]?.hosts.includes(host));
+  // A host that has no job shows the logs of those that it had.
+  const isIdle = (host: string): boolean =>
+    selection.wholeHosts.has(host) && !selection.replicas.some((replica) => isPlacedOn(host, replica));
+  const isLive = ({ host, node, replica }: Log): boolean =>
+    nodes.get(host) === node && (isPlacedOn(host, replica) || isIdle(host));
+  const shown = await saved.showLogs(lines, isLive, reader);
+  // Release 0.1.0 kept nothing else of a host that is gone.
+  const logged = new Set(saved.logs.map(({ host, replica }) => `${host} ${replica}`));
+  const standsIn = ({ host, replica }: Evidence): boolean =>
+    lines > 0 && !isPlacedOn(host, replica) && !logged.has(`${host} ${replica}`);
+  return new Set([...shown, ...(await saved.showEvidence(standsIn, reader))]);
 }
 
-/** Also from hosts that a replica has since left. It needs neither the cloud nor any host. */
-export async function showEvidence(session: Session, selection: Selection, reader: Reader): Promise<void> {
-  const evidence = await session.journal.listEvidence();
-  const replicas = new Set(selection.replicas);
-  const wanted = evidence.filter(({ host, replica }) => selection.wholeHosts.has(host) || replicas.has(replica));
-  for (const [host, saved] of groupBy(wanted, ({ host }) => host)) await showSaved(session, { host }, saved, reader);
+/** Of the latest failure, or the end of a finished replica's log. It needs neither the TPU API nor any host. */
+export async function showEvidence(session: LiveSession, selection: Selection, reader: Reader): Promise<void> {
+  const [saved, { jobs }] = await Promise.all([Saved.of(session, selection), session.journal.loadHistory()]);
+  const isFinished = (replica: string): boolean =>
+    replica in session.ledger.finished || Boolean(jobs[replica]?.finished);
+  const last = new Map(
+    saved.logs.filter(({ replica }) => isFinished(replica)).map(({ replica, node }) => [replica, node]),
+  );
+  await saved.showEvidence(({ replica }) => !last.has(replica), reader);
+  await saved.showLogs(mostHeldLines, ({ replica, node }) => last.get(replica) !== node, reader);
 }
 
-/** Saved evidence stands in for a host that is gone. One that should answer and does not is a failure even so. */
+/** What was saved stands in for a host that is gone. One that should answer and does not is a failure even so. */
 export async function showLogs(
   session: LiveSession,
   selection: Selection,
   lines: number,
   reader: Reader,
 ): Promise<void> {
-  const evidence = await session.journal.listEvidence();
-  const sources = groupBy(sourcesOf(session.ledger, selection, evidence), ({ host }) => host);
+  const sources = groupBy(sourcesOf(session.ledger, selection), ({ host }) => host);
   const located = locateHosts(session.ledger, await surveyOf(session), [...sources.keys()]);
+  const saved = await showSaved(session, selection, located.targets, lines, reader);
   const fanOut = new FanOut(session.ledger, located);
   const reach = new Reach(session.hosts.dialer);
-  const read = new Set<Source>();
   // Short endings are held back, to be shown in fleet order.
   const held = new Map(lines <= mostHeldLines ? located.hosts.map((host) => [host, [] as string[]]) : []);
   const failures = await fanOut.each(32, async (target) => {
@@ -90,40 +92,34 @@ export async function showLogs(
       const request = { replica: source.replica, lines, follow: false };
       const pass = (some: string[]): unknown =>
         held.get(source.host)?.push(...some) ?? reader.onLines(source.host, some);
-      if (await readLog(session.ledger, reach, target, request, pass)) read.add(source);
+      await readLog(session.ledger, reach, target, request, pass);
     }
   });
   for (const [host, all] of held) if (all.length > 0) await reader.onLines(host, all);
-  const excused = new Set<string>();
-  for (const source of [...sources.values()].flat().filter((each) => lines > 0 && !read.has(each))) {
-    const why = located.down.find(({ host }) => host === source.host)?.why;
-    if (!(await showSaved(session, source, evidence, reader)) || !why) continue;
-    reader.onNote(source.host, `${why}, so that is what was saved`);
-    excused.add(source.host);
+  const excused = located.down.filter(({ host }) => saved.has(host));
+  for (const { host, why } of excused) reader.onNote(host, `${why}, so that is what was saved`);
+  const silent = located.targets.filter(({ host }) => failures.some((failure) => failure.host === host));
+  if (silent.length > 0) {
+    const isSilent = ({ host, node }: Log): boolean => silent.some((at) => at.host === host && at.node.id === node);
+    await (await Saved.of(session, selection)).showLogs(lines, (log) => !isSilent(log), reader);
   }
   fanOut.conclude(
     "The log could not be read",
-    failures.filter(({ host }) => !excused.has(host)),
+    failures.filter(({ host }) => !excused.some((each) => each.host === host)),
   );
 }
 
-/** Returns whether there was any line. */
 export async function readLog(
   ledger: Ledger,
   reach: Reach,
   target: Target,
   request: Parameters<typeof logs>[0],
   onLines: (lines: string[]) => unknown,
-): Promise<boolean> {
-  let any = false;
-  const lines = new Lines(ledger.desired, (some) => {
-    any = true;
-    return onLines(some);
-  });
+): Promise<void> {
+  const lines = new Lines(ledger.desired, onLines);
   const options = { onStdout: lines.push, timeoutMs: request.follow ? undefined : readMs };
   const { code, stderr } = await reach
     .visit(target, (ssh) => ssh.run(logs(request), options))
     .finally(() => lines.end());
   if (code !== 0) throw new UserError(stderr.trim().slice(-500) || `reading the log exited ${code}`);
-  return any;
 }

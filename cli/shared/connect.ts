@@ -27,11 +27,11 @@ export async function connect(stack: string | undefined, exported: string): Prom
   const { ledger } = state;
   if (!ledger) return undefined;
   const slices = new TpuApi(ledger.desired.project);
-  const hosts = new SshHosts(slices, ledger.desired, state);
   const { pulumiProject = "" } = state;
   const [{ bucket }, { owner }] = [ledger.desired.config, ledger];
   const home = homeOf(pulumiProject, ledger.stack);
   const store = await openStore(pulumiProject, ledger.stack, slices.google, { bucket, owner });
+  const hosts = new SshHosts(slices, store, ledger.desired, state);
   const engine = new PulumiEngine(stack ?? ledger.stack, state, home, store, slices.google);
   const journal = new Journal(store, systemClock);
   return { clock: systemClock, slices, hosts, store, home, engine, state, ledger, journal };

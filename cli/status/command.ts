@@ -17,9 +17,8 @@ import { isTerminal, paint, withProgress } from "../shared/terminal.ts";
 import { trackWatcher } from "../shared/watcher.ts";
 import type { Status } from "./format.ts";
 import { essenceOf, narrowed } from "./format.ts";
-import { statusOf } from "./status.ts";
+import { statusOf, withWatchdog } from "./status.ts";
 import { statusText } from "./text.ts";
-import { readView, withWatchdog } from "./view.ts";
 
 interface StatusFlags extends HostOptions {
   readonly json?: boolean;
@@ -50,6 +49,7 @@ const textOf = (status: Status, map: boolean): string =>
 
 async function show(selectors: readonly string[], flags: StatusFlags): Promise<void> {
   const stack = flags.stack ?? (await selectedStack());
+  const { readView } = await import("./view.ts");
   const view = await readView(stack);
   const status = view ? narrowed(view.status, selectIn(view.roster, selectors)) : await lookAt(stack, selectors);
   console.log(flags.json ? JSON.stringify(status, null, 2) : textOf(status, false));

@@ -1,14 +1,19 @@
 // A round of the watchdog's, as a status.
+
+import type { Holder } from "../../control/lease.ts";
+import type { Store } from "../../control/ports.ts";
 import { layoutOf, locate } from "../../fleet/layout.ts";
 import { memo } from "../../fleet/memo.ts";
 import { roleIdOf } from "../../fleet/roles.ts";
 import { withoutSecrets } from "../../fleet/secrets.ts";
 import { selectHosts } from "../../fleet/selector.ts";
 import { harmless } from "../../host/terminal-text.ts";
+import { isHere } from "../../stack/watcher.ts";
 import type { Round } from "../../watchdog/types.ts";
 import { progressOf } from "../shared/progress.ts";
 import { replicaStates, timesOf } from "../shared/replicas.ts";
 import { replicasByHost, type Selection, select } from "../shared/selection.ts";
+import { quietDeployment, unsharedStore } from "../shared/watcher.ts";
 import type { HostRow, ReplicaRow, SliceRow, Status } from "./format.ts";
 import { troublesOf } from "./troubles.ts";
 
@@ -97,4 +102,18 @@ function replicasOf(round: Round, selection: Selection): ReplicaRow[] {
       exitCode: state === "finished" ? 0 : (view?.exitCode ?? null),
     };
   });
+}
+
+/** With where the watchdog runs, and what is amiss with that. */
+export async function withWatchdog(status: Status, store: Store, watcher: Holder | undefined): Promise<Status> {
+  const notices = { "watchdog-quiet": await quietDeployment(store, watcher), warning: unsharedStore(store) };
+  const troubles = Object.entries(notices).flatMap(([kind, notice]) =>
+    notice ? { kind, slice: null, replica: null, since: null, ...notice } : [],
+  );
+  return {
+    ...status,
+    watchdogPid: watcher && isHere(watcher) ? watcher.pid : null,
+    watchdog: watcher ? { hostname: watcher.hostname, pid: watcher.pid, deployed: Boolean(watcher.deployment) } : null,
+    troubles: [...troubles, ...status.troubles],
+  };
 }

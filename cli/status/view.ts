@@ -1,21 +1,18 @@
 // The watchdog's latest status, kept in the store. Reading it takes no Pulumi run, no API and no host.
 import { z } from "zod";
 import { Google } from "../../cloud/google.ts";
-import type { Holder, Lease } from "../../control/lease.ts";
+import type { Lease } from "../../control/lease.ts";
 import { Paced } from "../../control/paced.ts";
-import type { Store } from "../../control/ports.ts";
 import { parseJson } from "../../fleet/collections.ts";
 import { Backend } from "../../stack/backend.ts";
 import { projectName } from "../../stack/project.ts";
 import { storeBesideState } from "../../stack/store.ts";
-import { isHere, readWatcher } from "../../stack/watcher.ts";
+import { readWatcher } from "../../stack/watcher.ts";
 import type { Round } from "../../watchdog/types.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { rosterOf, rosterSchema, select } from "../shared/selection.ts";
-import { quietDeployment, unsharedStore } from "../shared/watcher.ts";
-import type { Status } from "./format.ts";
 import { essenceOf, statusSchema } from "./format.ts";
-import { statusOf } from "./status.ts";
+import { statusOf, withWatchdog } from "./status.ts";
 
 const file = "view.json";
 /** When nothing has changed. */
@@ -70,18 +67,4 @@ export async function readView(
   if (!stored || view?.lease !== watcher.id || view.stamp !== stamp || stored.ageMs > oldestMs) return undefined;
   const viewAgeSeconds = Math.max(0, Math.round(stored.ageMs / 1000));
   return { ...view, status: await withWatchdog({ ...view.status, viewAgeSeconds }, store, watcher) };
-}
-
-/** With where the watchdog runs, and what is amiss with that. */
-export async function withWatchdog(status: Status, store: Store, watcher: Holder | undefined): Promise<Status> {
-  const notices = { "watchdog-quiet": await quietDeployment(store, watcher), warning: unsharedStore(store) };
-  const troubles = Object.entries(notices).flatMap(([kind, notice]) =>
-    notice ? { kind, slice: null, replica: null, since: null, ...notice } : [],
-  );
-  return {
-    ...status,
-    watchdogPid: watcher && isHere(watcher) ? watcher.pid : null,
-    watchdog: watcher ? { hostname: watcher.hostname, pid: watcher.pid, deployed: Boolean(watcher.deployment) } : null,
-    troubles: [...troubles, ...status.troubles],
-  };
 }

@@ -13,7 +13,7 @@ import { harmless } from "../../host/terminal-text.ts";
 import { applyConfig } from "../../stack/apply.ts";
 import { Backend } from "../../stack/backend.ts";
 import { homeOf, projectName } from "../../stack/project.ts";
-import { storeByName } from "../../stack/store.ts";
+import { storeByName } from "../../stack/store-by-name.ts";
 import { readWatcher } from "../../stack/watcher.ts";
 import type { Audience } from "../../watchdog/watch.ts";
 import { eventLine } from "../shared/event-line.ts";

@@ -1,8 +1,8 @@
 import type { Command } from "commander";
-import { archive } from "../../control/evidence.ts";
 import { groupBy } from "../../fleet/collections.ts";
 import { UserError } from "../../fleet/errors.ts";
 import { foldNames, span } from "../../fleet/text.ts";
+import { act } from "../../watchdog/act.ts";
 import { keepLooking } from "../../watchdog/onlooker.ts";
 import type { Round } from "../../watchdog/types.ts";
 import type { LiveSession } from "../shared/connect.ts";
@@ -74,20 +74,19 @@ async function wait(names: string[], flags: WaitFlags): Promise<void> {
   }
 }
 
-/** As a watchdog would, so that a finish outlasts its slice. */
+/** As a watchdog would, so that a finish and its results outlast the slice. */
 async function keepFinishes(session: LiveSession, round: Round): Promise<void> {
   const { actions, events, history } = round.decision;
-  const finishes = actions.filter((action) => action.kind === "archive");
+  const finishes = events.filter(({ kind }) => kind === "finished");
   if (finishes.length === 0) return;
-  await remember(
-    session,
-    round,
-    Object.fromEntries(finishes.map(({ replica }) => [replica, { finished: history.jobs[replica]?.finished }])),
+  const marks = finishes.map(({ replica = "" }) => [replica, { finished: history.jobs[replica]?.finished }]);
+  await remember(session, round, Object.fromEntries(marks));
+  await session.journal.append(finishes);
+  const saves = actions.flatMap((action) =>
+    action.kind === "save" ? act(action, session, new AbortController().signal) : [],
   );
-  await session.journal.append(events.filter(({ kind }) => kind === "finished"));
-  await Promise.all(
-    finishes.map(({ replica, targets }) => archive({ ...session, ledger: round.seen.ledger }, replica, targets)),
-  );
+  for (const { error } of await Promise.all(saves))
+    if (error) console.error(`warning: results are not saved: ${error}`);
 }
 
 function progressLine({ left, failed }: Standing, watched: boolean): string {

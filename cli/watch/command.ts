@@ -5,6 +5,7 @@ import { unitFor } from "./unit.ts";
 
 interface WatchFlags extends StackOption {
   readonly once?: boolean;
+  readonly testNotify?: boolean;
   readonly printUnit?: boolean;
 }
 
@@ -16,10 +17,12 @@ export function registerWatch(program: Command): void {
     "tpu-fleet watch --stack prod",
   )
     .option("--once", "put right what is wrong now, wait for that, and exit")
+    .option("--test-notify", "send a trial message through watchdog.webhook, ping and notify")
     .option("--print-unit", "print a systemd unit that runs this command")
     .action(async (flags: WatchFlags) => {
       const stack = flags.stack ?? (await selectedStack());
       if (flags.printUnit) console.log(unitFor(stack));
+      else if (flags.testNotify) await (await import("./test-notify.ts")).testNotify(stack);
       else await (await import("./watch.ts")).watch(stack, Boolean(flags.once));
     });
 }

@@ -8,7 +8,7 @@ import type { FleetEvent } from "../../fleet/events.ts";
 import { once } from "../../fleet/memo.ts";
 import { describeWatcher, readWatcher, takeLease } from "../../stack/watcher.ts";
 import type { Audience, WatchOptions } from "../../watchdog/watch.ts";
-import { watchFleet, watchUntilSettled } from "../../watchdog/watch.ts";
+import { cannotWork, watchFleet, watchUntilSettled } from "../../watchdog/watch.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { eventLine } from "../shared/event-line.ts";
 import { findFleet } from "../shared/open-fleet.ts";
@@ -55,7 +55,7 @@ async function watchOnce(stack: string, audience: Audience): Promise<void> {
       `A watchdog is already running for stack ${stack}${watcher ? ` (${describeWatcher(watcher)})` : ""}.`,
     );
   }
-  const failure = troubles.find(({ kind }) => ["blind", "unreadable", "repair-failed", "lease"].includes(kind));
+  const failure = troubles.find(({ kind }) => [...cannotWork, "unreadable"].includes(kind));
   if (failure) throw new UserError(failure.reason);
 }
 

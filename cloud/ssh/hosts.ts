@@ -1,5 +1,6 @@
 // The runner's calls, over SSH.
 
+import pLimit from "p-limit";
 import type { FleetState, Hosts, JobAttempt } from "../../control/ports.ts";
 import { digest } from "../../fleet/collections.ts";
 import type { HostStatus, Statuses, Target } from "../../fleet/host-status.ts";
@@ -7,7 +8,9 @@ import type { HostSetup, JobSpec } from "../../fleet/job.ts";
 import type { Desired } from "../../fleet/ledger.ts";
 import { rolesOf } from "../../fleet/roles.ts";
 import * as protocol from "../../host/protocol.ts";
+import type { Files } from "../storage/files.ts";
 import type { TpuApi } from "../tpu-api/client.ts";
+import { saveResults } from "./copy-results.ts";
 import { Dialer } from "./dialer.ts";
 import { askHost, Monitor, type Pace } from "./monitor.ts";
 import { Reach } from "./reach.ts";
@@ -18,6 +21,8 @@ const releaseMs = 120_000;
 const readyMs = 600_000;
 const initMs = 1_830_000;
 const taskMarginMs = 60_000;
+const savesAtOnce = 12;
+const mostRemembered = 20_000;
 
 const accessOf = ({ config, privateKey }: Desired): string => digest([config.ssh, privateKey]);
 
@@ -32,13 +37,16 @@ function paceOf({ config }: Desired): Pace {
 
 export class SshHosts implements Hosts {
   private readonly monitor: Monitor;
+  private readonly saves = pLimit(savesAtOnce);
+  private readonly installed = new Set<string>();
   private access: string;
   /** The longest that any job has had, since one that is being stopped may be from before an edit. */
   private graceMs = 0;
 
   constructor(
     private readonly api: TpuApi,
-    desired: Desired,
+    private readonly store: Files,
+    private desired: Desired,
     state: FleetState,
   ) {
     this.monitor = new Monitor(new Dialer(api, desired, state.hostKeys), paceOf(desired));
@@ -56,6 +64,7 @@ export class SshHosts implements Hosts {
       this.monitor.dialer = new Dialer(this.api, desired, state.hostKeys);
       this.access = accessOf(desired);
     }
+    this.desired = desired;
     this.graceMs = Math.max(this.graceMs, ...rolesOf(desired.config).map(({ stopGrace }) => stopGrace));
     this.monitor.pace = paceOf(desired);
     this.monitor.forgetBare();
@@ -120,8 +129,15 @@ export class SshHosts implements Hosts {
     return protocol.parseEvidence(await this.call(target, protocol.evidence(replica), 80_000));
   }
 
-  lastLines(target: Target, replica: string): Promise<string> {
-    return this.call(target, protocol.logs({ replica, lines: 200, follow: false }), 20_000);
+  save(target: Target, replica: string, withOutputs: boolean): Promise<void> {
+    return this.saves(async () => {
+      // The one there may be from a release that saved nothing. A host is given it once.
+      const runner = `${target.node.id} ${target.host}`;
+      if (!this.installed.has(runner)) await this.installRunner(target);
+      await this.monitor.use(target, (ssh) => saveResults(ssh, { replica, withOutputs }, this.store, this.desired));
+      if (this.installed.size > mostRemembered) this.installed.clear();
+      this.installed.add(runner);
+    });
   }
 
   close(): void {

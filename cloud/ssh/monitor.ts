@@ -42,6 +42,7 @@ function essenceOf(status: HostStatus | undefined): string {
     ? JSON.stringify([
         status.report.jobs.map((job) => ({ ...job, heartbeatAt: 0 })),
         status.report.tasks?.map(({ step }) => step),
+        status.report.unsaved?.map(({ replica }) => replica),
       ])
     : `${status?.kind}`;
 }
@@ -89,7 +90,7 @@ class Link {
     let partial = "";
     const onStdout = (chunk: Buffer): void => {
       const lines = (partial + chunk).split("\n");
-      partial = lines.pop()?.slice(-(2 ** 16)) ?? "";
+      partial = lines.pop()?.slice(-(2 ** 20)) ?? "";
       for (const status of lines.flatMap((line) => statusIn(this.target.node.id, line) ?? [])) {
         overdue.refresh();
         this.see(status);

@@ -98,6 +98,8 @@ function* roleMistakes(role: Role, roles: readonly Role[], config: Config): Gene
 
   if (!role.command && !role.image) yield at("command", "give the role a command, an image or both");
   if (!role.image && role.dockerArgs.length > 0) yield at("dockerArgs", "set image, or remove dockerArgs");
+  if (role.image && !role.workdir && role.outputs.length > 0)
+    yield at("outputs", "a container's own files go with it; give the role a workdir, and write them there");
   if (role.workdir && !config.bucket) yield at("workdir", "set tpu-fleet:bucket, where its snapshots are stored");
   if (role.framework === "ray" && (role.processes > 1 || !role.command))
     yield at("framework", "Ray runs once on each host and needs a command for its head; remove processes or add one");

@@ -35,6 +35,16 @@ export const word = matching(/^\S+$/, "one word, without spaces");
 // A carriage return from a Windows editor would become part of each line's last word.
 export const script = anyText.transform((typed) => typed.replaceAll("\r\n", "\n"));
 
+export const innerPath = scalar<string>("a path or glob in the job's folder, such as out/*.json", (typed) =>
+  /^[/~$]|(^|\/)\.\.(\/|$)|^gs:|^$|\p{Cc}/u.test(typed.trim()) ? undefined : typed.trim().replace(/^(\.\/)+(?=.)/, ""),
+);
+
+/** The fix never shows it, since it is a secret. */
+export const url = matching(/^https?:\/\/[^\s/]\S*$/, "a URL that begins with https://").refine(
+  (typed) => URL.canParse(typed),
+  "use a whole URL",
+);
+
 export function whole(least: number, most: number): z.ZodType<number, number | string> {
   return scalar(`a whole number from ${least} to ${most}`, (typed) => {
     const number = /^\s*\d/.test(typed) ? Number(typed.replace(/[_,](?=\d{3})/g, "")) : Number.NaN;

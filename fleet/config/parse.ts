@@ -71,7 +71,8 @@ function describe({ path, fix }: Mistake, input: unknown, secrets: readonly stri
   const value = valueAt(input, written);
   const name = nameOf(written);
   if (value === undefined || value === null) return `${name} is not set: ${fix}`;
-  if (isRecord(value) || /secrets\.|key$|password/i.test(name)) return `${name}: ${fix}`;
+  if (isRecord(value) || /secrets\.|key$|password|^tpu-fleet:watchdog\.(webhook|ping)/i.test(name))
+    return `${name}: ${fix}`;
   const shown = JSON.stringify(value, (_, inner: unknown) =>
     typeof inner === "string" ? mask(inner, secrets) : inner,
   );

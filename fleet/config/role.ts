@@ -25,6 +25,12 @@ export const role = section({
   secrets: list(word).prefault([]).describe("Names from `secrets` to pass as variables."),
   workdir: field.anyText.optional().describe("A local folder to ship and run in. Needs `bucket`."),
   setup: script.optional().describe("Runs before the job, and again after a reboot and when it or `workdir` changes."),
+  setupInputs: list(field.innerPath)
+    .optional()
+    .describe("The files or globs in `workdir` whose change runs `setup` again. By default, all."),
+  outputs: list(field.innerPath)
+    .prefault([])
+    .describe("Files, folders or globs in the job's folder to save when it ends, up to 1 GB for each host."),
   onError: script.optional().describe("Runs when the job fails; its output is saved with the log's tail."),
   restarts: whole(0, 1_000_000).prefault(5).describe("Restarts after failures in a row, before giving up."),
   heartbeat: field

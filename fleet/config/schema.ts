@@ -23,6 +23,8 @@ const watchdog = section({
     .prefault("20%")
     .describe("With more of the fleet's or a zone's slices sick (rounded up), none of them is deleted."),
   notify: script.optional().describe("A shell command that gets each incident as JSON on stdin."),
+  webhook: field.url.optional().describe("A Slack or Discord webhook, as a secret. It is told of what needs a person."),
+  ping: field.url.optional().describe("A dead man's switch, as a secret. It is called each minute while all is well."),
 });
 
 const allowance = section({
@@ -69,7 +71,7 @@ export const configSchema = section({
   bucket: field
     .matching(/^(gs:\/\/)?[a-z0-9][a-z0-9._-]+[a-z0-9](\/[\w./-]*)?$/, "a bucket such as gs://my-bucket")
     .optional()
-    .describe("The Cloud Storage bucket, or folder in one, that holds `workdir` snapshots."),
+    .describe("The Cloud Storage bucket, or folder in one, that holds `workdir` snapshots, logs and outputs."),
   namePrefix: field
     .matching(/^[a-z][a-z0-9-]{0,23}$/, "at most 24 lower-case letters, digits and -, a letter first")
     .optional()

@@ -71,6 +71,11 @@ function keepsSpare(finding: Finding, { repair }: PlanInput): boolean {
   return idle === "keep" && !(repair && capacity === "flex-start" && needsCreate(finding));
 }
 
+function holdsResults({ name, condition }: Finding, { repair, learnt, ledger }: PlanInput): boolean {
+  const unsaved = (repair ?? learnt)?.unsaved;
+  return condition === "ready" && (unsaved ? unsaved.includes(name) : ledger.slices[name]?.unsaved === true);
+}
+
 export function chooseActions(
   findings: readonly Finding[],
   working: ReadonlySet<string>,
@@ -81,9 +86,10 @@ export function chooseActions(
       ? input.applied.guards?.get(nodePath(input.desired.project, { zone: hiddenIn, name: nodeName }))
       : guardOf(node, input.desired.project, input.applied.guards);
   // Being idle is no one's wish to delete it, so a slice with a guard stays as a spare.
+  const isIdle = (finding: Finding): boolean =>
+    !keepsSpare(finding, input) && !working.has(finding.name) && guardOn(finding) === undefined;
   const isWanted = (finding: Finding): boolean =>
-    finding.slice !== undefined &&
-    (keepsSpare(finding, input) || working.has(finding.name) || guardOn(finding) !== undefined);
+    finding.slice !== undefined && (!isIdle(finding) || holdsResults(finding, input));
   // Pulumi creates before it deletes, so slices on their way out still count against what may be created now.
   const grantNow = grantAfter(findings, input);
   const grantAtEnd = grantAfter(
@@ -129,7 +135,7 @@ export function chooseActions(
       );
     } else {
       const action = condition !== "ready" ? "wait" : inState ? "keep" : "import";
-      plans.set(finding.name, { zone, action, clear: false, ...finding });
+      plans.set(finding.name, { zone, action, clear: false, unsaved: isIdle(finding) || undefined, ...finding });
     }
   }
   const slices = findings.flatMap(({ name }) => plans.get(name) ?? []);

@@ -9,7 +9,8 @@ import { foldNames, naturalOrder, plural } from "../text.ts";
 import { isLive } from "./findings.ts";
 import type { Plan, SlicePlan } from "./types.ts";
 
-const isRemoved = ({ action, clear }: SlicePlan): boolean => clear || action === "replace" || action === "release";
+export const isRemoved = ({ action, clear }: SlicePlan): boolean =>
+  clear || action === "replace" || action === "release";
 
 /** Lines for a preview. `before` is the ledger that the plan was made from. */
 export function describeCosts(plan: Plan, before: Ledger, applied: Applied): string[] {

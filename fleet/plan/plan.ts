@@ -109,7 +109,7 @@ function entriesOf(
   const setUp = new Set(facts.setUp);
   const duties = groupBy(Object.entries(placements), ([, { hosts }]) => sliceOf(hosts));
   return Object.fromEntries(
-    slices.map(({ name, slice, zone, node, request, action, hiddenIn }) => {
+    slices.map(({ name, slice, zone, node, request, action, hiddenIn, unsaved }) => {
       const before = ledger.slices[name];
       const occupied = (node ?? request)?.zone;
       const placed = duties.get(name) ?? [];
@@ -131,6 +131,7 @@ function entriesOf(
         asked: action === "request" ? (before?.asked ?? 0) + 1 : before?.asked,
         replacing: node && condemningChanges(node, name, input).length > 0 ? node.id : undefined,
         leaving: occupied === zone ? undefined : occupied,
+        unsaved,
       };
       // Nothing new is known of where it is.
       if (hiddenIn && before)

@@ -57,6 +57,8 @@ export interface SlicePlan extends Finding {
   readonly zone: string;
   /** It has left the config, or has no work in a pool with `idle: release`. */
   readonly unwanted?: boolean;
+  /** It would be unwanted, but for results on it that are not safe yet. */
+  readonly unsaved?: boolean;
   /** Its node or request must be deleted through the API, because Pulumi cannot do that, or not safely. */
   readonly clear: boolean;
   /** When a create that is being held back may be tried. */

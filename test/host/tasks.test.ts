@@ -94,7 +94,7 @@ test("ready is tried in the background, and a watch hears of it at once", async 
 
 test("a watch from release 0.1.0, which would report no task, is ended", async () => {
   const host = await taskHost();
-  host.editRunner("list_tasks", "old_name");
+  host.editRunner("list_unsaved", "old_name");
   const { output, done } = host.open(watch(3600));
   await eventually(() => expect(output.stdout).not.toBe(""));
   await host.ok(installRunner());

@@ -186,6 +186,10 @@ export const faults: Record<string, Fault> = {
     world.cloud.preempt(node);
     lasting(world, () => Object.assign(world, { registryDown: false }), minute);
   }),
+  "results cannot be saved": ({ world }) => {
+    world.saveError = "the store answered 503";
+    return lasting(world, () => Object.assign(world, { saveError: undefined }), minute);
+  },
   "another stack takes a name": onNode((node, { world }) => {
     const { cloud } = world;
     if (node.seen.request) return;

@@ -91,11 +91,11 @@ test.each([
   ["a person on the dead watchdog's machine", { pid: 8 }, "second", 0, true],
   ["a person there whose run has got the same id since", { timestamp: ago(-3_600_000) }, "second", 0, true],
 ])("on another machine, the lock of %s", async (_, change, id, ageMs, stays) => {
-  const lock = { pid: 7, hostname: "vm", username: "root", timestamp: ago(0), ...change };
-  const holder = { id, hostname: "vm", machine: "vm", pid: 1, birth: "" };
+  const lock = { pid: 7, hostname: "elsewhere", username: "root", timestamp: ago(0), ...change };
+  const holder = { id, hostname: "elsewhere", machine: "vm", pid: 1, birth: "" };
   const objects = new Map<string, unknown>([
     [lockFile, lock],
-    ["lab/.pulumi/tpu-fleet/fleet/prod/repair.json", { lease: "first", pid: 7, hostname: "vm", at: Date.now() }],
+    ["lab/.pulumi/tpu-fleet/fleet/prod/repair.json", { lease: "first", pid: 7, hostname: "elsewhere", at: Date.now() }],
     ["lab/.pulumi/tpu-fleet/fleet/prod/lease.json", { version: 1, holder }],
   ]);
   const holds = await (await backendWith(objects, ageMs)).lockHolder();

@@ -141,6 +141,7 @@ describe("crashes and company", () => {
   test("it finishes an up that was killed: slices that left the config are released", async () => {
     const scene = await launched(fleet(3));
     await scene.up(fleet(2));
+    await scene.until(() => scene.world.stack.ledger.desired.config.quota.a.count === 2);
     scene.world.stack.run.kill();
     await scene.wait(5 * minute);
     expect([Object.keys(scene.ids()), scene.running(), scene.incidents()]).toEqual([["a-1", "a-2"], 2, []]);

@@ -76,7 +76,8 @@ export class ModelHosts implements Hosts {
   start = (target: Target, job: JobAttempt) => this.call(target, (machine) => machine.start(job, this.by));
   stop = (target: Target, job: JobAttempt) => this.call(target, (machine) => machine.stop(job));
   retire = (target: Target, replica: string) => this.call(target, (machine) => machine.retire(replica));
-  lastLines = async (target: Target, replica: string) => (await this.evidence(target, replica)).log;
+  save = (target: Target, replica: string, withOutputs: boolean) =>
+    this.call(target, (machine) => machine.save(replica, withOutputs));
 
   init(target: Target, setup: HostSetup, { waitMs, isTrial }: { waitMs?: number; isTrial?: boolean }) {
     const steps = (machine: Machine) =>

@@ -66,6 +66,8 @@ export class Machine {
   readonly retired = new Map<string, JobRecord>();
   /** By replica, the `setup` that has been run and in which boot. */
   private readonly setUp = new Map<string, string>();
+  /** Replicas that have run here since their results were last saved. */
+  readonly unsaved = new Set<string>();
   hasRunner = false;
   /** Every job that uses its chips fails, with this in its log. */
   defect?: string;
@@ -172,6 +174,7 @@ export class Machine {
     this.powerOn(afterMs);
     this.jobs.clear();
     this.retired.clear();
+    this.unsaved.clear();
     this.hasRunner = this.initialized = false;
   }
 
@@ -212,6 +215,7 @@ export class Machine {
       preempted: this.preempted,
       jobs,
       retired: [...this.retired.values()],
+      unsaved: [...this.unsaved].map((replica) => ({ replica, needsCopy: false })),
       tasks: [...this.tasks.values()].flatMap(({ step, since, replica, endedAt }) => {
         const isHeld = endedAt !== undefined && step === "trial" && now < endedAt + resultMs;
         return endedAt === undefined || isHeld ? { step: isHeld ? "tried" : step, since, replica, line: "" } : [];
@@ -242,6 +246,16 @@ export class Machine {
 
   *gatherEvidence(): Steps<Problem> {
     yield 0.8 * second;
+    return undefined;
+  }
+
+  *save(replica: string, withOutputs: boolean): Steps<Problem> {
+    const record = this.jobs.get(replica)?.record;
+    yield 0.5 * second;
+    if (this.world.saveError) return this.world.saveError;
+    const now = this.jobs.get(replica);
+    if (withOutputs && !now?.process && (!now || now.record === record)) this.unsaved.delete(replica);
+    this.changed();
     return undefined;
   }
 
@@ -386,6 +400,7 @@ export class Machine {
     job.record = { ...this.newRecord(spec, attempt), state: "running", startedAt: clock.now };
     job.hungAt = undefined;
     this.retired.delete(spec.replica);
+    this.unsaved.add(spec.replica);
     job.process = { over: false };
     referee.started(job, by);
     const exit = (ms: number, code: number, log: string): void =>

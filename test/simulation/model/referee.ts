@@ -274,7 +274,8 @@ export class Referee {
     if (!asBuilt || !pool.zone.includes(seen.zone)) return "is not what its pool asks for";
     const hosts = machines.map(({ host }) => host);
     const hasWork = Object.values(ledger.placements).some((placement) => hosts.includes(placement.hosts[0] ?? ""));
-    if (pool.idle === "release" && !hasWork) return "is idle";
+    const holdsResults = seen.phase === "up" && machines.some(({ unsaved }) => unsaved.size > 0);
+    if (pool.idle === "release" && !hasWork && !holdsResults) return "is idle";
     if (this.grantHasEnded() && !pool.protect && !stack.guards.has(seen.name)) {
       // A job must have had its chance to save, unless its host could not be told.
       const end = endOf(stack.announced);

@@ -168,6 +168,7 @@ class ModelRun implements Resources {
   objections = async () => [];
   describe = async () => {};
   showProgress = async () => {};
+  warn = async () => {};
   addSshKey = async () => {};
   prepare = () => this.clock.sleep(0.2 * this.overheadMs);
 

@@ -63,6 +63,8 @@ export class World {
   cutZone?: string;
   /** No host can fetch what a new job needs. */
   registryDown = false;
+  /** Why no results can be saved. */
+  saveError?: string;
   /** The store. */
   readonly files = new Map<string, { text: string; stamp: string; writtenAt: number }>();
   writes = 0;

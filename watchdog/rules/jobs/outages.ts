@@ -132,6 +132,7 @@ function countFailure(
   const node = nodeIdOf(view) ?? "";
   const here = past.here?.node === node ? past.here : { failures: 0, longestRunMs: 0, at: seen.now, deviceErrors: 0 };
   past.failures++;
+  past.lastError = lastErrorIn(outcome.log ?? "");
   past.here = {
     node,
     at: seen.now,
@@ -146,6 +147,11 @@ function countFailure(
     view.gang.role.restarts,
     suspectsMachine(view, seen.gangs.values(), history, seen.now - here.at),
   );
+}
+
+function lastErrorIn(log: string): string | undefined {
+  const lines = log.split("\n").map((line) => line.trim());
+  return lines.findLast((line) => line && !/^\[(tpu-fleet|process) /.test(line))?.slice(0, 200);
 }
 
 function countInterruption({ seen }: JobsDraft, view: GangView, past: ReplicaHistory): Outage["step"] {

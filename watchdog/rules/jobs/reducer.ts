@@ -1,6 +1,5 @@
 // What has become of each replica, and which need their hosts set up again.
 
-import { lastAttemptOf } from "../../../control/restart.ts";
 import { digest } from "../../../fleet/collections.ts";
 import type { GangView } from "../../../fleet/gang-state.ts";
 import { enabledRoles, slicesOf } from "../../../fleet/gangs.ts";
@@ -108,10 +107,9 @@ function noteRunning({ seen, events }: JobsDraft, { gang, ranMs, attempt }: Gang
   if (ranMs >= healthySpellMs) forgetFaults(past);
 }
 
-function noteFinished({ seen, events, actions }: JobsDraft, view: GangView, past: ReplicaHistory): void {
+function noteFinished({ seen, events }: JobsDraft, view: GangView, past: ReplicaHistory): void {
   const { replica, slice, role } = view.gang;
-  const last = lastAttemptOf(view);
-  if (past.finished || !last) return;
+  if (past.finished) return;
   Object.assign(past, {
     finished: markOf(role.id, seen.ledger.desired),
     failures: 0,
@@ -119,7 +117,6 @@ function noteFinished({ seen, events, actions }: JobsDraft, view: GangView, past
     down: undefined,
   });
   events.push({ kind: "finished", replica, slice: slice.name, message: `${replica} finished: every rank exited 0` });
-  actions.push({ kind: "archive", ...last });
 }
 
 function setUpsOf(draft: JobsDraft): Pick<JobsDecided, "restart" | "awaitingGangStop"> {

@@ -49,7 +49,6 @@ export function takeDeleteOutcome(draft: RepairsDraft, { action, error, calledOf
 export function deleteLostAndUnwanted(draft: RepairsDraft, slices: readonly SlicePlan[]): void {
   const { seen, history } = draft;
   const inUse = slicesInUse(seen.ledger);
-  const isArchiving = seen.running.some(({ kind }) => kind === "archive");
   for (const plan of slices) {
     const { name, slice, condition, action, node, request, zone, reason: why = "" } = plan;
     if (condition === "dead") {
@@ -65,7 +64,7 @@ export function deleteLostAndUnwanted(draft: RepairsDraft, slices: readonly Slic
     if (!(name in seen.ledger.slices) || repairUnderWay(seen)) continue;
     if (condition === "outdated" && action !== "release")
       askDelete(draft, plan, { why: `the last up left it to be replaced (${why})` });
-    if (action === "release" && !inUse.has(name) && !isArchiving)
+    if (action === "release" && !inUse.has(name))
       askDelete(draft, plan, {
         why: slice ? "it has no work, and its pool has idle: release" : "the last up released it",
       });

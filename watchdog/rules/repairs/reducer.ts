@@ -85,6 +85,7 @@ function factsOf(
     restart: [...restart],
     setUp: [...setUp].filter((name) => !awaitingGangStop.has(name)),
     dead: deadNodes(slices.history),
+    unsaved: [...slices.unsaved],
     unfit: [...slices.unfit, ...slices.ending, ...awaitingGangStop, ...deleting],
   };
 }

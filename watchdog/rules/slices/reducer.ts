@@ -7,6 +7,7 @@ import type { DeleteAction } from "../../types.ts";
 import { type Decided, Draft, type Situation } from "../draft.ts";
 import { endGrant } from "./grant.ts";
 import { notePulses } from "./pulse.ts";
+import { tendResults } from "./results.ts";
 import { endRun } from "./run-end.ts";
 import { tendSickness } from "./sickness.ts";
 import { tendSpotNode } from "./spot.ts";
@@ -21,6 +22,8 @@ export interface SlicesDecided extends Decided<History["slices"]> {
   readonly unfit: ReadonlySet<string>;
   /** Those that the end of the grant, or of their run, releases or has released. No other rule may give them work, or miss them. */
   readonly ending: ReadonlySet<string>;
+  /** Those that hold results which are not safe yet. */
+  readonly unsaved: ReadonlySet<string>;
   /** Those whose hosts all answer, and that have been up for a healthy spell. */
   readonly proven: ReadonlySet<string>;
 }
@@ -34,6 +37,7 @@ export class SlicesDraft extends Draft<History["slices"]> implements SlicesDecid
   readonly condemned: Condemned[] = [];
   readonly unfit = new Set<string>();
   readonly ending = new Set<string>();
+  readonly unsaved = new Set<string>();
   readonly proven = new Set<string>();
 
   of(name: string): SliceHistory {
@@ -59,6 +63,7 @@ export function reduceSlices(seen: Situation): SlicesDecided {
   endGrant(draft);
   const staying = (): Finding[] => seen.findings.filter(({ name }) => !draft.ending.has(name));
   for (const finding of staying()) endRun(draft, finding);
+  tendResults(draft);
   for (const finding of staying()) {
     draft.of(finding.name).savingSince = undefined;
     tendSpotNode(draft, finding);
@@ -91,7 +96,14 @@ function noteNode(draft: SlicesDraft, finding: Finding): void {
   const isUp = node?.phase === "up" && !node.inMaintenance;
   if (!isUp && (past.readySince !== undefined || (condition === "dead" && !past.dead))) past.lostAt = now;
   if (past.node !== node?.id) {
-    const forgotten = { dead: false, unhealthy: undefined, pulses: undefined, readySince: undefined };
+    const forgotten = {
+      dead: false,
+      unhealthy: undefined,
+      pulses: undefined,
+      readySince: undefined,
+      unsaved: undefined,
+      saves: undefined,
+    };
     Object.assign(past, { ...forgotten, node: node?.id, booting: setUpOn !== node?.id });
   }
   if (node?.phase === "dead" && condition === "dead" && !past.dead) {

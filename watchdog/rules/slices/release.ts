@@ -1,14 +1,16 @@
 // Letting go of a healthy slice whose time is up: its jobs get their time to save, and then it is deleted.
 
 import { isChanging, type TpuNode } from "../../../fleet/cloud.ts";
+import type { Target } from "../../../fleet/host-status.ts";
 import { jobsOn, reportOf } from "../../../fleet/host-status.ts";
 import type { Finding } from "../../../fleet/plan/types.ts";
+import { unsavedOn } from "../../../fleet/results.ts";
 import { rolesOf } from "../../../fleet/roles.ts";
 import type { Action } from "../../types.ts";
 import { deleteErrorOf, mayChangeFleet, repairUnderWay } from "../draft.ts";
 import type { SlicesDraft } from "./reducer.ts";
 
-/** Beyond `stopGrace`, for hosts that do not answer or do not confirm the stop. */
+/** Beyond `stopGrace`, for hosts that do not answer, do not confirm the stop, or have results to bring home. */
 const patienceMs = 3 * 60_000;
 
 export function release(draft: SlicesDraft, finding: Finding, why: string): void {
@@ -40,7 +42,9 @@ export function hasSaved(draft: SlicesDraft, { name, slice }: Finding, node: Tpu
   );
   const isHere = (action: Action): boolean => "targets" in action && action.targets[0]?.node.id === node.id;
   const isBusy = running.some(isHere);
-  if (parts.length === 0 && !isBusy && targets.every((target) => reportOf(target, statuses))) return true;
+  const isDone = (target: Target): boolean =>
+    reportOf(target, statuses) !== undefined && unsavedOn(target, statuses).length === 0;
+  if (parts.length === 0 && !isBusy && targets.every(isDone)) return true;
 
   const past = draft.of(name);
   if (past.savingSince === undefined)

@@ -1,0 +1,62 @@
+import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { saveResults } from "../../cloud/ssh/copy-results.ts";
+import { FolderStore } from "../../cloud/storage/folder.ts";
+import { savedLogs } from "../../fleet/results.ts";
+import { localHost } from "./local-host.ts";
+
+async function hostAndStore() {
+  const host = await localHost();
+  const folder = mkdtempSync(join(tmpdir(), "fleet-store-"));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const connection = {
+    check: host.ok,
+    async run(call, { onStdout }) {
+      const ran = await host.run(call);
+      onStdout(Buffer.from(ran.stdout));
+      return ran;
+    },
+  };
+  const desired = { secrets: [], config: { secrets: {}, watchdog: {}, registries: {} } };
+  const store = new FolderStore(join(folder, "results"));
+  return {
+    host,
+    store,
+    save: (withOutputs) =>
+      saveResults(connection, { replica: "lab/train/0", withOutputs }, new FolderStore(folder), desired),
+    log: async () =>
+      savedLogs(await store.list("logs/"))
+        .flatMap(({ pieces }) => pieces.map(({ name }) => readFileSync(join(store.location, name), "utf8")))
+        .join(""),
+  };
+}
+
+test("a log that is copied as it grows and rotates comes home whole, each line once", async () => {
+  const { host, save, log } = await hostAndStore();
+  host.editRunner("log_bytes=$((16 * 1024 * 1024))", "log_bytes=20000");
+  host.editRunner("piece_bytes=$((1024 * 1024))", "piece_bytes=8192");
+  const step = (i) => `seq ${i}0001 ${i}2500; echo >said${i}; until [ -e go${i} ]; do sleep 0.05; done`;
+  await host.launch({ command: [1, 2, 3].map(step).join("\n") });
+  for (const i of [1, 2, 3]) {
+    await host.read(`said${i}`);
+    await save(false);
+    await host.ok({ command: `touch go${i}`, stdin: "" });
+  }
+  await host.ended();
+  await save(true);
+  const numbers = (await log()).split("\n").filter((line) => /^\d+$/.test(line));
+  expect(numbers).toEqual([1, 2, 3].flatMap((i) => Array.from({ length: 2500 }, (_, n) => `${i * 10_000 + n + 1}`)));
+  expect((await host.report()).unsaved).toEqual([]);
+});
+
+test("outputs past the limit are not called safe, though the log comes home", async () => {
+  const { host, store, save, log } = await hostAndStore();
+  await host.launch({ command: "truncate -s 2G big; echo done", outputs: ["big"] });
+  await host.ended();
+  await expect(save(true)).rejects.toThrow("its outputs are 2048 MB, past the limit of 1024 MB");
+  expect(await log()).toContain("done");
+  expect(readdirSync(store.location)).toEqual(["logs"]);
+  expect((await host.report()).unsaved).toMatchObject([{ replica: "lab/train/0" }]);
+});

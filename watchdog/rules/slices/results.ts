@@ -1,0 +1,75 @@
+// A slice is not released until its jobs' logs and outputs are safe. A log that a host cannot send is copied meanwhile.
+
+import { backoffMs, scatter } from "../../../fleet/backoff.ts";
+import { slicesInUse } from "../../../fleet/gangs.ts";
+import type { Target } from "../../../fleet/host-status.ts";
+import { jobsOn, reportOf, targetsOn } from "../../../fleet/host-status.ts";
+import { memo } from "../../../fleet/memo.ts";
+import { unsavedOn } from "../../../fleet/results.ts";
+import { isBeingSetUp } from "../../../fleet/tasks.ts";
+import type { SlicesDraft } from "./reducer.ts";
+
+const copyEveryMs = 30_000;
+/** A large fleet's logs are copied less often, which keeps that to ten hosts a second. */
+const copyMsPerHost = 100;
+const failuresTolerated = 2;
+
+export function tendResults(draft: SlicesDraft): void {
+  const { nodes, running, outcomes } = draft.seen;
+  const saving = new Set(running.flatMap((action) => (action.kind === "save" ? action.slice : [])));
+  for (const { action, error } of outcomes) {
+    if (action.kind !== "save" || !nodes.has(action.slice)) continue;
+    const past = draft.of(action.slice);
+    past.saves = error ? { key: "", count: (past.saves?.count ?? 0) + 1, at: draft.seen.now, error } : undefined;
+    // Its hosts are about to say what is left.
+    saving.add(action.slice);
+    draft.isDue(draft.seen.now + 1000);
+  }
+  const inUse = memo(draft.seen.ledger, "slices in use", () => slicesInUse(draft.seen.ledger));
+  for (const [slice, node] of nodes)
+    tendSlice(draft, slice, targetsOn(node, slice), saving.has(slice), inUse.has(slice));
+}
+
+function tendSlice(draft: SlicesDraft, slice: string, targets: Target[], isSaving: boolean, isInUse: boolean): void {
+  const { statuses, settings, applied } = draft.seen;
+  const past = draft.of(slice);
+  const held = targets.flatMap((target) => unsavedOn(target, statuses).map((each) => ({ ...each, target })));
+  if (held.length > 0 || targets.every((target) => reportOf(target, statuses))) past.unsaved = held.length > 0;
+  else past.unsaved = isInUse || (past.unsaved ?? applied.inits.get(targets[0]?.host ?? "")?.node === past.node);
+  if (past.unsaved) draft.unsaved.add(slice);
+  if (held.length === 0) past.saves = undefined;
+
+  const jobs = held.flatMap(({ target, replica, needsCopy }) => {
+    const withOutputs = isOver(draft, slice, target, replica);
+    return withOutputs || (needsCopy && isCopyDue(draft, slice, target, replica))
+      ? { target, replica, withOutputs }
+      : [];
+  });
+  const { count = 0, at = 0, error } = past.saves ?? {};
+  if (count > failuresTolerated || error?.includes("past the limit")) {
+    const reason = `the results on ${slice} cannot be saved: ${error}`;
+    const next = "it is not released until they are; copy them with tpu-fleet cp, and remove them there";
+    draft.troubles.push({ key: `unsaved/${slice}`, kind: "unsaved", slice, reason, next });
+  } else draft.expecting ||= jobs.some(({ withOutputs }) => withOutputs);
+  if (jobs.length > 0 && !isSaving && draft.isDue(at + backoffMs(Math.max(1000, settings.backoff), count, slice)))
+    draft.actions.push({ kind: "save", slice, jobs });
+}
+
+/** Whether it will write nothing more there, unless a person starts it again. */
+function isOver({ seen, ending }: SlicesDraft, slice: string, target: Target, replica: string): boolean {
+  const record = jobsOn(target, seen.statuses).find((job) => job.replica === replica);
+  if (record?.state === "running") return false;
+  const view = seen.gangs.get(replica);
+  // One that is in `setup` has no record yet, and one that is only staged has no results.
+  if (!view?.gang.hosts.includes(target.host)) return record?.attempt !== 0 && !isBeingSetUp(target, seen.statuses);
+  return ending.has(slice) || view.state === "finished" || seen.before.jobs[replica]?.outage?.step === "give-up";
+}
+
+/** Each slice has its own moment in every period. A job that has had a notice, or has ended, cannot wait for that. */
+function isCopyDue({ seen }: SlicesDraft, slice: string, target: Target, replica: string): boolean {
+  const record = jobsOn(target, seen.statuses).find((job) => job.replica === replica);
+  if (record?.state !== "running" || record.noticeAt !== null) return Boolean(record?.attempt);
+  const periodMs = Math.max(copyEveryMs, copyMsPerHost * seen.statuses.size);
+  const periodOf = (at: number): number => Math.floor(at / periodMs + scatter(slice));
+  return periodOf(seen.now) !== periodOf(seen.lastRoundAt ?? 0);
+}
