@@ -93,7 +93,8 @@ export class Launch {
   });
 
   private async jobOf(gang: Gang): Promise<JobAttempt> {
-    return { replica: gang.replica, hash: (await this.specsOf(gang))?.[0]?.hash ?? "", attempt: gang.attempt };
+    const { hash = "", readyMs } = (await this.specsOf(gang))?.[0] ?? {};
+    return { replica: gang.replica, hash, attempt: gang.attempt, readyMs };
   }
 
   private readonly init = once(async (host: string): Promise<boolean> => {

@@ -52,6 +52,8 @@ export interface JobAttempt {
   readonly replica: string;
   readonly hash: string;
   readonly attempt: number;
+  /** Its role's `readyTimeout`, if that is set. */
+  readonly readyMs?: number;
 }
 
 /** The runner's calls; host/protocol.ts says what each does. One that does not get through throws an `SshError`. */

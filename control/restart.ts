@@ -21,7 +21,9 @@ const gangsAtOnce = 32;
 
 /** Its latest attempt, if its hosts are up and its spec is known. */
 export function lastAttemptOf({ gang, targets, hash, attempt }: GangView): GangAttempt | undefined {
-  return targets && hash ? { replica: gang.replica, targets, hash, attempt } : undefined;
+  return targets && hash
+    ? { replica: gang.replica, targets, hash, attempt, readyMs: gang.role.readyTimeout }
+    : undefined;
 }
 
 /** Waits for all of them even if one fails, so that nothing is still under way when the next step is taken. */

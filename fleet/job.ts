@@ -8,6 +8,14 @@ export interface Snapshot {
   readonly object: string;
 }
 
+export type Mount = { readonly path: string } & (
+  | { readonly bucket: string; readonly folder: string }
+  | { readonly disk: string; readonly device: string; readonly readOnly?: boolean }
+);
+
+/** How long `ready` may take, unless the role says otherwise. */
+export const usualReadyMs = 600_000;
+
 /** One replica's part on one host. */
 export interface JobSpec {
   /** 1 runs the job as release 0.1.0 did: no strict shell, no expanded variables, and no new `setup` after a reboot. */
@@ -25,6 +33,7 @@ export interface JobSpec {
   readonly dockerArgs: readonly string[];
   readonly privileged: boolean;
   readonly workdir?: Snapshot;
+  readonly mounts?: readonly Mount[];
   readonly setup?: string;
   /** Stands for the `workdir` in telling whether `setup` must run again. */
   readonly setupKey?: string;
@@ -46,6 +55,7 @@ export interface JobSpec {
   readonly processes: readonly Env[];
   readonly onError?: string;
   readonly ready?: string;
+  readonly readyMs?: number;
   readonly onNotice: "signal" | "ignore";
   readonly stopGraceMs: number;
 }

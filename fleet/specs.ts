@@ -8,6 +8,7 @@ import type { Env, JobSpec, RegistryLogin } from "./job.ts";
 import { locate, nodePrefix } from "./layout.ts";
 import type { Desired, Ledger, Placement } from "./ledger.ts";
 import { memo } from "./memo.ts";
+import { givenBy, mountsOf } from "./mounts.ts";
 import { resultsFolder } from "./results.ts";
 import { clientsOf, indexOf, type Role, roleIdOf, workOf } from "./roles.ts";
 
@@ -21,17 +22,32 @@ type NodeOf = (slice: string) => Pick<TpuNode, "name" | "zone" | "workers"> | un
 export function restartingSettings(role: Role, { config, snapshots, privateKey }: Desired): object {
   const { command, image, dockerArgs, privileged, env, setup, runId, framework, processes, per } = role;
   const given = { workdir: snapshots[role.id], secrets: secretsOf(role, config.secrets), helper: Boolean(role.serves) };
+  const mounts = Object.keys(role.mounts ?? {}).length > 0 ? role.mounts : undefined;
   // A Ray cluster's token comes from the key, and must change on all its hosts at once.
   const seed = framework === "ray" ? privateKey : undefined;
-  return { command, image, dockerArgs, privileged, env, setup, runId, framework, processes, per, seed, ...given };
+  return {
+    command,
+    image,
+    dockerArgs,
+    privileged,
+    env,
+    setup,
+    runId,
+    framework,
+    processes,
+    per,
+    seed,
+    mounts,
+    ...given,
+  };
 }
 
 /** Of everything about a role that its hosts are told. */
 export function launchDigest(role: Role, desired: Desired): string {
-  const { onError, ready, onNotice, stopGrace, needs } = role;
+  const { onError, ready, readyTimeout, onNotice, stopGrace, needs } = role;
   return digest([
     restartingSettings(role, desired),
-    { onError, ready, onNotice, stopGrace, needs },
+    { onError, ready, readyTimeout, onNotice, stopGrace, needs },
     loginsFor([role], desired),
   ]);
 }
@@ -118,7 +134,7 @@ export function wiringOf(
   const hash = digest([
     gang.replica,
     restartingSettings(gang.role, desired),
-    gang.slice.pool.env,
+    givenBy(gang.slice.pool),
     endpoints,
     [...needed],
   ]);
@@ -200,6 +216,8 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
       processes,
       command: launch.command ?? role.command,
       ready: launch.ready ?? ready,
+      readyMs: role.readyTimeout,
+      mounts: mountsOf(role, slice.pool),
       workdir: desired.snapshots[role.id],
       outputs: role.outputs,
       usesChips: !role.serves,

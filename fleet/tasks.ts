@@ -10,7 +10,7 @@ import { isOwnHead } from "./roles.ts";
 
 /** Whether staging these can take long. */
 export const hasGroundwork = ({ jobs }: HostSetup): boolean =>
-  jobs.some(({ setup, image, workdir }) => setup || image || workdir);
+  jobs.some(({ setup, image, workdir, mounts }) => setup || image || workdir || mounts?.length);
 
 export const isBeingSetUp = (target: Target, statuses: Statuses): boolean =>
   tasksOn(target, statuses).some(({ step }) => step !== "ready");

@@ -17,7 +17,7 @@ can_raise_limits() {
 # Becomes `docker run` for process $1.
 exec_container() {
   local -A values=()
-  local entry name multiline=() options=() program=()
+  local i entry name multiline=() options=() program=()
   name_container "$1"
   job_environment "$1" image
   ((!strict)) || environment+=("TPU_FLEET_COMMAND=$command")
@@ -45,6 +45,8 @@ exec_container() {
     for entry in /dev/accel[0-9]* /dev/vfio/*; do options+=(--device "$entry"); done
   fi
   [[ -z $object ]] || options+=(-v "$folder:/workdir" -w /workdir)
+  # Unlike -v, this makes no empty folder in place of one that is missing.
+  for ((i = 0; i < ${#mounts[@]}; i += 4)); do options+=(--mount "type=bind,src=${mounts[i]},dst=${mounts[i]}"); done
   if [[ $command ]]; then
     options+=(--entrypoint sh)
     program=(-c "$best_shell" "$command")

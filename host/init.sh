@@ -26,14 +26,14 @@ prepare_job() {
   [[ -p $job/events ]] || mkfifo "$job/events"
   rm -f "$job/next.tgz"
   inherit_setup
-  [[ -z $image$object ]] || doing pulling "$replica"
+  [[ -z $image$object${mounts[*]} ]] || doing pulling "$replica"
   [[ -z $image ]] || grant_docker
   if is_staged; then
     wanted+="$replica "
   elif [[ $image && $image != *@* ]]; then
     pull_image || die "$problem"
   fi
-  have_image || die "$obstacle"
+  { have_image && prepare_mounts; } || die "$obstacle"
   fetch_snapshot
 }
 
@@ -49,6 +49,7 @@ retire_unwanted() {
 stage_job() {
   record=()
   unpack_snapshot
+  mount_all || die "$obstacle"
   run_setup
   lock_job
   if is_staged; then
@@ -112,6 +113,7 @@ command_init() {
     stage_job "$spec"
   done
   wake_watchers
+  unmount_unused
   prune_images
   printf '\n%s\n' "$receipt"
 }

@@ -48,7 +48,7 @@ begin_attempt() {
   rm -rf "$job"/{beat/heartbeat,cause,finished}
   remove_started_containers
   enable_hugepages
-  if ! free_chips || ! have_image; then
+  if ! free_chips || ! have_image || ! mount_all; then
     refuse_attempt "$1"
     return
   fi
@@ -66,7 +66,7 @@ run_ready() {
 }
 
 await_ready() {
-  local give_up=$((SECONDS + 600))
+  local began=$SECONDS
   while load_record; do
     case ${record[state]}:${record[exitCode]} in
       running:*) bounded 30 run_ready &>/dev/null && return ;;
@@ -76,8 +76,8 @@ await_ready() {
         die "$replica ended before it was ready (exit code ${record[exitCode]/null/unknown})"
         ;;
     esac
-    ((SECONDS < give_up)) || die "$replica is not ready after 10 minutes"
-    nap 0.25
+    ((SECONDS - began < ready_seconds)) || die "$replica is not ready after $ready_seconds seconds; if it needs longer, raise its readyTimeout"
+    if ((SECONDS - began < 60)); then nap 0.25; else nap 2; fi
   done
   die "$replica was retired before it was ready"
 }

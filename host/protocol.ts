@@ -79,9 +79,13 @@ export function parseBuilds(stdout: string): { staged?: string; latest?: string 
  * Starts that attempt unless it or a later one has begun. Exits 3 if the spec is not staged.
  * With a receipt, it waits for the job's `ready` command, if there is one, and prints the receipt last.
  */
-export function start(job: JobName, attempt: number, options?: { readonly receipt: string }): HostCall {
+export function start(
+  job: JobName & Pick<JobSpec, "readyMs">,
+  attempt: number,
+  options?: { readonly receipt: string },
+): HostCall {
   const words = ["start", plain(job.replica), job.hash, attempt, ...(options ? [options.receipt] : [])];
-  return runner(words, NOT_SET_UP, "timeout -k 10 1800 ");
+  return runner(words, NOT_SET_UP, `timeout -k 10 ${1800 + Math.ceil((job.readyMs ?? 0) / 1000)} `);
 }
 
 /** The `work` of a host with no job. */

@@ -1,4 +1,4 @@
-import type { Env, HostSetup, JobSpec, RegistryLogin } from "../fleet/job.ts";
+import type { Env, HostSetup, JobSpec, Mount, RegistryLogin } from "../fleet/job.ts";
 import { quote } from "./scripts.ts";
 
 /** One word for bash, on one line. */
@@ -21,6 +21,12 @@ export function envWords(env: Env, prefix = ""): string[] {
   });
 }
 
+/** What `each_mount` in mounts.sh reads. */
+function mountWords(mount: Mount): string[] {
+  if ("bucket" in mount) return [mount.path, "bucket", mount.bucket, mount.folder];
+  return [mount.path, mount.readOnly ? "shared-disk" : "disk", mount.device, mount.disk];
+}
+
 /** The line that `parse_spec` in record.sh reads. Empty fields are left out, since this is kept in state. */
 function specLine(job: JobSpec): string {
   const texts = {
@@ -40,6 +46,7 @@ function specLine(job: JobSpec): string {
     uses_chips: Number(job.usesChips),
     on_error: job.onError,
     ready: job.ready,
+    ready_seconds: job.readyMs && Math.ceil(job.readyMs / 1000),
     on_notice: job.onNotice,
     grace_ms: Math.ceil(job.stopGraceMs),
     processes: job.processes.length,
@@ -51,6 +58,7 @@ function specLine(job: JobSpec): string {
     job_env: envWords(job.env),
     process_env: job.processes.flatMap((env, index) => envWords(env, `${index}:`)),
     secrets: job.secrets.map(word),
+    mounts: (job.mounts ?? []).flatMap(mountWords).map(word),
     outputs: job.outputs?.map(word) ?? [],
   };
   return [

@@ -23,7 +23,19 @@ function assemble(parts: readonly string[], embedded: readonly string[]): string
 
 const shared = ["base", "tree", "record", "images", "containers", "environment"];
 const supervising = ["output", "chips", "notices", "prepare", "causes", "started-containers", "signals", "supervise"];
-const commands = ["lifecycle", "report", "pulse", "workdir", "setup", "builds", "init", "tasks", "results", "main"];
+const commands = [
+  "lifecycle",
+  "report",
+  "pulse",
+  "workdir",
+  "mounts",
+  "setup",
+  "builds",
+  "init",
+  "tasks",
+  "results",
+  "main",
+];
 const programs = ["adopt.pl", "pump.pl", "logs.pl", "terminate.sh", "command.sh", "strict.sh", "label-containers.sh"];
 let runner: string | undefined;
 let execLibrary: string | undefined;

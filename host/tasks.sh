@@ -60,13 +60,14 @@ end_old_watches() {
 
 # perform FILE STEP COMMAND ARGUMENT...
 command_perform() {
-  local task=$1 step=$2 result status
+  local task=$1 step=$2 result status ready_seconds=0
   if [[ $step == ready ]]; then doing ready "$4"; else doing "$step"; fi
+  [[ $step != ready ]] || { select_job "$4" && load_spec; }
   exec {result}>>"$task" 2>"$task.log"
   alive $$
   echo "$boot_id $process_start $$" >&"$result"
   exec >/dev/null
-  (umask "$login_umask" && exec timeout -k 10 1800 "$BASH" "$root/runner" "${@:3}" {result}>&-)
+  (umask "$login_umask" && exec timeout -k 10 $((1800 + ready_seconds)) "$BASH" "$root/runner" "${@:3}" {result}>&-)
   status=$?
   clock
   echo "$status $now" >&"$result"

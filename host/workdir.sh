@@ -51,6 +51,9 @@ fetch_snapshot() {
   tar -tzf "$job/next.tgz" >/dev/null || die "gs://$bucket/${object//%2F//} is not a whole archive"
 }
 
+# Filters a list of paths. A folder of the snapshot may have become a link to a mount.
+on_this_disk() { PERL_BADLANG=0 perl -0ne 'print if (stat(m{^(.*)/[^\0]}s ? $1 : "."))[0] == (stat ".")[0]'; }
+
 # The old snapshot's files make way for the new one's. What the job and its setup wrote stays.
 unpack_snapshot() {
   local name
@@ -60,7 +63,7 @@ unpack_snapshot() {
   if [[ -f $job/files ]]; then
     sort -r "$job/files" | while IFS= read -r name; do
       printf '%b\0' "$name"
-    done | (cd "$folder" && xargs -0r rm -df -- 2>/dev/null)
+    done | (cd "$folder" && on_this_disk | xargs -0r rm -df -- 2>/dev/null)
   fi
   tar -tzf "$job/next.tgz" | grep -vE '^/|(^|/)\.\.(/|$)' >"$job/files"
   (umask "$login_umask" && tar -xzf "$job/next.tgz" --no-same-owner -C "$folder") || die "cannot unpack into $folder"

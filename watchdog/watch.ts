@@ -1,10 +1,12 @@
 // The watchdog: the loop, with its history saved, its events logged and its incidents passed on.
 
 import type { Session } from "../control/session.ts";
+import { sum } from "../fleet/collections.ts";
 import { messageOf } from "../fleet/errors.ts";
 import type { EventDraft, FleetEvent } from "../fleet/events.ts";
 import { locate } from "../fleet/layout.ts";
 import type { Ledger } from "../fleet/ledger.ts";
+import { rolesOf } from "../fleet/roles.ts";
 import { type LoopOptions, runLoop } from "./loop.ts";
 import { notify } from "./notify.ts";
 import type { Decision, Round } from "./types.ts";
@@ -23,7 +25,10 @@ const aliveEveryMs = 10 * 60_000;
 const pingEveryMs = 60_000;
 /** Troubles that keep it from repairing anything. */
 export const cannotWork = ["blind", "lease", "repair-failed"];
-export const settleDeadlineMs = 90 * 60_000;
+
+/** How long a person waits for a fleet. Its roles may get ready one after another. */
+export const settleDeadlineMs = ({ desired }: Ledger): number =>
+  90 * 60_000 + sum(rolesOf(desired.config).map(({ readyTimeout = 0 }) => readyTimeout));
 
 /** Watches one fleet until it is destroyed, this is told to stop, or the lease has ended. */
 export async function* watchFleet(session: Session, options: WatchOptions): AsyncGenerator<Round> {
@@ -49,7 +54,7 @@ export const hasFailedSetUp = ({ history }: Decision, slice: string): boolean =>
 
 /** Only until nothing is left to do or worth waiting for. Returns the last round. */
 export async function watchUntilSettled(session: Session, options: WatchOptions): Promise<Round | undefined> {
-  const deadline = session.clock.now() + settleDeadlineMs;
+  const deadline = session.clock.now() + settleDeadlineMs(session.ledger);
   let last: Round | undefined;
   for await (const round of watchFleet(session, options)) {
     const { at, seen, decision } = round;

@@ -38,7 +38,7 @@ export async function followUp(
   const settled = await inPlaceOfWatchdog(session, async (lease) => {
     console.error("Waiting for the slices that are not working, or not gone, yet.");
     const last = await watchUntilSettled(session, { ...options, lease, afterUp });
-    refuseIfCutShort(options.signal, afterUp.action.at);
+    refuseIfCutShort(options.signal, { began: afterUp.action.at, ledger: session.ledger });
     return lease.over.aborted ? undefined : { last };
   });
   if (!settled) {

@@ -4,6 +4,7 @@ import type { RunResult } from "../../control/run.ts";
 import { UserError } from "../../fleet/errors.ts";
 import type { GangView } from "../../fleet/gang-state.ts";
 import { locate } from "../../fleet/layout.ts";
+import type { Ledger } from "../../fleet/ledger.ts";
 import { withoutSecrets } from "../../fleet/secrets.ts";
 import { hasTrialEnded, lacksReadyReceipt } from "../../fleet/tasks.ts";
 import { span } from "../../fleet/text.ts";
@@ -37,10 +38,10 @@ export function problemsOf(
 }
 
 /** For a wait that may have been cut short. */
-export function refuseIfCutShort(signal: AbortSignal, began = Date.now()): void {
+export function refuseIfCutShort(signal: AbortSignal, wait?: { began: number; ledger: Ledger }): void {
   if (signal.aborted) throw new UserError("Interrupted. Run up again, or watch, to finish what was begun.");
-  if (Date.now() - began > settleDeadlineMs)
-    throw new UserError(`The fleet is not up after ${span(settleDeadlineMs)}. See tpu-fleet status.`);
+  if (wait && Date.now() - wait.began > settleDeadlineMs(wait.ledger))
+    throw new UserError(`The fleet is not up after ${span(settleDeadlineMs(wait.ledger))}. See tpu-fleet status.`);
 }
 
 async function lookUntil<T>(
@@ -51,7 +52,7 @@ async function lookUntil<T>(
   const began = Date.now();
   try {
     for await (const round of keepLooking(session, { everyMs: 250 })) {
-      refuseIfCutShort(options.signal, began);
+      refuseIfCutShort(options.signal, { began, ledger: session.ledger });
       const found = await answer(round);
       if (found) return found;
       options.onRound?.(round);

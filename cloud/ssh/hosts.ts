@@ -4,7 +4,7 @@ import pLimit from "p-limit";
 import type { FleetState, Hosts, JobAttempt } from "../../control/ports.ts";
 import { digest } from "../../fleet/collections.ts";
 import type { HostStatus, Statuses, Target } from "../../fleet/host-status.ts";
-import type { HostSetup, JobSpec } from "../../fleet/job.ts";
+import { type HostSetup, type JobSpec, usualReadyMs } from "../../fleet/job.ts";
 import type { Desired } from "../../fleet/ledger.ts";
 import { rolesOf } from "../../fleet/roles.ts";
 import * as protocol from "../../host/protocol.ts";
@@ -17,8 +17,7 @@ import { Reach } from "./reach.ts";
 
 /** What a stop or a start may take beyond `stopGrace`, waiting for the chips to be let go. */
 const releaseMs = 120_000;
-/** The runner's own limits. */
-const readyMs = 600_000;
+/** The runner's own limit. */
 const initMs = 1_830_000;
 const taskMarginMs = 60_000;
 const savesAtOnce = 12;
@@ -114,7 +113,7 @@ export class SshHosts implements Hosts {
 
   async start(target: Target, job: JobAttempt, { untilReady = false } = {}): Promise<void> {
     const call = protocol.start(job, job.attempt, untilReady ? { receipt: "ready" } : undefined);
-    await this.call(target, call, this.graceMs + releaseMs + (untilReady ? readyMs : 0));
+    await this.call(target, call, this.graceMs + releaseMs + (untilReady ? (job.readyMs ?? usualReadyMs) : 0));
   }
 
   async stop(target: Target, job: JobAttempt): Promise<void> {

@@ -2,6 +2,7 @@
 import { sum } from "../collections.ts";
 import { messageOf, UserError } from "../errors.ts";
 import { layoutOf } from "../layout.ts";
+import { mountMistakes } from "../mounts.ts";
 import { idleSeats, place } from "../placement.ts";
 import { type Role, rolesOf } from "../roles.ts";
 import { selectHosts } from "../selector.ts";
@@ -40,6 +41,7 @@ export function crossCheck(config: Config, dropped: readonly (readonly string[])
     ...[...poolMistakes(config)].filter(({ path }) => isWhole(...path)),
     ...registryMistakes(config),
     ...sshMistakes(config),
+    ...mountMistakes(config),
     ...located.flatMap(([name, pool]) => [...outOfReach(name, pool, config)]),
     ...oversized(config),
     ...checked.flatMap(({ mistakes }) => mistakes),
@@ -100,6 +102,7 @@ function* roleMistakes(role: Role, roles: readonly Role[], config: Config): Gene
   if (!role.image && role.dockerArgs.length > 0) yield at("dockerArgs", "set image, or remove dockerArgs");
   if (role.image && !role.workdir && role.outputs.length > 0)
     yield at("outputs", "a container's own files go with it; give the role a workdir, and write them there");
+  if (role.readyTimeout && !role.ready) yield at("readyTimeout", "set ready, or remove readyTimeout");
   if (role.workdir && !config.bucket) yield at("workdir", "set tpu-fleet:bucket, where its snapshots are stored");
   if (role.framework === "ray" && (role.processes > 1 || !role.command))
     yield at("framework", "Ray runs once on each host and needs a command for its head; remove processes or add one");

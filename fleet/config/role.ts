@@ -1,13 +1,15 @@
 // The keys of a role.
 import type { z } from "zod";
 import * as field from "./fields.ts";
+import { foreignRoleKeys } from "./foreign-keys.ts";
+import { bucketMounts } from "./mounts.ts";
 import { maxHosts } from "./pool.ts";
 
 const frameworks = ["jax", "pytorch", "tensorflow", "dtensor", "ray"] as const;
 
 const { flag, list, oneOf, script, section, whole, word } = field;
 
-export const role = section({
+const keys = {
   command: script.optional().describe("A shell command, run on the host or, with `image`, in the container."),
   image: field
     .matching(/^\w\S*$/, "an image name such as REGISTRY/PROJECT/NAME:TAG")
@@ -24,6 +26,9 @@ export const role = section({
     .describe("Variables for the job. `~/`, `$HOME` and a few more are expanded on the host. A value may be a secret."),
   secrets: list(word).prefault([]).describe("Names from `secrets` to pass as variables."),
   workdir: field.anyText.optional().describe("A local folder to ship and run in. Needs `bucket`."),
+  mounts: bucketMounts
+    .optional()
+    .describe("Folders in Cloud Storage to [mount](mounts.md), by path: `{ /data: gs://my-bucket/data }`."),
   setup: script.optional().describe("Runs before the job, and again after a reboot and when it or `workdir` changes."),
   setupInputs: list(field.innerPath)
     .optional()
@@ -52,9 +57,16 @@ export const role = section({
     .describe("The end of `FLEET_RUN_ID`. Change it to start afresh, or to run a finished role again."),
   needs: list(word).prefault([]).describe("Roles of this deployment that must be ready first."),
   ready: script.optional().describe("Succeeds once the job is ready. Without it, started is ready."),
+  readyTimeout: field
+    .duration(1000)
+    .refine((ms) => ms <= 2 * 3_600_000, "use at most 2h")
+    .optional()
+    .describe("How long `ready` may take to succeed, up to 2h; by default 10m."),
   alongside: word.optional().describe("Run as a helper on this role's hosts, without the chips."),
   framework: oneOf(frameworks).optional().describe("`jax`, `pytorch`, `tensorflow`, `dtensor` or `ray`."),
   processes: whole(1, 8).prefault(1).describe("Processes on each host, each with its share of the chips."),
-});
+};
+
+export const role = section(keys, foreignRoleKeys);
 
 export type RoleConfig = z.output<typeof role>;

@@ -4,6 +4,7 @@ import { portsPerProcess } from "../frameworks.ts";
 import { bySlice, layoutOf, sliceOf } from "../layout.ts";
 import type { Ledger, PendingStop, Placement, SliceEntry } from "../ledger.ts";
 import { memo } from "../memo.ts";
+import { givenBy } from "../mounts.ts";
 import { place } from "../placement.ts";
 import { type Facts, noFacts, withMoves } from "../repair.ts";
 import { type Role, roleIdOf, rolesOf, servedReplica, withIdleHelpers } from "../roles.ts";
@@ -119,7 +120,7 @@ function entriesOf(
           { ...placement, launch: launches.get(roleIdOf(replica)), finished: replica in finished },
         ]);
         // The key salts it: this is stored in plain text, and a pool's env may hold secrets.
-        return digest([desired.privateKey, jobs.length > 0 && slice?.pool.env, Object.fromEntries(jobs)]);
+        return digest([desired.privateKey, jobs.length > 0 && slice && givenBy(slice.pool), Object.fromEntries(jobs)]);
       };
       const inputs = JSON.stringify([placed, placed.map(([replica]) => replica in finished)]);
       const duty = memo(desired, `duty of ${name}`, dutyOf, inputs);

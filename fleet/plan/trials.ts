@@ -16,7 +16,12 @@ export interface Trial {
 }
 
 /** What a host has to fetch or run before the job can start. */
-const groundwork = ({ id, setup, image }: Role, { snapshots }: Desired): unknown[] => [setup, image, snapshots[id]];
+const groundwork = ({ id, setup, image, mounts }: Role, { snapshots }: Desired): unknown[] => [
+  setup,
+  image,
+  snapshots[id],
+  mounts,
+];
 
 /** One for each role that has run, if its groundwork has changed and one of its seats can be had now. It stays where it began. */
 export function chooseTrials(

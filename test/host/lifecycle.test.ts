@@ -2,7 +2,17 @@ import { readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import type { HostReport } from "../../fleet/job.ts";
-import { idle, installRunner, parseReport, report, retire, start, stop, watch } from "../../host/protocol.ts";
+import {
+  idle,
+  installRunner,
+  parseReport,
+  readyTask,
+  report,
+  retire,
+  start,
+  stop,
+  watch,
+} from "../../host/protocol.ts";
 import { AWKWARD, commandLines, eventually, isAlive, localHost, spec } from "./local-host.ts";
 
 const ESCAPE = `(setsid env -i sh -c 'echo $$ >escaped; exec sleep 600' &); until [ -s escaped ]; do sleep 0.02; done`;
@@ -177,6 +187,19 @@ test("a new runner leaves a job running and can retire it, after which a late st
   expect((await host.run(start(job, 2))).code).toBe(3);
   expect((await host.report()).jobs).toEqual([]);
   await host.ok(retire("no/such/0"));
+});
+
+test("a job has its own time to get ready, and every limit around that wait grows with it", async () => {
+  const host = await localHost();
+  const job = await host.launch({ command: "sleep 600", ready: "false", readyMs: 1000 });
+  expect((await host.run(start(job, 1, { receipt: "done" }))).stderr).toContain("not ready after 1 seconds");
+
+  const slow = { ...job, readyMs: 7_200_000 };
+  await host.ok(host.initCall([slow]));
+  expect(start(slow, 1).command).toContain("timeout -k 10 9000 ");
+  await host.ok(readyTask(slow, 1, 100));
+  await eventually(() => expect(commandLines().join()).toContain("timeout\0-k\x0010\x009000\0"));
+  expect(await host.record()).toMatchObject({ state: "running", attempt: 1 });
 });
 
 test("work waits until the job is ready, and fails early if it dies", async () => {
