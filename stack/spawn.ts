@@ -30,6 +30,8 @@ export function spawnPulumi(args: readonly string[], options: PulumiOptions = {}
   const { deadlineMs = 120_000, onLine, show, signal } = options;
   // A stale agent socket makes every remote Command fail, and ours never use the agent.
   const { SSH_AUTH_SOCK: _, ...inherited } = process.env;
+  // Given a scheme, Pulumi looks up a host called "http".
+  inherited.STORAGE_EMULATOR_HOST &&= inherited.STORAGE_EMULATOR_HOST.replace(/^http:\/\//, "");
   const child = spawn("pulumi", [...args, "--non-interactive"], {
     cwd: options.cwd,
     env: { PULUMI_SKIP_UPDATE_CHECK: "true", ...inherited, ...options.env },

@@ -34,8 +34,9 @@ async function init(dir: string, stack: string): Promise<void> {
   const edit = project ? "your TPUs and your job" : "your Google Cloud project, your TPUs and your job";
   console.log(`\nNow ${mend}put ${edit} in ${resolve(`Pulumi.${stack}.yaml`)}. Then run:`);
   for (const step of steps) if (step) console.log(`  ${step}`);
-  console.log("  npx tpu-fleet up --confirm   # without --confirm, it only shows the plan and its cost");
-  console.log("  npx tpu-fleet watch");
+  console.log("  npx tpu-fleet bootstrap --confirm        # once: buckets, accounts and firewall rules");
+  console.log("  npx tpu-fleet up --confirm               # without --confirm, each only shows what it would do");
+  console.log("  npx tpu-fleet watch --deploy --confirm   # or plain watch, on this machine");
 }
 
 /** Returns the command that is left for the user, if it could not be done. */
@@ -54,6 +55,6 @@ async function createStack(stack: string): Promise<string | undefined> {
           `run init again with another --stack. If it is this folder's, run pulumi stack select ${stack}.`,
       );
     console.error(`Stack ${stack} was not created: ${messageOf(error)}`);
-    return `pulumi stack init ${stack}`;
+    return `pulumi stack init ${stack}   # or leave it to bootstrap`;
   }
 }

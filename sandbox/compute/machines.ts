@@ -4,6 +4,8 @@ import { closeSync, mkdirSync, openSync, symlinkSync, writeFileSync } from "node
 import { createServer, type Server } from "node:http";
 import { homedir } from "node:os";
 import { delimiter, join } from "node:path";
+import { findOnPath } from "../../host/path.ts";
+import { quote } from "../../host/scripts.ts";
 import { googleEnvironment, providerEndpoints, pulumiEnvironment } from "../environment.ts";
 import { pathIn, removeTree } from "../folder.ts";
 import type { Site } from "../hosts/host.ts";
@@ -20,8 +22,9 @@ export class PlainMachines implements Machines {
     const script = attributesOf(instance)["startup-script"];
     if (!script) return;
     const disk = this.diskOf(instance);
-    for (const folder of ["home/.pulumi", "tmp"]) mkdirSync(join(disk, folder), { recursive: true });
+    for (const folder of ["home/.pulumi", "tmp", "bin"]) mkdirSync(join(disk, folder), { recursive: true });
     symlinkSync(join(pathIn(this.site.dir, "pulumi"), "plugins"), join(disk, "home/.pulumi/plugins"));
+    writeFileSync(join(disk, "bin/npm"), offlineNpm(), { mode: 0o755 });
     writeFileSync(join(disk, "startup-script"), script, { mode: 0o700 });
 
     const server = metadataServer(this.metadataOf(instance));
@@ -68,19 +71,28 @@ export class PlainMachines implements Machines {
       [MARKER]: this.markerOf(instance),
       HOME: join(disk, "home"),
       TMPDIR: join(disk, "tmp"),
+      PULUMI_HOME: join(disk, "home/.pulumi"),
       LANG: "C.UTF-8",
-      PATH: [pathIn(dir, "bin"), process.env.PATH].join(delimiter),
+      PATH: [join(disk, "bin"), pathIn(dir, "bin"), process.env.PATH].join(delimiter),
       TPU_FLEET_SSH_PORT: String(ports.ssh),
       ...pulumiEnvironment,
       ...providerEndpoints(ports.api),
       ...googleEnvironment(ports.api, metadataAddress, projectOf(instance)),
       STORAGE_EMULATOR_HOST: `127.0.0.1:${ports.api}`,
-      // npm installs from what the user's own install left in their cache, and so needs no network.
-      npm_config_offline: "true",
-      npm_config_update_notifier: "false",
-      npm_config_cache: process.env.npm_config_cache || join(homedir(), ".npm"),
     };
   }
+}
+
+/**
+ * It installs from what the user's own install left in their cache, and so needs no network. That holds a package's
+ * description in a short form or a full one, and only `--before` makes npm look for the full one.
+ */
+function offlineNpm(): string {
+  const cache = process.env.npm_config_cache || join(homedir(), ".npm");
+  const npm = [findOnPath("npm") ?? "/usr/bin/npm", "--offline", "--no-update-notifier", `--cache=${cache}`]
+    .map(quote)
+    .join(" ");
+  return `#!/bin/sh\n${npm} "$@" --before=2999-01-01 2>/dev/null || exec ${npm} "$@"\n`;
 }
 
 const projectOf = ({ selfLink }: Instance): string => /projects\/([^/]+)/.exec(selfLink)?.[1] ?? "";

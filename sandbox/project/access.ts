@@ -37,6 +37,8 @@ export async function checkRights(iam: Iam, email: string, kind: string, { reque
 /** Only the one form of condition that tpu-fleet writes is understood, and any other is false. */
 function holds({ condition }: Binding, path: string): boolean {
   if (!condition) return true;
-  const excluded = /^!resource\.name\.endsWith\("([^"]+)"\)$/.exec(condition.expression)?.[1];
+  const excluded = /^resource\.type != "\S+\/Instance" \|\| !resource\.name\.endsWith\("(\S+)"\)$/.exec(
+    condition.expression,
+  )?.[1];
   return excluded !== undefined && !`${path}/`.includes(`${excluded}/`);
 }

@@ -31,7 +31,9 @@ test("the project that it writes previews, and a second init keeps an edit", asy
 
   const first = await cli(world.scratch, "init", "my fleet", "--stack", "trial");
   expect(first.code, first.stderr).toBe(0);
-  expect(first.stdout).toMatch(/created stack trial.*Then run:\n {2}cd 'my fleet'\n {2}npx tpu-fleet up --confirm/s);
+  expect(first.stdout).toMatch(
+    /created stack trial.*Then run:\n {2}cd 'my fleet'\n {2}npx tpu-fleet bootstrap --confirm/s,
+  );
 
   const stackFile = join(dir, "Pulumi.trial.yaml");
   writeFileSync(stackFile, readFileSync(stackFile, "utf8").replace("count: 1", "count: 2"));

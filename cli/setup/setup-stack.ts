@@ -1,0 +1,144 @@
+// Runs one of the set-up components in a stack of its own, from a Pulumi project that is written for the occasion.
+import { mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { pathToFileURL } from "node:url";
+import { stringify } from "yaml";
+import { z } from "zod";
+import { childOf } from "../../fleet/config/tree.ts";
+import { UserError } from "../../fleet/errors.ts";
+import type { FleetIdentity } from "../../fleet/setup/names.ts";
+import { isCheckout, packageRoot } from "../../host/package-root.ts";
+import { configFiles } from "../../stack/config-files.ts";
+import { projectRoot } from "../../stack/project.ts";
+import { askPulumi, lockedWords, runPulumi } from "../../stack/pulumi.ts";
+import type { PulumiOptions } from "../../stack/spawn.ts";
+
+const runDeadlineMs = 30 * 60_000;
+
+export interface SetupProgram {
+  readonly args: object;
+  /** It reaches the program by its environment, and is written to no file. */
+  readonly passphrase?: string;
+}
+
+export async function stacksIn(options: PulumiOptions): Promise<string[]> {
+  const listed = z.array(z.object({ name: z.string() }));
+  return listed.parse(JSON.parse(await askPulumi(["stack", "ls", "--json"], options))).map(({ name }) => name);
+}
+
+export class SetupStack {
+  private readonly name: string;
+
+  constructor(
+    private readonly fleet: FleetIdentity,
+    private readonly component: "Bootstrap" | "Watchdog",
+    /** Undefined if the state's bucket is yet to be made, which allows only a preview. */
+    private readonly backend: string | undefined,
+  ) {
+    this.name = `${fleet.stack}-${component.toLowerCase()}`;
+  }
+
+  exists(): Promise<boolean> {
+    return this.inProject(undefined, (options) => this.isIn(options));
+  }
+
+  /** A stack that does not exist yet is previewed in a backend that is then thrown away. */
+  preview(program: SetupProgram): Promise<void> {
+    return this.inProject(program, async (real) => {
+      const exists = await this.isIn(real);
+      const options = exists ? real : { ...real, env: { ...real.env, PULUMI_BACKEND_URL: `file://${real.cwd}` } };
+      if (!exists) await this.create(options);
+      await this.run(["preview", "--refresh"], options);
+    });
+  }
+
+  up(program: SetupProgram): Promise<void> {
+    return this.inProject(program, async (options) => {
+      if (!(await this.isIn(options))) await this.create(options);
+      await this.run(["up", "--refresh", "--yes", "--skip-preview"], options);
+    });
+  }
+
+  destroy(confirmed: boolean): Promise<void> {
+    const how = confirmed ? ["--yes", "--skip-preview", "--remove"] : ["--preview-only"];
+    return this.inProject(undefined, (options) => this.run(["destroy", "--refresh", ...how], options));
+  }
+
+  private async isIn(options: PulumiOptions): Promise<boolean> {
+    return this.backend !== undefined && (await stacksIn(options)).includes(this.name);
+  }
+
+  private async create(options: PulumiOptions): Promise<void> {
+    const { secretsprovider } = this.settings();
+    const provider = typeof secretsprovider === "string" ? [`--secrets-provider=${secretsprovider}`] : [];
+    await askPulumi(["stack", "init", this.name, "--no-select", ...provider], options);
+  }
+
+  private async run(args: readonly string[], options: PulumiOptions): Promise<void> {
+    const colour = process.stdout.isTTY && !process.env.NO_COLOR ? [] : ["--color=never"];
+    const flags = ["--stack", this.name, "--suppress-progress", "--suppress-outputs", ...colour];
+    // Ctrl-C reaches Pulumi too, which needs its folder and its pipes to stop cleanly.
+    const stay = (): void => {};
+    process.on("SIGINT", stay);
+    const run = runPulumi([...args, ...flags], { ...options, show: true, deadlineMs: runDeadlineMs });
+    const { ok, stderr } = await run.finally(() => process.off("SIGINT", stay));
+    if (ok) return;
+    const next = lockedWords.test(stderr)
+      ? `If that run is dead: PULUMI_BACKEND_URL=${this.backend} pulumi cancel --stack organization/${this.project}/${this.name}`
+      : "Put that right and run this again, which is safe.";
+    throw new UserError(`pulumi ${args[0]} of stack ${this.name} failed: ${stderr.replace(/^error: /, "")}\n${next}`);
+  }
+
+  private get project(): string {
+    return `${this.fleet.pulumiProject}-setup`;
+  }
+
+  /** The fleet's provider settings, and the key that their secrets are encrypted with. */
+  private settings(): Record<string, unknown> {
+    const file = configFiles(projectRoot(), this.fleet.stack).stack;
+    const provider = file.entries().filter(({ key, isOutside }) => !isOutside && key.startsWith("gcp:"));
+    return {
+      ...Object.fromEntries(
+        ["secretsprovider", "encryptedkey", "encryptionsalt"].map((key) => [key, childOf(file.content, key)]),
+      ),
+      config: {
+        ...Object.fromEntries(provider.map(({ key, value }) => [key, value])),
+        "gcp:project": this.fleet.project,
+      },
+    };
+  }
+
+  private async inProject<T>(
+    program: SetupProgram | undefined,
+    work: (options: PulumiOptions) => Promise<T>,
+  ): Promise<T> {
+    const cwd = mkdtempSync(join(tmpdir(), "tpu-fleet-setup-"));
+    try {
+      const nodeargs = isCheckout() ? "--import tsx" : undefined;
+      const runtime = { name: "nodejs", options: { typescript: false, nodeargs } };
+      writeFileSync(join(cwd, "Pulumi.yaml"), stringify({ name: this.project, runtime }));
+      writeFileSync(join(cwd, `Pulumi.${this.name}.yaml`), stringify(this.settings()));
+      writeFileSync(join(cwd, "package.json"), JSON.stringify({ type: "module", main: "index.js" }));
+      if (program) writeFileSync(join(cwd, "index.js"), this.source(program));
+      const sdk = createRequire(import.meta.url).resolve("@pulumi/pulumi/package.json");
+      symlinkSync(resolve(sdk, "../../.."), join(cwd, "node_modules"));
+      const env = {
+        PULUMI_BACKEND_URL: this.backend ?? `file://${cwd}`,
+        TPU_FLEET_PASSPHRASE: program?.passphrase ?? "",
+      };
+      return await work({ cwd, env });
+    } finally {
+      rmSync(cwd, { recursive: true, force: true });
+    }
+  }
+
+  private source({ args }: SetupProgram): string {
+    const file = `components/setup/${this.component.toLowerCase()}`;
+    const library = join(packageRoot, isCheckout() ? `${file}.ts` : `dist/${file}.js`);
+    return `import { ${this.component} } from ${JSON.stringify(pathToFileURL(library))};
+new ${this.component}("${this.component.toLowerCase()}", { ...${JSON.stringify(args)}, passphrase: process.env.TPU_FLEET_PASSPHRASE });
+`;
+  }
+}

@@ -1,0 +1,134 @@
+// From an empty project to a closed laptop. Each test starts where the last one ended.
+import { cpSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { createServer } from "node:http";
+import { join } from "node:path";
+import { text } from "node:stream/consumers";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { packageRoot } from "../../host/package-root.ts";
+import { listen } from "../../sandbox/http.ts";
+import { idleJob, Project, until, zone } from "../support/project.ts";
+import { useSandbox } from "../support/sandbox.ts";
+
+const world = useSandbox();
+const told: string[] = [];
+const webhook = createServer(async (request, response) => {
+  told.push(await text(request));
+  response.end();
+});
+let project: Project;
+const read = (...path: string[]) => readFileSync(join(project.dir, ...path), "utf8");
+const fleet = (...args: string[]) => project.must("tpu-fleet", ...args);
+/** Its checkpoints, at one write a second, would be most of this file's time. */
+const setUp = (...args: string[]) => project.must("env", "PULUMI_SKIP_CHECKPOINTS=true", "tpu-fleet", ...args);
+
+async function google(path: string) {
+  const headers = { Authorization: `Bearer ${world.sandbox.manifest.token}` };
+  return (await fetch(`http://127.0.0.1:${world.sandbox.daemon.apiPort}/${path}`, { headers })).json();
+}
+const buckets = async () => ((await google("storage/v1/b?project=my-project")).items ?? []).map(({ name }) => name);
+const vms = async () => (await google(`compute/v1/projects/my-project/zones/${zone}/instances`)).items ?? [];
+
+beforeAll(async () => {
+  const go = join(world.scratch, "go");
+  const afterGo = `until [ -e ${go} ]; do sleep 0.2; done`;
+  const pool = { acceleratorType: "v3-8", zone, capacity: "spot" };
+  project = await Project.create(world, {
+    quota: { a: pool, b: { ...pool, count: 2, idle: "release" } },
+    watchdog: { poll: "1s", backoff: "0s", webhook: `http://127.0.0.1:${await listen(webhook, "127.0.0.1")}/hook` },
+    deployments: {
+      d: {
+        roles: {
+          stays: { pool: "a", command: idleJob },
+          breaks: { pool: "b", command: `${afterGo}; echo broken; exit 3`, restarts: 0 },
+          ends: { pool: "b", command: `${afterGo}; seq 1000; echo 0.5 >loss.txt`, outputs: ["loss.txt"] },
+        },
+      },
+    },
+  });
+  // As `init` leaves it, but with links, which npm installs at once.
+  const linked = ["@pulumi/pulumi", "tsx"].map((name) => [name, `file:${join(packageRoot, "node_modules", name)}`]);
+  const dependencies = { ...Object.fromEntries(linked), "tpu-fleet": `file:${packageRoot}` };
+  project.write("package.json", JSON.stringify({ type: "module", dependencies }));
+  rmSync(join(project.dir, "node_modules"));
+  await project.must(
+    "npm",
+    "install",
+    "--offline",
+    "--ignore-scripts",
+    "--no-package-lock",
+    "--no-audit",
+    "--no-update-notifier",
+  );
+});
+afterAll(() => void webhook.close());
+
+test("bootstrap names the rights that are lacked, and changes nothing without them or unconfirmed", async () => {
+  const before = read("Pulumi.test.yaml");
+  await world.sandbox.configure({ lackedPermissions: ["compute.firewalls.create", "iam.serviceAccounts.create"] });
+  const refused = await project.run("tpu-fleet", "bootstrap", "--confirm");
+  await world.sandbox.configure({ lackedPermissions: [] });
+  expect(refused.code).toBe(1);
+  expect(refused.stderr).toMatch(/iam.serviceAccounts.create.*serviceAccountAdmin\n.*compute.firewalls.create/);
+
+  expect((await fleet("bootstrap")).stdout).toMatch(/gcp:serviceaccount:Account.*create/);
+  expect([await buckets(), read("Pulumi.test.yaml")]).toEqual([[], before]);
+});
+
+test("after bootstrap and up, the TPUs can use their bucket and cannot read the state", async () => {
+  const { stdout } = await setUp("bootstrap", "--confirm");
+  world.env.PULUMI_BACKEND_URL = /export PULUMI_BACKEND_URL=(\S+)/.exec(stdout)?.[1] ?? world.env.PULUMI_BACKEND_URL;
+  await fleet("up", "--confirm");
+
+  const code = /tpu-fleet:bucket: gs:..(\S+)/.exec(read("Pulumi.test.yaml"))?.[1];
+  const list = (bucket) =>
+    `curl -so /dev/null -w '%{http_code} ' -H "Authorization: Bearer $CLOUDSDK_AUTH_ACCESS_TOKEN" $STORAGE_EMULATOR_HOST/storage/v1/b/${bucket}/o`;
+  const both = [code, world.env.PULUMI_BACKEND_URL.replace("gs://", "")].map(list).join("; ");
+  expect((await fleet("run", "a-1", "--", both)).stdout).toContain("200 403");
+});
+
+test("the deployed watchdog sees to the fleet, and another folder sees what it did", async () => {
+  expect((await setUp("watch", "--deploy", "--confirm")).stdout).toContain("about $17 a month");
+  const [vm] = await vms();
+  expect(JSON.stringify(vm.metadata)).not.toContain(world.env.PULUMI_CONFIG_PASSPHRASE);
+
+  rmSync(world.env.TPU_FLEET_HOME, { recursive: true });
+  const before = await project.nodeIds();
+  await world.sandbox.fault("preempt", "a-1");
+  project.write("../go", "");
+  await until(async () => {
+    expect(project.jobs().map(({ env }) => env.FLEET_ATTEMPT)).toEqual(["2"]);
+    expect(Object.keys(await project.nodeIds())).toHaveLength(2);
+    expect(told).not.toEqual([]);
+  });
+  expect((await project.nodeIds())["a-1"]).not.toBe(before["a-1"]);
+  expect(told).toEqual([expect.stringContaining("d/breaks")]);
+
+  const second = mkdtempSync(join(world.scratch, "second-"));
+  cpSync(join(project.dir, "Pulumi.yaml"), join(second, "Pulumi.yaml"));
+  const there = (...args: string[]) => project.must("env", "-C", second, "tpu-fleet", ...args, "--stack", "test");
+  const status = JSON.parse((await there("status", "--json")).stdout);
+  expect(status).toMatchObject({ watchdog: { deployed: true }, troubles: [{ kind: "gave-up" }] });
+  await Promise.all([there("fetch", "d", "home"), there("report", "--output", "report.html")]);
+  const saved = (folder: string, suffix: string) => {
+    const path = join(second, "home", folder);
+    return readFileSync(
+      join(
+        path,
+        readdirSync(path).find((name) => name.endsWith(suffix)),
+      ),
+      "utf8",
+    );
+  };
+  expect(saved("d.ends.0", ".txt")).toBe("0.5\n");
+  expect(saved("d.ends.0", ".log")).toMatch(/^1\n.*^1000\n/ms);
+  expect(saved("d.breaks.0", ".log")).toContain("broken\n");
+  expect(readFileSync(join(second, "report.html"), "utf8")).toMatch(/preempt/i);
+});
+
+test("removing it ends the VM, and leaves the buckets and the fleet", async () => {
+  const kept = [await buckets(), await project.nodeIds()];
+  await setUp("watch", "--remove", "--confirm");
+  expect([await vms(), await buckets(), await project.nodeIds()]).toEqual([[], ...kept]);
+  const status = JSON.parse((await fleet("status", "--json")).stdout);
+  expect(status).toMatchObject({ watchdog: null, troubles: [{ kind: "gave-up" }] });
+});
