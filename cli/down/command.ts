@@ -30,7 +30,7 @@ async function down(stack: string, confirmed: boolean): Promise<void> {
   const deployment = await readDeployment((await storeByName(stack)).store);
   if (deployment)
     console.log(
-      `The watchdog's VM (${deployment.vm}) stays, and still bills about $${deployment.usdAMonth.toFixed(0)} a month. To remove it: tpu-fleet watch --remove`,
+      `The watchdog's VM (${deployment.vm}) stays, and still bills about $${deployment.usdAMonth.toFixed(0)} a month. To remove it: tpu-fleet watch --remove --confirm`,
     );
   if (confirmed) {
     const { retained } = await takeDown(stack, interruption(), console.error, (found) => show(found, "Deleting"));

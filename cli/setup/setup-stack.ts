@@ -126,6 +126,8 @@ export class SetupStack {
       symlinkSync(resolve(sdk, "../../.."), join(cwd, "node_modules"));
       const env = {
         PULUMI_BACKEND_URL: this.backend ?? `file://${cwd}`,
+        // It stands for --yes, which a preview of a destroy refuses.
+        PULUMI_SKIP_CONFIRMATIONS: "false",
         TPU_FLEET_PASSPHRASE: program?.passphrase ?? "",
       };
       return await work({ cwd, env });

@@ -39,7 +39,7 @@ export async function quietDeployment(store: Store, watcher: Holder | undefined)
   const { holder, ageMs } = await readLease(store);
   return {
     reason: `the deployed watchdog (${deployment.vm} in ${deployment.zone}) has gone quiet${holder?.deployment ? `: it was last heard ${span(ageMs)} ago` : ""}`,
-    next: `${watcher ? "another stands in" : "nothing is repaired"}; read that VM's serial console, or run tpu-fleet watch --deploy again`,
+    next: `${watcher ? "another stands in" : "nothing is repaired"}; read that VM's serial console, or run tpu-fleet watch --deploy --confirm again`,
   };
 }
 

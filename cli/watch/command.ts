@@ -1,13 +1,19 @@
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
+import { UserError } from "../../fleet/errors.ts";
 import { selectedStack } from "../../stack/pulumi.ts";
 import { type StackOption, stackCommand } from "../shared/options.ts";
 import { unitFor } from "./unit.ts";
 
 interface WatchFlags extends StackOption {
+  readonly deploy?: boolean;
+  readonly remove?: boolean;
+  readonly confirm?: boolean;
   readonly once?: boolean;
   readonly testNotify?: boolean;
   readonly printUnit?: boolean;
 }
+
+const otherModes = ["once", "testNotify", "printUnit"];
 
 export function registerWatch(program: Command): void {
   stackCommand(
@@ -15,13 +21,21 @@ export function registerWatch(program: Command): void {
     "watch",
     "Keep the fleet working: restart jobs, and replace slices that are lost.",
     "tpu-fleet watch --stack prod",
+    "tpu-fleet watch --deploy --confirm",
   )
+    .addOption(new Option("--deploy", "run it on a small VM, or upgrade the one there").conflicts(otherModes))
+    .addOption(new Option("--remove", "delete that VM").conflicts(["deploy", ...otherModes]))
+    .option("--confirm", "really deploy or remove it; otherwise that is only shown")
     .option("--once", "put right what is wrong now, wait for that, and exit")
     .option("--test-notify", "send a trial message through watchdog.webhook, ping and notify")
     .option("--print-unit", "print a systemd unit that runs this command")
     .action(async (flags: WatchFlags) => {
       const stack = flags.stack ?? (await selectedStack());
-      if (flags.printUnit) console.log(unitFor(stack));
+      const { confirm = false } = flags;
+      if (flags.deploy) await (await import("../setup/deploy.ts")).deploy(stack, confirm);
+      else if (flags.remove) await (await import("../setup/deploy.ts")).remove(stack, confirm);
+      else if (confirm) throw new UserError("--confirm goes with --deploy or --remove. Plain watch needs none.");
+      else if (flags.printUnit) console.log(unitFor(stack));
       else if (flags.testNotify) await (await import("./test-notify.ts")).testNotify(stack);
       else await (await import("./watch.ts")).watch(stack, Boolean(flags.once));
     });

@@ -127,6 +127,8 @@ test("the deployed watchdog sees to the fleet, and another folder sees what it d
 
 test("removing it ends the VM, and leaves the buckets and the fleet", async () => {
   const kept = [await buckets(), await project.nodeIds()];
+  await fleet("watch", "--remove");
+  expect(await vms()).toHaveLength(1);
   await setUp("watch", "--remove", "--confirm");
   expect([await vms(), await buckets(), await project.nodeIds()]).toEqual([[], ...kept]);
   const status = JSON.parse((await fleet("status", "--json")).stdout);
