@@ -75,6 +75,8 @@ function describe({ quota }: SetupConfig, args: BootstrapArgs, home: StateHome, 
     `The TPUs' account may use gs://${args.bucket ?? codeBucketName(args.name)} and no other bucket. Grant it those that your jobs need.`,
   ];
   if (staysBehind) lines.push("This stack has a fleet on another backend, so Pulumi stays logged in to that.");
+  else if (home.standing !== "logged-in")
+    lines.push("Pulumi's login moves to that bucket, for your other projects too.");
   for (const { name, sshFrom, natRegions } of args.networks) {
     if (sshFrom.includes(anywhere)) lines.push(`In network ${name}, the TPUs' SSH port is open to the internet.`);
     if (natRegions.length > 0) lines.push(`Network ${name} has a Cloud NAT, which bills, in ${natRegions.join(", ")}.`);

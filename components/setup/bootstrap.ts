@@ -1,12 +1,10 @@
-import { type IAMMemberArgs, IAMMember as ProjectGrant } from "@pulumi/gcp/projects/iammember.js";
-import { Service } from "@pulumi/gcp/projects/service.js";
-import { Account } from "@pulumi/gcp/serviceaccount/account.js";
-import { IAMMember as AccountGrant } from "@pulumi/gcp/serviceaccount/iammember.js";
-import { Bucket } from "@pulumi/gcp/storage/bucket.js";
-import { BucketIAMMember as BucketGrant } from "@pulumi/gcp/storage/bucketIAMMember.js";
+import type { IAMMemberArgs } from "@pulumi/gcp/projects/iammember.js";
+import type { Account } from "@pulumi/gcp/serviceaccount/account.js";
+import type { Bucket } from "@pulumi/gcp/storage/bucket.js";
 import * as pulumi from "@pulumi/pulumi";
 import type { BootstrapArgs } from "../../fleet/setup/bootstrap.ts";
 import { codeBucketName, tpuName, watchdogName } from "../../fleet/setup/names.ts";
+import { gcp } from "./gcp.ts";
 import { prepareNetwork } from "./network.ts";
 
 const apis = ["cloudresourcemanager", "compute", "iam", "secretmanager", "storage", "tpu"];
@@ -32,16 +30,25 @@ export class Bootstrap extends pulumi.ComponentResource {
   constructor(name: string, args: BootstrapArgs, opts?: pulumi.ComponentResourceOptions) {
     super("tpu-fleet:index:Bootstrap", name, {}, opts);
     const { project, stateBucket, otherAccounts = [], iap } = args;
+    const [projects, serviceaccount, storage] = [gcp("projects"), gcp("serviceaccount"), gcp("storage")];
     const child = { parent: this };
 
     const services = [...apis, ...(iap ? ["iap"] : [])].map(
       (api) =>
-        new Service(`${name}-${api}`, { project, service: `${api}.googleapis.com`, disableOnDestroy: false }, child),
+        new projects.Service(
+          `${name}-${api}`,
+          { project, service: `${api}.googleapis.com`, disableOnDestroy: false },
+          child,
+        ),
     );
     const enabled = { ...child, dependsOn: services };
 
     const account = (who: string, accountId: string): Account =>
-      new Account(`${name}-${who}`, { project, accountId, displayName: `tpu-fleet ${who} (${args.name})` }, enabled);
+      new serviceaccount.Account(
+        `${name}-${who}`,
+        { project, accountId, displayName: `tpu-fleet ${who} (${args.name})` },
+        enabled,
+      );
     const tpus = account("tpus", tpuName(args.name));
     const watchdog = account("watchdog", watchdogName(args.name));
     const bucket = args.bucket ?? codeBucket(`${name}-code`, args, enabled).name;
@@ -52,12 +59,12 @@ export class Bootstrap extends pulumi.ComponentResource {
       role: string,
       condition?: IAMMemberArgs["condition"],
     ): unknown =>
-      new ProjectGrant(`${name}-${who}-${role}`, { project, member, role: `roles/${role}`, condition }, child);
+      new projects.IAMMember(`${name}-${who}-${role}`, { project, member, role: `roles/${role}`, condition }, child);
     const onBucket = (
       what: string,
       grant: { bucket: pulumi.Input<string>; member: pulumi.Input<string> },
       role: string,
-    ): unknown => new BucketGrant(`${name}-${what}`, { ...grant, role: `roles/storage.${role}` }, child);
+    ): unknown => new storage.BucketIAMMember(`${name}-${what}`, { ...grant, role: `roles/storage.${role}` }, child);
 
     for (const role of tpuRoles) onProject("tpus", tpus, role);
     for (const role of ["tpu.admin", "logging.logWriter", ...(iap ? ["iap.tunnelResourceAccessor"] : [])])
@@ -81,7 +88,7 @@ export class Bootstrap extends pulumi.ComponentResource {
       // Hosts overwrite and delete their logs there.
       onBucket(`${who}-code`, { bucket, member }, "objectUser");
       const grant = { serviceAccountId, member: watchdog.member, role: "roles/iam.serviceAccountUser" };
-      new AccountGrant(`${name}-watchdog-as-${who}`, grant, child);
+      new serviceaccount.IAMMember(`${name}-watchdog-as-${who}`, grant, child);
     }
 
     for (const network of args.networks) prepareNetwork(`${name}-${network.name}`, args, network, enabled);
@@ -95,7 +102,8 @@ export class Bootstrap extends pulumi.ComponentResource {
 }
 
 function codeBucket(name: string, args: BootstrapArgs, opts: pulumi.CustomResourceOptions): Bucket {
-  return new Bucket(
+  const storage = gcp("storage");
+  return new storage.Bucket(
     name,
     {
       project: args.project,

@@ -1,9 +1,8 @@
-import { Firewall, type FirewallArgs } from "@pulumi/gcp/compute/firewall.js";
-import { Router } from "@pulumi/gcp/compute/router.js";
-import { RouterNat } from "@pulumi/gcp/compute/routerNat.js";
+import type { FirewallArgs } from "@pulumi/gcp/compute/firewall.js";
 import type * as pulumi from "@pulumi/pulumi";
 import type { BootstrapArgs, NetworkArgs } from "../../fleet/setup/bootstrap.ts";
 import { networkThingName, tpuName, watchdogName } from "../../fleet/setup/names.ts";
+import { gcp } from "./gcp.ts";
 
 const ssh = [{ protocol: "tcp", ports: ["22"] }];
 
@@ -14,6 +13,7 @@ export function prepareNetwork(
   { name: network, sshFrom, natRegions }: NetworkArgs,
   opts: pulumi.CustomResourceOptions,
 ): void {
+  const { Firewall, Router, RouterNat } = gcp("compute");
   const tpus = [tpuName(name)];
   const rule = (what: string, args: Omit<FirewallArgs, "network">): unknown =>
     new Firewall(

@@ -1,14 +1,11 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { Instance } from "@pulumi/gcp/compute/instance.js";
-import { Secret } from "@pulumi/gcp/secretmanager/secret.js";
-import { SecretIamMember } from "@pulumi/gcp/secretmanager/secretIamMember.js";
-import { SecretVersion } from "@pulumi/gcp/secretmanager/secretVersion.js";
 import * as pulumi from "@pulumi/pulumi";
 import { emailOf, watchdogName } from "../../fleet/setup/names.ts";
 import { type WatchdogLaunch, type WatchdogMachine, watchdogDiskGb } from "../../fleet/setup/watchdog.ts";
 import { packageRoot } from "../../host/package-root.ts";
 import { quote } from "../../host/scripts.ts";
+import { gcp } from "./gcp.ts";
 
 export interface WatchdogArgs extends WatchdogMachine, WatchdogLaunch {
   readonly project: string;
@@ -32,6 +29,7 @@ export class Watchdog extends pulumi.ComponentResource {
   constructor(name: string, args: WatchdogArgs, opts?: pulumi.ComponentResourceOptions) {
     super("tpu-fleet:index:Watchdog", name, {}, opts);
     const { project, zone, machineType, subnetwork, passphrase } = args;
+    const [{ Instance }, { Secret, SecretIamMember, SecretVersion }] = [gcp("compute"), gcp("secretmanager")];
     const id = watchdogName(args.name);
     const email = emailOf(id, project);
 
