@@ -22,7 +22,7 @@ export interface JobSpec {
   readonly version: 1 | 2;
   /** The replica: `deployment/role/index`, each part made of letters, digits, `_` and `-`. */
   readonly replica: string;
-  /** Covers every field that needs a restart to take effect: not `onError`, `ready`, `onNotice`, `stopGraceMs` or its results. */
+  /** Covers every field that needs a restart to take effect: not `onError`, `ready`, `readyMs`, `onNotice`, `stopGraceMs` or its results. */
   readonly hash: string;
   readonly command?: string;
   /** The command runs in the strict shell. A framework's launcher does not, and starts the user's command in it. */
