@@ -21,12 +21,17 @@ const fleet = (...args: string[]) => project.must("tpu-fleet", ...args);
 /** Its checkpoints, at one write a second, would be most of this file's time. */
 const setUp = (...args: string[]) => project.must("env", "PULUMI_SKIP_CHECKPOINTS=true", "tpu-fleet", ...args);
 
-async function google(path: string) {
+async function google(path: string, method = "GET") {
   const headers = { Authorization: `Bearer ${world.sandbox.manifest.token}` };
-  return (await fetch(`http://127.0.0.1:${world.sandbox.daemon.apiPort}/${path}`, { headers })).json();
+  return (await fetch(`http://127.0.0.1:${world.sandbox.daemon.apiPort}/${path}`, { method, headers })).json();
 }
 const buckets = async () => ((await google("storage/v1/b?project=my-project")).items ?? []).map(({ name }) => name);
 const vms = async () => (await google(`compute/v1/projects/my-project/zones/${zone}/instances`)).items ?? [];
+
+async function projectRolesOf(email: string) {
+  const { bindings } = await google("resourcemanager/v1/projects/my-project:getIamPolicy", "POST");
+  return bindings.flatMap(({ role, members }) => (members.includes(`serviceAccount:${email}`) ? role : [])).sort();
+}
 
 beforeAll(async () => {
   const go = join(world.scratch, "go");
@@ -90,6 +95,7 @@ test("the deployed watchdog sees to the fleet, and another folder sees what it d
   expect((await setUp("watch", "--deploy", "--confirm")).stdout).toContain("about $17 a month");
   const [vm] = await vms();
   expect(JSON.stringify(vm.metadata)).not.toContain(world.env.PULUMI_CONFIG_PASSPHRASE);
+  expect(await projectRolesOf(vm.serviceAccounts[0].email)).toEqual(["roles/logging.logWriter", "roles/tpu.admin"]);
 
   rmSync(world.env.TPU_FLEET_HOME, { recursive: true });
   const before = await project.nodeIds();
