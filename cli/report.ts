@@ -29,7 +29,8 @@ async function report(given: string | undefined, file: string): Promise<void> {
   const stack = given ?? (await selectedStack());
   const { storeByName } = await import("../stack/store-by-name.ts");
   const { store } = await storeByName(stack);
-  const events = (await new Journal(store, systemClock).readEvents()).map((event) => ({
+  const journal = new Journal(store, systemClock);
+  const events = (await journal.readEvents()).map((event) => ({
     ...event,
     message: harmless(event.message),
     log: event.log && harmless(event.log),
@@ -39,7 +40,7 @@ async function report(given: string | undefined, file: string): Promise<void> {
   // A watchdog with nothing to say has still seen everything up to now.
   if (await readWatcher(store)) events.push({ version: 1, at: Date.now(), kind: "alive", message: "", log: undefined });
 
-  const page = renderPage(`${project}/${basename(stack)}`, buildReport(events));
+  const page = renderPage(`${project}/${basename(stack)}`, buildReport(events), (await journal.loadHistory()).jobs);
   try {
     writeFileSync(file, page);
   } catch (error) {

@@ -3,7 +3,7 @@ import * as pulumi from "@pulumi/pulumi";
 import { isRecord } from "../fleet/collections.ts";
 import { isReading, keepSpellings, readsAs } from "../fleet/config/spelling.ts";
 import { type Entry, strayKeys } from "../fleet/config/strays.ts";
-import { childOf, isEnv, mapChildren, nameOf, type Path } from "../fleet/config/tree.ts";
+import { childOf, isEnv, isInMatrix, mapChildren, nameOf, type Path } from "../fleet/config/tree.ts";
 import { refusal } from "../fleet/errors.ts";
 import type { Desired } from "../fleet/ledger.ts";
 import { type ConfigFiles, configFiles } from "../stack/config-files.ts";
@@ -100,7 +100,7 @@ function asTyped(value: unknown, typed: unknown, path: Path): unknown {
     return mapChildren(value, (child, key) => asTyped(child, childOf(typed, key), [...path, key]));
 
   const name = nameOf(path);
-  const isVariable = isEnv(path.slice(0, -1));
+  const isVariable = isEnv(path.slice(0, -1)) || (isInMatrix(path) && path.length > 5);
   // Only where it is the same value, since the config may have come from another file.
   if (typeof typed !== "string" || !readsAs(typed, value)) {
     if (isVariable && isReading(value) && value !== null && typeof value !== "boolean")

@@ -2,11 +2,12 @@
 
 import pLimit from "p-limit";
 import { type Cloud, ownerLabel, type TpuNode } from "../fleet/cloud.ts";
+import type { Seen } from "../fleet/copies.ts";
 import type { Views } from "../fleet/gang-state.ts";
 import { slicesInUse } from "../fleet/gangs.ts";
 import { historyOf } from "../fleet/history.ts";
 import { type HostStatus, reportOf, targetsOn } from "../fleet/host-status.ts";
-import { learn, type Seen, withHistory, withSetUp } from "../fleet/learn.ts";
+import { learn, withHistory, withSetUp } from "../fleet/learn.ts";
 import type { Ledger } from "../fleet/ledger.ts";
 import { findSlices } from "../fleet/plan/findings.ts";
 import { buildsOf } from "../fleet/plan/memory.ts";

@@ -3,7 +3,7 @@
 import type { TpuNode } from "../fleet/cloud.ts";
 import { groupBy } from "../fleet/collections.ts";
 import { SshError, UserError } from "../fleet/errors.ts";
-import { type Gang, gangsOf, slicesOf, targetsOfGang } from "../fleet/gangs.ts";
+import { type Gang, gangsOf, slicesOf } from "../fleet/gangs.ts";
 import type { Target } from "../fleet/host-status.ts";
 import type { HostSetup, JobSpec } from "../fleet/job.ts";
 import { locate, sliceOf } from "../fleet/layout.ts";
@@ -54,7 +54,8 @@ export class Launch {
   ) {
     this.plans = new Map(plan.slices.map((slice) => [slice.name, slice]));
     this.gangs = gangsOf(plan.ledger);
-    const seats = [...this.gangs.values()].flatMap((gang) => gang.hosts.map((host, rank) => ({ gang, host, rank })));
+    const staged = [...this.gangs.values(), ...gangsOf(plan.ledger, plan.ledger.lineUp).values()];
+    const seats = staged.flatMap((gang) => gang.hosts.map((host, rank) => ({ gang, host, rank })));
     this.gangsOn = groupBy(seats, ({ host }) => host);
     this.pendingStops = groupBy(plan.ledger.pendingStops, ({ replica }) => replica);
   }
@@ -191,11 +192,12 @@ export class Launch {
     const { hosts, resources } = this.program;
     const job = await this.jobOf(gang);
     // A node that this run has made has no earlier attempt.
-    const targets = targetsOfGang(gang, (slice) =>
-      this.plans.get(slice)?.condition === "ready" ? this.plans.get(slice)?.node : undefined,
-    );
+    const targets = gang.members.flatMap(({ host, slice }) => {
+      const { condition, node } = this.plans.get(slice.name) ?? {};
+      return condition === "ready" && node ? { host, node } : [];
+    });
     const isDone = (target: Target): boolean => resources.command(target, stepOf(gang), { kind: "start", job }).isDone;
-    if (!targets || targets.length === 1 || resources.isPreview || targets.every(isDone)) return true;
+    if (gang.hosts.length === 1 || resources.isPreview || targets.every(isDone)) return true;
     return stopEarlierAttempt(hosts, targets, job).then(
       () => true,
       (error: unknown) => this.fail(gang.slice.name, error, "unconfirmed-stop"),

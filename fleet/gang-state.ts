@@ -38,6 +38,8 @@ export interface GangView {
   readonly attempt: number;
   /** How long that attempt has worked, or did. */
   readonly ranMs: number;
+  /** From its start until its end, or until now. Absent if it has not started. */
+  readonly ageMs?: number;
   /** The age of its oldest heartbeat, if it has any. */
   readonly quietMs?: number;
   readonly why?: string;
@@ -124,6 +126,9 @@ export function assessGangs(
       hash,
       attempt,
       ranMs,
+      ageMs: Math.max(
+        ...started.map(({ record, report }) => (record.endedAt ?? report.now) - (record.startedAt ?? report.now)),
+      ),
       quietMs: Math.max(...started.map(quietMs)),
       ...judge(gang, started, attempt),
     };

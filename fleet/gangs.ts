@@ -26,20 +26,21 @@ export function doneReplicas(ledger: Ledger): Set<string> {
   return withIdleHelpers(new Set(Object.keys(ledger.finished)), enabledRoles(ledger));
 }
 
-export function gangsOf(ledger: Ledger): Map<string, Gang> {
+export function gangsOf(ledger: Ledger, placements = ledger.placements): Map<string, Gang> {
   const layout = layoutOf(ledger.desired.config);
   const roles = enabledRoles(ledger);
   const done = doneReplicas(ledger);
   const gangs = new Map<string, Gang>();
   for (const role of roles) {
     for (const replica of role.replicas) {
-      const placement = ledger.placements[replica];
-      const members = (placement?.hosts ?? []).flatMap((host) => {
+      const placement = placements[replica];
+      if (!placement) continue;
+      const members = placement.hosts.flatMap((host) => {
         const slice = layout.get(locate(host).slice);
         return slice ? { host, slice } : [];
       });
       const slice = members[0]?.slice;
-      if (!placement || !slice || done.has(replica)) continue;
+      if (!slice || done.has(replica)) continue;
       // A per-host helper has numbers to spare on the smaller of its pools' slices.
       const exists = (other: string): boolean => other in ledger.placements || !isHelper(other, roles);
       const wiredTo = neededReplicas(role, replica, roles).filter((other) => done.has(other) || exists(other));

@@ -11,9 +11,11 @@ export type Tries = z.infer<typeof tries>;
 const outage = z.object({
   /** Node, spec and attempt. */
   key: z.string(),
-  kind: z.enum(["crashed", "hung", "interrupted", "unset"]),
+  kind: z.enum(["crashed", "hung", "interrupted", "unset", "timed-out"]),
   why: z.string(),
   at: z.number(),
+  /** The slice on which it failed first. */
+  slice: z.string().optional(),
   /** Chosen once every host has confirmed the stop. */
   step: z.enum(["restart", "set-up", "replace", "give-up"]).optional(),
   dueAt: z.number(),
@@ -47,12 +49,21 @@ const replicaHistory = z.object({
   /** Since when only some of its hosts have reported its latest attempt, with no start of ours under way. */
   unevenSince: z.number().optional(),
   down: z.object({ since: z.number(), cause: z.string() }).optional(),
+  /** Its time in earlier attempts, and in its latest: `since` when that has run, or else for how long it did. */
+  run: z
+    .object({ attempt: z.number(), earlierMs: z.number(), since: z.number().optional(), lastMs: z.number().optional() })
+    .optional(),
+  /** When it was last told to stop on the slices that it has left. */
+  survivorsStoppedAt: z.number().optional(),
   /** The last line that it printed when it last failed. */
   lastError: z.string().optional(),
   /** The `workMark` of what it has finished. */
   finished: z.string().optional(),
 });
 export type ReplicaHistory = z.infer<typeof replicaHistory>;
+
+export const runTimeOf = ({ run }: ReplicaHistory, now: number): number =>
+  (run?.earlierMs ?? 0) + (run?.since === undefined ? (run?.lastMs ?? 0) : now - run.since);
 
 /** A silent host's pulse. It has had that value `since` then, and `beat` says that it was seen to change to it. */
 const pulse = z.object({

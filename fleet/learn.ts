@@ -1,47 +1,20 @@
 // What really runs and what has finished, by the hosts' own records. The ledger may be stale, restored or new.
 
-import type { TpuNode } from "./cloud.ts";
 import { groupBy, sortBy } from "./collections.ts";
+import type { Copy, Entry, Seen } from "./copies.ts";
+import { ageOf, attemptOf, copiesOf, isRunning, isWhole } from "./copies.ts";
 import { portsPerProcess } from "./frameworks.ts";
 import { assessGangs, type Views } from "./gang-state.ts";
 import { slicesOf } from "./gangs.ts";
 import type { History } from "./history.ts";
-import { jobsOn, reportOf, type Statuses } from "./host-status.ts";
-import { type HostReport, hasFinished, type JobRecord } from "./job.ts";
-import { hostNames, locate, sliceOf } from "./layout.ts";
-import { type Desired, type Ledger, workMark } from "./ledger.ts";
+import { jobsOn, reportOf } from "./host-status.ts";
+import { hasFinished } from "./job.ts";
+import { bySlice, locate, sliceOf } from "./layout.ts";
+import type { Placement } from "./ledger.ts";
+import { type Ledger, workMark } from "./ledger.ts";
 import { markOf, workByRole } from "./plan/memory.ts";
 import { type Facts, noFacts, withMoves } from "./repair.ts";
-import { type Role, roleIdOf, rolesOf } from "./roles.ts";
-
-export interface Seen {
-  readonly ledger: Ledger;
-  /** What is wanted now, which may have roles that the ledger lacks. */
-  readonly desired: Desired;
-  /** By slice, those that are up. */
-  readonly nodes: ReadonlyMap<string, TpuNode>;
-  readonly statuses: Statuses;
-}
-
-interface Entry {
-  readonly host: string;
-  readonly report: HostReport;
-  readonly record: Omit<JobRecord, "heartbeatAt">;
-}
-
-/** The records of one replica on one set of hosts that could run it. */
-interface Copy {
-  readonly replica: string;
-  readonly role: Role;
-  readonly hosts: string[];
-  readonly entries: readonly Entry[];
-}
-
-const isRunning = ({ record }: Entry): boolean => record.state === "running";
-const attemptOf = (entries: readonly Entry[]): number => Math.max(0, ...entries.map(({ record }) => record.attempt));
-/** By each host's own clock, so that it does not matter whose is right. */
-const ageOf = ({ entries }: Copy): number =>
-  Math.max(...entries.map(({ record, report }) => report.now - (record.startedAt ?? report.now)));
+import { roleIdOf } from "./roles.ts";
 
 /** The facts, and each gang's state once the ledger has been put right. */
 export function learn(seen: Seen): { facts: Facts; gangs: Views } {
@@ -56,47 +29,39 @@ export function learn(seen: Seen): { facts: Facts; gangs: Views } {
   return { facts: { ...facts, finished: finishesOf(all, current, gangs, seen) }, gangs };
 }
 
-function copiesOf(
-  { ledger, desired, nodes, statuses }: Seen,
-  recordsOf: (report: HostReport) => Entry["record"][],
-): Copy[] {
-  const roles = new Map(
-    [ledger.desired, desired].flatMap(({ config }) => rolesOf(config)).map((role) => [role.id, role]),
-  );
-  return [...nodes].flatMap(([slice, node]) => {
-    const hosts = hostNames(slice, node.workers.length);
-    const entries = hosts.flatMap((host) => {
-      const report = reportOf({ host, node }, statuses);
-      return typeof report === "object" ? recordsOf(report).map((record) => ({ host, report, record })) : [];
-    });
-    return [...groupBy(entries, ({ record }) => record.replica)].flatMap(([replica, own]): Copy[] => {
-      const role = roles.get(roleIdOf(replica));
-      if (!role) return [];
-      return role.per === "slice"
-        ? [{ replica, role, hosts, entries: own }]
-        : own.map((entry) => ({ replica, role, hosts: [entry.host], entries: [entry] }));
-    });
-  });
-}
-
 /** A sole copy is adopted where it is. Of several, the oldest is, since it has the most to lose. */
 function locateCopies(
   copies: readonly Copy[],
   { ledger, nodes, statuses }: Seen,
 ): Pick<Facts, "moved" | "strays" | "setUp"> {
   const isLeaving = ({ replica, hosts }: Copy): boolean =>
-    ledger.pendingStops.some((each) => each.replica === replica && each.hosts.includes(hosts[0] ?? ""));
-  const isPlanned = ({ replica, hosts }: Copy): boolean => ledger.placements[replica]?.hosts[0] === hosts[0];
-  const running = copies.filter((copy) => copy.entries.some(isRunning) && (isPlanned(copy) || !isLeaving(copy)));
+    ledger.pendingStops.some((each) => each.replica === replica && each.hosts.some((host) => hosts.includes(host)));
+  const isAt = ({ hosts, role }: Copy, placement: Placement | undefined): boolean =>
+    role.slices > 1 ? `${placement?.hosts}` === `${hosts}` : placement?.hosts[0] === hosts[0];
   const moved: Facts["moved"] = {};
+  // The watchdog starts a point that is lined up, and only then has that recorded.
+  for (const copy of copies) {
+    const next = ledger.lineUp[copy.replica];
+    if (next && isAt(copy, next) && attemptOf(copy.entries) > 0) moved[copy.replica] = next;
+  }
+  const placementOf = (replica: string): Placement | undefined => moved[replica] ?? ledger.placements[replica];
+  const isPlanned = (copy: Copy): boolean => isAt(copy, placementOf(copy.replica));
+  const running = copies.filter((copy) => copy.entries.some(isRunning) && (isPlanned(copy) || !isLeaving(copy)));
   const strays: Facts["strays"] = [];
+  const isUnheard = (host: string): boolean => {
+    const node = nodes.get(locate(host).slice);
+    return node !== undefined && statuses.get(host)?.node !== node.id;
+  };
 
   for (const [replica, rivals] of groupBy(running, (copy) => copy.replica)) {
-    const planned = ledger.placements[replica]?.hosts ?? [];
-    const node = nodes.get(sliceOf(planned));
-    if (rivals.every(isPlanned) || (node && planned.some((host) => statuses.get(host)?.node !== node.id))) continue;
-    const [kept, ...others] = sortBy(rivals, (copy) => [-ageOf(copy)]);
-    strays.push(...others.map(({ hosts }) => ({ replica, hosts })));
+    const planned = placementOf(replica)?.hosts ?? [];
+    if (rivals.every(isPlanned) || planned.some(isUnheard)) continue;
+    const [kept] = sortBy(rivals.filter(isWhole), (copy) => [-ageOf(copy)]);
+    const staying = kept?.hosts ?? planned;
+    const others = rivals.flatMap((copy) =>
+      copy === kept ? [] : copy.hosts.filter((host) => !staying.includes(host)),
+    );
+    strays.push(...[...bySlice(others).values()].map((hosts) => ({ replica, hosts })));
     if (!kept || isPlanned(kept)) continue;
     const { hosts, role, entries } = kept;
     const port = entries.find(({ host }) => host === hosts[0])?.record.port ?? ledger.placements[replica]?.port;
@@ -120,11 +85,13 @@ function finishesOf(
 ): Facts["finished"] {
   const finished: Facts["finished"] = {};
   const busy = new Set(current.flatMap(({ replica, entries }) => (entries.some(isRunning) ? replica : [])));
-  for (const { replica, role, hosts, entries } of sortBy(copies, (copy) => [attemptOf(copy.entries)])) {
+  for (const copy of sortBy(copies, ({ entries }) => [attemptOf(entries)])) {
+    const { replica, role, hosts, entries } = copy;
     const { work, hash, attempt = 0 } = entries[0]?.record ?? {};
     const isAlike = ({ record }: Entry): boolean =>
       hasFinished(record) && record.hash === hash && record.attempt === attempt;
-    if (!work || entries.length < hosts.length || !entries.every(isAlike) || busy.has(replica)) continue;
+    if (!work || entries.length < hosts.length || !isWhole(copy) || !entries.every(isAlike) || busy.has(replica))
+      continue;
     const past = ledger.past[replica];
     // Another host may have finished other work since.
     const isOld = (replica in ledger.finished || past?.finished) && attempt <= (past?.attempt ?? 0);
@@ -152,10 +119,12 @@ export function withHistory(facts: Facts, jobs: History["jobs"], ledger: Ledger)
  * For a person's run, which would otherwise pass over every Command that the state has as done. The watchdog has rules
  * of its own for these, since it first saves evidence and backs off.
  */
-export function withSetUp(facts: Facts, gangs: Views, { nodes, statuses }: Seen): Facts {
+export function withSetUp(facts: Facts, gangs: Views, { ledger, nodes, statuses }: Seen): Facts {
   const setUp = new Set(facts.setUp);
   const restart = [...facts.restart];
-  const meant = new Set<string>();
+  const meant = new Set(
+    Object.entries(ledger.lineUp).flatMap(([replica, { hosts }]) => hosts.map((host) => `${host} ${replica}`)),
+  );
   for (const [replica, { gang, targets, hash, state, uneven }] of gangs) {
     for (const host of gang.hosts) meant.add(`${host} ${replica}`);
     if (!targets || replica in facts.finished || state === "waiting") continue;

@@ -69,6 +69,14 @@ export type Placement = z.infer<typeof placementSchema>;
 const pendingStop = z.object({ replica: z.string(), node: z.string(), hosts: z.array(z.string()), epoch: z.number() });
 export type PendingStop = z.infer<typeof pendingStop>;
 
+/** A replica that was ended for good, and has given up its seat. `mark` is its role's `failureMark` then. */
+export const failureSchema = z.object({
+  mark: z.string(),
+  exitCode: z.number().optional(),
+  timedOut: z.boolean().optional(),
+});
+export type Failure = z.infer<typeof failureSchema>;
+
 const entriesSchema = z.object({
   /** Tells this fleet from an earlier one in the same stack. */
   id: z.string(),
@@ -80,7 +88,12 @@ const entriesSchema = z.object({
   formerZones: z.array(z.string()).default([]),
   /** `limits.expires`, if a person's run has announced that the fleet is released then. */
   releaseAt: z.string().optional(),
+  /** A person's run has announced that a replica which is given up on loses its slice under `idle: release`. */
+  releasesFailed: z.boolean().optional(),
   placements: z.record(z.string(), placementSchema),
+  /** Points that are staged on the hosts of another, to start when that has finished. */
+  lineUp: z.record(z.string(), placementSchema).default({}),
+  failed: z.record(z.string(), failureSchema).default({}),
   /** Called `pendingStops` in a `Ledger`. */
   departures: z.array(pendingStop),
   /** By replica, the `workMark` of what it has finished, if that is still its work. */
@@ -106,7 +119,7 @@ interface StoredLedger {
 
 export function newLedger(id: string, stack: string, owner: string, desired: Desired): Ledger {
   const empty = { slices: {}, formerZones: [], placements: {}, finished: {}, past: {}, builds: {}, lastEndpoints: {} };
-  return { id, stack, owner, ...empty, desired, pendingStops: [] };
+  return { id, stack, owner, ...empty, lineUp: {}, failed: {}, desired, pendingStops: [] };
 }
 
 /** Wherever the fleet may have something, or may want it. */

@@ -12,8 +12,7 @@ import { restartingSettings } from "./specs.ts";
 export function oldRulesOf(role: Role, desired: Desired, before: Desired): Desired["oldRules"][string] | undefined {
   const was = rolesOf(before.config).find(({ id }) => id === role.id);
   const rules = before.oldRules[role.id];
-  if (!was || !rules || workOf(role, desired.snapshots[role.id]) !== workOf(was, before.snapshots[role.id]))
-    return undefined;
+  if (!was || !rules || workOf(role, desired) !== workOf(was, before)) return undefined;
   const pools = role.pools.filter((pool) => was.pools.includes(pool));
   const settings = (of: Role, within: Desired): string =>
     digest([restartingSettings(of, within), pools.map((pool) => within.config.quota[pool]?.env)]);

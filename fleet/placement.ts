@@ -1,31 +1,29 @@
-// Which hosts each replica gets. A replica that may be running stays where it is.
-import { sortBy } from "./collections.ts";
-import { type Layout, locate, type Slice } from "./layout.ts";
-import { memo } from "./memo.ts";
+// Which hosts each replica gets. A replica that may be running stays where it is, unless a higher priority needs that.
+import { groupBy, sortBy } from "./collections.ts";
+import { type Layout, sliceOf } from "./layout.ts";
 import { indexOf, type Role, servedReplica } from "./roles.ts";
-import { selectHosts } from "./selector.ts";
+import { choicesOf, type Offer, type Seat, Seating } from "./seats.ts";
 
-/** What a slice has to offer to replicas. */
-export interface Offer {
-  /** Jobs may be running on it, so replicas that it has must not leave. */
-  readonly holds: boolean;
-  /** How soon it could run a new replica, least first; absent if it should be given none. */
-  readonly delay?: readonly [stage: number, refusedAt: number];
-}
+type Hosts = Readonly<Record<string, { readonly hosts: readonly string[] }>>;
 
 interface PlacementInput {
   readonly layout: Layout;
   readonly roles: readonly Role[];
   readonly offers: ReadonlyMap<string, Offer>;
-  readonly before: Readonly<Record<string, { readonly hosts: readonly string[] }>>;
+  readonly before: Hosts;
+  /** Points that are staged behind another. */
+  readonly lineUp?: Hosts;
   readonly needsSeat: (replica: string) => boolean;
+  /** Whether its replicas may only keep the seats that they have. */
+  readonly isPaused?: (role: Role) => boolean;
 }
 
-/** A set of hosts that one replica can take. */
-interface Seat {
-  readonly slice: Slice;
-  readonly hosts: readonly string[];
-  readonly key: string;
+interface Turn {
+  readonly role: Role;
+  readonly replicas: readonly string[];
+  readonly seats: readonly Seat[];
+  /** One for each of its slices, in rank order. */
+  formerSeats(replica: string, among?: Hosts): (Seat | undefined)[];
 }
 
 export function idleSeats(layout: Layout): Map<string, Offer> {
@@ -34,61 +32,23 @@ export function idleSeats(layout: Layout): Map<string, Offer> {
 
 /** The hosts of each replica that has a place. */
 export function place(input: PlacementInput): Map<string, readonly string[]> {
-  const { layout, offers, before, needsSeat } = input;
-  const placed = new Map<string, readonly string[]>();
-  const taken = new Set<string>();
-  const isFree = (seat: Seat): boolean => seat.hosts.every((host) => !taken.has(host));
-  const take = (replica: string, seat: Seat): void => {
-    placed.set(replica, seat.hosts);
-    for (const host of seat.hosts) taken.add(host);
-  };
-
-  // A role with few choices would find them all gone if it went last. Among equals, the one with fewer replicas goes first.
-  const turns = sortBy(
-    input.roles.filter((role) => !role.alongside),
-    (role) => [choicesOf(role, layout).slices, role.replicas.length],
-  ).map((role) => {
-    const { seats, byKey } = choicesOf(role, layout);
-    const formerSeat = (replica: string): Seat | undefined => {
-      const hosts = before[replica]?.hosts[0];
-      return byKey.get(role.per === "slice" ? locate(hosts ?? "").slice : (hosts ?? ""));
-    };
-    return { role, seats, formerSeat, replicas: role.replicas.filter(needsSeat) };
-  });
-
-  for (const { replicas, formerSeat } of turns) {
+  const { offers, needsSeat, isPaused } = input;
+  const turns = turnsOf(input);
+  const promised = turns.flatMap(({ replicas, formerSeats }) => replicas.flatMap((each) => formerSeats(each)));
+  const seating = new Seating(offers, new Set(promised.map((seat) => seat?.slice)));
+  const holds = (seat: Seat | undefined): seat is Seat =>
+    seat !== undefined && Boolean(offers.get(seat.slice.name)?.holds) && seating.isFree(seat);
+  for (const { role, replicas, formerSeats } of turns) {
     for (const replica of replicas) {
-      const seat = formerSeat(replica);
-      if (seat && offers.get(seat.slice.name)?.holds && isFree(seat)) take(replica, seat);
+      const seats = formerSeats(replica);
+      // A gang that lacks a slice keeps none for sure, so that two never each hold half of what both need.
+      if (seats.length === role.slices && seats.every(holds)) seating.take(replica, role, seats);
     }
   }
+  for (const turn of turns.filter(({ role }) => !isPaused?.(role)))
+    (turn.role.slices > 1 ? seatAcrossSlices : seatSingly)(turn, seating, input);
 
-  const promised = new Set(turns.flatMap(({ replicas, formerSeat }) => replicas.map((r) => formerSeat(r)?.slice)));
-  for (const { role, seats, replicas, formerSeat } of turns) {
-    const waiting = replicas.filter((replica) => !placed.has(replica));
-    if (waiting.length === 0) continue;
-    const own = new Set(waiting.map(formerSeat));
-    const open = seats.filter((seat) => offers.get(seat.slice.name)?.delay && isFree(seat));
-    const best = sortBy(open, (seat) => [
-      ...(offers.get(seat.slice.name)?.delay ?? []),
-      role.pools.indexOf(seat.slice.poolName),
-      Number(!own.has(seat)),
-      // Filling a pod that is partly used leaves whole ones for the roles that need them.
-      Number(!seat.slice.hosts.some((host) => taken.has(host))),
-      Number(promised.has(seat.slice)),
-    ]);
-    const chosen = new Set(best.slice(0, waiting.length));
-    for (const replica of waiting) {
-      const seat = formerSeat(replica);
-      if (seat && chosen.delete(seat)) take(replica, seat);
-    }
-    const rest = chosen.values();
-    for (const replica of waiting.filter((other) => !placed.has(other))) {
-      const seat = rest.next().value;
-      if (seat) take(replica, seat);
-    }
-  }
-
+  const { placed } = seating;
   for (const helper of input.roles.filter((role) => role.alongside)) {
     for (const replica of helper.replicas.filter(needsSeat)) {
       const hosts = placed.get(servedReplica(helper, replica)) ?? [];
@@ -100,23 +60,76 @@ export function place(input: PlacementInput): Map<string, readonly string[]> {
   return placed;
 }
 
-/** A role and a layout always come from the same config. */
-function choicesOf(role: Role, layout: Layout): { seats: Seat[]; byKey: Map<string, Seat>; slices: number } {
-  return memo(role, "choices", () => {
-    const seats = seatsFor(role, layout);
-    const byKey = new Map(seats.map((seat) => [seat.key, seat]));
-    return { seats, byKey, slices: new Set(seats.map(({ slice }) => slice)).size };
+/** A role with few choices would find them all gone if it went last, and a sweep takes all that is left. */
+function turnsOf({ roles, layout, before, needsSeat }: PlacementInput): Turn[] {
+  const order = (role: Role): number[] => {
+    const { priority, points, slices, replicas } = role;
+    return [-priority, Number(Boolean(points)), -slices, choicesOf(role, layout).slices, replicas.length];
+  };
+  return sortBy(
+    roles.filter((role) => !role.alongside),
+    order,
+  ).map((role) => {
+    const { seats, byKey } = choicesOf(role, layout);
+    const formerSeats = (replica: string, among = before): (Seat | undefined)[] => {
+      const hosts = among[replica]?.hosts ?? [];
+      const keys = role.per === "slice" ? new Set(hosts.map((host) => sliceOf([host]))) : hosts;
+      return [...keys].slice(0, role.slices).map((key) => byKey.get(key));
+    };
+    return { role, seats, formerSeats, replicas: role.replicas.filter(needsSeat) };
   });
 }
 
-function seatsFor(role: Role, layout: Layout): Seat[] {
-  const allowed = role.hosts && new Set(selectHosts(layout, role.hosts));
-  return [...layout.values()]
-    .filter((slice) => role.pools.includes(slice.poolName))
-    .flatMap((slice): Seat[] =>
-      role.per === "slice"
-        ? [{ slice, hosts: slice.hosts, key: slice.name }]
-        : slice.hosts.map((host) => ({ slice, hosts: [host], key: host })),
-    )
-    .filter((seat) => !allowed || seat.hosts.every((host) => allowed.has(host)));
+/** How many more of its replicas may have a seat. */
+function roomFor({ role, replicas }: Turn, { placed }: Seating): number {
+  const most = Math.min(replicas.length, (role.points && role.count) ?? Number.POSITIVE_INFINITY);
+  return Math.max(0, most - replicas.filter((replica) => placed.has(replica)).length);
+}
+
+function seatSingly(turn: Turn, seating: Seating, { before, lineUp = {} }: PlacementInput): void {
+  const { role, seats, replicas, formerSeats } = turn;
+  const room = roomFor(turn, seating);
+  if (room === 0) return;
+  const waiting = replicas.filter((replica) => !seating.placed.has(replica));
+  const ownSeat = (replica: string): Seat | undefined => formerSeats(replica, replica in lineUp ? lineUp : before)[0];
+  const chosen = new Set(seating.rank(role, seats, new Set(waiting.map(ownSeat))).slice(0, room));
+  for (const replica of waiting) {
+    const seat = ownSeat(replica);
+    if (seat && chosen.delete(seat)) seating.take(replica, role, [seat]);
+  }
+  // A point that has begun goes first. One that is staged elsewhere goes last, since it has to be fetched from there.
+  const turnOf = (replica: string): number[] => [
+    role.points ? Number(replica in lineUp) - Number(replica in before) : 0,
+  ];
+  const rest = sortBy(
+    waiting.filter((replica) => !seating.placed.has(replica)),
+    turnOf,
+  );
+  for (const [i, seat] of [...chosen].entries()) if (rest[i]) seating.take(rest[i], role, [seat]);
+}
+
+/** All or nothing, in the pool that could have the whole gang running soonest. */
+function seatAcrossSlices(turn: Turn, seating: Seating): void {
+  const { role, seats, replicas, formerSeats } = turn;
+  const pools = [...groupBy(seats, ({ slice }) => slice.poolName).values()];
+  const waiting = replicas.filter((replica) => !seating.placed.has(replica));
+  const begunFirst = sortBy(waiting, (replica) => [Number(formerSeats(replica).length === 0)]);
+  for (const replica of begunFirst.slice(0, roomFor(turn, seating))) {
+    const former = formerSeats(replica);
+    const own = new Set(former);
+    const groups = pools.map((pool) => seating.rank(role, pool, own).slice(0, role.slices));
+    const [best] = sortBy(
+      groups.filter((group) => group.length === role.slices),
+      (group) => [
+        ...seating.delayOf(group.at(-1)),
+        -group.filter((seat) => own.has(seat)).length,
+        role.pools.indexOf(group[0]?.slice.poolName ?? ""),
+      ],
+    );
+    if (!best) continue;
+    const fresh = best.filter((seat) => !own.has(seat));
+    // The slices that stay keep their place in the gang.
+    const inOrder = best.flatMap((_, i) => best.find((seat) => seat === former[i]) ?? fresh.shift() ?? []);
+    seating.take(replica, role, inOrder);
+  }
 }

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { digest } from "./collections.ts";
-import { type Ledger, placementSchema, storeLedger } from "./ledger.ts";
+import { failureSchema, type Ledger, placementSchema, storeLedger } from "./ledger.ts";
 
 /** What the hosts and the watchdog's history say, where the ledger may be wrong or silent. */
 const factsSchema = z.object({
@@ -12,6 +12,9 @@ const factsSchema = z.object({
   restart: z.array(z.string()),
   /** By replica, the `workMark` of what it has finished. */
   finished: z.record(z.string(), z.string()),
+  /** Replicas that have been ended for good and should give up their seat, and those that a person wants tried again. */
+  failed: z.record(z.string(), failureSchema).optional(),
+  retry: z.array(z.string()).optional(),
   /** Replicas that run elsewhere than the ledger has them. Null for one whose hosts such a replica has. */
   moved: z.record(z.string(), placementSchema.nullable()),
   /** Copies that must be seen to have stopped before their replica starts. */
@@ -27,7 +30,11 @@ export const noFacts: Facts = { setUp: [], attempts: {}, restart: [], finished: 
 export function withMoves(ledger: Ledger, { moved }: Pick<Facts, "moved">): Ledger {
   if (Object.keys(moved).length === 0) return ledger;
   const placements = Object.entries({ ...ledger.placements, ...moved });
-  return { ...ledger, placements: Object.fromEntries(placements.flatMap(([name, at]) => (at ? [[name, at]] : []))) };
+  return {
+    ...ledger,
+    placements: Object.fromEntries(placements.flatMap(([name, at]) => (at ? [[name, at]] : []))),
+    lineUp: Object.fromEntries(Object.entries(ledger.lineUp).filter(([name]) => !(name in moved))),
+  };
 }
 
 /** What the watchdog has seen, and asks of a run. */

@@ -1,7 +1,8 @@
 import { digest, range } from "./collections.ts";
 import type { RoleConfig } from "./config/role.ts";
 import type { Config } from "./config/schema.ts";
-import type { Snapshot } from "./job.ts";
+import type { Env, Snapshot } from "./job.ts";
+import { pointsOf } from "./matrix.ts";
 import { memo } from "./memo.ts";
 
 export interface Role extends RoleConfig {
@@ -18,10 +19,13 @@ export interface Role extends RoleConfig {
   readonly stride: number;
   /** `deployment/role/index`. */
   readonly replicas: readonly string[];
+  /** For a sweep, each replica's variables. Its index is then its point's number. */
+  readonly points?: ReadonlyMap<string, Env>;
 }
 
 /** Every role, those of disabled deployments too. */
-export const rolesOf = (config: Config): readonly Role[] => memo(config, "roles", () => listRoles(config));
+export const rolesOf = (config: Config): readonly Role[] =>
+  memo(config, "roles", () => withInheritedPriority(listRoles(config)));
 
 function listRoles(config: Config): Role[] {
   return Object.entries(config.deployments)
@@ -32,17 +36,33 @@ function listRoles(config: Config): Role[] {
         const pools = (served ?? role).pool ?? onlyPool(config);
         const splits = served?.per === "slice" && role.per === "host";
         const stride = splits
-          ? Math.max(1, ...pools.map((pool) => config.quota[pool]?.acceleratorType?.hosts ?? 1))
+          ? served.slices * Math.max(1, ...pools.map((pool) => config.quota[pool]?.acceleratorType?.hosts ?? 1))
           : 1;
         const room = served ? Math.min(10_000, (served.count ?? 1) * stride) : undefined;
         const count = Math.min(role.count ?? room ?? 1, room ?? Number.POSITIVE_INFINITY);
-        const replicas = range(count).map((index) => `${id}/${index}`);
+        const points = role.matrix && new Map([...pointsOf(role.matrix)].map(([n, point]) => [`${id}/${n}`, point]));
+        const replicas = points && count > 0 ? [...points.keys()] : range(count).map((index) => `${id}/${index}`);
         const serves = role.alongside && `${deployment}/${role.alongside}`;
-        return { ...role, id, deployment, name, enabled, pools, serves, stride, replicas };
+        return { ...role, id, deployment, name, enabled, pools, serves, stride, replicas, points };
       }),
     )
     .sort((a, b) => (a.id < b.id ? -1 : 1));
 }
+
+/** A role must not push aside one that it needs. */
+function withInheritedPriority(roles: readonly Role[]): Role[] {
+  return roles.map((role) => {
+    const users = new Set([role]);
+    for (const user of users) {
+      const helpers = roles.filter(({ serves }) => serves === user.id);
+      for (const other of [...clientsOf(user, roles), ...helpers]) users.add(other);
+    }
+    return { ...role, priority: Math.max(...[...users].map(({ priority }) => priority)) };
+  });
+}
+
+export const siblingsOf = (deployment: string, names: readonly string[], roles: readonly Role[]): Role[] =>
+  roles.filter((other) => other.deployment === deployment && names.includes(other.name));
 
 function onlyPool(config: Config): string[] {
   const pools = Object.keys(config.quota);
@@ -59,7 +79,7 @@ export function servedReplica(helper: Role, replica: string): string {
 
 /** The replicas that must be ready before this one starts, and a Ray role's head, which must have an address. */
 export function neededReplicas(role: Role, replica: string, roles: readonly Role[]): string[] {
-  const needed = roles.filter((other) => other.deployment === role.deployment && role.needs.includes(other.name));
+  const needed = siblingsOf(role.deployment, role.needs, roles);
   const rayHead = role.framework === "ray" && indexOf(replica) > 0 ? [`${role.id}/0`] : [];
   return [...rayHead, ...needed.flatMap((other) => other.replicas)];
 }
@@ -72,10 +92,17 @@ export function clientsOf(role: Role, roles: readonly Role[]): Role[] {
   return roles.filter((other) => other.deployment === role.deployment && other.needs.includes(role.name));
 }
 
-/** Names the work that a role does. A finished replica runs again only when a person changes this. */
-export function workOf(role: Role, snapshot: Snapshot | undefined): string {
-  const { runId, command, image, dockerArgs, env, setup } = role;
-  return digest({ runId, command, image, dockerArgs, env, setup, code: snapshot?.object.split("/").at(-1) });
+/**
+ * Names the work that a role does. A finished replica runs again only when a person changes this.
+ * A stage works on the results of those before it, so it changes with them.
+ */
+export function workOf(role: Role, desired: { config: Config; snapshots: Record<string, Snapshot> }): string {
+  const { runId, command, image, dockerArgs, env, setup, deployment } = role;
+  const code = desired.snapshots[role.id]?.object.split("/").at(-1);
+  const earlier = siblingsOf(deployment, role.after, rolesOf(desired.config)).map((each) =>
+    memo(desired, `stage ${each.id}`, () => digest([workOf(each, desired), each.replicas.toSorted()])),
+  );
+  return digest({ runId, command, image, dockerArgs, env, setup, code, after: earlier.join() || undefined });
 }
 
 /** Widens the replicas that exited 0 to those that have nothing left to serve: helpers, and Ray's workers. */

@@ -38,6 +38,8 @@ export function restartingSettings(role: Role, { config, snapshots, privateKey }
     per,
     seed,
     mounts,
+    slices: role.slices > 1 ? role.slices : undefined,
+    isSweep: role.points && true,
     ...given,
   };
 }
@@ -155,6 +157,7 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
   const shared: Env = {
     ...slice.pool.env,
     ...role.env,
+    ...role.points?.get(replica),
     ...secretsOf(role, desired.config.secrets),
     ...neededVariables(needed, role),
     FLEET_SLICE: slice.name,
@@ -169,7 +172,8 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
   };
   const sinceVersion2 = version > 1 && {
     secrets: secretValuesOf(role, shared, desired),
-    work: workOf(role, desired.snapshots[role.id]),
+    work: workOf(role, desired),
+    hasOwnFolder: role.points && true,
     build: ledger.builds[buildKey(role, desired)] || undefined,
     setupKey: desired.setupKeys?.[role.id],
     results: resultsFolder(ledger),

@@ -1,4 +1,7 @@
 import { distance } from "fastest-levenshtein";
+import { groupBy } from "./collections.ts";
+import { isPoint } from "./matrix.ts";
+import { roleIdOf } from "./roles.ts";
 
 export function plural(count: number, noun: string): string {
   return `${count.toLocaleString("en-US")} ${noun}${count === 1 ? "" : "s"}`;
@@ -25,13 +28,24 @@ export function suggest(typed: string, known: readonly string[]): string {
 /** Folds neighbours into runs that selectors accept: `alpha-1, alpha-2, alpha-3` becomes `alpha-1..3`. */
 export function foldNames(names: readonly string[]): string {
   const runs: { stem: string; first: string; last: string }[] = [];
-  for (const name of names) {
+  for (const name of foldPoints(names)) {
     const [, stem = name, number = ""] = /^(.*?)(\d+)$/.exec(name) ?? [];
     const run = runs.at(-1);
     if (run?.stem === stem && Number(number) === Number(run.last) + 1) run.last = number;
     else runs.push({ stem, first: number, last: number });
   }
   return runs.map(({ stem, first, last }) => stem + (first === last ? first : `${first}..${last}`)).join(", ");
+}
+
+/** A sweep's points are not numbered in a row, so past a few they are only counted. */
+function foldPoints(names: readonly string[]): string[] {
+  const groups = groupBy(names, (name) => (isPoint(name) ? roleIdOf(name) : undefined));
+  const counted = [...groups].filter(([role, points]) => role && points.length > 3);
+  const hidden = new Set(counted.flatMap(([, points]) => points));
+  return [
+    ...names.filter((name) => !hidden.has(name)),
+    ...counted.map(([role, { length }]) => `${role} (${length} points)`),
+  ];
 }
 
 export const namesOf = (some: readonly { name: string }[]): string => foldNames(some.map(({ name }) => name));

@@ -1,6 +1,7 @@
 // One HTML page that needs no script and no other file.
-import { sum } from "../fleet/collections.ts";
+import { sortBy, sum } from "../fleet/collections.ts";
 import type { FleetEvent } from "../fleet/events.ts";
+import { type History, type ReplicaHistory, runTimeOf } from "../fleet/history.ts";
 import { plural, span } from "../fleet/text.ts";
 import { chipChart, sliceBar, timeAxis } from "./charts.ts";
 import { type Html, html } from "./html.ts";
@@ -10,6 +11,7 @@ import { style } from "./style.ts";
 /** Beyond this many slices, rows are drawn thin, and the worst slices get a table of their own. */
 const mostRoomyRows = 30;
 const mostVisibleRows = 60;
+const mostJobs = 500;
 
 const moment = (at: number): string => new Date(at).toISOString().slice(0, 19).replace("T", " ");
 const amount = (value: number): string =>
@@ -18,7 +20,7 @@ const amount = (value: number): string =>
 const share = ({ held, useful }: ChipHours): string =>
   held > 0 ? `${(Math.floor((1000 * useful) / held + 1e-9) / 10).toFixed(1)}%` : "–";
 
-export function renderPage(title: string, report: Report): string {
+export function renderPage(title: string, report: Report, jobs: History["jobs"] = {}): string {
   return html`<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -34,6 +36,7 @@ ${chips(report)}
 ${timeline(report)}
 <div class="pair">${zones(report)}${recoveries(report)}</div>
 ${report.rows.length > mostRoomyRows && leastUsed(report)}
+${jobTable(jobs, report.to)}
 ${incidents(report)}
 </html>
 `.source;
@@ -115,6 +118,30 @@ function leastUsed(report: Report): Html {
   const worst = report.rows.filter((row) => unused(row) > 0).sort((a, b) => unused(b) - unused(a));
   const rows = worst.slice(0, 10).map((row) => [row.slice, amount(unused(row)), share(row)]);
   return table("unused", "Slices with the most unused time", ["Slice", "Chip-hours unused", "Useful"], rows);
+}
+
+function jobTable(jobs: History["jobs"], now: number): Html | false {
+  const stateOf = ({ finished, outage, run }: ReplicaHistory): string =>
+    finished
+      ? "finished"
+      : outage?.step === "give-up"
+        ? "gave up"
+        : run?.since === undefined
+          ? "not running"
+          : "running";
+  const begun = Object.entries(jobs).filter(([, { attempt }]) => attempt > 0);
+  const rows = sortBy(begun, ([, job]) => [Number(stateOf(job) !== "gave up")])
+    .slice(0, mostJobs)
+    .map(([replica, job]) => [
+      replica,
+      stateOf(job),
+      amount(job.attempt),
+      job.run ? span(Math.max(0, runTimeOf(job, now))) : "–",
+      job.lastError ?? "",
+    ]);
+  const title =
+    begun.length > mostJobs ? `Jobs: ${mostJobs} of ${amount(begun.length)}; tpu-fleet jobs has them all` : "Jobs";
+  return rows.length > 0 && table("jobs", title, ["Replica", "State", "Attempts", "Time", "Last error"], rows);
 }
 
 function incidents({ incidents: latest, incidentCount }: Report): Html {

@@ -19,7 +19,7 @@ export function decide(observation: Observation, history: History, now: number):
   const slices = reduceSlices(seen);
   const jobs = reduceJobs(seen, slices);
   const repairs = reduceRepairs(seen, seen.cloud, slices, jobs);
-  const { plan } = repairs;
+  const { plan, facts } = repairs;
   const { announced, ...told } = announce(seen, [slices, jobs, repairs], { plan, jobs: jobs.history });
   return {
     ...told,
@@ -27,6 +27,7 @@ export function decide(observation: Observation, history: History, now: number):
     history: { fleet: seen.ledger.id, slices: slices.history, jobs: jobs.history, repairs: repairs.history, announced },
     gangs: seen.gangs,
     plan,
+    facts,
   };
 }
 

@@ -10,7 +10,7 @@ import type { Views } from "../fleet/gang-state.ts";
 import type { History } from "../fleet/history.ts";
 import type { Statuses, Target } from "../fleet/host-status.ts";
 import type { Ledger } from "../fleet/ledger.ts";
-import type { Plan } from "../fleet/plan/types.ts";
+import type { Plan, PlanInput } from "../fleet/plan/types.ts";
 import type { Applied } from "../fleet/receipt.ts";
 import type { Refusal } from "../fleet/shortage.ts";
 
@@ -121,6 +121,8 @@ export interface Decision {
   /** The fleet as it was judged, for `status`. The plan is absent while the cloud has never been read. */
   readonly troubles: readonly Trouble[];
   readonly plan?: Plan;
+  /** What that was made from. */
+  readonly facts?: PlanInput["repair"];
   readonly gangs: Views;
   readonly phases: ReadonlyMap<string, Phase>;
 }

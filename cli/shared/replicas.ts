@@ -4,10 +4,11 @@ import type { GangState, GangView } from "../../fleet/gang-state.ts";
 import { enabledRoles } from "../../fleet/gangs.ts";
 import { reportOf } from "../../fleet/host-status.ts";
 import type { JobRecord } from "../../fleet/job.ts";
-import { withIdleHelpers } from "../../fleet/roles.ts";
+import { roleIdOf, withIdleHelpers } from "../../fleet/roles.ts";
+import { blockedRoles, isPaused } from "../../fleet/stages.ts";
 import type { Round } from "../../watchdog/types.ts";
 
-export type ReplicaState = Exclude<GangState, "pending" | "unset"> | "starting" | "gave-up";
+export type ReplicaState = Exclude<GangState, "pending" | "unset"> | "starting" | "gave-up" | "blocked" | "paused";
 
 /** Of every replica of the enabled roles. */
 export function replicaStates({
@@ -18,10 +19,16 @@ export function replicaStates({
   const roles = enabledRoles(ledger);
   const justFinished = Object.keys(history.jobs).filter((replica) => history.jobs[replica]?.finished);
   const done = withIdleHelpers(new Set([...Object.keys(ledger.finished), ...justFinished]), roles);
+  const gaveUp = Object.keys(history.jobs).filter((replica) => history.jobs[replica]?.outage?.step === "give-up");
+  const failed = new Set([...Object.keys(ledger.failed), ...gaveUp]);
+  const blocked = blockedRoles(roles, failed);
+  const paused = new Set(roles.flatMap((role) => (isPaused(role, plan?.ledger ?? ledger) ? role.id : [])));
   const stateOf = (replica: string): ReplicaState => {
     if (done.has(replica)) return "finished";
     const { outage } = history.jobs[replica] ?? {};
-    if (outage?.step === "give-up") return "gave-up";
+    if (failed.has(replica)) return "gave-up";
+    if (blocked.has(roleIdOf(replica))) return "blocked";
+    if (paused.has(roleIdOf(replica)) && !gangs.has(replica)) return "paused";
     const state = gangs.get(replica)?.state ?? "waiting";
     if (state === "waiting" && hidden.has(gangs.get(replica)?.gang.slice.name ?? "")) return "unknown";
     // Stopping a gang after a failure must not make it look merely interrupted.

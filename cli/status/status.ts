@@ -4,6 +4,7 @@ import type { Holder } from "../../control/lease.ts";
 import type { Store } from "../../control/ports.ts";
 import { layoutOf, locate } from "../../fleet/layout.ts";
 import { memo } from "../../fleet/memo.ts";
+import { noFacts, withMoves } from "../../fleet/repair.ts";
 import { roleIdOf } from "../../fleet/roles.ts";
 import { withoutSecrets } from "../../fleet/secrets.ts";
 import { selectHosts } from "../../fleet/selector.ts";
@@ -66,7 +67,7 @@ function hostsOf(round: Round, selection: Selection): HostRow[] {
   const ours = decision.plan?.slices.filter(({ condition }) => condition !== "foreign");
   const nodes = new Map(ours?.map(({ name, node }) => [name, node]));
   const hidden = new Set(ours?.flatMap(({ name, hiddenIn }) => (hiddenIn ? name : [])));
-  const replicas = replicasByHost(ledger, selection.replicas);
+  const replicas = replicasByHost(withMoves(ledger, decision.facts ?? noFacts), selection.replicas);
   return selection.hosts.map((name) => {
     const { slice, worker } = locate(name);
     const node = nodes.get(slice);
@@ -96,10 +97,10 @@ function replicasOf(round: Round, selection: Selection): ReplicaRow[] {
       name,
       role: roleIdOf(name),
       state,
-      hosts: round.seen.ledger.placements[name]?.hosts ?? [],
+      hosts: (view?.gang ?? round.seen.ledger.placements[name])?.hosts ?? [],
       attempt: view?.attempt || null,
       startedAt: iso(timesOf(round, view).startedAt),
-      exitCode: state === "finished" ? 0 : (view?.exitCode ?? null),
+      exitCode: state === "finished" ? 0 : ((view ?? round.seen.ledger.failed[name])?.exitCode ?? null),
     };
   });
 }

@@ -1,5 +1,6 @@
 // A status as one screen: trouble first, then a row for all the hosts that are doing the same.
 import { groupBy, sortBy, sum } from "../../fleet/collections.ts";
+import { isPoint } from "../../fleet/matrix.ts";
 import { roleIdOf } from "../../fleet/roles.ts";
 import { foldNames, plural, span } from "../../fleet/text.ts";
 import { progressLines } from "../shared/progress.ts";
@@ -117,16 +118,28 @@ function shorten(list: string, width: number): string {
   return list.length > width && end > 0 ? `${list.slice(0, end)}, ...` : list;
 }
 
+const sweepStates = ["finished", "gave-up", "working", "starting", "waiting", "paused", "blocked"];
+const isInSweepLine = ({ replica, state }: Seat): boolean =>
+  isPoint(replica?.name ?? "") && sweepStates.includes(state);
+
+const tally = (seats: readonly Seat[]): string =>
+  sweepStates
+    .flatMap((state) => {
+      const { size } = new Set(seats.flatMap((seat) => (seat.state === state ? seat.replica : [])));
+      return size > 0 ? `${size} ${state}` : [];
+    })
+    .join(", ");
+
 function rowLines({ at, hosts }: Status, seats: readonly Seat[], { paint }: Screen): string[] {
   const sizes = groupBy(hosts, ({ slice }) => slice);
-  const groups = [...groupBy(seats, ({ replica, state }) => `${replica?.role} ${state}`).values()];
+  const groups = [...groupBy(seats, (seat) => `${seat.replica?.role} ${!isInSweepLine(seat) && seat.state}`).values()];
   const rows = sortBy(groups, ([first]) => [Number(rankOf(first?.state ?? "") > 0)]).map((group) => {
     const here = [...new Set(group.flatMap(({ host }) => host ?? []))];
     const names = [...groupBy(here, ({ slice }) => slice)].flatMap(([slice, some]) =>
       some.length > 1 && some.length === sizes.get(slice)?.length ? slice : some.map(({ name }) => name),
     );
     const replicas = [...new Set(group.flatMap(({ replica }) => replica ?? []))];
-    const state = group[0]?.state ?? "";
+    const state = group.every(isInSweepLine) ? tally(group) : (group[0]?.state ?? "");
     const ages = replicas.flatMap(({ startedAt }) => (startedAt ? Date.parse(at) - Date.parse(startedAt) : []));
     const attempts = replicas.flatMap(({ attempt }) => attempt ?? []);
     return [
@@ -134,7 +147,7 @@ function rowLines({ at, hosts }: Status, seats: readonly Seat[], { paint }: Scre
       replicas[0]?.role ?? "-",
       state,
       replicas.length > 0 ? String(replicas.length) : "",
-      state === "working" ? spread(ages, span) : "",
+      state.includes("working") ? spread(ages, span) : "",
       spread(attempts, String),
     ];
   });
@@ -142,7 +155,7 @@ function rowLines({ at, hosts }: Status, seats: readonly Seat[], { paint }: Scre
   const widthOf = (column: number): number => Math.max(...table.map((row) => row[column]?.length ?? 0));
   return table.map((row, index) => {
     const padded = row.map((cell, column) => {
-      const tone = index === 0 ? "dim" : column === 2 && marks[rankOf(cell)]?.tone;
+      const tone = index === 0 ? "dim" : column === 2 && !/^\d/.test(cell) && marks[rankOf(cell)]?.tone;
       return (tone ? paint(tone, cell) : cell) + " ".repeat(widthOf(column) - cell.length);
     });
     return padded.join("  ").trimEnd();

@@ -1,5 +1,6 @@
 // The watchdog's troubles, and those that it is still being patient about but a person wants to see at once.
 import { groupBy } from "../../fleet/collections.ts";
+import { slicesOf } from "../../fleet/gangs.ts";
 import { iapFirewallRule, reportOf } from "../../fleet/host-status.ts";
 import { locate } from "../../fleet/layout.ts";
 import type { SlicePlan } from "../../fleet/plan/types.ts";
@@ -22,6 +23,7 @@ export function troublesOf(round: Round): Told[] {
   const warnings = (round.decision.plan?.warnings ?? []).filter((text) => !flagged.some((t) => t.reason === text));
   return [
     ...flagged,
+    ...incompleteGangs(round),
     ...[...unheard(round), ...downGangs(round)].filter(({ slice }) => !slices.has(slice)),
     ...warnings.map((reason) => ({ kind: "warning", reason, next: "it is left alone" })),
   ];
@@ -76,6 +78,15 @@ function* unheard({ at, seen, decision }: Round): Generator<Told> {
     const bare = slice?.hosts.filter((host) => reportOf({ host, node }, seen.statuses) === "bare") ?? [];
     if (bare.length > 0)
       yield { kind: "not-set-up", slice: name, reason: `${foldNames(bare)}: not set up`, next: "it is set up" };
+  }
+}
+
+function* incompleteGangs({ decision: { gangs, plan } }: Round): Generator<Told> {
+  for (const [replica, { gang, targets }] of gangs) {
+    const slices = targets || gang.role.slices === 1 ? [] : slicesOf(gang);
+    const lacking = slices.filter((name) => plan?.slices.find((each) => each.name === name)?.node?.phase !== "up");
+    const reason = `${replica} has ${slices.length - lacking.length} of its ${slices.length} slices, and waits for ${foldNames(lacking)}`;
+    if (lacking.length > 0) yield { kind: "incomplete", replica, reason, next: "no rank starts until it has them all" };
   }
 }
 

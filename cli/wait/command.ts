@@ -101,6 +101,6 @@ function progressLine({ left, failed }: Standing, watched: boolean): string {
 
 function conclude({ finished, failed }: Standing): void {
   if (finished.length > 0) console.log(`Finished: ${foldNames(finished)}`);
-  for (const { replica, why } of failed) console.log(`Failed: ${replica}: ${why}`);
+  for (const [why, alike] of groupBy(failed, ({ why }) => why)) console.log(`Failed: ${replicaNames(alike)}: ${why}`);
   process.exitCode = failed[0]?.exitCode ?? 0;
 }

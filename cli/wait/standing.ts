@@ -3,7 +3,8 @@ import { backoffMs } from "../../fleet/backoff.ts";
 import { isReleaseDue } from "../../fleet/expiry.ts";
 import type { GangView } from "../../fleet/gang-state.ts";
 import { enabledRoles } from "../../fleet/gangs.ts";
-import { withIdleHelpers } from "../../fleet/roles.ts";
+import { roleIdOf, withIdleHelpers } from "../../fleet/roles.ts";
+import { blockedRoles } from "../../fleet/stages.ts";
 import type { Round } from "../../watchdog/types.ts";
 import { type ReplicaState, replicaStates, timesOf } from "../shared/replicas.ts";
 
@@ -63,6 +64,21 @@ export function standingOf(
     else if (state === "crashed" && !isWatched && isAbandoned(round, view, sinceOf(replica)))
       failures.set(replica, { why: `${why}, and nothing has restarted it`, exitCode });
   }
+  for (const [replica, { exitCode = 1 }] of Object.entries(round.seen.ledger.failed))
+    failures.set(replica, {
+      why: `${history.jobs[replica]?.outage?.why ?? "it failed"}, and it was given up on`,
+      exitCode,
+    });
+  const roles = enabledRoles(round.seen.ledger);
+  const blocked = blockedRoles(roles, new Set(failures.keys()));
+  const seated = new Set([...gangs.keys()].map(roleIdOf));
+  for (const [replica, state] of states) {
+    const cause = state !== "finished" && blocked.get(roleIdOf(replica));
+    if (cause) failures.set(replica, { why: `it comes after ${cause}`, exitCode: failures.get(cause)?.exitCode ?? 1 });
+    // A point that is still running may yet finish, and so lift the pause.
+    if (state === "paused" && !seated.has(roleIdOf(replica)))
+      failures.set(replica, { why: "its sweep is paused", exitCode: 1 });
+  }
   const released = isReleaseDue(round.seen.ledger, round.seen.cloud);
   const standing = new Set<unknown>(round.decision.plan?.slices.flatMap(({ name, node }) => (node ? name : [])));
   for (const [replica, state] of states)
@@ -78,12 +94,12 @@ export function standingOf(
       )
         failures.set(replica, { why: `it needs ${cause}`, exitCode });
   // A script must not take a job that someone has switched off for one that finished.
-  const configured = new Set(enabledRoles(round.seen.ledger).flatMap((role) => role.replicas));
+  const configured = new Set(roles.flatMap((role) => role.replicas));
   for (const replica of replicas.filter((each) => !configured.has(each)))
     failures.set(replica, { why: "it was removed or switched off", exitCode: 1 });
 
   const finished = [...states].flatMap(([replica, state]) => (state === "finished" ? replica : []));
-  const over = withIdleHelpers(new Set([...finished, ...failures.keys()]), enabledRoles(round.seen.ledger));
+  const over = withIdleHelpers(new Set([...finished, ...failures.keys()]), roles);
   return {
     finished: replicas.filter((replica) => states.get(replica) === "finished"),
     failed: replicas.flatMap((replica) => {

@@ -3,12 +3,12 @@ import { sum } from "../collections.ts";
 import { messageOf, UserError } from "../errors.ts";
 import { layoutOf } from "../layout.ts";
 import { mountMistakes } from "../mounts.ts";
-import { idleSeats, place } from "../placement.ts";
 import { type Role, rolesOf } from "../roles.ts";
 import { selectHosts } from "../selector.ts";
 import { plural, suggest } from "../text.ts";
 import { maxHosts } from "./pool.ts";
 import { outOfReach, poolMistakes } from "./pool-checks.ts";
+import { misfits, multisliceMistakes, orderMistakes, pathOf, sweepMistakes } from "./role-checks.ts";
 import type { Config } from "./schema.ts";
 
 export interface Mistake {
@@ -28,8 +28,9 @@ export function crossCheck(config: Config, dropped: readonly (readonly string[])
   const roles = rolesOf(config);
   const judged = roles.filter(
     (role) =>
-      ["command", "image", "pool", "alongside", "per"].every((key) => isWhole(...pathOf(role, key))) &&
-      (role.pool ? role.pool.every((pool) => isWhole("quota", pool)) : isWhole("quota")),
+      ["command", "image", "pool", "alongside", "per", "matrix", "slices", "priority", "after"].every((key) =>
+        isWhole(...pathOf(role, key)),
+      ) && (role.pool ? role.pool.every((pool) => isWhole("quota", pool)) : isWhole("quota")),
   );
   const checked = judged.map((role) => ({ role, mistakes: [...roleMistakes(role, roles, config)] }));
   const sound = checked.filter(({ mistakes }) => mistakes.length === 0).map(({ role }) => role);
@@ -47,10 +48,6 @@ export function crossCheck(config: Config, dropped: readonly (readonly string[])
     ...checked.flatMap(({ mistakes }) => mistakes),
     ...misfits(sound, config),
   ];
-}
-
-function pathOf(role: Role, ...keys: string[]): string[] {
-  return ["deployments", role.deployment, "roles", role.name, ...keys];
 }
 
 function* sshMistakes({ ssh }: Config): Generator<Mistake> {
@@ -108,10 +105,9 @@ function* roleMistakes(role: Role, roles: readonly Role[], config: Config): Gene
     yield at("framework", "Ray runs once on each host and needs a command for its head; remove processes or add one");
   for (const name of role.secrets.filter((secret) => !Object.hasOwn(config.secrets, secret)))
     yield at("secrets", `set it with: pulumi config set --secret --path tpu-fleet:secrets.${name}`);
-  for (const name of role.needs.filter((needed) => !siblings.has(needed)))
-    yield at("needs", `this deployment has no role ${name}: ${suggest(name, [...siblings.keys()])}`);
-  const cycle = cycleFrom(role, siblings);
-  if (cycle) yield at("needs", `${cycle.join(" needs ")}, so none could start; remove one of these`);
+  yield* orderMistakes(role, siblings);
+  yield* sweepMistakes(role, siblings);
+  yield* multisliceMistakes(role, config);
 
   if (role.alongside) {
     const served = siblings.get(role.alongside);
@@ -138,37 +134,5 @@ function* roleMistakes(role: Role, roles: readonly Role[], config: Config): Gene
   } catch (error) {
     if (!(error instanceof UserError)) throw error;
     yield at("hosts", messageOf(error));
-  }
-}
-
-function cycleFrom(start: Role, siblings: ReadonlyMap<string, Role>): string[] | undefined {
-  const trails = [[start.name]];
-  const seen = new Set<string>();
-  for (const trail of trails) {
-    for (const name of siblings.get(trail.at(-1) ?? "")?.needs ?? []) {
-      if (name === start.name) return [...trail, name];
-      if (!seen.has(name)) trails.push([...trail, name]);
-      seen.add(name);
-    }
-  }
-  return undefined;
-}
-
-/** Places the roles on an empty fleet, with the same code that will place them for real. */
-function* misfits(sound: readonly Role[], config: Config): Generator<Mistake> {
-  const roles = sound.filter((role) => role.enabled);
-  const layout = layoutOf(config);
-  const seats = place({ layout, roles, offers: idleSeats(layout), before: {}, needsSeat: () => true });
-  for (const role of roles) {
-    if (role.alongside && (role.count === undefined || !roles.some(({ id }) => id === role.serves))) continue;
-    const placed = role.replicas.filter((replica) => seats.has(replica)).length;
-    if (placed >= (role.count ?? 1)) continue;
-    const room = role.alongside
-      ? `beside ${role.alongside}`
-      : `in ${role.pools.join(" and ")}, beside the other enabled roles`;
-    yield {
-      path: pathOf(role, "count"),
-      fix: `only ${placed} of ${plural(role.count ?? 1, "replica")} would fit ${room}; lower it, or raise the pool's count`,
-    };
   }
 }

@@ -2,6 +2,7 @@
 import type { z } from "zod";
 import * as field from "./fields.ts";
 import { foreignRoleKeys } from "./foreign-keys.ts";
+import { matrix } from "./matrix.ts";
 import { bucketMounts } from "./mounts.ts";
 import { maxHosts } from "./pool.ts";
 
@@ -17,7 +18,27 @@ const keys = {
     .describe("A Docker image."),
   dockerArgs: list(field.anyText).prefault([]).describe("Further `docker run` arguments, one for each item."),
   privileged: flag.prefault(true).describe("Run the container with `--privileged`, which gives it the chips."),
-  count: whole(0, maxHosts).optional().describe("How many replicas: by default 1, or with `alongside`, all that fit."),
+  count: whole(0, maxHosts)
+    .optional()
+    .describe("How many replicas run at once: by default 1, or with `matrix` or `alongside`, all that fit."),
+  matrix: matrix
+    .optional()
+    .describe(
+      "[A sweep](sweeps.md): a map of variable to values, which is crossed, or a list of maps. One replica for each point, up to 10,000.",
+    ),
+  after: list(word)
+    .prefault([])
+    .describe("Roles of this deployment that must have finished first. It takes no seat until then."),
+  priority: field
+    .matching(/^[+-]?\d{1,6}$/, "a whole number")
+    .transform(Number)
+    .prefault(0)
+    .describe("Higher goes first, and pushes lower aside when it has no other seat."),
+  timeout: field
+    .duration(1000)
+    .optional()
+    .describe("How long a replica may run, over all its attempts, before the watchdog ends it for good."),
+  slices: whole(1, 256).prefault(1).describe("Slices for each replica, for [multislice](multislice.md)."),
   per: oneOf(["slice", "host"]).prefault("slice").describe("Whether a replica takes a whole `slice` or one `host`."),
   pool: list(word).optional().describe("A pool, or a list by preference. Required if there are several pools."),
   hosts: list(word).optional().describe("Selectors to stay within, such as `alpha-5..10`."),

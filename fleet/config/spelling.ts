@@ -1,6 +1,6 @@
 // Pulumi reads an unquoted value as a number, date, boolean or null, and forgets how it was typed. A job wants the text.
-import { digest } from "../collections.ts";
-import { childOf, isEnv, mapChildren, nameOf, type Path } from "./tree.ts";
+import { digest, groupBy } from "../collections.ts";
+import { childOf, isEnv, isInMatrix, mapChildren, nameOf, type Path } from "./tree.ts";
 
 type Reading = string | number | bigint | boolean | null;
 
@@ -92,8 +92,14 @@ export function keepSpellings(given: unknown, stored: Spelt | undefined, unquote
       const edited = isRole
         ? meaningOf(workIn(now)) !== meaningOf(workIn(was))
         : isEnv(path) && (restarts || meaningOf(now) !== meaningOf(was));
+      // A matrix's items may have been moved, and a point that was respelt would run again.
+      const items = isInMatrix(path) && Array.isArray(now) && Array.isArray(was) ? groupBy(was, meaningOf) : undefined;
+      const earlier = (child: unknown, key: string): unknown => {
+        const alike = items?.get(meaningOf(child));
+        return items ? (alike?.find((each) => textOf(each) === textOf(child)) ?? alike?.[0]) : childOf(was, key);
+      };
       return mapChildren(now, (child, key) =>
-        visit(child, childOf(was, key), [...path, key], edited && (!isRole || key === "env")),
+        visit(child, earlier(child, key), [...path, key], edited && (!isRole || key === "env")),
       );
     }
     const name = nameOf(path);

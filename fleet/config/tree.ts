@@ -8,6 +8,8 @@ export function isEnv(path: Path): boolean {
   return path.at(-1) === "env" && path.length === (path[0] === "quota" ? 3 : 5);
 }
 
+export const isInMatrix = (path: Path): boolean => path[0] === "deployments" && path[4] === "matrix";
+
 export const nameOf = (path: Path): string => `tpu-fleet:${path.join(".")}`;
 
 export function childOf(parent: unknown, key: string): unknown {

@@ -3,6 +3,7 @@ import { type Accelerator, accelerators } from "../accelerators.ts";
 import { range } from "../collections.ts";
 import type { Env } from "../job.ts";
 import { grown, isCubic } from "../topology.ts";
+import { megascaleVariables } from "./multislice.ts";
 import { endpointAt, hostPort, type LaunchSite, rankOf } from "./site.ts";
 
 /** Where in a process's block of ports libtpu listens, when a host has several processes. */
@@ -69,6 +70,7 @@ export function chipVariables(site: LaunchSite, localRank: number): Env {
   const { role } = site;
   // The first process to load libtpu takes the chips, whether or not it uses them.
   if (role.serves) return { JAX_PLATFORMS: "cpu", PJRT_DEVICE: "CPU", TPU_LOAD_LIBRARY: "0" };
+  if (role.slices > 1) return megascaleVariables(site);
   // PyTorch/XLA and Ray divide a host among processes of their own, and would not overrule a share set here.
   const dividesHost = role.framework === "pytorch" || role.framework === "ray";
   const needsShare = role.processes > 1 || (isCutOff(site) && !dividesHost);

@@ -6,7 +6,7 @@ import { hasExpired, timeOf } from "../expiry.ts";
 import { Grant, type Use } from "../grant.ts";
 import { type Guard, guardOf, howToLift } from "../guards.ts";
 import type { Slice } from "../layout.ts";
-import type { Offer } from "../placement.ts";
+import type { Offer } from "../seats.ts";
 import { explain, retryAt, shortageKey } from "../shortage.ts";
 import { namesOf } from "../text.ts";
 import type { Finding, PlanInput, SlicePlan } from "./types.ts";

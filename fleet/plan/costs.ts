@@ -1,10 +1,10 @@
 // What a plan takes away: the live TPUs that it deletes, and the running jobs that it stops.
 import type { TpuNode } from "../cloud.ts";
-import { doneReplicas, type Gang, gangsOf } from "../gangs.ts";
-import { sliceOf } from "../layout.ts";
+import { doneReplicas, enabledRoles, type Gang, gangsOf, slicesOf } from "../gangs.ts";
 import type { Ledger } from "../ledger.ts";
 import type { Applied } from "../receipt.ts";
 import { launchDigest, wiringOf } from "../specs.ts";
+import { awaitedStages } from "../stages.ts";
 import { foldNames, naturalOrder, plural } from "../text.ts";
 import { isLive } from "./findings.ts";
 import type { Plan, SlicePlan } from "./types.ts";
@@ -16,10 +16,15 @@ export const isRemoved = ({ action, clear }: SlicePlan): boolean =>
 export function describeCosts(plan: Plan, before: Ledger, applied: Applied): string[] {
   const lost = plan.slices.filter((slice) => isLive(slice) && isRemoved(slice));
   const { stopped, restarted } = stopsOf(plan, before, applied);
+  const roles = enabledRoles(plan.ledger);
+  const done = doneReplicas(plan.ledger);
+  const waits = (replica: string): boolean =>
+    roles.some((role) => role.replicas.includes(replica) && awaitedStages(role, roles, done).length === 0);
   const costs: [verb: string, noun: string, names: string[], end?: string][] = [
     ["deletes", "live TPU", lost.flatMap(({ name, node }) => (node ? name : []))],
     ["withdraws", "queued request", lost.flatMap(({ name, node }) => (node ? [] : name))],
-    ["stops", "running job", stopped],
+    ["pushes aside", "running job", stopped.filter(waits), ", to go on when a seat is free"],
+    ["stops", "running job", stopped.filter((name) => !waits(name))],
     ["stops", "running job", restarted, ", to start again"],
   ];
   return costs
@@ -41,7 +46,7 @@ function stopsOf(plan: Plan, before: Ledger, applied: Applied): { stopped: strin
   };
   const goesOn = (gang: Gang, next: Gang | undefined): boolean => {
     if (!next || next.attempt !== gang.attempt || String(next.hosts) !== String(gang.hosts)) return false;
-    if (!nodeAfter(gang.slice.name)) return false;
+    if (!slicesOf(gang).every(nodeAfter)) return false;
     const [old, fresh] = [wiringOf(gang, was, before, nodeNow), wiringOf(next, will, plan.ledger, nodeAfter)];
     if (old || fresh) return old?.hash === fresh?.hash;
     // A replica that it needs has no address, so only its own settings can be compared.
@@ -49,7 +54,7 @@ function stopsOf(plan: Plan, before: Ledger, applied: Applied): { stopped: strin
   };
 
   const ending = [...was.values()]
-    .filter((gang) => slices.get(sliceOf(gang.hosts))?.holds && !goesOn(gang, will.get(gang.replica)))
+    .filter((gang) => slicesOf(gang).some((slice) => slices.get(slice)?.holds) && !goesOn(gang, will.get(gang.replica)))
     .map(({ replica }) => replica);
   // These include the jobs that an earlier run meant to stop, and did not get to.
   const leaving = plan.ledger.pendingStops.map(({ replica }) => replica);

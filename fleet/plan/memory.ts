@@ -1,18 +1,19 @@
 // What the ledger remembers of work that has been done: finishes, attempts and image builds.
+
+import { digest } from "../collections.ts";
+import type { Failure } from "../ledger.ts";
 import { type Desired, type Ledger, type Placement, workMark } from "../ledger.ts";
 import { memo } from "../memo.ts";
-import type { Facts } from "../repair.ts";
+import type { Role } from "../roles.ts";
 import { roleIdOf, rolesOf, workOf } from "../roles.ts";
-import { buildKey } from "../specs.ts";
-import type { PlanInput } from "./types.ts";
+import { buildKey, launchDigest } from "../specs.ts";
+import type { PlanInputWithFacts as Input } from "./types.ts";
 
-type Input = PlanInput & { readonly facts: Facts };
-
-const mostRemembered = 10_000;
+const mostRemembered = 20_000;
 
 /** By role id. */
 export const workByRole = (desired: Desired): Map<string, string> =>
-  memo(desired, "work", () => new Map(rolesOf(desired.config).map((r) => [r.id, workOf(r, desired.snapshots[r.id])])));
+  memo(desired, "work", () => new Map(rolesOf(desired.config).map((r) => [r.id, workOf(r, desired)])));
 
 /** The `workMark` of a role's work. */
 export function markOf(role: string, desired: Desired, saltedBy = desired): string {
@@ -38,6 +39,23 @@ export function finishedOf(input: Input): Ledger["finished"] {
     return marks.includes(mark) ? [[replica, marks[0]]] : [];
   });
   return Object.fromEntries(finishes);
+}
+
+/** Changes with any edit that could cure a failure. */
+export function failureMark(role: Role, desired: Desired): string {
+  const settings = (): unknown[] => [launchDigest(role, desired), workOf(role, desired), role.restarts, role.timeout];
+  return memo(desired, `failure of ${role.id}`, () => digest([desired.privateKey, settings()]));
+}
+
+/** A failure stands until its role is edited, or a person has it tried again. */
+export function failedOf({ desired, ledger, facts }: Input): Ledger["failed"] {
+  const roles = new Map(rolesOf(desired.config).map((role) => [role.id, role]));
+  const retried = new Set(facts.retry);
+  const stands = ([replica, { mark }]: [string, Failure]): boolean => {
+    const role = roles.get(roleIdOf(replica));
+    return role !== undefined && mark === failureMark(role, desired) && !retried.has(replica);
+  };
+  return Object.fromEntries(Object.entries({ ...ledger.failed, ...facts.failed }).filter(stands));
 }
 
 export function lastAttempt(replica: string, { ledger, applied, facts }: Input): number {

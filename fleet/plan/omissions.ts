@@ -2,7 +2,7 @@
 import { groupBy } from "../collections.ts";
 import { isEmpty } from "../config/fields.ts";
 import { nameOf, valueAt } from "../config/tree.ts";
-import { layoutOf, poolNameOf, sliceOf } from "../layout.ts";
+import { bySlice, layoutOf, poolNameOf } from "../layout.ts";
 import type { Desired } from "../ledger.ts";
 import { roleIdOf, rolesOf } from "../roles.ts";
 import { namesOf } from "../text.ts";
@@ -62,7 +62,7 @@ function inRoles(plan: SlicePlan, { desired, ledger }: PlanInput): Omission | un
   const [was, now] = [rolesOf(ledger.desired.config), rolesOf(desired.config)];
   const idle = `${poolNameOf(plan.name)} has idle: release`;
   for (const [replica, { hosts }] of Object.entries(ledger.placements)) {
-    const before = sliceOf(hosts) === plan.name && was.find(({ id }) => id === roleIdOf(replica));
+    const before = bySlice(hosts).has(plan.name) && was.find(({ id }) => id === roleIdOf(replica));
     if (!before || before.serves) continue;
     const path = ["deployments", before.deployment, "roles", before.name];
     const role = now.find(({ id }) => id === before.id);
@@ -72,7 +72,7 @@ function inRoles(plan: SlicePlan, { desired, ledger }: PlanInput): Omission | un
       const fix = "put it back. To remove it, first set its count: 0, or its deployment's enabled: false, and run up";
       return { what: `${nameOf(path)} is gone and ${idle}`, fix };
     }
-    if (role.replicas.includes(replica) || isStated(desired, ...path, "count")) continue;
+    if (role.points || role.replicas.includes(replica) || isStated(desired, ...path, "count")) continue;
     const fix = `write count: ${before.replicas.length} to keep them, or count: 1 to release them`;
     return { what: `${nameOf([...path, "count"])} is missing or empty and ${idle}`, fix };
   }

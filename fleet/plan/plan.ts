@@ -6,17 +6,18 @@ import type { Ledger, PendingStop, Placement, SliceEntry } from "../ledger.ts";
 import { memo } from "../memo.ts";
 import { givenBy } from "../mounts.ts";
 import { place } from "../placement.ts";
-import { type Facts, noFacts, withMoves } from "../repair.ts";
+import { noFacts, withMoves } from "../repair.ts";
 import { type Role, roleIdOf, rolesOf, servedReplica, withIdleHelpers } from "../roles.ts";
 import { lastEndpointsOf, launchDigest } from "../specs.ts";
+import { awaitedStages, isPaused } from "../stages.ts";
 import { chooseActions, needsCreate, offersOf } from "./actions.ts";
 import { condemningChanges, findSlices } from "./findings.ts";
-import { buildsOf, finishedOf, lastAttempt, pastOf } from "./memory.ts";
+import { lineUpOf } from "./line-up.ts";
+import { buildsOf, failedOf, finishedOf, lastAttempt, pastOf } from "./memory.ts";
 import { refusalsOf, warningsOf } from "./objections.ts";
 import { assignPorts } from "./ports.ts";
-import type { Finding, Plan, PlanInput, SlicePlan } from "./types.ts";
+import type { Finding, PlanInputWithFacts as Input, Plan, PlanInput, SlicePlan } from "./types.ts";
 
-type Input = PlanInput & { readonly facts: Facts };
 type Findings = ReadonlyMap<string, Finding>;
 
 /** Which slices should exist, and what each host should run. */
@@ -30,36 +31,75 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
   const finished = finishedOf(input);
   const done = withIdleHelpers(new Set(Object.keys(finished)), roles);
   const lastEndpoints = lastEndpointsOf(done, roles, ledger, (slice) => findings.get(slice)?.node);
+  const failed = failedOf(input);
+  const needsSeat = seatTest(roles, done, failed);
+  const paused = new Set(roles.filter((role) => isPaused(role, { finished, failed })));
   const seats = place({
     layout: layoutOf(desired.config),
     roles,
     offers: offersOf(found, input),
     before: ledger.placements,
-    needsSeat: seatTest(roles, done),
+    lineUp: ledger.lineUp,
+    needsSeat,
+    isPaused: (role) => paused.has(role),
   });
-  const { slices, excesses } = chooseActions(found, new Set([...seats.values()].map(sliceOf)), input);
+  const working = new Set([...seats.values()].flatMap((hosts) => [...bySlice(hosts).keys()]));
+  const { slices, excesses } = chooseActions(found, working, input);
 
-  const placements = placementsOf(seats, roles, findings, input);
-  const entries = entriesOf(slices, placements, finished, roles, input);
-  const pendingStops = pendingStopsOf(placements, entries, findings, input);
+  const next = lineUpOf(
+    roles.filter((role) => !paused.has(role)),
+    seats,
+    needsSeat,
+    findings,
+    input,
+  );
+  const staged = placementsOf(new Map([...seats, ...next]), roles, findings, input);
+  const among = (some: ReadonlyMap<string, unknown>): Record<string, Placement> =>
+    Object.fromEntries(Object.entries(staged).filter(([replica]) => some.has(replica)));
+  const [placements, lineUp] = [among(seats), among(next)];
+  const entries = entriesOf(slices, staged, lineUp, finished, roles, input);
+  const pendingStops = pendingStopsOf(staged, entries, findings, input);
   const formerZones = formerZonesOf(slices, input);
   const releaseAt = input.repair ? ledger.releaseAt : desired.config.limits.expires;
-  const remembered = { finished, lastEndpoints, past: pastOf(placements, finished, input), builds: buildsOf(input) };
+  const announced = { releaseAt, releasesFailed: input.repair ? ledger.releasesFailed : true };
+  const remembered = {
+    finished,
+    failed,
+    lastEndpoints,
+    past: pastOf(placements, finished, input),
+    builds: buildsOf(input),
+  };
   return {
     slices,
-    ledger: { ...ledger, desired, releaseAt, slices: entries, formerZones, placements, pendingStops, ...remembered },
+    ledger: {
+      ...ledger,
+      desired,
+      ...announced,
+      slices: entries,
+      formerZones,
+      placements,
+      lineUp,
+      pendingStops,
+      ...remembered,
+    },
     refusals: [...refusalsOf(slices, input), ...excesses],
     warnings: [...warningsOf(slices, input)],
   };
 }
 
 /** A finished replica keeps its hosts for as long as a helper on them has others to serve. */
-function seatTest(roles: readonly Role[], done: ReadonlySet<string>): (replica: string) => boolean {
+function seatTest(
+  roles: readonly Role[],
+  done: ReadonlySet<string>,
+  failed: Ledger["failed"],
+): (replica: string) => boolean {
   const helpers = roles.filter((role) => role.serves);
   const hosting = new Set(
     helpers.flatMap((h) => h.replicas.filter((r) => !done.has(r)).map((r) => servedReplica(h, r))),
   );
-  return (replica) => !done.has(replica) || hosting.has(replica);
+  const early = new Set(roles.flatMap((role) => (awaitedStages(role, roles, done).length > 0 ? role.id : [])));
+  return (replica) =>
+    (!done.has(replica) || hosting.has(replica)) && !(replica in failed) && !early.has(roleIdOf(replica));
 }
 
 function placementsOf(
@@ -74,12 +114,16 @@ function placementsOf(
   const sizes = new Map(
     [...seats].map(([replica, hosts]) => [replica, hosts.length * (perHost.get(roleIdOf(replica)) ?? 1)]),
   );
-  const firstPorts = assignPorts(sizes, ledger.placements, ledger.owner);
+  const earlier = { ...ledger.lineUp, ...ledger.placements };
+  const firstPorts = assignPorts(sizes, earlier, ledger.owner);
+  const goesOn = (slice: string): boolean => {
+    const finding = findings.get(slice);
+    return finding?.holds === true && !needsCreate(finding);
+  };
   return Object.fromEntries(
     [...seats].map(([replica, hosts]) => {
-      const before = ledger.placements[replica];
-      const finding = findings.get(sliceOf(hosts));
-      const stays = before?.hosts[0] === hosts[0] && finding?.holds && !needsCreate(finding);
+      const before = earlier[replica];
+      const stays = `${before?.hosts}` === `${hosts}` && [...bySlice(hosts).keys()].every(goesOn);
       const afterLast = stays && !restart.has(replica) ? 1 : lastAttempt(replica, input) + 1;
       const attempt = Math.max(before?.attempt ?? 1, afterLast);
       return [
@@ -97,6 +141,7 @@ function placementsOf(
 function entriesOf(
   slices: readonly SlicePlan[],
   placements: Readonly<Record<string, Placement>>,
+  lineUp: Ledger["lineUp"],
   finished: Ledger["finished"],
   roles: readonly Role[],
   input: Input,
@@ -108,22 +153,30 @@ function entriesOf(
     () => new Map(roles.map((role) => [role.id, launchDigest(role, desired)])),
   );
   const setUp = new Set(facts.setUp);
-  const duties = groupBy(Object.entries(placements), ([, { hosts }]) => sliceOf(hosts));
+  const shares = Object.entries(placements).flatMap(([replica, placement]) =>
+    [...bySlice(placement.hosts).keys()].map((slice) => {
+      return {
+        slice,
+        replica,
+        placement: { ...placement, finished: replica in finished, isNext: replica in lineUp || undefined },
+      };
+    }),
+  );
+  const duties = groupBy(shares, ({ slice }) => slice);
   return Object.fromEntries(
     slices.map(({ name, slice, zone, node, request, action, hiddenIn, unsaved }) => {
       const before = ledger.slices[name];
       const occupied = (node ?? request)?.zone;
       const placed = duties.get(name) ?? [];
       const dutyOf = (): string => {
-        const jobs = placed.map(([replica, placement]) => [
+        const jobs = placed.map(({ replica, placement }) => [
           replica,
-          { ...placement, launch: launches.get(roleIdOf(replica)), finished: replica in finished },
+          { ...placement, launch: launches.get(roleIdOf(replica)) },
         ]);
         // The key salts it: this is stored in plain text, and a pool's env may hold secrets.
         return digest([desired.privateKey, jobs.length > 0 && slice && givenBy(slice.pool), Object.fromEntries(jobs)]);
       };
-      const inputs = JSON.stringify([placed, placed.map(([replica]) => replica in finished)]);
-      const duty = memo(desired, `duty of ${name}`, dutyOf, inputs);
+      const duty = memo(desired, `duty of ${name}`, dutyOf, JSON.stringify(placed));
       const again = before?.duty !== duty || setUp.has(name);
       const entry: SliceEntry = {
         zone,
@@ -164,7 +217,7 @@ function pendingStopsOf(
     [...bySlice(all)].map(([slice, hosts]) => {
       return { replica, node: findings.get(slice)?.node?.id ?? "", hosts, epoch: entries[slice]?.epoch ?? 0 };
     });
-  const moved = Object.entries(ledger.placements).flatMap(([replica, { hosts }]) => {
+  const moved = Object.entries({ ...ledger.lineUp, ...ledger.placements }).flatMap(([replica, { hosts }]) => {
     const kept = new Set(placements[replica]?.hosts);
     const left = hosts.filter((host) => !kept.has(host));
     return leaving(replica, left);

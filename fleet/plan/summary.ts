@@ -1,7 +1,9 @@
 // The plan in words, for preview and for the stack's outputs.
 import { groupBy, sum } from "../collections.ts";
-import { doneReplicas, enabledRoles, gangsOf } from "../gangs.ts";
+import { doneReplicas, enabledRoles, gangsOf, slicesOf } from "../gangs.ts";
+import { describePoint } from "../matrix.ts";
 import { hourlyPrice, pricesDate } from "../prices.ts";
+import { awaitedStages, isPaused } from "../stages.ts";
 import { foldNames, namesOf, naturalOrder, plural, span } from "../text.ts";
 import type { Plan, SlicePlan } from "./types.ts";
 
@@ -16,31 +18,41 @@ export interface FleetSummary {
   readonly spares: string;
 }
 
+const pointsShown = 4;
+
 const held = (plan: Plan): SlicePlan[] => plan.slices.filter(({ action }) => action !== "release");
 
 export function summarize(plan: Plan): FleetSummary {
   const slices = held(plan).flatMap(({ slice }) => slice ?? []);
   const gangs = gangsOf(plan.ledger);
   const done = doneReplicas(plan.ledger);
-  const roles = enabledRoles(plan.ledger).map((role) => {
+  const enabled = enabledRoles(plan.ledger);
+  const roles = enabled.map((role) => {
     const placed = role.replicas.flatMap((replica) => gangs.get(replica) ?? []);
-    const places = placed.flatMap(({ slice, hosts }) => (role.per === "slice" ? slice.name : hosts));
+    const places = placed.flatMap((gang) => (role.per === "slice" ? slicesOf(gang) : gang.hosts));
     const finished = role.replicas.filter((replica) => done.has(replica)).length;
-    const waiting = role.serves ? 0 : role.replicas.length - placed.length - finished;
+    const failed = role.replicas.filter((replica) => replica in plan.ledger.failed).length;
+    const waiting = role.serves ? 0 : role.replicas.length - placed.length - finished - failed;
+    const awaited =
+      awaitedStages(role, enabled, done)
+        .map(({ name }) => name)
+        .join(" and ") || "a slice";
     const parts = [
+      role.points && `${plural(role.replicas.length, "point")}, ${placed.length} at once`,
       foldNames(places.sort(naturalOrder())),
-      waiting > 0 && `${waiting} waiting for a slice`,
+      waiting > 0 && `${waiting} ${isPaused(role, plan.ledger) ? "paused" : `waiting for ${awaited}`}`,
+      failed > 0 && `${failed} failed (restart --failed tries again)`,
       finished > 0 && `${finished} finished (change runId to run again)`,
     ];
     return [role.id, parts.filter(Boolean).join("; ") || "no replicas"];
   });
-  const working = new Set([...gangs.values()].map(({ slice }) => slice));
+  const working = new Set([...gangs.values()].flatMap(slicesOf));
   return {
     slices: slices.length,
     hosts: sum(slices.map(({ hosts }) => hosts.length)),
     chips: sum(slices.map(({ pool }) => pool.acceleratorType.chips)),
     roles: Object.fromEntries(roles),
-    spares: namesOf(slices.filter((slice) => !working.has(slice))) || "none",
+    spares: namesOf(slices.filter((slice) => !working.has(slice.name))) || "none",
   };
 }
 
@@ -55,6 +67,37 @@ function flexRuns(plan: Plan): string[][] {
   });
 }
 
+/** The points of each sweep, and the most that a role with a `timeout` can cost. */
+function runLimits({ ledger }: Plan): string[][] {
+  const done = doneReplicas(ledger);
+  return enabledRoles(ledger).flatMap((role) => {
+    const { id, points, timeout, slices, per } = role;
+    const left = role.replicas.filter((replica) => !done.has(replica) && !(replica in ledger.failed));
+    const hourly = role.pools.flatMap((name) => {
+      const { acceleratorType, capacity } = ledger.desired.config.quota[name] ?? {};
+      if (!acceleratorType || !capacity) return [];
+      return (hourlyPrice(acceleratorType, capacity).usd * slices) / (per === "host" ? acceleratorType.hosts : 1);
+    });
+    const usd = (Math.max(...hourly) * left.length * (timeout ?? 0)) / 3_600_000;
+    const shown = left.slice(0, pointsShown).map((replica) => describePoint(points?.get(replica) ?? {}).slice(0, 80));
+    const lines = [
+      points && shown.join(" | ") + (left.length > pointsShown ? ` | and ${left.length - pointsShown} more` : ""),
+      usd > 0 &&
+        !role.serves &&
+        `${plural(left.length, "run")} of up to ${span(timeout ?? 0)}: at most $${usd.toFixed(2)} while they run`,
+    ];
+    return lines.flatMap((line) => (line ? [[id, line]] : []));
+  });
+}
+
+function failureRule({ ledger }: Plan): string[][] {
+  const pools = Object.entries(ledger.desired.config.quota).flatMap(([name, { idle }]) =>
+    idle === "release" ? name : [],
+  );
+  const rule = "a job that is given up on loses its slice an hour later, once its results are safe";
+  return pools.length > 0 ? [["idle: release", `${pools.join(", ")}: ${rule}`]] : [];
+}
+
 export function describePlan(plan: Plan): string {
   const summary = summarize(plan);
   const changing = plan.slices.filter(({ action }) => action !== "keep");
@@ -66,7 +109,14 @@ export function describePlan(plan: Plan): string {
       return [action, why ? `${names}: ${why}` : names];
     },
   );
-  const rows = [...Object.entries(summary.roles), ["spares", summary.spares], ...flexRuns(plan), ...changes];
+  const rows = [
+    ...Object.entries(summary.roles),
+    ["spares", summary.spares],
+    ...flexRuns(plan),
+    ...runLimits(plan),
+    ...failureRule(plan),
+    ...changes,
+  ];
   const width = Math.max(...rows.map(([label = ""]) => label.length));
 
   const prices = held(plan).flatMap(({ slice }) =>

@@ -19,6 +19,8 @@ export interface PlanInput {
   readonly repair?: Omit<Repair, "revision" | "scope" | "nodes">;
 }
 
+export type PlanInputWithFacts = PlanInput & { readonly facts: Facts };
+
 type Condition =
   | "ready"
   /** It exists, and is being created, repaired or deleted, or has been stopped. */

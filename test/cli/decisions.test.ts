@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { chooseOldSlices, progressOf } from "../../cli/replace/replacement.ts";
-import { restartOf } from "../../cli/restart.ts";
+import { restartOf } from "../../cli/restart/command.ts";
 import { standingOf } from "../../cli/wait/standing.ts";
 import { ownerLabel } from "../../fleet/cloud.ts";
 import { command, Scene, zone } from "./scene.ts";

@@ -3,6 +3,7 @@
 import { digest } from "../../../fleet/collections.ts";
 import { type GangView, nodeIdOf } from "../../../fleet/gang-state.ts";
 import type { History, Outage, ReplicaHistory } from "../../../fleet/history.ts";
+import { locate } from "../../../fleet/layout.ts";
 
 /** Failures on one node before it is set up again, and before it is replaced. */
 const setUpAfter = 3;
@@ -42,8 +43,14 @@ export function suspectsMachine(
 export const outageKey = (view: GangView): string => digest([nodeIdOf(view), view.hash, view.attempt]);
 
 /** The verdict may be from before this watchdog woke, so it counts only while that very attempt is seen to be down. */
-export function blamesItsSlice(view: GangView, past: ReplicaHistory | undefined): boolean {
-  return past?.outage?.step === "replace" && view.state !== "unknown" && past.outage.key === outageKey(view);
+export function blamedSlice(view: GangView, past: ReplicaHistory | undefined): string | undefined {
+  const blames = past?.outage?.step === "replace" && view.state !== "unknown" && past.outage.key === outageKey(view);
+  return blames ? (past.outage?.slice ?? view.gang.slice.name) : undefined;
+}
+
+/** The id of the node on which it failed first. */
+export function culpritNode({ targets = [] }: GangView, { outage }: ReplicaHistory): string | undefined {
+  return (targets.find(({ host }) => locate(host).slice === outage?.slice) ?? targets[0])?.node.id;
 }
 
 /** `past` already counts this failure. */

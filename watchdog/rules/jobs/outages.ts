@@ -2,7 +2,7 @@
 
 import { type GangAttempt, lastAttemptOf } from "../../../control/restart.ts";
 import { backoffMs } from "../../../fleet/backoff.ts";
-import { type GangView, nodeIdOf } from "../../../fleet/gang-state.ts";
+import type { GangView } from "../../../fleet/gang-state.ts";
 import type { Outage, ReplicaHistory } from "../../../fleet/history.ts";
 import { reportOf } from "../../../fleet/host-status.ts";
 import { locate } from "../../../fleet/layout.ts";
@@ -11,7 +11,7 @@ import { isBeingSetUp } from "../../../fleet/tasks.ts";
 import { plural, span } from "../../../fleet/text.ts";
 import type { Outcome } from "../../types.ts";
 import { healthySpellMs, type Situation } from "../draft.ts";
-import { nextStep, outageKey, suspectsMachine } from "./blame.ts";
+import { culpritNode, nextStep, outageKey, suspectsMachine } from "./blame.ts";
 import { hasDeviceError } from "./device-errors.ts";
 import type { JobsDraft } from "./reducer.ts";
 
@@ -27,13 +27,17 @@ export function forgetFaults(past: ReplicaHistory): void {
   Object.assign(past, { failures: 0, interruptions: 0, replacements: 0, here: undefined });
 }
 
+export function renewBudget(past: ReplicaHistory): void {
+  Object.assign(past, { failures: 0, quickExits: undefined, here: undefined, run: undefined, outage: undefined });
+}
+
 /** An outage is over once the gang is seen with another node, spec or attempt. */
 export function closeOutage(view: GangView, past: ReplicaHistory): void {
   if (!past.outage || view.state === "unknown" || past.outage.key === outageKey(view)) return;
   // Someone has started it again, which earns it a fresh budget.
-  if (past.outage.step === "give-up") Object.assign(past, { failures: 0, quickExits: undefined, here: undefined });
+  if (past.outage.step === "give-up") renewBudget(past);
   // So does the loss of the machine that it blamed.
-  if (past.outage.step === "replace" && nodeIdOf(view) !== past.here?.node)
+  else if (past.outage.step === "replace" && culpritNode(view, past) !== past.here?.node)
     Object.assign(past, { failures: 0, replacements: past.replacements + 1 });
   past.outage = undefined;
 }
@@ -57,11 +61,13 @@ export function tendOutage(draft: JobsDraft, view: GangView, past: ReplicaHistor
     const cause = isExcused
       ? { kind: "interrupted" as const, why: `${why}, while a role that it needs is down` }
       : { kind: state, why };
-    past.outage = { key: outageKey(view), ...cause, at: seen.now, dueAt: seen.now };
+    const slice = view.culprit && locate(view.culprit).slice;
+    past.outage = { key: outageKey(view), ...cause, slice, at: seen.now, dueAt: seen.now };
     past.down ??= { since: seen.now, cause: cause.kind };
   }
   // A host can lose its disk after the step was chosen.
-  if (state === "unset" && past.outage.step && past.outage.step !== "replace") past.outage.step = "set-up";
+  const isFinal = past.outage.step === "replace" || past.outage.kind === "timed-out";
+  if (state === "unset" && past.outage.step && !isFinal) past.outage.step = "set-up";
   const { key, step, dueAt } = past.outage;
   if (!draft.isDue(dueAt)) return;
   if (!step) draft.actions.push({ kind: "stop", ...last, outage: key, why: past.outage.why, culprit: view.culprit });
@@ -112,7 +118,8 @@ export function takeOutcome(draft: JobsDraft, view: GangView, past: ReplicaHisto
 
   const hasFailed = outage.kind === "crashed" || outage.kind === "hung";
   if (view.ranMs >= healthySpellMs) forgetFaults(past);
-  outage.step = hasFailed ? countFailure(draft, view, past, outcome) : countInterruption(draft, view, past);
+  if (outage.kind === "timed-out") outage.step = "give-up";
+  else outage.step = hasFailed ? countFailure(draft, view, past, outcome) : countInterruption(draft, view, past);
   const waitMs = backoffMs(settings.backoff, (hasFailed ? past.failures : past.interruptions) - 1, replica);
   outage.dueAt = now + (outage.step === "replace" ? 0 : waitMs);
   // The slices reducer acts on that verdict in the next round.
@@ -129,7 +136,7 @@ function countFailure(
   past: ReplicaHistory,
   outcome: Outcome,
 ): Outage["step"] {
-  const node = nodeIdOf(view) ?? "";
+  const node = culpritNode(view, past) ?? "";
   const here = past.here?.node === node ? past.here : { failures: 0, longestRunMs: 0, at: seen.now, deviceErrors: 0 };
   past.failures++;
   past.lastError = lastErrorIn(outcome.log ?? "");
@@ -167,7 +174,7 @@ function countInterruption({ seen }: JobsDraft, view: GangView, past: ReplicaHis
   return "give-up";
 }
 
-export function nextWords({ step, dueAt }: Outage, { failures }: ReplicaHistory, now: number): string {
+export function nextWords({ kind, step, dueAt }: Outage, { failures }: ReplicaHistory, now: number): string {
   switch (step) {
     case undefined:
       return "stopping it on every host";
@@ -178,6 +185,7 @@ export function nextWords({ step, dueAt }: Outage, { failures }: ReplicaHistory,
     case "replace":
       return "it keeps failing on this machine, so its slice is to be replaced";
     case "give-up":
+      if (kind === "timed-out") return "it is ended for good: raise timeout and run up, or run tpu-fleet restart";
       return `giving up after ${plural(failures, "failure")} in a row: fix it and run up, or run tpu-fleet restart`;
   }
 }

@@ -13,12 +13,17 @@ import { cannotStartYet } from "../../../fleet/tasks.ts";
 import { foldNames, span } from "../../../fleet/text.ts";
 import { type Decided, Draft, healthySpellMs, repairUnderWay, type Situation } from "../draft.ts";
 import type { SlicesDecided } from "../slices/reducer.ts";
-import { closeOutage, forgetFaults, noteSetback, takeOutcome, tendOutage } from "./outages.ts";
+import { failureOf, flagFailures } from "./failures.ts";
+import { closeOutage, forgetFaults, noteSetback, renewBudget, takeOutcome, tendOutage } from "./outages.ts";
+import { noteRunTime, noteTimeout } from "./run-time.ts";
+import { stopSurvivors } from "./survivors.ts";
 import { flagJobTroubles } from "./troubles.ts";
 
 export interface JobsDecided extends Decided<History["jobs"]> {
   /** Replicas that a repair should set up and start anew. */
   readonly restart: readonly string[];
+  /** Replicas that were ended for good, and should give up their seat. */
+  readonly failed: Ledger["failed"];
   /** Slices with a gang that has lost a host and is not yet stopped. A run there would start that host's part alone. */
   readonly awaitingGangStop: ReadonlySet<string>;
 }
@@ -26,11 +31,15 @@ export interface JobsDecided extends Decided<History["jobs"]> {
 export type JobsDraft = Draft<History["jobs"]>;
 
 export function reduceJobs(seen: Situation, { lost, ending }: SlicesDecided): JobsDecided {
-  const draft = new Draft(seen, currentJobs(seen.ledger, seen.before.jobs));
+  const draft = new Draft(seen, currentJobs(seen));
   const { gangs, learnt, running, outcomes } = seen;
   for (const [replica, past] of Object.entries(draft.history)) {
     past.attempt = Math.max(past.attempt, learnt.attempts[replica] ?? 0);
     if (gangs.get(replica)?.state !== "finished") past.finished ??= learnt.finished[replica];
+    if (gangs.has(replica)) continue;
+    noteRunTime(draft, undefined, past);
+    // A person has had it tried again.
+    if (past.outage?.step === "give-up" && !(replica in seen.ledger.failed)) renewBudget(past);
   }
   for (const { replica, hosts } of learnt.strays) {
     const reason = `${replica} runs twice: a second copy is on ${foldNames(hosts)}`;
@@ -46,6 +55,7 @@ export function reduceJobs(seen: Situation, { lost, ending }: SlicesDecided): Jo
     ),
   );
 
+  const failed: Ledger["failed"] = {};
   for (const [replica, view] of gangs) {
     const past = draft.history[replica];
     const slices = slicesOf(view.gang);
@@ -54,28 +64,36 @@ export function reduceJobs(seen: Situation, { lost, ending }: SlicesDecided): Jo
       noteLoss(seen, view, past, lost.get(slice) ?? (silenced.has(slice) ? "silent" : undefined));
     const isInHand = busy.has(replica) || slices.some((slice) => repairing.has(slice));
     past.unevenSince = view.uneven && !isInHand ? (past.unevenSince ?? seen.now) : undefined;
-    closeOutage(view, past);
+    // The run that records a failure also clears its job away, which is no new start.
+    if (!repairUnderWay(seen)?.repair.failed?.[replica]) closeOutage(view, past);
+    noteRunTime(draft, view, past);
+    noteTimeout(draft, view, past);
     const outcome = ended.get(replica);
     noteSetback(draft, view, past, outcome);
     if (outcome) takeOutcome(draft, view, past, outcome);
 
     if (view.state === "running" && !past.outage) noteRunning(draft, view, past);
     else if (view.state === "finished") noteFinished(draft, view, past);
-    else if (!isInHand) tendOutage(draft, view, past);
+    else if (!isInHand) (view.targets ? tendOutage : stopSurvivors)(draft, view, past);
     flagJobTroubles(draft, view, past);
+    const failure = failureOf(draft, view, past);
+    if (failure) failed[replica] = failure;
   }
-  const setUps = setUpsOf(draft);
-  return Object.assign(draft, setUps);
+  flagFailures(draft);
+  return Object.assign(draft, setUpsOf(draft), { failed });
 }
 
 /** The counts start again when a person changes a role. */
-function currentJobs(ledger: Ledger, before: History["jobs"]): History["jobs"] {
+function currentJobs({ ledger, gangs, learnt, before: { jobs: before } }: Situation): History["jobs"] {
   const { desired } = ledger;
   const entries = enabledRoles(ledger).flatMap((role) => {
     // The key salts it, since the settings hold secrets and this is written to disk.
     const settings = (): string => digest([desired.privateKey, launchDigest(role, desired), role.restarts]);
     const launch = memo(desired, `settings of ${role.id}`, settings);
-    return role.replicas.map((replica) => {
+    // Most of a sweep has yet to begin.
+    const hasBegun = (replica: string): boolean =>
+      replica in before || gangs.has(replica) || replica in learnt.finished;
+    return (role.points ? role.replicas.filter(hasBegun) : role.replicas).map((replica) => {
       const past = before[replica];
       const finished = past?.finished === markOf(role.id, desired) ? past.finished : undefined;
       return [replica, past?.launch === launch ? past : { ...newReplicaHistory(launch, past?.attempt), finished }];

@@ -36,12 +36,14 @@ export function flagJobTroubles(draft: JobsDraft, view: GangView, past: ReplicaH
     const next = `it is tried again; if the machine is at fault, run tpu-fleet replace ${slice.name}`;
     flag("restart-failed", `${replica} cannot be restarted: ${setback.error}`, next, setback.since);
   }
-  if (outage && (failures > 0 || outage.kind === "crashed" || outage.kind === "hung")) {
+  if (outage && (failures > 0 || ["crashed", "hung", "timed-out"].includes(outage.kind))) {
     const kind = outage.step === "give-up" ? "gave-up" : "failing";
-    flag(kind, `${replica} ${outage.kind}: ${outage.why}`, nextWords(outage, past, now), outage.at, failures === 0);
+    // A sweep's failures are announced together, once the ledger has them.
+    const isQuiet = Boolean(role.points) || (failures === 0 && kind === "failing");
+    flag(kind, `${replica} ${outage.kind}: ${outage.why}`, nextWords(outage, past, now), outage.at, isQuiet);
   } else if (failures > 0) {
     const next = `forgotten once it has run for ${span(healthySpellMs)}`;
-    flag("failing", `${replica} has failed ${plural(failures, "time")} lately`, next);
+    flag("failing", `${replica} has failed ${plural(failures, "time")} lately`, next, undefined, Boolean(role.points));
   }
   if (
     stall &&

@@ -13,11 +13,13 @@ import { type Decided, Draft, type Situation } from "../draft.ts";
 import type { JobsDecided } from "../jobs/reducer.ts";
 import { deadNodes, type SlicesDecided } from "../slices/reducer.ts";
 import { askDelete, deleteLostAndUnwanted, takeDeleteOutcome } from "./deletes.ts";
+import { handOver } from "./hand-over.ts";
 import { scheduleRepair, takeRunOutcome } from "./runs.ts";
 import { flagBlockedMoves, flagSlice, flagStaleResources } from "./troubles.ts";
 
 export interface RepairsDecided extends Decided<History["repairs"]> {
   readonly plan: Plan;
+  readonly facts: RepairFacts;
 }
 
 export type RepairFacts = NonNullable<PlanInput["repair"]>;
@@ -62,16 +64,16 @@ export function reduceRepairs(seen: Situation, cloud: Cloud, slices: SlicesDecid
   for (const slice of staying) flagSlice(draft, slice, slices.history.byName[slice.name] ?? {});
   flagBlockedMoves(draft, plan);
   flagStaleResources(draft, plan);
-  scheduleRepair(draft, plan, facts, slices.history);
+  scheduleRepair(draft, plan, facts, slices.history, handOver(draft, plan, facts));
   draft.history.bySlice = Object.fromEntries(plan.slices.map(({ name }) => [name, draft.of(name)]));
-  return Object.assign(draft, { plan });
+  return Object.assign(draft, { plan, facts });
 }
 
 /** What the plan cannot see from the cloud and the state alone. */
 function factsOf(
   { seen, deleting }: RepairsDraft,
   slices: SlicesDecided,
-  { history, restart, awaitingGangStop }: JobsDecided,
+  { history, restart, failed, awaitingGangStop }: JobsDecided,
 ): RepairFacts {
   const { learnt, gangs, findings, statuses, ledger } = seen;
   const bare = findings.filter(
@@ -83,6 +85,7 @@ function factsOf(
   return {
     ...withHistory(learnt, history, ledger),
     restart: [...restart],
+    failed,
     setUp: [...setUp].filter((name) => !awaitingGangStop.has(name)),
     dead: deadNodes(slices.history),
     unsaved: [...slices.unsaved],

@@ -51,7 +51,13 @@ export function takeRunOutcome(draft: RepairsDraft, { action, error, calledOff, 
   if (!calledOff) history.runs = error ? { ...draft.tried(history.runs, editKey(seen)), error } : undefined;
 }
 
-export function scheduleRepair(draft: RepairsDraft, plan: Plan, facts: RepairFacts, slices: History["slices"]): void {
+export function scheduleRepair(
+  draft: RepairsDraft,
+  plan: Plan,
+  facts: RepairFacts,
+  slices: History["slices"],
+  handingOver: ReadonlySet<string>,
+): void {
   const { history, seen } = draft;
   const edit = editKey(seen);
   const keyOf = ({ zone, node }: SlicePlan): string => `${edit}/${zone}/${node?.id}`;
@@ -73,6 +79,7 @@ export function scheduleRepair(draft: RepairsDraft, plan: Plan, facts: RepairFac
 
   const unfit = new Set(facts.unfit);
   const due = wanting.filter((slice) => {
+    if (handingOver.has(slice.name)) return false;
     const { repairs } = draft.of(slice.name);
     const costMs = slice.node && repairs && repairs.count > briskTries ? Math.min(60_000, repairs.tookMs ?? 0) : 0;
     return !unfit.has(slice.name) && !busy.has(slice.name) && draft.mayTry(repairs, keyOf(slice), costMs);
@@ -83,7 +90,10 @@ export function scheduleRepair(draft: RepairsDraft, plan: Plan, facts: RepairFac
   const gone = [...seen.applied.slices]
     .filter((name) => name in seen.ledger.slices && !planned.has(name))
     .slice(0, mostSlices);
-  if (chosen.length + gone.length + Object.keys(facts.finished).length === 0) {
+  // The run that follows a hand-over records its finish.
+  const news = handingOver.size > 0 ? {} : { ...facts.finished, ...facts.failed };
+  if (handingOver.size > 0) draft.isDue(seen.now + 1000);
+  if (chosen.length + gone.length + Object.keys(news).length === 0) {
     if (wanting.length === 0) history.runs = undefined;
     return;
   }
@@ -222,12 +232,13 @@ function flagFailedRuns(draft: RepairsDraft, slices: readonly SlicePlan[]): void
 }
 
 function purposeOf(chosen: readonly SlicePlan[], facts: RepairFacts): string {
-  const finished = Object.keys(facts.finished);
+  const [finished, failed] = [Object.keys(facts.finished), Object.keys(facts.failed ?? {})];
   const verbs = { create: "create", request: "queue for", import: "take on", keep: "set up" };
   const parts = Object.entries(verbs).flatMap(([action, verb]) => {
     const names = chosen.filter((slice) => slice.action === action).map(({ name }) => name);
     return names.length > 0 ? `${verb} ${foldNames(names)}` : [];
   });
   if (finished.length > 0) parts.push(`record ${foldNames(finished)} as finished`);
+  if (failed.length > 0) parts.push(`record ${foldNames(failed)} as failed`);
   return parts.join(" and ") || "forget released slices";
 }

@@ -1,13 +1,13 @@
 // Slices that only we think are bad. We may be the ones at fault, so they get patience, and few are replaced at once.
 
 import type { TpuNode } from "../../../fleet/cloud.ts";
-import { type GangView, jobsAnsweringOn } from "../../../fleet/gang-state.ts";
+import { jobsAnsweringOn } from "../../../fleet/gang-state.ts";
 import type { SliceHistory } from "../../../fleet/history.ts";
 import { hostStatus, iapFirewallRule } from "../../../fleet/host-status.ts";
 import type { Finding } from "../../../fleet/plan/types.ts";
 import { foldNames, plural, span } from "../../../fleet/text.ts";
 import { deleteErrorOf, healthySpellMs } from "../draft.ts";
-import { blamesItsSlice } from "../jobs/blame.ts";
+import { blamedSlice } from "../jobs/blame.ts";
 import { type Pulse, pulseOf } from "./pulse.ts";
 import type { SlicesDraft } from "./reducer.ts";
 
@@ -36,7 +36,7 @@ interface Health {
 
 export function tendSickness(draft: SlicesDraft): void {
   const { findings, nodes, gangs, before, settings, duringUp } = draft.seen;
-  const blaming = [...gangs.values()].filter((view) => blamesItsSlice(view, before.jobs[view.gang.replica]));
+  const blaming = new Map([...gangs].map(([replica, view]) => [blamedSlice(view, before.jobs[replica]), replica]));
   // With those that are out of sight, or a mass failure could pass for a small one.
   const all = findings.flatMap((finding) => checkHealth(draft, finding, blaming) ?? []);
   const ours = findings.flatMap(({ name, node, condition }) =>
@@ -134,7 +134,11 @@ function condemn(draft: SlicesDraft, { finding, node, overdue, failing }: Health
   draft.condemned.push({ finding, why, evidenceFrom, ...(!failing && { silent: overdue, pulses }) });
 }
 
-function checkHealth(draft: SlicesDraft, finding: Finding, blaming: readonly GangView[]): Health | undefined {
+function checkHealth(
+  draft: SlicesDraft,
+  finding: Finding,
+  blaming: ReadonlyMap<string | undefined, string>,
+): Health | undefined {
   const { name, slice } = finding;
   const { nodes, statuses, now, settings } = draft.seen;
   const [node, past] = [nodes.get(name), draft.of(name)];
@@ -158,7 +162,7 @@ function checkHealth(draft: SlicesDraft, finding: Finding, blaming: readonly Gan
       draft.troubles.push({ key: `access/${name}`, kind: status.kind, slice: name, reason, next, since: status.since });
     } else if (past.booting) draft.expecting = true;
   }
-  const failing = blaming.find(({ gang }) => gang.slice.name === name)?.gang.replica;
+  const failing = blaming.get(name);
   if (failing || answering < slice.hosts.length) draft.unfit.add(name);
   if (answering === slice.hosts.length) {
     past.booting = false;

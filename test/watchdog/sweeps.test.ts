@@ -1,0 +1,155 @@
+import { describe, expect, test } from "vitest";
+import { range } from "../../fleet/collections.ts";
+import { rolesOf } from "../../fleet/roles.ts";
+import { gaps, hour, launched, minute, pods, Scene, second, vms, zoneA } from "./scene.ts";
+
+const sweep = (points, more = {}) => ({ command: "exit 0 after 60", matrix: { N: range(points) }, ...more });
+const pointsOf = (scene, name = "s") =>
+  rolesOf(scene.world.stack.ledger.desired.config)
+    .find(({ id }) => id === `d/${name}`)
+    .replicas.map((replica) => replica.slice(2));
+const finished = (scene) => Object.keys(scene.world.stack.ledger?.finished ?? {}).length;
+
+async function begun(fleet) {
+  const scene = new Scene();
+  await scene.up(fleet);
+  await scene.until(() => scene.running() > 0);
+  return scene;
+}
+
+describe("a sweep", () => {
+  test.each([vms(4), pods(4)])("runs each point once, the next within 2 s, and releases its pool", async (pool) => {
+    const scene = await begun({ quota: { a: { ...pool, idle: "release" } }, roles: { s: sweep(24) } });
+    await scene.until(() => finished(scene) === 24 && scene.world.nodes().length === 0);
+    expect(pointsOf(scene).map((point) => scene.starts(point).length)).toEqual(Array(24).fill(1));
+    const starts = scene.referee.starts.filter(({ host }) => /^a-1(-w0)?$/.test(host)).map(({ at }) => at);
+    expect(Math.max(...gaps(starts))).toBeLessThan(62 * second);
+    expect(scene.incidents()).toEqual([]);
+  });
+
+  test("count is how many run at once", async () => {
+    const scene = await begun({ quota: { a: vms(4) }, roles: { s: sweep(8, { count: 2 }) } });
+    let most = 0;
+    await scene.until(() => {
+      most = Math.max(most, scene.running());
+      return finished(scene) === 8;
+    });
+    expect(most).toBe(2);
+  });
+
+  test("adding, removing and reordering points reruns none", async () => {
+    const fleet = (N) => ({ quota: { a: vms(2) }, roles: { s: sweep(0, { matrix: { N } }) } });
+    const scene = await begun(fleet([1, 2, 3, 4]));
+    await scene.wait(90 * second);
+    await scene.up(fleet([5, 4, 3, 1]));
+    await scene.wait(10 * minute);
+    await scene.up(fleet([1, 2, 3, 4, 5]));
+    await scene.wait(10 * minute);
+    expect([scene.referee.starts.length, finished(scene)]).toEqual([5, 5]);
+  });
+
+  test("a point that is staged behind a long one takes the seat that comes free", async () => {
+    const scene = await begun({ quota: { a: vms(2) }, roles: { s: sweep(4, { command: "serve" }) } });
+    const [first, second_, ...rest] = pointsOf(scene);
+    for (const point of [second_, ...rest].slice(0, 2)) {
+      await scene.wait(minute);
+      scene.exit(scene.where(point) ? point : rest.find((each) => scene.where(each)), 0);
+    }
+    await scene.wait(minute);
+    expect([Boolean(scene.where(first)), scene.running(), scene.referee.starts.length]).toEqual([true, 2, 4]);
+  });
+
+  test("a failed point gives up its seat and costs no TPU, and a preempted one runs again", async () => {
+    const scene = await begun({ quota: { a: vms(2) }, roles: { s: sweep(6, { restarts: 0 }) } });
+    const [bad, unlucky] = pointsOf(scene);
+    await scene.wait(30 * second);
+    const lost = scene.where(unlucky);
+    scene.exit(bad, 3);
+    scene.preempt(lost);
+    await scene.until(() => finished(scene) === 5);
+    expect(scene.world.stack.ledger.failed).toMatchObject({ [`d/${bad}`]: { exitCode: 3 } });
+    expect([scene.starts(bad).length, scene.starts(unlucky).length, scene.deleted()]).toEqual([1, 2, [lost]]);
+    expect(scene.troubles()).toContainEqual(expect.stringContaining("gave-up: 1 of 6 points of d/s failed"));
+  });
+
+  test("is paused when the first three fail alike, until it is edited", async () => {
+    const fleet = (command) => ({
+      quota: { a: vms(1, { idle: "release" }) },
+      roles: { s: sweep(9, { command, restarts: 0 }) },
+    });
+    const scene = await begun(fleet("exit 1 after 5"));
+    await scene.wait(hour);
+    expect([scene.referee.starts.length, scene.world.nodes()]).toEqual([3, []]);
+    expect(scene.incidents()).toContain("paused");
+    await scene.up(fleet("exit 0 after 5"));
+    await scene.until(() => finished(scene) === 9);
+  });
+});
+
+describe("stages", () => {
+  const fleet = (train) => ({
+    quota: { a: vms(1, { idle: "release" }) },
+    roles: { train: { command: train, restarts: 0 }, score: { command: "exit 0 after 60", after: ["train"] } },
+  });
+
+  test("share one slice", async () => {
+    const scene = await begun(fleet("exit 0 after 600"));
+    await scene.until(() => scene.world.nodes().length === 0);
+    expect(scene.starts("score/0")[0] - scene.starts("train/0")[0]).toBeGreaterThan(10 * minute);
+    expect(scene.deleted()).toEqual(["a-1"]);
+  });
+
+  test("after one that is given up on never start, and its slice is released an hour later", async () => {
+    const scene = await begun(fleet("exit 1 after 60"));
+    await scene.wait(55 * minute);
+    expect(scene.deleted()).toEqual([]);
+    await scene.wait(15 * minute);
+    expect([scene.deleted(), scene.starts("score/0"), scene.starts("train/0").length]).toEqual([["a-1"], [], 1]);
+    expect(scene.troubles()).toEqual([expect.stringContaining("gave-up: d/train/0")]);
+  });
+
+  test("a stack from an earlier release keeps that slice until an up has announced the rule", async () => {
+    const scene = await begun(fleet("exit 1 after 60"));
+    const { stack } = scene.world;
+    await scene.wait(10 * minute);
+    Object.assign(stack, { ledger: { ...stack.ledger, releasesFailed: undefined } }).written();
+    expect((await scene.wait(3 * hour)).deleted()).toEqual([]);
+  });
+});
+
+describe("priority", () => {
+  test("pushes lower aside at no cost to its budget, and lets it back afterwards", async () => {
+    const low = { count: 2, restarts: 0 };
+    const scene = await launched({ quota: { a: vms(2) }, roles: { low } });
+    await scene.up({ quota: { a: vms(2) }, roles: { low, high: { command: "exit 0 after 600", priority: 1 } } });
+    await scene.until(() => scene.where("high/0"), minute);
+    await scene.wait(hour);
+    expect([scene.starts("low/0").length + scene.starts("low/1").length, scene.running()]).toEqual([3, 2]);
+    expect(scene.incidents()).toEqual([]);
+  });
+
+  test("pushes only when its own slice cannot be had, and never back and forth", async () => {
+    const scene = await launched({ quota: { a: vms(2) }, roles: { low: {}, high: { priority: 1 } } });
+    const theirs = scene.where("low/0");
+    scene.cloud.setCapacity(zoneA, 0);
+    scene.preempt(scene.where("high/0"));
+    await scene.until(() => scene.where("high/0") === theirs);
+    await scene.wait(hour);
+    scene.cloud.setCapacity(zoneA, undefined);
+    await scene.wait(hour);
+    expect([scene.starts("high/0").length, scene.starts("low/0").length, scene.running()]).toEqual([2, 2, 2]);
+  });
+});
+
+test("a timeout counts every attempt, ends the run for good, and is lifted by raising it", async () => {
+  const fleet = (timeout) => ({ quota: { a: vms(1) }, roles: { train: { timeout } } });
+  const scene = await begun(fleet("1h"));
+  await scene.wait(40 * minute);
+  scene.preempt("a-1");
+  await scene.until(() => scene.running() === 1);
+  expect([(await scene.wait(19 * minute)).running(), (await scene.wait(3 * minute)).running()]).toEqual([1, 0]);
+  await scene.wait(2 * hour);
+  expect([scene.running(), scene.troubles()]).toEqual([0, [expect.stringContaining("its timeout of 1h")]]);
+  await scene.up(fleet("2h"));
+  expect([(await scene.wait(hour)).running(), scene.troubles()]).toEqual([1, []]);
+});

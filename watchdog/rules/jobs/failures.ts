@@ -1,0 +1,51 @@
+// Replicas that were ended for good: when they give up their seat, and what is said of them from then on.
+
+import type { GangView } from "../../../fleet/gang-state.ts";
+import { enabledRoles } from "../../../fleet/gangs.ts";
+import type { ReplicaHistory } from "../../../fleet/history.ts";
+import type { Failure } from "../../../fleet/ledger.ts";
+import { failureMark } from "../../../fleet/plan/memory.ts";
+import { isPaused } from "../../../fleet/stages.ts";
+import { plural } from "../../../fleet/text.ts";
+import { outageKey } from "./blame.ts";
+import type { JobsDraft } from "./reducer.ts";
+
+/** For a person to look at its machine. */
+const keptMs = 60 * 60_000;
+
+/** What the ledger should record, once it is to lose its seat. */
+export function failureOf(draft: JobsDraft, view: GangView, { outage }: ReplicaHistory): Failure | undefined {
+  if (outage?.step !== "give-up" || view.state === "unknown" || outage.key !== outageKey(view)) return undefined;
+  const { ledger } = draft.seen;
+  const { role, slice } = view.gang;
+  const mark = failureMark(role, ledger.desired);
+  if (outage.kind === "timed-out") return { mark, timedOut: true };
+  const wouldBill = slice.pool.idle === "release" && !role.serves && ledger.releasesFailed;
+  const leaves = role.points || (wouldBill && draft.isDue(outage.at + keptMs));
+  return leaves ? { mark, exitCode: view.state === "crashed" ? view.exitCode : undefined } : undefined;
+}
+
+/** A sweep's failures are one trouble. */
+export function flagFailures({ seen: { ledger }, history, troubles }: JobsDraft): void {
+  if (Object.keys(ledger.failed).length === 0) return;
+  for (const role of enabledRoles(ledger)) {
+    const failed = role.replicas.filter((replica) => replica in ledger.failed);
+    const next = `fix it and run up, or run tpu-fleet restart --failed ${role.id}`;
+    const whyOf = (replica: string): string => history[replica]?.outage?.why ?? "it was given up on";
+    for (const replica of role.points ? [] : failed)
+      troubles.push({
+        key: `gave-up/${replica}`,
+        kind: "gave-up",
+        replica,
+        reason: `${replica}: ${whyOf(replica)}`,
+        next,
+      });
+    const [replica] = failed;
+    if (!role.points || !replica) continue;
+    const share = `${failed.length} of ${plural(role.replicas.length, "point")} of ${role.id} failed`;
+    const [kind, reason] = isPaused(role, ledger)
+      ? ["paused", `${share} alike and none has finished, so no more are started: ${whyOf(replica)}`]
+      : ["gave-up", `${share}; see tpu-fleet jobs ${role.id}`];
+    troubles.push({ key: `${kind}/${role.id}`, kind, replica, reason, next });
+  }
+}
