@@ -1,7 +1,8 @@
 import type { TpuNode } from "./cloud.ts";
 import type { Target } from "./host-status.ts";
-import { layoutOf, locate, type Slice } from "./layout.ts";
+import { bySlice, layoutOf, locate, type Slice } from "./layout.ts";
 import type { Ledger, Placement } from "./ledger.ts";
+import { memo } from "./memo.ts";
 import { neededReplicas, type Role, rolesOf, withIdleHelpers } from "./roles.ts";
 
 /** A replica that should be running, and the hosts that start, fail and restart together for it. */
@@ -60,8 +61,12 @@ export function targetsOfGang({ members }: Gang, nodeOf: (slice: string) => TpuN
   return targets.length === members.length ? targets : undefined;
 }
 
-export const slicesInUse = ({ placements }: Ledger): Set<string> =>
-  new Set(Object.values(placements).flatMap(({ hosts }) => hosts.map((host) => locate(host).slice)));
+export const slicesInUse = ({ placements }: Ledger): ReadonlySet<string> =>
+  memo(
+    placements,
+    "slices",
+    () => new Set(Object.values(placements).flatMap(({ hosts }) => [...bySlice(hosts).keys()])),
+  );
 
 export const slicesOf = ({ members }: Gang): string[] => [...new Set(members.map(({ slice }) => slice.name))];
 

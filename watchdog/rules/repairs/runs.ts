@@ -23,6 +23,7 @@ const createsPerMinute = 80;
 const mostSlices = 100;
 /** A quick delete is worth waiting for, since one run can then do everything. So is a first word from the spares. */
 const graceMs = 2000;
+const dialMs = 15_000;
 /** Past this many tries, a set-up that holds the lock for long before it fails is tried that much less often. */
 const briskTries = 3;
 const abortGraceMs = 5000;
@@ -98,7 +99,7 @@ export function scheduleRepair(
     return;
   }
   if (seen.lockHolder) draft.expecting = true;
-  if (isWorthWaiting(draft) || !mayChangeFleet(seen) || !draft.mayTry(history.runs, edit)) return;
+  if (isWorthWaiting(draft, plan) || !mayChangeFleet(seen) || !draft.mayTry(history.runs, edit)) return;
 
   for (const slice of chosen) draft.of(slice.name).repairs = draft.tried(draft.of(slice.name).repairs, keyOf(slice));
   history.creates.push(...chosen.filter(({ node }) => !node).map(() => seen.now));
@@ -160,10 +161,14 @@ function withinLimits(draft: RepairsDraft, { ledger }: Plan, due: readonly Slice
   return [...sorted.filter(({ node }) => node), ...creating.slice(0, allowed)].slice(0, mostSlices);
 }
 
-function isWorthWaiting(draft: RepairsDraft): boolean {
-  const { nodes, statuses, awakeSince } = draft.seen;
-  const isDialling = [...nodes].some(([name, node]) => targetsOn(node, name).some((at) => !hostStatus(at, statuses)));
-  if (isDialling && !draft.isDue(awakeSince + graceMs)) return true;
+function isWorthWaiting(draft: RepairsDraft, plan: Plan): boolean {
+  const { nodes, statuses, awakeSince, ledger } = draft.seen;
+  const dialling = [...nodes].filter(([name, node]) => targetsOn(node, name).some((at) => !hostStatus(at, statuses)));
+  // A replica stays on the spare that it is given, even if that turns out to be silent.
+  const isNewHome = ([name]: [string, unknown]): boolean =>
+    slicesInUse(plan.ledger).has(name) && !slicesInUse(ledger).has(name);
+  const waitMs = (): number => (dialling.some(isNewHome) ? dialMs : graceMs);
+  if (dialling.length > 0 && draft.seen.now < awakeSince + dialMs && !draft.isDue(awakeSince + waitMs())) return true;
   return draft.deleting.size > 0 && !draft.isDue(draft.history.deletedAt + graceMs);
 }
 

@@ -4,7 +4,6 @@ import { backoffMs, scatter } from "../../../fleet/backoff.ts";
 import { slicesInUse } from "../../../fleet/gangs.ts";
 import type { Target } from "../../../fleet/host-status.ts";
 import { jobsOn, reportOf, targetsOn } from "../../../fleet/host-status.ts";
-import { memo } from "../../../fleet/memo.ts";
 import { unsavedOn } from "../../../fleet/results.ts";
 import { isBeingSetUp } from "../../../fleet/tasks.ts";
 import type { SlicesDraft } from "./reducer.ts";
@@ -25,7 +24,7 @@ export function tendResults(draft: SlicesDraft): void {
     saving.add(action.slice);
     draft.isDue(draft.seen.now + 1000);
   }
-  const inUse = memo(draft.seen.ledger, "slices in use", () => slicesInUse(draft.seen.ledger));
+  const inUse = slicesInUse(draft.seen.ledger);
   for (const [slice, node] of nodes)
     tendSlice(draft, slice, targetsOn(node, slice), saving.has(slice), inUse.has(slice));
 }
