@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import * as pulumi from "@pulumi/pulumi";
+import { Router } from "../cloud/router.ts";
 import { SshHosts } from "../cloud/ssh/hosts.ts";
-import { TpuApi } from "../cloud/tpu-api/client.ts";
 import { systemClock } from "../control/clock.ts";
 import { type AppliedPlan, type Ran, runProgram } from "../control/program.ts";
 import { firstRead, type Run } from "../control/run.ts";
@@ -103,7 +103,7 @@ async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, r
   const { desired } = shipment;
   const ledger =
     state.ledger ?? newLedger(randomUUID(), pulumi.getStack(), ownerOf(await backendIdentity(), ...stack), desired);
-  const slices = new TpuApi(desired.project);
+  const slices = new Router(ledger, desired);
   const store = await openStore(stack[1], stack[2], slices.google, { ...desired.config, owner: ledger.owner });
   const hosts = new SshHosts(slices, store, ledger.desired, state);
   if (run.kind === "repair" && run.lease && store.isShared) void endRunWithLease(store, run.lease);

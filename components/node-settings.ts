@@ -12,7 +12,7 @@ export interface Claim {
   readonly keyLine: string;
 }
 
-const scopes = ["https://www.googleapis.com/auth/cloud-platform"];
+export const scopes = ["https://www.googleapis.com/auth/cloud-platform"];
 
 export const claimOf = (owner: string, { config, privateKey }: Desired): Claim => ({
   owner,

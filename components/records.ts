@@ -1,8 +1,10 @@
 import * as local from "@pulumi/command/local/index.js";
 import * as pulumi from "@pulumi/pulumi";
+import { apisOf } from "../fleet/apis.ts";
 import { UserError } from "../fleet/errors.ts";
 import { layoutOf, nodePrefix } from "../fleet/layout.ts";
-import { desiredDigest, type Ledger, storeLedger, zonesOf } from "../fleet/ledger.ts";
+import { desiredDigest, type Ledger, storeLedger } from "../fleet/ledger.ts";
+import { sweptBy } from "../stack/holdings.ts";
 import { types } from "../stack/resources.ts";
 import type { StackState } from "../stack/state.ts";
 import { hookCommand } from "./hook.ts";
@@ -25,11 +27,22 @@ function wantsHandover({ desired }: Ledger, state: StackState): boolean {
 export function declareSweep(ledger: Ledger, opts: pulumi.CustomResourceOptions, state: StackState): local.Command {
   const { project, owner, stack } = teardownOf(ledger);
   const { config } = ledger.desired;
-  const zones = zonesOf(config, ledger);
+  const { tpu: zones, compute } = apisOf(config, ledger).zones;
+  // A template or a policy can outlast its pool, so a zone that has had one is never forgotten.
+  const ever = new Set([...compute, ...(sweptBy(state)?.computeZones ?? [])]);
+  const computeZones = ever.size > 0 ? [...ever].sort() : undefined;
   const names = wantsHandover(ledger, state)
     ? [...layoutOf(config).keys()].map((slice) => nodePrefix(config) + slice)
     : undefined;
-  const stdin = JSON.stringify({ project, owner, zones, stack, order: desiredDigest(ledger.desired), names });
+  const stdin = JSON.stringify({
+    project,
+    owner,
+    zones,
+    stack,
+    order: desiredDigest(ledger.desired),
+    names,
+    computeZones,
+  });
   return new local.Command("sweep", { delete: hookCommand("sweep"), stdin }, opts);
 }
 

@@ -1,9 +1,9 @@
 // The Pulumi resources that a run of the program declares.
 import * as pulumi from "@pulumi/pulumi";
+import type { Router } from "../cloud/router.ts";
 import type { SshHosts } from "../cloud/ssh/hosts.ts";
 import type { Files } from "../cloud/storage/files.ts";
 import { noteResultsFolder } from "../cloud/storage/results.ts";
-import type { TpuApi } from "../cloud/tpu-api/client.ts";
 import type { HostCommand } from "../control/launch.ts";
 import type { Resources } from "../control/program.ts";
 import { patienceOf, type Run } from "../control/run.ts";
@@ -40,7 +40,7 @@ interface FleetResourcesArgs {
   readonly shipment: Shipment;
   /** The resources that the Fleet's arguments came from. */
   readonly sources: pulumi.Resource[];
-  readonly api: TpuApi;
+  readonly api: Router;
   readonly hosts: SshHosts;
   readonly store: Files;
   readonly transform?: VmTransform;
@@ -127,7 +127,9 @@ export class FleetResources implements Resources {
       managed: desired.managed[poolNameOf(name)] ?? [],
       claim: this.claim,
       asked: slices[name]?.asked,
-      createTimeout: `${patienceOf[run.kind].createMs / 1000}s`,
+      createMs: patienceOf[run.kind].createMs,
+      isFollowedUp: run.kind !== "plain",
+      parts: state.parts.get(name) ?? [],
       protect: state.protectedByHand.has(name),
       after: this.sweep,
     };

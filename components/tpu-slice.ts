@@ -1,12 +1,14 @@
 import { V2Vm, type V2VmArgs } from "@pulumi/gcp/tpu/v2vm.js";
 import * as pulumi from "@pulumi/pulumi";
 import pLimit from "p-limit";
-import type { TpuApi } from "../cloud/tpu-api/client.ts";
+import type { Router } from "../cloud/router.ts";
 import { deleteAndWait } from "../control/removal.ts";
 import { nodePath, type TpuNode } from "../fleet/cloud.ts";
 import type { Pool } from "../fleet/config/pool.ts";
 import type { SlicePlan } from "../fleet/plan/types.ts";
 import { types } from "../stack/resources.ts";
+import type { Part } from "../stack/state.ts";
+import { declareGroup } from "./group.ts";
 import { type Claim, claimed, isClaimed, requestBody, vmArgs } from "./node-settings.ts";
 import { unwrap, urnOf } from "./outputs.ts";
 import { QueuedRequest } from "./queued-request.ts";
@@ -27,13 +29,17 @@ export interface TpuSliceArgs {
   /** Which of `tags`, `dataDisks` and `labels.KEY` are the config's to set and to clear. */
   readonly managed: readonly string[];
   readonly claim: Claim;
-  readonly api: TpuApi;
+  readonly api: Router;
   /** How many times the queue has been asked for this slice. */
   readonly asked?: number;
   /** Whether this run may change the slice: false in a preview, and outside a repair's scope. */
   readonly mayChange: boolean;
-  /** How long Pulumi waits for a create, such as `10m`. The node keeps coming, and a later run imports it. */
-  readonly createTimeout: string;
+  /** How long to wait for a create. The node keeps coming, and a later run takes it on. */
+  readonly createMs: number;
+  /** Whether a watchdog's loop sees to what this run leaves. */
+  readonly isFollowedUp: boolean;
+  /** The templates and policies that the state has for it. */
+  readonly parts: readonly Part[];
   /** The state has `protect` on its node, from `pulumi state protect`, which any run would otherwise take off. */
   readonly protect?: boolean;
   readonly transform?: VmTransform;
@@ -71,10 +77,16 @@ export class TpuSlice extends pulumi.ComponentResource {
 
   constructor(name: string, args: TpuSliceArgs, opts?: pulumi.ComponentResourceOptions) {
     super(types.slice, name, {}, opts);
-    this.node = this.declare(name, args, opts?.parent);
+    // The provider deletes by name, whoever has it by then. So a destroy leaves the node to the sweep.
+    const inner = { parent: this, deletedWith: opts?.parent };
+    this.node = args.pool.api === "compute" ? declareGroup(args, inner) : this.declare(name, args, inner);
   }
 
-  private async declare(name: string, args: TpuSliceArgs, fleet?: pulumi.Resource): Promise<TpuNode | undefined> {
+  private async declare(
+    name: string,
+    args: TpuSliceArgs,
+    opts: pulumi.CustomResourceOptions,
+  ): Promise<TpuNode | undefined> {
     const { plan, claim, api, mayChange } = args;
     const { action, node, zone, nodeName } = plan;
     if (mayChange && plan.clear && !(await deleteAndWait(api, plan))) return undefined;
@@ -97,8 +109,7 @@ export class TpuSlice extends pulumi.ComponentResource {
     // An entry that is left undeclared is deleted by name at the end of the run, when the name may be a new node's.
     if (!plan.inState && action !== "create" && action !== "import") return undefined;
     const inputs = this.vmArgs(name, args);
-    // The provider deletes by name, whoever has it by then. So a destroy leaves the node to the sweep.
-    await urnOf(new V2Vm(name, inputs, { ...optionsFor(args), parent: this, dependsOn: after, deletedWith: fleet }));
+    await urnOf(new V2Vm(name, inputs, { ...optionsFor(args), ...opts, dependsOn: after }));
     if (mayChange && node && (action === "keep" || action === "import")) await relabel(node, inputs, args);
     if (action === "keep" || action === "import") return node;
     if (!mayChange || (action !== "create" && action !== "replace")) return undefined;
@@ -134,10 +145,10 @@ async function relabel(seen: TpuNode, inputs: V2VmArgs, { api, managed }: TpuSli
   await api.patchNode(node, { labels: { ...Object.fromEntries(others), ...wanted }, metadata: node.metadata });
 }
 
-function optionsFor({ plan, pool, managed, api, createTimeout, protect }: TpuSliceArgs): pulumi.CustomResourceOptions {
+function optionsFor({ plan, pool, managed, api, createMs, protect }: TpuSliceArgs): pulumi.CustomResourceOptions {
   const { action, node } = plan;
   // The provider retries a refusal for quota until its timeout, which is 20 minutes unless we say otherwise.
-  const fresh = { deleteBeforeReplace: true, customTimeouts: { create: createTimeout } };
+  const fresh = { deleteBeforeReplace: true, customTimeouts: { create: `${createMs / 1000}s` } };
   // The plan replaces a protected node only if it is dead. Its component keeps any `protect` that the program gives.
   if (action === "replace")
     return { ...fresh, replaceOnChanges: ["description"], ...(plan.clear && { protect: false }) };

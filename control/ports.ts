@@ -1,6 +1,7 @@
 // All that the program, the watchdog and the commands know of the world outside. The adapters in cloud/ and stack/
 // give these for real, and the simulation gives them from a model.
 import type { Located, QueuedRequest, TpuNode } from "../fleet/cloud.ts";
+import type { Config } from "../fleet/config/schema.ts";
 import type { HostStatus, Statuses, Target } from "../fleet/host-status.ts";
 import type { HostSetup, JobSpec } from "../fleet/job.ts";
 import type { Desired, Ledger } from "../fleet/ledger.ts";
@@ -32,6 +33,8 @@ export interface Slices {
   readonly project: string;
   /** The time by Google's clock, at its last answer. */
   readonly answeredAt: number | undefined;
+  /** Tells it the fleet's pools, where it matters which API each one has. */
+  serve?(config: Config, ledger: Ledger): void;
   listNodes(zone: string): Promise<TpuNode[]>;
   listRequests(zone: string): Promise<QueuedRequest[]>;
   listFailedCreates(zone: string): Promise<FailedCreate[]>;

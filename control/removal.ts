@@ -1,5 +1,5 @@
 // Deletes that do not go through Pulumi's provider.
-import { isDead, ownerLabel, type QueuedRequest, type TpuNode } from "../fleet/cloud.ts";
+import { isSpent, ownerLabel, type QueuedRequest, type TpuNode } from "../fleet/cloud.ts";
 import { ApiError, UserError } from "../fleet/errors.ts";
 import type { Operation, Slices } from "./ports.ts";
 
@@ -35,9 +35,9 @@ export async function deleteAndWait(slices: Slices, { node, request }: Removal):
 }
 
 /** Lets a node that is kept leave the fleet. With the label, the watchdog or a sweep would delete it after all. */
-export async function disown(slices: Slices, node: TpuNode, owner: string): Promise<void> {
+export async function disown(slices: Pick<Slices, "patchNode">, node: TpuNode, owner: string): Promise<void> {
   const { [ownerLabel]: label, ...labels } = node.labels;
-  if (label !== owner || isDead(node) || node.phase === "deleting") return;
+  if (label !== owner || isSpent(node) || node.phase === "deleting") return;
   if (node.phase !== "up")
     throw new UserError(
       `${node.name} has retainOnDelete, and cannot leave the fleet while it is ${node.state}. Try again once it is READY.`,

@@ -13,6 +13,7 @@ const key = ({ zone, name }: Located): string => `${zone}/${name}`;
 
 /** A zone that cannot be read hides only what is in it. `earlier` spares asking again about nodes that it lacked. */
 export async function survey(api: Slices, config: Config, ledger: Ledger, earlier?: Cloud): Promise<Cloud> {
+  api.serve?.(config, ledger);
   const zones = zonesOf(config, ledger);
   const readings = await Promise.all(
     zones.map((zone) => readZone(api, zone, config, ledger, earlier).catch((error) => ({ zone, error: zonal(error) }))),
@@ -85,7 +86,9 @@ export async function recentRefusals(
   cloud: Cloud,
 ): Promise<Refusal[]> {
   const layout = layoutOf(config);
-  const present = new Set(cloud.nodes.flatMap(({ name, phase }) => (phase === "deleting" ? [] : name)));
+  const present = new Set(
+    cloud.nodes.flatMap(({ name, phase }) => (phase === "deleting" || phase === "failed" ? [] : name)),
+  );
   const missing = Object.keys(ledger.slices).filter((slice) => !present.has(nodePrefix(config) + slice));
   const zones = new Set(missing.flatMap((slice) => layout.get(slice)?.pool.zone ?? []));
   const failed = await Promise.all(

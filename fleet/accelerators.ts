@@ -1,8 +1,12 @@
-export const families = ["v2", "v3", "v4", "v5p", "v5litepod", "v6e"] as const;
+export const families = ["v2", "v3", "v4", "v5p", "v5litepod", "v6e", "tpu7x"] as const;
 export type Family = (typeof families)[number];
 
 export const capacities = ["on-demand", "spot", "preemptible", "reserved", "flex-start"] as const;
 export type Capacity = (typeof capacities)[number];
+
+/** The Cloud TPU API, and Compute Engine. */
+export const apis = ["tpu", "compute"] as const;
+export type Api = (typeof apis)[number];
 
 export interface Accelerator {
   /** Google's name, such as `v4-32`. */
@@ -11,8 +15,10 @@ export interface Accelerator {
   readonly hosts: number;
   readonly chips: number;
   readonly runtime: string;
-  /** Such as `2x4x4`, if its pool has chosen one. */
+  /** Such as `2x4x4`, if its pool has chosen one or its API needs to be told. */
   readonly topology?: string;
+  /** Its metadata server has Compute Engine's names for things, which not every framework knows. */
+  readonly isCompute?: boolean;
 }
 
 interface FamilyFacts {
@@ -32,6 +38,8 @@ const catalogue: Record<Family, FamilyFacts> = {
   v5p: { counts: "cores", sizes: [8, 16, 32, 64, ...stepsOf128(12288)], runtime: "v2-alpha-tpuv5" },
   v5litepod: { counts: "chips", sizes: chipSizes, runtime: "v2-alpha-tpuv5-lite" },
   v6e: { counts: "chips", sizes: chipSizes, runtime: "v2-alpha-tpuv6e" },
+  // Compute Engine has images, and no runtime versions.
+  tpu7x: { counts: "cores", sizes: [8, 16, 32, 64, ...stepsOf128(18432)], runtime: "" },
 };
 
 function acceleratorOf(family: Family, size: number): Accelerator {
@@ -47,12 +55,13 @@ export const accelerators: readonly Accelerator[] = families.flatMap((family) =>
 );
 const byType = new Map(accelerators.map((accelerator) => [accelerator.type, accelerator]));
 
-/** Google markets `v5litepod` as v5e, and people type either. */
+/** Google markets `v5litepod` as v5e and `tpu7x` as v7, and people type either. */
 export function apiSpelling(typed: string): string {
   return typed
     .trim()
     .toLowerCase()
-    .replace(/^(v5e|v5lite)(?=-|$)/, "v5litepod");
+    .replace(/^(v5e|v5lite)(?=-|$)/, "v5litepod")
+    .replace(/^(tpu7|v7x?)(?=-|$)/, "tpu7x");
 }
 
 export function findAccelerator(typed: string): Accelerator | undefined {

@@ -50,6 +50,8 @@ export interface Build {
 interface Worker {
   readonly internal: string;
   readonly external?: string;
+  /** Its VM's name, if the API lists that. */
+  readonly vm?: string;
 }
 
 export interface TpuNode extends Build {

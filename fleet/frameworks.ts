@@ -33,7 +33,7 @@ const launchers: Record<NonNullable<Role["framework"]>, (site: LaunchSite) => La
     variables: (localRank) => ({
       PJRT_DEVICE: "TPU",
       TPU_ACCELERATOR_TYPE: apparentSlice(site).type,
-      ...workersOf(site, localRank),
+      ...(site.accelerator.isCompute ? inPlaceOfMetadata : workersOf)(site, localRank),
       // Its own launcher would set these, had it started the processes.
       ...(site.role.processes > 1 && {
         PJRT_LOCAL_PROCESS_RANK: String(localRank),

@@ -10,6 +10,7 @@ const prices: Record<Family, { onDemand: number; pod?: number; spot?: number; fl
   v5p: { onDemand: 4.2, spot: 2.1, flex: 2.1 },
   v5litepod: { onDemand: 1.2, spot: 0.42, flex: 0.6 },
   v6e: { onDemand: 2.7, spot: 0.95, flex: 1.35 },
+  tpu7x: { onDemand: 12, flex: 6 },
 };
 
 /** For one slice. `ceiling` says that no spot price is known, so that this is the on-demand one. */

@@ -4,7 +4,7 @@ import { range, sortBy, sum } from "./collections.ts";
 
 type Sides = readonly number[];
 
-export const isCubic = ({ family }: Accelerator): boolean => family === "v4" || family === "v5p";
+export const isCubic = ({ family }: Accelerator): boolean => ["v4", "v5p", "tpu7x"].includes(family);
 
 /** Each doubling of the chips doubles the last of the shortest sides. Other numbers have no one shape. */
 export function grown(sides: Sides, chips: number): Sides | undefined {

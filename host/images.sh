@@ -44,7 +44,6 @@ docker_answers() {
 }
 
 grant_docker() {
-  type -P docker >/dev/null || die "$replica has an image, but Docker is not installed on this host"
   retry 60 "use Docker" docker_answers || die "$problem"
 }
 

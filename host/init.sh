@@ -27,7 +27,8 @@ prepare_job() {
   rm -f "$job/next.tgz"
   inherit_setup
   [[ -z $image$object${mounts[*]} ]] || doing pulling "$replica"
-  [[ -z $image ]] || grant_docker
+  [[ -z $image ]] || { provide_docker && grant_docker; }
+  provide_pip
   if is_staged; then
     wanted+="$replica "
   elif [[ $image && $image != *@* ]]; then

@@ -18,16 +18,6 @@ each_mount() {
   done
 }
 
-# as_root SECONDS PROGRAM...: what it prints is in $problem.
-as_root() {
-  local status
-  problem=$(sudo -n timeout -k 5 "$@" 2>&1 </dev/null) && return
-  status=$?
-  problem=${problem##*$'\n'}
-  ((status != 124)) || problem="it did not finish within $1 seconds"
-  return 1
-}
-
 # Sets $mounted to the bucket or device at $path. It asks the kernel's table, since a dead mount cannot be looked at.
 is_mounted() {
   local parent target rest
@@ -48,16 +38,9 @@ install_gcsfuse() {
   # shellcheck disable=SC2016 # For root's shell.
   as_root 90 curl -fsS --retry 3 -o "$key" "$site/doc/apt-key.gpg" &&
     as_root 10 sh -c 'chmod 644 "$0" && echo "$1" >/etc/apt/sources.list.d/gcsfuse.list' "$key" "deb [signed-by=$key] $site $suite main" &&
-    retry 300 "install gcsfuse" try_apt_install && return
+    retry 300 "install gcsfuse" try_install gcsfuse && return
   problem="gcsfuse is missing, and installing it failed ($problem). A host with no external address needs Cloud NAT"
   return 1
-}
-
-try_apt_install() {
-  await_apt
-  # Another source may be broken.
-  as_root 300 apt-get update
-  as_root 600 env DEBIAN_FRONTEND=noninteractive apt-get install --yes gcsfuse
 }
 
 mount_bucket() {

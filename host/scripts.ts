@@ -28,6 +28,7 @@ const commands = [
   "report",
   "pulse",
   "workdir",
+  "packages",
   "mounts",
   "setup",
   "builds",

@@ -45,7 +45,7 @@ const site = {
 const nodes = new Nodes(site);
 const queue = new Queue(nodes);
 conditions.on("change", () => queue.advance());
-const cloud = { conditions, nodes, queue, iam, compute: new ComputeApi(new PlainMachines(site)) };
+const cloud = { conditions, nodes, queue, iam, compute: new ComputeApi(nodes, conditions, new PlainMachines(site)) };
 ports.api = await listen(createApiServer(cloud, manifest, pathIn(dir, "buckets")), "127.0.0.1");
 
 const shutDown = (): void => {

@@ -21,6 +21,13 @@ export const COMMAND_FAULTS = {
 } as const;
 
 /** Faults that test tpu-fleet itself, and that a rehearsal has no use for. */
-export const TEST_FAULTS = ["open-operation", "unlisted", "refuse-keys", "late-boot", "fail-request"] as const;
+export const TEST_FAULTS = [
+  "open-operation",
+  "unlisted",
+  "refuse-keys",
+  "late-boot",
+  "fail-request",
+  "unnumbered",
+] as const;
 
 export type FaultKind = keyof typeof COMMAND_FAULTS | (typeof TEST_FAULTS)[number];

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { Backend } from "./backend.ts";
 import { askPulumi, lockedWords, runPulumi, stackFlag } from "./pulumi.ts";
-import { isInFleet, loginSettings, types } from "./resources.ts";
+import { isInFleet, loginSettings, nodeTypes, partTypes, types } from "./resources.ts";
 import { outputOf } from "./spawn.ts";
 
 const resource = z.looseObject({
@@ -61,7 +61,7 @@ export function detachFleet(stack: string, backend: Lock): Promise<boolean> {
   };
   return rewrite(stack, backend, (resources) =>
     resources
-      .filter(({ type, urn }) => type !== types.vm || !isInFleet(urn))
+      .filter(({ type, urn }) => ![...nodeTypes, ...partTypes].includes(type) || !isInFleet(urn))
       .map((entry) => (isInFleet(entry.urn) ? entry : detached(entry))),
   );
 }
@@ -76,7 +76,7 @@ async function rewrite(stack: string, backend: Lock, change: (resources: Resourc
   const exported = exportSchema.parse(JSON.parse(text));
   const { pending_operations: _, resources, ...rest } = exported.deployment;
   const mended = resources.map((entry) =>
-    entry.type === types.vm ? { ...entry, pendingReplacement: undefined } : entry,
+    nodeTypes.includes(entry.type) ? { ...entry, pendingReplacement: undefined } : entry,
   );
   const stdin = JSON.stringify({ ...exported, deployment: { ...rest, resources: change(mended) } });
   if ((await backend.lockHolder()) || (await read()) !== text) return false;

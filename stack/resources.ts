@@ -10,10 +10,18 @@ export const types = {
   ledger: "tpu-fleet:index:Ledger",
   published: "tpu-fleet:index:Published",
   vm: "gcp:tpu/v2Vm:V2Vm",
+  group: "gcp:compute/instanceGroupManager:InstanceGroupManager",
+  template: "gcp:compute/instanceTemplate:InstanceTemplate",
+  policy: "gcp:compute/resourcePolicy:ResourcePolicy",
   provider: "pulumi:providers:gcp",
   remote: "command:remote:Command",
   local: "command:local:Command",
 } as const;
+
+/** What stands for a slice's node, in either API. */
+export const nodeTypes: readonly string[] = [types.vm, types.group];
+/** What a group is made from. They are named `SLICE.VERSION`. */
+export const partTypes: readonly string[] = [types.template, types.policy];
 
 export const sweepUrnEnd = `${types.fleet}$${types.local}::sweep`;
 export const handoverUrnEnd = `${types.records}$${types.local}::handover`;
@@ -51,6 +59,7 @@ interface RepairTarget {
 export function targetPatterns({ slice, pod, node }: RepairTarget): string[] {
   const hosts = pod ? `${slice}-w*` : slice;
   const onHosts = [`**$${types.host}::${hosts}`, `**$${types.host}$${types.remote}::${commandName(hosts, "*")}`];
-  const itself = [types.slice, `${types.slice}$${types.vm}`, types.request, `${types.request}$${types.local}`];
-  return node ? [...onHosts, ...itself.map((type) => `**$${type}::${slice}`)] : onHosts;
+  if (!node) return onHosts;
+  const itself = [types.slice, `${types.slice}$gcp:*/*:*`, types.request, `${types.request}$${types.local}`];
+  return [...onHosts, ...itself.map((type) => `**$${type}::${slice}`), `**$${types.slice}$gcp:compute/*:*::${slice}.*`];
 }

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { hostKeyId } from "../cloud/ssh/dialer.ts";
 import type { FleetState } from "../control/ports.ts";
-import { isRecord } from "../fleet/collections.ts";
+import { groupBy, isRecord } from "../fleet/collections.ts";
 import type { Guard, Guards } from "../fleet/guards.ts";
 import { openLedger, storeLedger } from "../fleet/ledger.ts";
 import { publishedSchema } from "../fleet/published.ts";
@@ -11,7 +11,7 @@ import { revisionOf } from "../fleet/repair.ts";
 import { Backend } from "./backend.ts";
 import { findBackend } from "./location.ts";
 import { exportState } from "./pulumi.ts";
-import { handoverUrnEnd, isDefaultProvider, isInFleet, sweepUrnEnd, types } from "./resources.ts";
+import { handoverUrnEnd, isDefaultProvider, isInFleet, nodeTypes, partTypes, sweepUrnEnd, types } from "./resources.ts";
 
 const properties = z.record(z.string(), z.unknown());
 const exportSchema = z.object({
@@ -39,6 +39,12 @@ const exportSchema = z.object({
     .nullish(),
 });
 
+/** A template or a policy of a slice's. */
+export interface Part {
+  readonly type: string;
+  readonly version: string;
+}
+
 export interface StackState extends FleetState {
   readonly pulumiProject?: string;
   /** Of the ledger that the state itself holds. */
@@ -59,6 +65,8 @@ export interface StackState extends FleetState {
   readonly protectedUrns: readonly string[];
   /** The slices whose node has `protect` although its component has not, as `pulumi state protect` leaves it. */
   readonly protectedByHand: ReadonlySet<string>;
+  /** By slice. */
+  readonly parts: ReadonlyMap<string, readonly Part[]>;
   readonly hasHandover: boolean;
   /** Paths of nodes whose replacement was begun and not finished. */
   readonly halfReplaced: readonly string[];
@@ -107,7 +115,17 @@ export function parseState(exported: string): StackState {
     if (isRecord(connection)) hostKeys.set(hostKeyId(receipt.node, host), String(reveal(connection.hostKey)));
   }
 
-  const vms = ofType(types.vm).filter(({ urn }) => urn.includes(types.slice));
+  const inSlices = (some: readonly string[]): typeof resources =>
+    resources.filter(({ type, urn }) => some.includes(type) && urn.includes(types.slice));
+  // A group's id is not spelt as a node's path is.
+  const vms = inSlices(nodeTypes).map(({ id, ...vm }) => ({
+    ...vm,
+    id: id?.replace(/\/zones\/([^/]+)\/\w+/, "/locations/$1/nodes"),
+  }));
+  const parts = inSlices(partTypes).map(({ type, urn }) => {
+    const [slice = "", version = ""] = nameOf(urn).split(".");
+    return { slice, type, version };
+  });
   const stored = ofType(types.ledger)[0]?.outputs;
   const ledger = stored?.version === undefined ? undefined : openLedger({ ...stored, order: reveal(stored.order) });
   const halfReplaced = vms.filter((vm) => vm.pendingReplacement).flatMap(({ id }) => id ?? []);
@@ -134,6 +152,7 @@ export function parseState(exported: string): StackState {
     hasHandover: resources.some(({ urn }) => urn.endsWith(handoverUrnEnd)),
     nodes: new Set(vms.flatMap(({ id }) => id ?? [])),
     slices: new Set(ofType(types.slice).map(({ urn }) => nameOf(urn))),
+    parts: groupBy(parts, ({ slice }) => slice),
     hasNeighbours,
     published: hasNeighbours
       ? ofType(types.published).flatMap(({ outputs }) => publishedSchema.safeParse(outputs).data ?? [])

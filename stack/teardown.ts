@@ -1,11 +1,8 @@
 // The fleet's part in a `pulumi destroy`, which runs no program.
 import { z } from "zod";
-import { TpuApi } from "../cloud/tpu-api/client.ts";
-import { listOwned, sweep } from "../cloud/tpu-api/sweep.ts";
-import type { Slices } from "../control/ports.ts";
-import { disown } from "../control/removal.ts";
-import { locationOf } from "../fleet/cloud.ts";
+import { Estate } from "../cloud/estate.ts";
 import { UserError } from "../fleet/errors.ts";
+import { sweptBy } from "./holdings.ts";
 import { ancestors } from "./processes.ts";
 import { readState, type StackState } from "./state.ts";
 
@@ -15,32 +12,25 @@ export const teardownSchema = z.object({
   owner: z.string(),
   stack: z.string(),
   zones: z.array(z.string()).default([]),
+  computeZones: z.array(z.string()).default([]),
   names: z.array(z.string()).default([]),
 });
 type Teardown = z.infer<typeof teardownSchema>;
 
-/** Takes the label off the nodes that have `retainOnDelete`. Once Pulumi has forgotten them, nothing else would tell. */
-export async function disownRetained(api: Slices, { guards }: StackState, owner: string): Promise<void> {
-  for (const [path, guard] of guards) {
-    const node = guard === "retainOnDelete" ? await api.getNode(locationOf(path)) : undefined;
-    if (node) await disown(api, node, owner);
-  }
-}
-
 /** Before any TPU has left the state. */
-export async function beginTeardown({ project, owner, stack }: Teardown): Promise<void> {
+export async function beginTeardown({ stack, ...scope }: Teardown): Promise<void> {
   const state = await readState(stack);
-  if (isEnding(state)) await disownRetained(new TpuApi(project), state, owner);
+  if (isEnding(state)) await new Estate({ ...scope, ...sweptBy(state), guards: state.guards }).disownRetained();
 }
 
 /** After they all have. This is what deletes them. */
 export async function endTeardown(scope: Teardown, say: (line: string) => void): Promise<void> {
   const state = await readState(scope.stack);
-  const [api, guarded] = [new TpuApi(scope.project), { ...scope, guards: state.guards }];
-  if (isEnding(state)) return sweep(api, guarded, say);
+  const estate = new Estate({ ...scope, guards: state.guards });
+  if (isEnding(state)) return estate.sweep(say);
   if (state.sweeps > 1) return;
   // It has no successor in sight: an `up` that saves only at its end may be removing the Fleet.
-  const { nodes, requests } = await listOwned(api, guarded);
+  const { nodes, requests } = await estate.list();
   const names = new Set([...nodes, ...requests].map(({ name }) => name));
   if (names.size > 0) throw new UserError(`${[...names].join(", ")} may be left to bill: run tpu-fleet down.`);
 }

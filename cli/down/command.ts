@@ -48,7 +48,8 @@ async function down(stack: string, confirmed: boolean): Promise<void> {
 }
 
 function show({ nodes, requests, strays, foreign, retained, unread, holdings }: Inventory, verb: string): void {
-  console.error(`Looked in ${holdings.zones.join(", ") || "no zone"}.`);
+  const zones = new Set([...holdings.zones, ...holdings.computeZones]);
+  console.error(`Looked in ${[...zones].join(", ") || "no zone"}.`);
   for (const { zone, error } of unread) console.error(`warning: ${zone} cannot be read: ${error.message}`);
   console.log(`${verb} ${plural(nodes.length, "slice")}${nodes.length > 0 ? `: ${sortedNames(nodes)}` : "."}`);
   if (strays.length > 0) console.log(`Of those, the state does not know ${sortedNames(strays)}.`);

@@ -1,6 +1,6 @@
 // `tpu-fleet down`. It goes by the label, since the state may know too little, or too much.
-import { TpuApi } from "../../cloud/tpu-api/client.ts";
-import { listOwned, type Owned, type SweepScope, sweep } from "../../cloud/tpu-api/sweep.ts";
+import { Estate } from "../../cloud/estate.ts";
+import type { Owned } from "../../cloud/sweep.ts";
 import { bringHome } from "../../control/bring-home.ts";
 import { systemClock } from "../../control/clock.ts";
 import { tries } from "../../control/retry.ts";
@@ -16,9 +16,8 @@ import { type Holdings, holdingsOf } from "../../stack/holdings.ts";
 import { detachFleet } from "../../stack/mend.ts";
 import { projectName } from "../../stack/project.ts";
 import { lockedWords, runPulumi } from "../../stack/pulumi.ts";
-import { fleetPatterns, types } from "../../stack/resources.ts";
+import { fleetPatterns, nodeTypes, types } from "../../stack/resources.ts";
 import { readState, type StackState } from "../../stack/state.ts";
-import { disownRetained } from "../../stack/teardown.ts";
 import { awaitTurn } from "../../stack/turn.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { findFleet } from "../shared/open-fleet.ts";
@@ -36,23 +35,22 @@ export interface Inventory extends Omit<Owned, "others"> {
 
 const lockTries = 30;
 
-function scopeOf(state: StackState, holdings: Holdings): SweepScope {
-  return { ...holdings, names: [...state.nodes].map((path) => locationOf(path).name), guards: state.guards };
+function estateOf({ nodes, guards }: StackState, holdings: Holdings): Estate {
+  return new Estate({ ...holdings, names: [...nodes].map((path) => locationOf(path).name), guards });
 }
 
 export async function takeInventory(stack: string): Promise<Inventory> {
   const state = await readState(stack);
   if (state.protectedUrns.length > 0) {
-    const urns = sortBy(state.protectedUrns, (urn) => [Number(!urn.includes(types.vm))]);
+    const urns = sortBy(state.protectedUrns, (urn) => [Number(!nodeTypes.some((type) => urn.includes(type)))]);
     throw new UserError(
       `Nothing was changed, because Pulumi's protect is on ${plural(urns.length, "resource")} of the fleet. To lift it, run:\n` +
         `  pulumi state unprotect --stack ${stack} ${urns.length > 1 ? "--all" : `'${urns[0]}'`}`,
     );
   }
   const holdings = await holdingsOf(state, stack);
-  const api = new TpuApi(holdings.project);
-  const { others, ...owned } = await listOwned(api, scopeOf(state, holdings));
-  const inState = (node: TpuNode): boolean => state.nodes.has(nodePath(api.project, node));
+  const { others, ...owned } = await estateOf(state, holdings).list();
+  const inState = (node: TpuNode): boolean => state.nodes.has(nodePath(holdings.project, node));
   const retained = others.filter(({ labels }) => labels[ownerLabel] === holdings.owner);
   const foreign = others.filter((node) => inState(node) && !retained.includes(node));
   return { ...owned, state, holdings, foreign, retained, strays: owned.nodes.filter((node) => !inState(node)) };
@@ -71,7 +69,7 @@ export async function takeDown(
   announce(inventory);
   const { state, holdings } = inventory;
   const session = state.ledger && (await findFleet(stack));
-  const api = new TpuApi(holdings.project);
+  const estate = estateOf(state, holdings);
   const destroy = async (flags: readonly string[], env: Record<string, string> = {}): Promise<void> => {
     // The nodes are gone before Pulumi gets to them, so its work is quick. Each queued request starts a process.
     const args = ["destroy", "--yes", "--skip-preview", "--color=never", "--parallel=16", "--stack", stack, ...flags];
@@ -91,8 +89,8 @@ export async function takeDown(
   // Once the ledger is gone no repair will revive anything, wherever this is cut short.
   if (state.ledger) await destroy(["--refresh=false", `--target=**$${types.ledger}::*`]);
   if (session) await saveResults(session, inventory.nodes, say);
-  await disownRetained(api, state, holdings.owner);
-  await sweep(api, scopeOf(state, holdings), say, signal);
+  await estate.disownRetained();
+  await estate.sweep(say, signal);
   await awaitTurn(backend, signal, say);
   const left = await readState(stack);
   if (left.ledger) throw new UserError("Someone has run up meanwhile, so the stack has a fleet again. Run down again.");

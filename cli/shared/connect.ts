@@ -1,9 +1,9 @@
 // The real ports, for a fleet that has been launched.
 
+import { Router } from "../../cloud/router.ts";
 import { SshHosts } from "../../cloud/ssh/hosts.ts";
 import type { Files } from "../../cloud/storage/files.ts";
 import type { FolderStore } from "../../cloud/storage/folder.ts";
-import { TpuApi } from "../../cloud/tpu-api/client.ts";
 import { systemClock } from "../../control/clock.ts";
 import { Journal } from "../../control/journal.ts";
 import type { Session } from "../../control/session.ts";
@@ -13,7 +13,7 @@ import { openState } from "../../stack/state.ts";
 import { openStore } from "../../stack/store.ts";
 
 export interface LiveSession extends Session {
-  readonly slices: TpuApi;
+  readonly slices: Router;
   readonly hosts: SshHosts;
   readonly engine: PulumiEngine;
   readonly store: Files;
@@ -26,7 +26,7 @@ export async function connect(stack: string | undefined, exported: string): Prom
   const state = await openState(exported);
   const { ledger } = state;
   if (!ledger) return undefined;
-  const slices = new TpuApi(ledger.desired.project);
+  const slices = new Router(ledger);
   const { pulumiProject = "" } = state;
   const [{ bucket }, { owner }] = [ledger.desired.config, ledger];
   const home = homeOf(pulumiProject, ledger.stack);

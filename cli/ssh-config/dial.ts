@@ -2,6 +2,8 @@
 import { connect } from "node:net";
 import type { Duplex } from "node:stream";
 import { pipeline } from "node:stream/promises";
+import type { SliceApi } from "../../cloud/api.ts";
+import { ComputeApi } from "../../cloud/compute/client.ts";
 import { Dialer, hostKeyId } from "../../cloud/ssh/dialer.ts";
 import { TpuApi } from "../../cloud/tpu-api/client.ts";
 import { ownerLabel, type TpuNode } from "../../fleet/cloud.ts";
@@ -17,8 +19,10 @@ export async function dial(folder: string, host: string): Promise<void> {
     const keyring = new Keyring(folder);
     const access = await keyring.access();
     Object.assign(process.env, access.environment);
-    const api = new TpuApi(access.project);
-    const target = { host, node: await findNode(api, access, locate(host).slice) };
+    const { slice } = locate(host);
+    const tpu = new TpuApi(access.project);
+    const api = access.computePools.includes(poolNameOf(slice)) ? new ComputeApi(tpu.google) : tpu;
+    const target = { host, node: await findNode(api, access, slice) };
 
     const last = await keyring.lastSighting(host);
     const afresh = (): Promise<Way> => findWay(api, access, target);
@@ -36,7 +40,7 @@ function unlessHungUp(error: NodeJS.ErrnoException): void {
 }
 
 /** In any of its pool's zones, since a replacement may be in another. */
-async function findNode(api: TpuApi, { zones, prefix, owner }: FleetAccess, slice: string): Promise<TpuNode> {
+async function findNode(api: SliceApi, { zones, prefix, owner }: FleetAccess, slice: string): Promise<TpuNode> {
   const asked = (zones[poolNameOf(slice)] ?? []).map((zone) => api.getNode({ zone, name: prefix + slice }));
   const answers = await Promise.allSettled(asked);
   const ours = answers.flatMap((answer) =>
@@ -58,7 +62,7 @@ interface Way {
 }
 
 /** Logs in once, which finds the host's present key, or a clear failure. */
-async function findWay(api: TpuApi, access: FleetAccess, target: Target, last?: Sighting): Promise<Way> {
+async function findWay(api: SliceApi, access: FleetAccess, target: Target, last?: Sighting): Promise<Way> {
   const { host, node } = target;
   const vmNames = (last?.vmNames ?? (access.config.ssh.iap ? await api.vmNames(node) : [])).map(
     (vm) => vm ?? undefined,

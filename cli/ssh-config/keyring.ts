@@ -14,6 +14,8 @@ const accessSchema = z.object({
   /** By pool. */
   zones: z.record(z.string(), z.array(z.string())),
   privateKey: z.string(),
+  /** The pools that have `api: compute`. */
+  computePools: z.array(z.string()).default([]),
   config: z.object({ ssh }),
   environment: z.record(z.string(), z.string().optional()),
 });
@@ -44,6 +46,7 @@ export class Keyring {
       owner,
       prefix: nodePrefix(config),
       zones: Object.fromEntries(Object.entries(config.quota).map(([name, { zone }]) => [name, zone])),
+      computePools: Object.keys(config.quota).filter((name) => config.quota[name]?.api === "compute"),
       privateKey,
       config: { ssh: config.ssh },
       environment: Object.fromEntries(Object.entries(process.env).filter(([name]) => carried.test(name))),

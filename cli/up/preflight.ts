@@ -3,16 +3,19 @@ import { existsSync, realpathSync } from "node:fs";
 import { createRequire } from "node:module";
 import { basename, dirname, join } from "node:path";
 import { z } from "zod";
+import { ComputeApi } from "../../cloud/compute/client.ts";
 import { projectFromEnvironment } from "../../cloud/google.ts";
 import { TpuApi } from "../../cloud/tpu-api/client.ts";
+import type { Api } from "../../fleet/accelerators.ts";
 import { sortBy } from "../../fleet/collections.ts";
 import { longestVariable } from "../../fleet/config/cross-check.ts";
 import { ApiError, UserError } from "../../fleet/errors.ts";
 import { findOnPath } from "../../host/path.ts";
 import { type ConfigFile, configFiles, projectFile } from "../../stack/config-files.ts";
+import { zonesByApi } from "../../stack/holdings.ts";
 import { projectRoot } from "../../stack/project.ts";
 import { runPulumi } from "../../stack/pulumi.ts";
-import { types } from "../../stack/resources.ts";
+import { nodeTypes } from "../../stack/resources.ts";
 
 interface Lack {
   /** A run would fail. Anything that is merely likely to is a warning. */
@@ -29,8 +32,12 @@ const fatal = (message: string): Lack[] => [{ fatal: true, message }];
 const warning = (message: string): Lack[] => [{ fatal: false, message }];
 
 /** For the Pulumi project in the current folder. It fetches absent plugins, as the first run would. */
-export async function preflight(project: string | undefined, stack: string): Promise<Lack[]> {
-  return (await Promise.all([pulumiLacks(stack), googleLacks(project), identityLacks()])).flat();
+export async function preflight(
+  project: string | undefined,
+  stack: string,
+  apis = { tpu: true, compute: false },
+): Promise<Lack[]> {
+  return (await Promise.all([pulumiLacks(stack), googleLacks(project, apis), identityLacks()])).flat();
 }
 
 /**
@@ -45,13 +52,18 @@ export async function preflightFirstRun(stack: string): Promise<void> {
   const config = parsed(configured.stdout, configSchema) ?? {};
   const project = config["gcp:project"]?.value ?? projectFromEnvironment();
   const lacks = configured.ok ? sizeLacks(config) : valueLacks(configured.stderr, stack);
-  if (!state.stdout.includes(types.vm)) lacks.push(...(await preflight(project, stack)));
+  const { zones, computeZones = [] } = zonesByApi(config["tpu-fleet:quota"]?.objectValue) ?? {};
+  const apis = { tpu: zones?.length !== 0 || computeZones.length === 0, compute: computeZones.length > 0 };
+  if (!nodeTypes.some((type) => state.stdout.includes(type))) lacks.push(...(await preflight(project, stack, apis)));
   for (const lack of lacks) if (!lack.fatal) console.error(`warning: ${lack.message}`);
   const stoppers = lacks.filter((lack) => lack.fatal).map(({ message }) => `\n  ${message}`);
   if (stoppers.length > 0) throw new UserError(`Nothing was changed, because:${stoppers.join("")}`);
 }
 
-const configSchema = z.record(z.string(), z.object({ value: z.string().optional() }));
+const configSchema = z.record(
+  z.string(),
+  z.object({ value: z.string().optional(), objectValue: z.unknown().optional() }),
+);
 
 /** Pulumi hands the program all its config as JSON in one variable, in which Go escapes `<`, `>` and `&`. */
 function sizeLacks(config: z.infer<typeof configSchema>): Lack[] {
@@ -152,11 +164,14 @@ async function backendLacks(stack: string): Promise<Lack[]> {
   );
 }
 
-async function googleLacks(project: string | undefined): Promise<Lack[]> {
+async function googleLacks(project: string | undefined, { tpu, compute }: Record<Api, boolean>): Promise<Lack[]> {
   const api = new TpuApi(project ?? "unset");
   try {
     // Any question will do, since the answer "no such node" takes credentials and the API.
-    await (project ? api.getNode({ zone: "us-central1-a", name: "preflight" }) : api.google.expires());
+    const at = { zone: "us-central1-a", name: "preflight" };
+    if (!project) await api.google.expires();
+    if (project && tpu) await api.getNode(at);
+    if (project && compute) await new ComputeApi(api.google).getNode(at);
     return project ? [] : warning("The TPU API was not checked, because gcp:project is not set.");
   } catch (error) {
     if (!(error instanceof ApiError)) throw error;

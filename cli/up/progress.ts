@@ -1,6 +1,6 @@
 // A line every few seconds while things move, which reads the same in a terminal and in a log.
 import { plural } from "../../fleet/text.ts";
-import { types } from "../../stack/resources.ts";
+import { nodeTypes, types } from "../../stack/resources.ts";
 import type { UpOptions } from "../../stack/run-program.ts";
 import type { Round } from "../../watchdog/types.ts";
 import { progressLines, progressOf } from "../shared/progress.ts";
@@ -24,8 +24,8 @@ export function showRunProgress(): { onStep: NonNullable<UpOptions["onStep"]>; e
   return {
     onStep({ type, op }) {
       const made = op === "create" || op === "create-replacement";
-      if (type === types.vm && made) counts.created++;
-      if (type === types.vm && op === "delete") counts.released++;
+      if (nodeTypes.includes(type) && made) counts.created++;
+      if (nodeTypes.includes(type) && op === "delete") counts.released++;
       if (type === types.remote && (made || op === "update")) counts.commands++;
     },
     end() {

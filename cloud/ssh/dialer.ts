@@ -6,8 +6,8 @@ import type { Target } from "../../fleet/host-status.ts";
 import { locate } from "../../fleet/layout.ts";
 import type { Desired } from "../../fleet/ledger.ts";
 import { once } from "../../fleet/memo.ts";
+import type { Workers } from "../api.ts";
 import { IapProxy, type Instances } from "../iap/proxy.ts";
-import type { TpuApi } from "../tpu-api/client.ts";
 import { Connection, type Login } from "./connection.ts";
 import { withRelay } from "./relay.ts";
 
@@ -39,7 +39,7 @@ export class Dialer {
 
   /** `stored` are the keys that Pulumi's Commands were last given, which saves a look-up for each slice. */
   constructor(
-    private readonly api: Pick<TpuApi, "hostKeys"> & Instances,
+    private readonly api: Pick<Workers, "hostKeys"> & Instances,
     private readonly desired: Access,
     private readonly stored: HostKeys,
   ) {

@@ -8,8 +8,8 @@ import { type HostSetup, type JobSpec, usualReadyMs } from "../../fleet/job.ts";
 import type { Desired } from "../../fleet/ledger.ts";
 import { rolesOf } from "../../fleet/roles.ts";
 import * as protocol from "../../host/protocol.ts";
+import type { Workers } from "../api.ts";
 import type { Files } from "../storage/files.ts";
-import type { TpuApi } from "../tpu-api/client.ts";
 import { saveResults } from "./copy-results.ts";
 import { Dialer } from "./dialer.ts";
 import { askHost, Monitor, type Pace } from "./monitor.ts";
@@ -43,7 +43,7 @@ export class SshHosts implements Hosts {
   private graceMs = 0;
 
   constructor(
-    private readonly api: TpuApi,
+    private readonly api: Workers,
     private readonly store: Files,
     private desired: Desired,
     state: FleetState,

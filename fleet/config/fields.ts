@@ -118,7 +118,6 @@ export const zone = scalar<string>("a zone such as us-central2-b", (typed) => {
 export const accelerator = scalar("an accelerator type such as v4-8", (typed) => {
   const found = findAccelerator(typed);
   if (found) return found;
-  if (/^(tpu7|v7)/i.test(typed)) return new Fix("the Cloud TPU API serves v2 to v6e only");
   const name = apiSpelling(typed);
   const kin = accelerators.filter(({ family }) => name.split("-")[0] === family);
   const types = (kin.length > 0 ? kin : accelerators).map(({ type }) => type);

@@ -8,7 +8,7 @@ import type { Config } from "./schema.ts";
 
 export function* poolMistakes(config: Config): Generator<Mistake> {
   for (const [name, pool] of Object.entries(config.quota)) {
-    for (const [key, fix] of [...capacityMistakes(pool), ...topologyMistakes(pool)])
+    for (const [key, fix] of [...apiMistakes(pool), ...capacityMistakes(pool), ...topologyMistakes(pool)])
       yield { path: ["quota", name, key], fix };
     const shared = pool.count > 1 || pool.acceleratorType.hosts > 1;
     if (shared && pool.dataDisks.some(({ mode }) => mode === "READ_WRITE"))
@@ -17,6 +17,25 @@ export function* poolMistakes(config: Config): Generator<Mistake> {
 }
 
 type KeyMistake = [key: keyof Pool, fix: string];
+
+function* apiMistakes(pool: Pool): Generator<KeyMistake> {
+  const { api, acceleratorType, capacity, reservation, maxRun, runtimeVersion } = pool;
+  if (api === "tpu") {
+    if (pool.diskGb) yield ["diskGb", "the TPU API gives every host 100 GB; use dataDisks, or api: compute"];
+    return;
+  }
+  if (!["v5p", "v6e", "tpu7x"].includes(acceleratorType.family))
+    yield ["api", `Compute Engine has only v5p, v6e and tpu7x; remove the key to get a ${acceleratorType.type}`];
+  if (capacity === "preemptible") yield ["capacity", "Compute Engine has no preemptible TPUs; use spot"];
+  if (capacity === "reserved" && !reservation) yield ["reservation", "Compute Engine needs the reservation's name"];
+  if (maxRun && maxRun < 600_000) yield ["maxRun", "Compute Engine's shortest run is 10m"];
+  if (pool.adopt) yield ["adopt", "only the TPU API's nodes can be adopted; remove the key"];
+  if (runtimeVersion && !runtimeVersion.includes("/"))
+    yield [
+      "runtimeVersion",
+      "Compute Engine takes an image, such as projects/P/global/images/family/F; or remove the key",
+    ];
+}
 
 function* capacityMistakes({ acceleratorType, capacity, reservation, maxRun, queued }: Pool): Generator<KeyMistake> {
   const isFlex = capacity === "flex-start";

@@ -1,6 +1,7 @@
 // The keys of a pool.
 import { z } from "zod";
-import { capacities } from "../accelerators.ts";
+import { apis, capacities } from "../accelerators.ts";
+import { topologiesOf } from "../topology.ts";
 import * as field from "./fields.ts";
 
 export const maxHosts = 10_000;
@@ -17,6 +18,9 @@ const dataDisk = section({
 const keys = section(
   {
     acceleratorType: field.accelerator.describe("Such as `v3-8` or `v5e-16`. Changing it replaces the slices."),
+    api: oneOf(apis)
+      .prefault("tpu")
+      .describe("`tpu`, or `compute` for [Compute Engine](compute-engine.md), which `tpu7x` always uses."),
     topology: field
       .matching(/^\d+(x\d+){1,2}$/, "a shape such as 4x4x8")
       .optional()
@@ -38,13 +42,16 @@ const keys = section(
     maxRun: field.duration(1000).optional().describe("How long each `flex-start` slice lasts, up to `7d`."),
     queued: flag
       .prefault(false)
-      .describe("Ask through Google's queue, and wait there. `reservation` and `flex-start` always do."),
+      .describe("Wait for capacity in one zone, in Google's queue. `reservation` and `flex-start` always do."),
     idle: oneOf(["keep", "release"])
       .prefault("keep")
       .describe("`keep` slices without work as spares, or `release` them."),
     protect: flag.prefault(false).describe("Refuse config changes that would delete a live slice."),
     adopt: flag.prefault(false).describe("Take over matching nodes of the same name that no stack owns."),
     runtimeVersion: word.optional().describe("The VM image of slices created from now on; by default the family's."),
+    diskGb: whole(10, 65_536)
+      .optional()
+      .describe("With `api: compute`, the boot disk of slices created from now on; by default 200."),
     externalIps: flag.prefault(true).describe("Give each host an external address. Changing it replaces the slices."),
     network: word.optional().describe("The VPC network. Changing it replaces the slices."),
     subnetwork: word
@@ -74,19 +81,30 @@ const keys = section(
   },
 );
 
-export type Pool = z.output<typeof keys>;
+export type Pool = z.output<typeof keys> & {
+  /** Its slices wait out a stockout. It is `queued` only if that takes a request, which a group does not. */
+  readonly waits?: boolean;
+};
 
 export const pool = keys.overwrite(withImplied);
 
 /** Fills in what follows from other keys, so that no later code need know that it does. */
 function withImplied(given: Pool): Pool {
   const { acceleratorType, topology, reservation } = given;
+  const api = acceleratorType.family === "tpu7x" ? "compute" : given.api;
+  const shape =
+    api === "compute"
+      ? { isCompute: true, topology: topology ?? topologiesOf(acceleratorType)[0] }
+      : topology && { topology };
   const capacity = reservation && given.capacity === "on-demand" ? "reserved" : given.capacity;
+  const waits = given.queued || capacity === "flex-start" || reservation !== undefined;
   return {
     ...given,
     capacity,
-    acceleratorType: topology ? { ...acceleratorType, topology } : acceleratorType,
-    queued: given.queued || capacity === "flex-start" || reservation !== undefined,
+    api,
+    acceleratorType: { ...acceleratorType, ...shape },
+    waits,
+    queued: waits && api === "tpu",
   };
 }
 

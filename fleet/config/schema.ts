@@ -30,7 +30,7 @@ const watchdog = section({
 const allowance = section({
   family: z
     .preprocess((typed: string) => (typeof typed === "string" ? apiSpelling(typed) : typed), oneOf(families))
-    .describe("`v2`, `v3`, `v4`, `v5e`, `v5p` or `v6e`."),
+    .describe("`v2`, `v3`, `v4`, `v5e`, `v5p`, `v6e` or `tpu7x`."),
   zone: field.zone.describe("Where."),
   capacity: oneOf(capacities).prefault("on-demand").describe("`spot`, `preemptible` and `flex-start` count as one."),
   chips: whole(0, 1_000_000).describe("Chips, not cores: a `v4-32` has 16."),

@@ -26,6 +26,12 @@ export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Gen
       if (was !== is)
         yield `${key} is "${is}", and this fleet was made with "${was}": change it back, or destroy the fleet first`;
   }
+  // A node would be out of sight once its pool had another API.
+  for (const name of new Set(Object.keys(ledger.slices).map(poolNameOf))) {
+    const [was, is] = [before.config.quota[name]?.api, desired.config.quota[name]?.api];
+    if (was && is && was !== is)
+      yield `tpu-fleet:quota.${name} would go from api: ${was} to api: ${is}, and it has slices: change it back, add a new pool, and set this one's count: 0`;
+  }
   for (const { condition, reason } of slices) if (condition === "foreign" && reason) yield reason;
 
   const working = new Set(Object.values(ledger.placements).map(({ hosts }) => sliceOf(hosts)));

@@ -96,7 +96,7 @@ export function planBootstrap(
     otherAccounts: unique(pools.flatMap(({ serviceAccount }) => serviceAccount ?? [])).filter((each) => each !== ours),
     networks,
     iap,
-    compute: pools.some((pool) => "api" in pool && pool.api === "compute"),
+    compute: pools.some(({ api }) => api === "compute"),
   };
 }
 

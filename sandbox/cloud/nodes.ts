@@ -27,6 +27,8 @@ export interface TpuNode {
   turn: number;
 }
 
+const nodePathOf = (spec: NodeSpec): string => pathOf(spec, spec.vmNames ? "groups" : "nodes", spec.name);
+
 /** The life of nodes. Emits `lost` with a node that has died or is being deleted, and `freed` once its chips are. */
 export class Nodes extends EventEmitter {
   readonly byPath = new Map<string, TpuNode>();
@@ -42,7 +44,7 @@ export class Nodes extends EventEmitter {
   }
 
   checkFree(spec: NodeSpec): void {
-    const path = pathOf(spec, "nodes", spec.name);
+    const path = nodePathOf(spec);
     if (this.byPath.has(path)) throw alreadyExists(path);
   }
 
@@ -61,7 +63,7 @@ export class Nodes extends EventEmitter {
       ? (chosenRefusal(conditions.settings, spec) ?? addressShortage(conditions.settings, spec, this.running()))
       : stockout(spec.zone);
     const node: TpuNode = {
-      path: pathOf(spec, "nodes", spec.name),
+      path: nodePathOf(spec),
       // Past 2^53, as real ids are, so that a client which reads it as a number gets it wrong.
       id: String((randomBytes(8).readBigUInt64BE() >> 2n) | (1n << 62n)),
       createTime: new Date().toISOString(),

@@ -81,6 +81,8 @@ export interface NodeSpec extends Location {
   shape: Shape;
   /** How long a flex-start node lasts. */
   runMs?: number;
+  /** By worker, for the slice of a managed instance group, which the TPU API does not list. */
+  vmNames?: readonly string[];
   /** The node's fields on the wire, less those that depend on its state. */
   fields: NodeBody & { networkConfig: Network; serviceAccount: { email: string } };
 }

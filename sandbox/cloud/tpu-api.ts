@@ -156,7 +156,9 @@ export class TpuApi {
   /** A dead node holds quota until it is deleted, and so does a request in any state. */
   private holdingQuota(): NodeSpec[] {
     const { nodes, queue } = this.cloud;
-    const direct = [...nodes.byPath.values()].filter((node) => !node.queuedResource).map((node) => node.spec);
+    const direct = [...nodes.byPath.values()]
+      .filter((node) => !node.queuedResource && !node.spec.vmNames)
+      .map((node) => node.spec);
     return [...direct, ...[...queue.byPath.values()].flatMap((request) => request.specs)];
   }
 

@@ -23,6 +23,7 @@ export interface Kind<Body> {
   /** The operation lasts as long as these do. An item whose `created` fails is gone again. */
   created?(item: Item<Body>): unknown;
   deleted?(item: Item<Body>): unknown;
+  isListed?(item: Item<Body>): boolean;
   /** What a read shows, if that is more than is stored. */
   view?(item: Item<Body>): object;
 }
@@ -113,6 +114,7 @@ export class Collection<Body extends { name: string }> {
   private list({ query, params: { parent = "" } }: Call): object {
     const paths = [...this.byPath.keys()]
       .filter((path) => path.startsWith(`${parent}/`) && path > (query.get("pageToken") ?? ""))
+      .filter((path) => this.rules.isListed?.(this.get(path)) ?? true)
       .sort();
     const page = paths.slice(0, Math.min(PAGE, Number(query.get("maxResults")) || PAGE));
     return {

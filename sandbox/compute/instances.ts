@@ -1,6 +1,6 @@
 // Compute Engine's VMs, as the API shows them.
 import { z } from "zod";
-import { Collection, type Item, named } from "./collection.ts";
+import { Collection, type Item, type Kind, named } from "./collection.ts";
 import type { ComputeOperations } from "./operations.ts";
 
 export const instanceBody = named.extend({
@@ -24,11 +24,16 @@ export interface Machines {
 export const attributesOf = ({ metadata }: InstanceBody): Record<string, string> =>
   Object.fromEntries(metadata?.items?.map(({ key, value }) => [key, value]) ?? []);
 
-export function instanceCollection(operations: ComputeOperations, machines?: Machines): Collection<InstanceBody> {
+export function instanceCollection(
+  operations: ComputeOperations,
+  machines?: Machines,
+  isListed?: Kind<InstanceBody>["isListed"],
+): Collection<InstanceBody> {
   return new Collection(operations, {
     collection: "instances",
     scope: "zones",
     body: instanceBody,
+    isListed,
     async created(instance) {
       instance.status = "STAGING";
       await machines?.boot(instance);

@@ -67,7 +67,11 @@ export class ComputeOperations {
       if (!operation) throw missing(path);
       return operation;
     };
-    return [{ kind: "compute.operations.get", method: "GET", path: new RegExp(`^${API}${path}$`), handle }];
+    return [
+      { kind: "compute.operations.get", method: "GET", path: new RegExp(`^${API}${path}$`), handle },
+      // Google's may also answer before the operation is done.
+      { kind: "compute.operations.wait", method: "POST", path: new RegExp(`^${API}${path}/wait$`), handle },
+    ];
   }
 }
 

@@ -71,7 +71,8 @@ export class Host {
 
   /** Compute Engine's name for the VM. */
   get instanceName(): string {
-    return `t1v-n-${BigInt(this.node.id).toString(16).slice(-8)}-w-${this.worker}`;
+    const { id, spec } = this.node;
+    return spec.vmNames?.[this.worker] ?? `t1v-n-${BigInt(id).toString(16).slice(-8)}-w-${this.worker}`;
   }
 
   /** The keys in force: lines of `user:key`. */

@@ -118,7 +118,7 @@ export class MetadataServer {
       expires_in: 3599,
       token_type: "Bearer",
     };
-    const attributes = Object.entries({ ...fields.metadata, ...tpuAttributes(this.host) });
+    const attributes = Object.entries({ ...fields.metadata, ...placeAttributes(this.host) });
     return new Map([
       ["project/project-id", project],
       ["project/numeric-project-id", PROJECT_NUMBER],
@@ -138,31 +138,33 @@ export class MetadataServer {
 }
 
 /** What JAX, PyTorch/XLA and Ray read to find their place in the slice. */
-function tpuAttributes({ node, worker }: Host): Record<string, string> {
-  const { name, zone, shape } = node.spec;
+export function placeAttributes({ node, worker }: Host): Record<string, string> {
+  const { name, zone, shape, vmNames } = node.spec;
   const chipBounds = { 1: [1, 1, 1], 8: [2, 4, 1] }[shape.chipsPerWorker] ?? [2, 2, 1];
   const sides = shape.config.topology.split("x").map(Number);
   const hostBounds = chipBounds.map((chips, axis) => (sides[axis] ?? 1) / chips);
+  // Compute Engine has other names for some, and lacks others.
+  const prefix = vmNames ? "TPU_" : "";
   const tpuEnv = {
-    ACCELERATOR_TYPE: shape.acceleratorType,
+    [`${prefix}ACCELERATOR_TYPE`]: shape.acceleratorType,
     CHIPS_PER_HOST_BOUNDS: chipBounds,
     HOST_BOUNDS: hostBounds,
-    NODE_ID: name,
+    NODE_ID: vmNames ? "0" : name,
     TOPOLOGY: shape.config.topology,
     TPU_CHIPS_PER_PROCESS_BOUNDS: chipBounds,
     TPU_PROCESS_BOUNDS: hostBounds,
-    WORKER_ID: worker,
+    [`${prefix}WORKER_ID`]: worker,
     ZONE: zone,
   };
   return {
     "accelerator-type": shape.acceleratorType,
     "agent-worker-number": String(worker),
-    "instance-id": name,
+    ...(!vmNames && { "instance-id": name }),
     "tpu-env": Object.entries(tpuEnv)
       .map(([key, value]) => `${key}: '${value}'\n`)
       .join(""),
     "worker-network-endpoints": node.hosts
-      .map((host) => `${host.instanceName}:${host.worker}:${host.internalIp}`)
+      .map((host) => (vmNames ? host.instanceName : `${host.instanceName}:${host.worker}:${host.internalIp}`))
       .join(","),
   };
 }

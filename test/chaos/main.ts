@@ -8,6 +8,7 @@ import { messageOf } from "../../fleet/errors.ts";
 import { span } from "../../fleet/text.ts";
 import { quote } from "../../host/scripts.ts";
 import { Dice } from "../simulation/model/dice.ts";
+import { computeApi, nothing } from "../support/compute.ts";
 import { Project, until, zone } from "../support/project.ts";
 import { startTestSandbox } from "../support/world.ts";
 import { faults, silenceMs } from "./faults.ts";
@@ -35,12 +36,13 @@ const job = { command: `exec ${quote(join(import.meta.dirname, "job.sh"))}`, env
 const project = await Project.create(world, {
   quota: {
     vm: { count: vms, acceleratorType: "v3-8", zone: [zone, "us-central1-a"], capacity: "spot" },
-    pod: { count: pods, acceleratorType: "v3-32", zone, capacity: "spot" },
+    pod: { count: 1, acceleratorType: "tpu7x-32", zone, capacity: "spot" },
+    old: { count: pods - 1, acceleratorType: "v3-32", zone, capacity: "spot" },
   },
   deployments: {
     d: {
       roles: {
-        train: { ...job, pool: "pod", count: pods },
+        train: { ...job, pool: ["pod", "old"], count: pods },
         play: { ...job, setup: "sleep 4", pool: "vm", count: vms - 2 },
         score: { ...job, pool: "vm", env: { ...job.env, WORK_SECONDS: 20 } },
       },
@@ -141,6 +143,7 @@ try {
   const count = (kind: string) => referee.events().filter((event) => event.kind === kind).length;
   await project.must("tpu-fleet", "down", "--confirm");
   assert.deepEqual([await world.sandbox.nodes(), project.jobs()], [[], []], "down leaves nothing");
+  assert.deepEqual(await computeApi(world.sandbox, "my-project").everything(zone), nothing, "nor in Compute Engine");
   assert.deepEqual([...referee.violations], []);
   say(`${starts} job starts, ${count("delete")} deletes, ${count("repair")} repairs: every invariant held`);
 } catch (error) {

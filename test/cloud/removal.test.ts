@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
+import { sweep } from "../../cloud/sweep.ts";
 import { TpuApi } from "../../cloud/tpu-api/client.ts";
-import { sweep } from "../../cloud/tpu-api/sweep.ts";
 import { ownerLabel } from "../../fleet/cloud.ts";
 import { eventually, nodeBody, tpuApi, useCalmSandbox, ZONE } from "../sandbox/support.ts";
 

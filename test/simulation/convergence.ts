@@ -44,7 +44,9 @@ export function* shortfalls(world: World): Generator<string> {
   const placed = new Set(Object.values(ledger.placements).flatMap(({ hosts }) => hosts));
   for (const { name, pool, hosts } of layout.values()) {
     const nodes = world.nodes().filter(({ seen }) => seen.name === name);
-    const needed = pool.idle === "keep" || hosts.some((host) => placed.has(host));
+    // A flex-start spare is kept to its end, and not bought again.
+    const isSpare = pool.idle === "keep" && (pool.capacity !== "flex-start" || nodes.length > 0);
+    const needed = isSpare || hosts.some((host) => placed.has(host));
     if (nodes.length !== Number(needed)) yield `there are ${nodes.length} of ${name}`;
     for (const { seen, machines } of nodes) {
       if (seen.state !== "READY" || seen.capacity !== pool.capacity) yield `${name} is ${seen.state} ${seen.capacity}`;

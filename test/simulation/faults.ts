@@ -62,6 +62,10 @@ export const faults: Record<string, Fault> = {
   preempt: onNode((node, { world }) => world.cloud.preempt(node)),
   terminate: onNode((node, { world }) => world.cloud.preempt(node, "TERMINATED")),
   vanish: onNode((node, { world }) => world.cloud.vanish(node)),
+  "a group loses a VM": on(
+    (world) => readyNodes(world).filter(({ isGroup, machines }) => isGroup && machines.length > 1),
+    ({ seen }) => seen.name,
+  )((node, { world }) => world.cloud.groups.fail(node)),
   "preempt everything": ({ world }) => {
     for (const node of readyNodes(world)) if (world.dice.chance(0.7)) world.cloud.preempt(node);
     return "or nearly";

@@ -8,7 +8,9 @@ interface PoolText {
   acceleratorType: string;
   zone: string[];
   count: number;
-  capacity: "spot" | "on-demand";
+  capacity: "spot" | "on-demand" | "flex-start";
+  maxRun?: string;
+  api?: "tpu" | "compute";
   idle: "keep" | "release";
   queued?: boolean;
   protect?: boolean;
@@ -35,7 +37,7 @@ export interface FleetText {
   deployments: Record<string, { enabled: boolean; roles: Record<string, RoleText> }>;
   limits?: {
     expires?: string;
-    chips?: { family: "v3"; zone: string; capacity: "spot" | "on-demand"; chips: number }[];
+    chips?: { family: "v3" | "v6e"; zone: string; capacity: "spot" | "on-demand"; chips: number }[];
   };
 }
 
@@ -64,15 +66,25 @@ export function randomFleet(dice: Dice): FleetText {
     quota.extra = { ...vm, zone: [third], count: 1, idle: idle(), queued: dice.chance(0.7) };
     play.pool = dice.chance(0.5) ? ["vm", "extra"] : ["extra", "vm"];
   }
+  mixApis(quota, dice);
   for (const role of Object.values(roles)) if (dice.chance(0.3)) role.setup = slowly(dice);
   if (dice.chance(0.3)) Object.assign(roles.train ?? {}, { ready: slowly(dice) });
   const fleet: FleetText = { quota, deployments: { main: { enabled: true, roles } } };
   if (!dice.chance(0.4)) return fleet;
   const chips = { [first]: 8, [second]: 16 + 16 * (quota.pod?.count ?? 0), [third]: 4 };
   const grants = (["spot", "on-demand"] as const).flatMap((capacity) =>
-    zones.map((zone) => ({ family: "v3" as const, zone, capacity, chips: chips[zone] })),
+    zones.flatMap((zone) => (["v3", "v6e"] as const).map((family) => ({ family, zone, capacity, chips: chips[zone] }))),
   );
   return { ...fleet, limits: { chips: grants } };
+}
+
+/** Moves some pools to Compute Engine, and makes some flex-start. Their slices keep their size. */
+function mixApis({ vm, pod, extra }: FleetText["quota"], dice: Dice): void {
+  if (vm && dice.chance(0.3)) Object.assign(vm, { api: "compute", acceleratorType: "v6e-4" });
+  if (pod && dice.chance(0.6)) Object.assign(pod, { api: "compute", acceleratorType: "v6e-16" });
+  if (!extra) return;
+  if (dice.chance(0.4)) Object.assign(extra, { api: "compute", acceleratorType: "v6e-4" });
+  if (dice.chance(0.6)) Object.assign(extra, { capacity: "flex-start", maxRun: "30h", acceleratorType: "v6e-4" });
 }
 
 /** Changes one thing, and says what. */
@@ -83,6 +95,7 @@ export function edit(fleet: FleetText, dice: Dice): string {
   const [poolName, pool] = dice.pick(Object.entries(fleet.quota)) ?? [];
   const play = main?.roles.play;
   if (!main || !vm || !role || !pool || !play) throw new Error("not a fleet from randomFleet");
+  const [small, big] = pod?.api === "compute" ? ["v6e-4", "v6e-16"] : ["v3-8", "v3-32"];
   const edits: Record<string, () => unknown> = {
     nothing: () => {},
     [`the runId of ${name}`]: () => Object.assign(role, { runId: String(Number(role.runId ?? 1) + 1) }),
@@ -94,11 +107,11 @@ export function edit(fleet: FleetText, dice: Dice): string {
     "the size of pod": () =>
       pod &&
       Object.assign(pod, {
-        acceleratorType: pod.acceleratorType === "v3-32" && main.roles.big?.per !== "host" ? "v3-8" : "v3-32",
+        acceleratorType: pod.acceleratorType === big && main.roles.big?.per !== "host" ? small : big,
       }),
     "which slice vm excludes": () => Object.assign(vm, { count: 4, exclude: [dice.between(1, 4)] }),
     [`the capacity of ${poolName}`]: () =>
-      Object.assign(pool, { capacity: pool.capacity === "spot" ? "on-demand" : "spot" }),
+      Object.assign(pool, { capacity: pool.capacity === "spot" ? "on-demand" : "spot", maxRun: undefined }),
     [`the idle of ${poolName}`]: () => Object.assign(pool, { idle: pool.idle === "keep" ? "release" : "keep" }),
     "whether main is enabled": () => Object.assign(main, { enabled: !main.enabled }),
   };

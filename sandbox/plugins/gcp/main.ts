@@ -1,5 +1,6 @@
 import { serveProvider } from "../provider.ts";
 import { grantResources } from "./grants.ts";
+import { groupResources } from "./groups.ts";
 import { networkResources } from "./network.ts";
 import { projectResources } from "./project.ts";
 import { readSettings } from "./settings.ts";
@@ -12,5 +13,6 @@ serveProvider((config) => {
     ...projectResources(settings),
     ...grantResources(settings),
     ...networkResources(settings),
+    ...groupResources(settings),
   };
 });

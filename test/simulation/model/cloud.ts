@@ -16,15 +16,24 @@ import {
 } from "../../../fleet/cloud.ts";
 import { hostNames } from "../../../fleet/layout.ts";
 import { minute, second, Task } from "./clock.ts";
+import { ModelGroups } from "./groups.ts";
 import { type Actor, Machine, type Problem } from "./machine.ts";
 import { owner } from "./stack.ts";
 import type { World } from "./world.ts";
 
-export type Wanted = Omit<Build, "state" | "phase" | "createdAt">;
+export type Wanted = Omit<Build, "state" | "phase" | "createdAt"> & {
+  readonly runMs?: number;
+  readonly group?: { readonly waits?: boolean };
+};
 
 export interface Node {
   seen: TpuNode;
   readonly machines: readonly Machine[];
+  endsAt?: number;
+  /** Of Compute Engine. It `isUnbuilt` while it waits for capacity, and `hasFailed` for good if it has lost a VM. */
+  readonly isGroup: boolean;
+  isUnbuilt?: boolean;
+  hasFailed?: boolean;
   readonly gone: Task<Problem>;
   hasDeleteOperation?: boolean;
 }
@@ -58,7 +67,11 @@ export class ModelCloud {
   private serial = 0;
   private addresses = 0;
 
-  constructor(private readonly world: World) {}
+  readonly groups: ModelGroups;
+
+  constructor(private readonly world: World) {
+    this.groups = new ModelGroups(world);
+  }
 
   list(): Cloud {
     return { nodes: Array.from(this.nodes.values(), ({ seen }) => seen), requests: [...this.requests.values()] };
@@ -81,7 +94,7 @@ export class ModelCloud {
 
   /** A refusal, or the operation. */
   create(wanted: Wanted): string | Task<Problem> {
-    return this.admit(wanted) ?? this.build(wanted);
+    return this.admit(wanted) ?? (wanted.group ? this.groups.create(wanted) : this.build(wanted));
   }
 
   request(wanted: Wanted): Problem {
@@ -103,7 +116,7 @@ export class ModelCloud {
     const [error, node, asked] = [this.errorIn(at.zone), this.get(at), this.requests.get(keyOf(at))];
     if (error) return error;
     if (node && force) {
-      if (isChanging(node.seen)) return "unable to queue the operation";
+      if (node.isGroup ? node.seen.phase === "deleting" : isChanging(node.seen)) return "unable to queue the operation";
       this.world.referee.deleting(node, by);
       if (asked) this.setRequest({ ...asked, state: "DELETING" });
       return this.deleteByHand(node);
@@ -182,17 +195,8 @@ export class ModelCloud {
   build(wanted: Wanted, request?: string): Task<Problem> {
     const { clock, delays } = this.world;
     const { name, zone } = wanted;
-    const id = String(++this.serial);
     const stockedOut = !this.hasRoom(zone);
-    const hosts = hostNames(name, findAccelerator(wanted.acceleratorType ?? "")?.hosts ?? 1);
-    const blank = { inMaintenance: false, metadata: {}, workers: [] };
-    const node: Node = {
-      seen: { ...wanted, ...blank, id, request, state: "CREATING", phase: "creating", createdAt: clock.now },
-      machines: hosts.map((host) => new Machine(this.world, host, id, zone)),
-      gone: new Task(),
-    };
-    this.nodes.set(keyOf(wanted), node);
-    this.world.changed();
+    const node = this.add(wanted, request);
     const operation = new Task<Problem>();
     if (stockedOut) {
       const { ms, teardownMs = 0, lagMs = 0 } = this.lateRefusals.get(zone) ?? { ms: delays.stockout() };
@@ -207,20 +211,50 @@ export class ModelCloud {
         this.vanish(node);
         if (lagMs === 0) explain();
       });
-    } else {
-      if (wanted.labels[ownerLabel] === owner) this.world.referee.created(node);
-      clock.after(delays.create() + this.delayOf("create", name), () => {
-        this.bringUp(node, "CREATING");
-        operation.finish(undefined);
-      });
-    }
+    } else this.construct(node, wanted, operation);
     return operation;
+  }
+
+  /** Lists it as CREATING. */
+  add(wanted: Wanted, request?: string): Node {
+    const { clock } = this.world;
+    const { name, zone } = wanted;
+    const id = String(++this.serial);
+    const hosts = hostNames(name, findAccelerator(wanted.acceleratorType ?? "")?.hosts ?? 1);
+    const blank = { inMaintenance: false, metadata: {}, workers: [] };
+    const node: Node = {
+      seen: { ...wanted, ...blank, id, request, state: "CREATING", phase: "creating", createdAt: clock.now },
+      machines: hosts.map((host) => new Machine(this.world, host, id, zone)),
+      isGroup: wanted.group !== undefined,
+      gone: new Task(),
+    };
+    this.nodes.set(keyOf(wanted), node);
+    this.world.changed();
+    return node;
+  }
+
+  construct(node: Node, wanted: Wanted, operation: Task<Problem>): void {
+    const { clock, delays } = this.world;
+    const { name } = wanted;
+    if (wanted.labels[ownerLabel] === owner) this.world.referee.created(node);
+    clock.after(delays.create() + this.delayOf("create", name), () => {
+      if (wanted.runMs) this.endAfter(node, wanted.runMs);
+      this.bringUp(node, "CREATING");
+      operation.finish(undefined);
+    });
   }
 
   /** A node that belongs to another stack, or with no `stack`, to none. */
   buildForeign(wanted: Omit<Wanted, "labels">, stack?: string): void {
     this.build({ ...wanted, labels: stack ? { [ownerLabel]: stack } : {} });
     for (const machine of this.get(wanted)?.machines ?? []) machine.isForeign = stack !== undefined;
+  }
+
+  /** At the end of a flex-start run, its machines go in whatever state they are. */
+  endAfter(node: Node, ms: number): void {
+    node.endsAt = this.world.clock.now + ms;
+    this.update(node, { endsAt: node.endsAt });
+    this.world.clock.after(ms, () => this.vanish(node));
   }
 
   private isUp(node: Node): boolean {
@@ -271,6 +305,7 @@ export class ModelCloud {
   private objection(wanted: Wanted): Problem {
     const { zone } = wanted;
     if (this.get(wanted) || this.requests.has(keyOf(wanted))) return `Resource '${wanted.name}' already exists`;
+    if (wanted.group) return undefined;
     if ((this.asks.at(-this.createsPerMinute)?.at ?? 0) > this.world.clock.now - minute)
       return "Quota exceeded for limit 'Maximum number of CreateNode requests per minute'";
     const limit = this.quota.get(zone);
@@ -281,9 +316,13 @@ export class ModelCloud {
       : `Quota limit 'TPUPerProjectPerZoneForTPUAPI' has been exceeded. Limit: ${limit} in zone ${zone}.`;
   }
 
-  private hasRoom(zone: string): boolean {
+  hasRoom(zone: string): boolean {
     const room = this.capacity.get(zone);
-    return room === undefined || this.list().nodes.filter((node) => node.zone === zone && !isDead(node)).length < room;
+    return (
+      room === undefined ||
+      [...this.nodes.values()].filter(({ seen, isUnbuilt }) => seen.zone === zone && !isDead(seen) && !isUnbuilt)
+        .length < room
+    );
   }
 
   private serveQueue(): void {

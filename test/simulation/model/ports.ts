@@ -38,7 +38,11 @@ export class ModelSlices implements Slices {
   }
 
   async listFailedCreates(zone: string): Promise<FailedCreate[]> {
-    return this.reach(zone).failedCreates.filter((each) => each.zone === zone);
+    const cloud = this.reach(zone);
+    const groups = cloud
+      .list()
+      .nodes.flatMap(({ failure, ...node }) => (failure ? { ...node, at: node.createdAt, reason: failure } : []));
+    return [...cloud.failedCreates, ...groups].filter((each) => each.zone === zone);
   }
 
   async listDeletes(zone: string): Promise<Located[]> {

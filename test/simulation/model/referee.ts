@@ -7,7 +7,7 @@ import type { HostReport, JobRecord } from "../../../fleet/job.ts";
 import { layoutOf } from "../../../fleet/layout.ts";
 import type { Ledger } from "../../../fleet/ledger.ts";
 import { rolesOf } from "../../../fleet/roles.ts";
-import { hour, second } from "./clock.ts";
+import { hour, minute, second } from "./clock.ts";
 import { keyOf, type Node, type Wanted } from "./cloud.ts";
 import type { Actor, Job, Machine, Spec } from "./machine.ts";
 import { owner } from "./stack.ts";
@@ -40,6 +40,7 @@ export const workOf = ({
 }: Partial<Pick<Spec, "command" | "runId" | "setup" | "image">>): string => [command, runId, setup, image].join();
 const endOf = (expires: string | undefined): number =>
   expires ? Date.parse(expires) + (expires.length === 10 ? 24 * hour : 0) : Number.POSITIVE_INFINITY;
+const quotaOf = ({ capacity }: Wanted): string => (capacity === "flex-start" ? "spot" : capacity);
 const isOurs = ({ labels }: Pick<Build, "labels">): boolean => labels[ownerLabel] === owner;
 const exitedUnprompted = ({ record }: Job): boolean => !record.stopped && record.noticeAt === null;
 
@@ -204,11 +205,11 @@ export class Referee {
     if (!config.limits.chips) return;
     const family = (build: Wanted): string | undefined => findAccelerator(build.acceleratorType ?? "")?.family;
     const alike = [...new Map([...ours, wanted].map((build) => [keyOf(build), build])).values()].filter(
-      (build) => build.zone === zone && family(build) === family(wanted) && build.capacity === wanted.capacity,
+      (build) => build.zone === zone && family(build) === family(wanted) && quotaOf(build) === quotaOf(wanted),
     );
     const held = sum(alike.map((build) => findAccelerator(build.acceleratorType ?? "")?.chips ?? 0));
     const granted = config.limits.chips.filter(
-      (grant) => grant.zone === zone && grant.family === family(wanted) && grant.capacity === wanted.capacity,
+      (grant) => grant.zone === zone && grant.family === family(wanted) && grant.capacity === quotaOf(wanted),
     );
     if (held > sum(granted.map(({ chips }) => chips))) this.foul(`past limits: ${name} makes ${held} chips in ${zone}`);
   }
@@ -262,13 +263,14 @@ export class Referee {
   }
 
   /** Why a node is not one that is healthy and wanted. */
-  private excuseFor({ seen, machines }: Node): string | undefined {
+  private excuseFor({ seen, machines, endsAt, isUnbuilt, hasFailed }: Node): string | undefined {
     const { stack, clock } = this.world;
     const { ledger } = stack;
     if (!ledger) return undefined;
     const { config } = ledger.desired;
     const pool = layoutOf(config).get(seen.name)?.pool;
-    if (isDead(seen)) return "is dead";
+    if (isUnbuilt) return "has been refused";
+    if (isDead(seen) || hasFailed) return "is dead";
     if (!pool) return "has left the config";
     const asBuilt = pool.acceleratorType.type === seen.acceleratorType && pool.capacity === seen.capacity;
     if (!asBuilt || !pool.zone.includes(seen.zone)) return "is not what its pool asks for";
@@ -276,6 +278,9 @@ export class Referee {
     const hasWork = Object.values(ledger.placements).some((placement) => hosts.includes(placement.hosts[0] ?? ""));
     const holdsResults = seen.phase === "up" && machines.some(({ unsaved }) => unsaved.size > 0);
     if (pool.idle === "release" && !hasWork && !holdsResults) return "is idle";
+    const hasSaved = machines.every(({ running }) => running.length === 0);
+    const graceMs = Math.max(0, ...rolesOf(config).map(({ stopGrace }) => stopGrace));
+    if (endsAt && endsAt - clock.now <= graceMs + 2 * minute && hasSaved) return "has had its run";
     if (this.grantHasEnded() && !pool.protect && !stack.guards.has(seen.name)) {
       // A job must have had its chance to save, unless its host could not be told.
       const end = endOf(stack.announced);

@@ -189,7 +189,8 @@ class ModelRun implements Resources {
     if (plan.hiddenIn) for (const command of this.commandsOf(name)) this.declared.add(command);
     if (!this.isTarget(name, "nodes")) return action === "keep" ? node : undefined;
     stack.components.add(name);
-    if (plan.clear && !(await deleteAndWait(this.slices, plan))) return undefined;
+    const isCleared = plan.clear || (action === "replace" && plan.slice?.pool.api === "compute");
+    if (isCleared && !(await deleteAndWait(this.slices, plan))) return undefined;
     // The engine deletes by name, whatever the node has become since the plan.
     const undeleted = action === "replace" && node && (await this.settle(cloud.remove(node, this.by, true)));
     if (!undeleted && (action === "replace" || action === "create" || (!plan.inState && action !== "import")))
@@ -290,10 +291,11 @@ class ModelRun implements Resources {
     const { acceleratorType, capacity = "on-demand", externalIps = true } = slice?.pool ?? {};
     const labels = { [ownerLabel]: owner };
     const wanted = { name: nodeName, zone, acceleratorType: acceleratorType?.type, capacity, externalIps, labels };
-    if (action === "request") return cloud.request(wanted);
-    const operation = cloud.create(wanted);
+    if (action === "request") return cloud.request({ ...wanted, runMs: slice?.pool.maxRun });
+    const group = slice?.pool.api === "compute" ? { waits: slice.pool.waits } : undefined;
+    const operation = cloud.create({ ...wanted, group, runMs: slice?.pool.maxRun });
     if (typeof operation !== "string")
-      return this.settle(clock.within(createMs, operation, "timeout while waiting for it"));
+      return this.settle(clock.within(createMs, operation, group ? undefined : "timeout while waiting for it"));
     if (operation.startsWith("Quota")) await this.clock.sleep(createMs);
     return operation;
   }

@@ -54,9 +54,9 @@ export function deleteLostAndUnwanted(draft: RepairsDraft, slices: readonly Slic
     if (condition === "dead") {
       if (!askDelete(draft, plan, { why }) || !slice) continue;
       const key = shortageKey(slice.poolName, zone);
-      // Its quota is about to be free again.
-      if (history.shortages[key]?.kind === "quota") delete history.shortages[key];
       const failed = [request, node].find((build) => build?.phase === "failed");
+      // Its quota is about to be free again, if it had any.
+      if (history.shortages[key]?.kind === "quota" && node?.phase !== "failed") delete history.shortages[key];
       const reason = failed?.failure ?? { kind: "rejected", message: why };
       if (failed) history.shortages = withRefusals(history.shortages, [{ slice, zone, reason, at: seen.now }]);
     }

@@ -96,6 +96,7 @@ function noteNode(draft: SlicesDraft, finding: Finding): void {
   const isUp = node?.phase === "up" && !node.inMaintenance;
   if (!isUp && (past.readySince !== undefined || (condition === "dead" && !past.dead))) past.lostAt = now;
   if (past.node !== node?.id) {
+    if (past.savingSince !== undefined) draft.lost.set(name, "released");
     const forgotten = {
       dead: false,
       unhealthy: undefined,
@@ -108,7 +109,8 @@ function noteNode(draft: SlicesDraft, finding: Finding): void {
   }
   if (node?.phase === "dead" && condition === "dead" && !past.dead) {
     past.dead = true;
-    lose("preempted", `is ${node.state}`);
+    // A group that we delete is without VMs just before it goes.
+    if (!draft.hasDeleted(name, node.id)) lose("preempted", `is ${node.state}`);
   } else if (node?.phase === "broken" && past.readySince !== undefined) lose("faulty", `is ${node.state}`);
   if (node?.inMaintenance || node?.phase === "repairing") draft.lost.set(name, "maintenance");
   // A node that is only called unhealthy keeps its machines until it is seen to be back.

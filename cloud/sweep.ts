@@ -1,12 +1,12 @@
-// Finds and deletes whatever carries a stack's label, for `down` and for a destroy.
+// Finds and deletes whatever carries a stack's label in one API, for `down` and for a destroy.
 import pLimit from "p-limit";
-import { systemClock } from "../../control/clock.ts";
-import { tries } from "../../control/retry.ts";
-import { type Build, isChanging, ownerLabel, type QueuedRequest, type TpuNode } from "../../fleet/cloud.ts";
-import { ApiError, UserError } from "../../fleet/errors.ts";
-import { type Guards, guardOf } from "../../fleet/guards.ts";
-import { once } from "../../fleet/memo.ts";
-import type { TpuApi } from "./client.ts";
+import { systemClock } from "../control/clock.ts";
+import { tries } from "../control/retry.ts";
+import { type Build, isChanging, ownerLabel, type QueuedRequest, type TpuNode } from "../fleet/cloud.ts";
+import { ApiError, UserError } from "../fleet/errors.ts";
+import { type Guards, guardOf } from "../fleet/guards.ts";
+import { once } from "../fleet/memo.ts";
+import type { SliceApi } from "./api.ts";
 
 export interface SweepScope {
   readonly owner: string;
@@ -26,7 +26,7 @@ export interface Owned {
 }
 
 /** A zone that cannot be read hides only what is in it. */
-export async function listOwned(api: TpuApi, { owner, zones, names = [], guards }: SweepScope): Promise<Owned> {
+export async function listOwned(api: SliceApi, { owner, zones, names = [], guards }: SweepScope): Promise<Owned> {
   const unread: Owned["unread"][number][] = [];
   const read = async <T>(zone: string, ask: () => Promise<T>): Promise<T | undefined> => {
     if (unread.some((each) => each.zone === zone)) return undefined;
@@ -40,7 +40,7 @@ export async function listOwned(api: TpuApi, { owner, zones, names = [], guards 
     (await Promise.all(zones.map((zone) => read(zone, () => list(zone))))).flatMap((items) => items ?? []);
   const isLabelled = ({ labels }: Build): boolean => labels[ownerLabel] === owner;
 
-  const requests = await inEveryZone((zone) => api.listRequests(zone));
+  const requests = await inEveryZone(async (zone) => api.listRequests?.(zone) ?? []);
   const listed = await inEveryZone((zone) => api.listNodes(zone));
   const present = new Set(listed.map(({ zone, name }) => `${zone}/${name}`));
   const found = new Set(listed.filter(isLabelled).map(({ name }) => name));
@@ -71,7 +71,7 @@ const provisioningMs = 3 * 3_600_000;
 
 /** Deletes every node and request with this owner's label, waiting out those that cannot be deleted yet. */
 export async function sweep(
-  api: TpuApi,
+  api: SliceApi,
   scope: SweepScope,
   say: (line: string) => void,
   signal?: AbortSignal,
@@ -101,12 +101,12 @@ export async function sweep(
       const { name, zone, state, phase } = build;
       if (phase === "deleting" || signal?.aborted) return;
       if (phase === "granting") deadline = Math.min(Date.now() + sweepMs, began + provisioningMs);
-      if (isChanging(build)) {
+      if (isChanging(build) && !api.deletesAtAnyTime) {
         const why = phase === "granting" ? ", which can last 2 hours. The node that it brings would bill" : "";
         return sayOnce(`waiting to delete ${name} in ${zone}: Google refuses while it is ${state}${why}`);
       }
       sayOnce(`deleting ${name} in ${zone}`);
-      await ("id" in build ? api.deleteNode(build) : api.deleteRequest(build, true)).catch((error: unknown) => {
+      await ("id" in build ? api.deleteNode(build) : api.deleteRequest?.(build, true))?.catch((error: unknown) => {
         note(error);
         if (refusal?.status === 403) forbidden++;
       });

@@ -1,0 +1,36 @@
+// Google tells a VM its worker number, and may not show it to anyone else. So each VM passes its own on.
+import type { Vm } from "./wire.ts";
+
+/** Runs at every boot, and writes the number as the guest attribute `tpu-fleet/worker`. */
+export const startupScript = `#!/bin/bash
+root=http://\${GCE_METADATA_IP:-metadata.google.internal}/computeMetadata/v1/instance
+ask() { curl --silent --fail --max-time 10 --noproxy '*' --header 'Metadata-Flavor: Google' "$@"; }
+for _ in {1..30}; do
+  number=$(ask "$root/attributes/agent-worker-number") &&
+    ask --request PUT --data "$number" "$root/guest-attributes/tpu-fleet/worker" && exit
+  sleep 10
+done
+`;
+
+/** After a restart the attribute is the old one, until the script has run again. */
+const bootMs = 10 * 60_000;
+/** Google allows ten reads a minute of a VM's attributes. */
+const gapMs = 20_000;
+const mostRemembered = 50_000;
+
+export class WorkerNumbers {
+  private readonly known = new Map<string, { number: string; readAt: number }>();
+
+  async of(
+    { id, startedAt = 0 }: Vm,
+    now: number,
+    read: () => Promise<string | undefined>,
+  ): Promise<string | undefined> {
+    const last = this.known.get(id);
+    if (last && (last.readAt > startedAt + bootMs || now < last.readAt + gapMs)) return last.number;
+    const number = await read();
+    if (this.known.size > mostRemembered) this.known.clear();
+    if (number !== undefined) this.known.set(id, { number, readAt: now });
+    return number;
+  }
+}
