@@ -1,4 +1,5 @@
 import { type Cloud, lastSeenNodes, ownerLabel } from "../fleet/cloud.ts";
+import { groupBy } from "../fleet/collections.ts";
 import type { Target } from "../fleet/host-status.ts";
 import { layoutOf, nodePrefix } from "../fleet/layout.ts";
 import type { Ledger } from "../fleet/ledger.ts";
@@ -17,9 +18,11 @@ export function targetsOf({ desired, owner, slices }: Ledger, cloud: Cloud): Tar
   const up = [...cloud.nodes, ...lastSeenNodes(cloud)].filter(
     ({ phase, labels }) => phase === "up" && labels[ownerLabel] === owner,
   );
-  const nodes = new Map(up.map((node) => [`${node.zone}/${node.name}`, node]));
+  const nodes = groupBy(up, ({ name }) => name);
   return [...layoutOf(desired.config).values()].flatMap(({ name, hosts }) => {
-    const node = nodes.get(`${slices[name]?.zone}/${nodePrefix(desired.config)}${name}`);
+    const namesakes = nodes.get(nodePrefix(desired.config) + name);
+    // An old ledger may name another zone, and is put right only once the hosts have been heard.
+    const node = namesakes?.find(({ zone }) => zone === slices[name]?.zone) ?? namesakes?.[0];
     return node ? hosts.slice(0, node.workers.length).map((host) => ({ host, node })) : [];
   });
 }
