@@ -7,6 +7,7 @@ import {
   libtpuPort,
   workerList,
 } from "./frameworks/chips.ts";
+import { megascalePort } from "./frameworks/multislice.ts";
 import { rayLaunch, rayPorts } from "./frameworks/ray.ts";
 import { endpointAt, hostPort, type Launch, type LaunchSite, rankOf } from "./frameworks/site.ts";
 import type { Env } from "./job.ts";
@@ -59,7 +60,8 @@ const launchers: Record<NonNullable<Role["framework"]>, (site: LaunchSite) => La
   ray: rayLaunch,
 };
 
-export function portsPerProcess({ framework, processes }: Role): number {
+export function portsPerProcess({ framework, processes, slices }: Role): number {
+  if (slices > 1) return megascalePort + 1;
   if (framework === "ray") return rayPorts.length;
   return processes > 1 ? libtpuPort + 1 : 1;
 }

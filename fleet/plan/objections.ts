@@ -4,7 +4,8 @@ import { type Build, isSpent, mismatches, ownerLabel } from "../cloud.ts";
 import { readDayOrMoment } from "../config/fields.ts";
 import { valueAt } from "../config/tree.ts";
 import { expiryWarning, hasExpired, timeOf } from "../expiry.ts";
-import { nodePrefix, poolNameOf, sliceOf } from "../layout.ts";
+import { slicesInUse } from "../gangs.ts";
+import { nodePrefix, poolNameOf } from "../layout.ts";
 import { namesOf } from "../text.ts";
 import { editedMismatches } from "./findings.ts";
 import { isStated, omissions } from "./omissions.ts";
@@ -34,7 +35,7 @@ export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Gen
   }
   for (const { condition, reason } of slices) if (condition === "foreign" && reason) yield reason;
 
-  const working = new Set(Object.values(ledger.placements).map(({ hosts }) => sliceOf(hosts)));
+  const working = slicesInUse(ledger);
   const doomed = slices.filter(({ name, slice, holds, condition, action, unwanted }) => {
     const poolName = poolNameOf(name);
     // Only `protect: false` lifts it for the edit that it comes with.

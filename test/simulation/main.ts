@@ -2,7 +2,7 @@
 import { Command, InvalidArgumentError } from "commander";
 import { eventLine } from "../../cli/shared/event-line.ts";
 import type { FleetEvent } from "../../fleet/events.ts";
-import { simulateWeek } from "./week.ts";
+import { simulateCampaign, simulateWeek } from "./week.ts";
 
 function whole(typed: string): number {
   if (!/^\d+$/.test(typed)) throw new InvalidArgumentError("Give a whole number.");
@@ -14,7 +14,7 @@ async function replay(seed: number): Promise<boolean> {
     const line = eventLine(event);
     if (line) console.log(line);
   };
-  const { violation } = await simulateWeek(seed, { onEvent });
+  const { violation } = await simulateOne(seed, { onEvent });
   console.log(`seed ${seed}: ${violation ?? "every invariant held"}`);
   return !violation;
 }
@@ -23,7 +23,7 @@ async function runMany(seeds: number, from: number): Promise<boolean> {
   const began = Date.now();
   const total = { failed: 0, faults: 0, rounds: 0 };
   for (let seed = from; seed < from + seeds; seed++) {
-    const { violation, struck, rounds } = await simulateWeek(seed);
+    const { violation, struck, rounds } = await simulateOne(seed);
     if (violation) console.log(`seed ${seed}: ${violation}`);
     total.failed += Number(Boolean(violation));
     total.faults += struck.length;
@@ -40,8 +40,10 @@ const options = new Command("npm run simulate --")
   .option("--seed <N>", "replay one seed, with its event log", whole)
   .option("--seeds <N>", "run this many", whole, 200)
   .option("--from <N>", "the first of them", whole, 1)
+  .option("--campaign", "sweeps, stages, priorities and gangs of slices, in place of a week of long jobs")
   .parse()
-  .opts<{ seed?: number; seeds: number; from: number }>();
+  .opts<{ seed?: number; seeds: number; from: number; campaign?: boolean }>();
+const simulateOne = options.campaign ? simulateCampaign : simulateWeek;
 
 process.exitCode = Number(
   !(await (options.seed === undefined ? runMany(options.seeds, options.from) : replay(options.seed))),

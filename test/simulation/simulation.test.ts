@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { buildSimulation } from "./build.ts";
 
-const { simulateWeek, blows } = await buildSimulation();
+const { simulateWeek, simulateCampaign, blows } = await buildSimulation();
 
 test("every invariant holds for 200 seeds of a week each, in which every kind of fault strikes", async () => {
   const verdicts = [];
@@ -9,6 +9,15 @@ test("every invariant holds for 200 seeds of a week each, in which every kind of
   const failed = verdicts.filter(({ violation }) => violation);
   expect(failed.map(({ seed, violation }) => `npm run simulate -- --seed ${seed}: ${violation}`)).toEqual([]);
   expect(new Set(verdicts.flatMap(({ struck }) => struck))).toEqual(new Set(Object.keys(blows)));
+});
+
+test("and for 40 seeds of sweeps, stages, priorities and gangs of slices", async () => {
+  const failed = [];
+  for (let seed = 1; seed <= 40; seed++) {
+    const { violation } = await simulateCampaign(seed);
+    if (violation) failed.push(`npm run simulate -- --campaign --seed ${seed}: ${violation}`);
+  }
+  expect(failed).toEqual([]);
 });
 
 test("a seed replays to the letter", async () => {

@@ -92,11 +92,14 @@ describe("stages", () => {
     roles: { train: { command: train, restarts: 0 }, score: { command: "exit 0 after 60", after: ["train"] } },
   });
 
-  test("share one slice", async () => {
+  test("share one slice, and a later one runs again when an earlier one does", async () => {
     const scene = await begun(fleet("exit 0 after 600"));
     await scene.until(() => scene.world.nodes().length === 0);
     expect(scene.starts("score/0")[0] - scene.starts("train/0")[0]).toBeGreaterThan(10 * minute);
     expect(scene.deleted()).toEqual(["a-1"]);
+    await scene.up(fleet("exit 0 after 300"));
+    await scene.wait(hour);
+    expect([scene.starts("train/0").length, scene.starts("score/0").length]).toEqual([2, 2]);
   });
 
   test("after one that is given up on never start, and its slice is released an hour later", async () => {

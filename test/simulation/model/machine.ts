@@ -438,8 +438,17 @@ export class Machine {
   private specOf({ env, processes, command = "", ...job }: JobSpec): Spec {
     const role =
       this.world.stack.ledger?.desired.config.deployments[`${env.FLEET_DEPLOYMENT}`]?.roles[`${env.FLEET_ROLE}`];
-    const hosts =
+    const hostAt = (address: string): string[] =>
+      this.world
+        .nodes()
+        .flatMap(
+          ({ seen, machines }) => machines[seen.workers.findIndex(({ internal }) => internal === address)]?.host ?? [],
+        );
+    const own =
       env.FLEET_WORLD_SIZE === "1" ? [this.host] : hostNames(locate(this.host).slice, Number(env.FLEET_WORLD_SIZE));
+    const hosts = processes[0]?.MEGASCALE_NUM_SLICES
+      ? `${env.FLEET_PEERS}`.split(",").map((address) => hostAt(address)[0] ?? "gone")
+      : own;
     const port = Number(processes[0]?.FLEET_PORT);
     return {
       ...job,

@@ -4,7 +4,7 @@ import { type Build, isDead, isSpot, ownerLabel, type QueuedRequest } from "../.
 import { sum } from "../../../fleet/collections.ts";
 import type { Statuses } from "../../../fleet/host-status.ts";
 import type { HostReport, JobRecord } from "../../../fleet/job.ts";
-import { layoutOf } from "../../../fleet/layout.ts";
+import { layoutOf, sliceOf } from "../../../fleet/layout.ts";
 import type { Ledger } from "../../../fleet/ledger.ts";
 import { rolesOf } from "../../../fleet/roles.ts";
 import { hour, minute, second } from "./clock.ts";
@@ -73,7 +73,9 @@ export class Referee {
     const { replica } = spec;
     const others = this.live.get(replica) ?? new Set();
     for (const other of others) {
-      const sameGang = other.machine.nodeId === machine.nodeId && spec.hosts.includes(other.machine.host);
+      const isTwin =
+        other.machine.nodeId !== machine.nodeId && sliceOf([other.machine.host]) === sliceOf([machine.host]);
+      const sameGang = !isTwin && spec.hosts.includes(other.machine.host);
       if (!sameGang) this.foul(`${replica} runs twice: on ${other.machine.host}, and now on ${machine.host}`);
       const apart = other.record.hash !== record.hash || other.record.attempt !== record.attempt;
       if (apart) this.foul(`${replica} was started on ${machine.host} before it had stopped on ${other.machine.host}`);
@@ -83,7 +85,7 @@ export class Referee {
       this.foul(`${replica} was started on ${machine.host}, whose chips are in use`);
 
     const finish = this.finishes.get(replica);
-    if (finish?.work === workOf(spec) && this.couldKnow(finish, by))
+    if (finish?.work === workOf(spec) && this.couldKnow(finish, by) && !this.isOvertaken(replica, finish))
       this.foul(`${replica} had finished, and was run again on ${machine.host}`);
     this.live.set(replica, others.add(job));
     this.starts.push({ at: this.world.clock.now, replica, host: machine.host, attempt: record.attempt });
@@ -97,10 +99,10 @@ export class Referee {
   }
 
   exited(job: Job): void {
-    const { spec, record, machine } = job;
+    const { spec, record } = job;
     if (!exitedUnprompted(job)) return;
     if (record.exitCode !== 0) this.failed(job);
-    const machines = this.world.machines().filter(({ nodeId }) => nodeId === machine.nodeId);
+    const machines = this.world.machines().filter(({ host }) => spec.hosts.includes(host));
     const ranks = machines
       .flatMap(({ jobs }) => jobs.get(spec.replica) ?? [])
       .filter((rank) => rank.record.hash === record.hash && rank.record.attempt === record.attempt)
@@ -221,6 +223,13 @@ export class Referee {
     if (this.count(this.creates, seen.name) > mostNodesAnHour) this.foul(`runaway: ${seen.name} is created too often`);
   }
 
+  /** Whether a stage before it has been run again since. */
+  private isOvertaken(replica: string, { at }: Finish): boolean {
+    const [deployment = "", name = ""] = replica.split("/");
+    const { after = [] } = this.world.stack.ledger?.desired.config.deployments[deployment]?.roles[name] ?? {};
+    return [...this.finishes].some(([other, finish]) => after.includes(other.split("/")[1] ?? "") && finish.at > at);
+  }
+
   /** No one can know of a finish that has gone with its hosts before they could tell anyone. */
   private couldKnow(finish: Finish, by: Actor): boolean {
     const { lastRunAt, run } = this.world.stack;
@@ -275,7 +284,9 @@ export class Referee {
     const asBuilt = pool.acceleratorType.type === seen.acceleratorType && pool.capacity === seen.capacity;
     if (!asBuilt || !pool.zone.includes(seen.zone)) return "is not what its pool asks for";
     const hosts = machines.map(({ host }) => host);
-    const hasWork = Object.values(ledger.placements).some((placement) => hosts.includes(placement.hosts[0] ?? ""));
+    const hasWork = Object.values(ledger.placements).some((placement) =>
+      placement.hosts.some((host) => hosts.includes(host)),
+    );
     const holdsResults = seen.phase === "up" && machines.some(({ unsaved }) => unsaved.size > 0);
     if (pool.idle === "release" && !hasWork && !holdsResults) return "is idle";
     const hasSaved = machines.every(({ running }) => running.length === 0);
