@@ -55,7 +55,8 @@ function common(pool: Pool, claim: Claim): Omit<V2VmArgs, "serviceAccount"> {
     runtimeVersion: pool.runtimeVersion ?? pool.acceleratorType.runtime,
     networkConfig: { enableExternalIps: pool.externalIps, network: pool.network, subnetwork: pool.subnetwork },
     tags: pool.tags.length > 0 ? [...pool.tags] : undefined,
-    dataDisks: pool.dataDisks.length > 0 ? [...pool.dataDisks] : undefined,
+    dataDisks:
+      pool.dataDisks.length > 0 ? pool.dataDisks.map(({ sourceDisk, mode }) => ({ sourceDisk, mode })) : undefined,
   };
 }
 

@@ -6,7 +6,7 @@ import type { Mount } from "./job.ts";
 import { type Role, rolesOf } from "./roles.ts";
 
 /** Google numbers them in the order in which they are attached, after the boot disk. */
-function disksOf({ dataDisks }: { dataDisks: (Pool["dataDisks"][number] & { mount?: string })[] }): Mount[] {
+function disksOf({ dataDisks }: Pool): Mount[] {
   return dataDisks.flatMap(({ mount: path, sourceDisk: disk, mode }, i) => {
     const device = `/dev/disk/by-id/google-persistent-disk-${i + 1}`;
     return path ? { path, disk, device, readOnly: mode === "READ_ONLY" } : [];

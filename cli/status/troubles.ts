@@ -70,7 +70,7 @@ function* unheard({ at, seen, decision }: Round): Generator<Told> {
         ? "nothing is deleted; it is dialled again"
         : decision.history.slices.byName[slice]?.booting
           ? "it may still be booting, and is dialled again"
-          : `the watchdog replaces it after ${span(watchdog.silence)} of silence, unless its pulse shows that it is alive`;
+          : `the watchdog replaces it after ${span(watchdog.silence)} of silence, ${ssh.iap ? "if its pulse has stopped" : "unless its pulse shows that it is alive"}`;
     yield { kind, slice, reason: `${hosts}: ${kind === "silent" ? silence : message}`, next, since };
   }
   for (const { name, slice, node, condition } of decision.plan?.slices ?? []) {

@@ -14,6 +14,7 @@ const ofPool: Synonyms = {
   zone: ["region", "infra"],
   runtimeVersion: ["version", "accelerator_args"],
   "externalIps: false": ["internal-ips", "use_internal_ips"],
+  diskGb: ["disk_size", "boot-disk-size"],
   dataDisks: ["data-disk"],
   network: ["vpc_name"],
 };

@@ -3,6 +3,8 @@ import { z } from "zod";
 import { apis, capacities } from "../accelerators.ts";
 import { topologiesOf } from "../topology.ts";
 import * as field from "./fields.ts";
+import { foreignPoolKeys } from "./foreign-keys.ts";
+import { mountPath } from "./mounts.ts";
 
 export const maxHosts = 10_000;
 
@@ -13,6 +15,7 @@ const reservationName = /^(projects\/[^/\s]+\/((zones|locations)\/[^/\s]+\/)?res
 const dataDisk = section({
   sourceDisk: word.describe("The disk: `projects/P/zones/Z/disks/NAME`. It ties the pool to that zone."),
   mode: oneOf(["READ_WRITE", "READ_ONLY"]).prefault("READ_WRITE").describe("A shared disk must be `READ_ONLY`."),
+  mount: mountPath.optional().describe("Where to [mount](mounts.md) it for the pool's jobs."),
 });
 
 const keys = section(
@@ -76,8 +79,7 @@ const keys = section(
   {
     reservationName: "write `reservation`",
     maxRunDuration: "write `maxRun`",
-    spot: "write `capacity: spot`",
-    preemptible: "write `capacity: preemptible`",
+    ...foreignPoolKeys,
   },
 );
 

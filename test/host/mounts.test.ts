@@ -155,7 +155,7 @@ describe.runIf(canRunRealHost() && canMount())("mounts on a real host", () => {
       /gcsfuse is missing, and installing it failed \(curl: .*Cloud NAT/,
     );
     await machine.asRoot(`${script("curl", 'case "$*" in *apt-key*) echo key >"$5" ;; *) exec /usr/bin/curl "$@" ;; esac')}
-      ${script("apt-get", 'case "$*" in install*gcsfuse) ln -s /run/rig/disk/gcsfuse /usr/local/bin ;; esac')}
+      ${script("apt-get", 'case "$*" in *install*gcsfuse) ln -s /run/rig/disk/gcsfuse /usr/local/bin ;; esac')}
       chmod +x /usr/local/bin/*`);
     expect(await outputOf({ mounts: [data], command: "cat /opt/data/a.txt" })).toContain("from the bucket");
     expect(await machine.asRoot("cat /etc/apt/sources.list.d/gcsfuse.list")).toMatch(
