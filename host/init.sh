@@ -47,6 +47,12 @@ retire_unwanted() {
   done
 }
 
+# Every report lists what has finished here, and a sweep adds to that without end. The ledger has the older ones.
+forget_old_points() {
+  find "$root/jobs" -regextype posix-extended -maxdepth 2 -regex '.*\.[0-9]{15}/finished' -printf '%T@ %p\0' |
+    sort -zrn | tail -zn +51 | cut -zd ' ' -f 2- | xargs -0r rm -f
+} 2>/dev/null
+
 stage_job() {
   record=()
   unpack_snapshot
@@ -93,7 +99,7 @@ take_turn() {
 }
 
 command_init() {
-  local identity logins='' wanted=' ' specs=() spec receipt putting_back=0
+  local identity logins='' wanted=' ' specs=() spec receipt putting_back=0 own_folder=0
   read_request
   keep_pulse
   trap 'die "init did not finish in time, or was interrupted" 124' TERM
@@ -109,6 +115,7 @@ command_init() {
   done
   for spec in "${specs[@]}"; do [[ $spec != *' secrets=('* ]] || mask_old_logs "$spec"; done
   retire_unwanted
+  ((!own_folder)) || forget_old_points
   for spec in "${specs[@]}"; do
     parse_spec "$spec"
     stage_job "$spec"

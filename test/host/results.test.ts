@@ -1,11 +1,20 @@
-import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import {
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  utimesSync,
+  writeFileSync,
+} from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { saveResults } from "../../cloud/ssh/copy-results.ts";
 import { FolderStore } from "../../cloud/storage/folder.ts";
 import { savedLogs } from "../../fleet/results.ts";
-import { localHost } from "./local-host.ts";
+import { localHost, spec } from "./local-host.ts";
 
 async function hostAndStore() {
   const host = await localHost();
@@ -59,4 +68,17 @@ test("outputs past the limit are not called safe, though the log comes home", as
   expect(await log()).toContain("done");
   expect(readdirSync(store.location)).toEqual(["logs"]);
   expect((await host.report()).unsaved).toMatchObject([{ replica: "lab/train/0" }]);
+});
+
+test("a host remembers only its last fifty points", async () => {
+  const host = await localHost();
+  const jobs = join(host.home, ".tpu-fleet/jobs");
+  const names = ["lab.old.0", ...Array.from({ length: 60 }, (_, i) => `lab.s.${10 ** 14 + i}`)];
+  for (const [i, name] of names.entries()) {
+    mkdirSync(join(jobs, name), { recursive: true });
+    writeFileSync(join(jobs, name, "finished"), "");
+    utimesSync(join(jobs, name, "finished"), i, i);
+  }
+  await host.ok(host.initCall([spec({ hasOwnFolder: true })]));
+  expect(names.filter((name) => existsSync(join(jobs, name, "finished")))).toEqual([names[0], ...names.slice(11)]);
 });

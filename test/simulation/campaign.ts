@@ -11,12 +11,18 @@ import type { World } from "./model/world.ts";
 import { deeds } from "./people.ts";
 import { rage, type SeedOptions, simulate, type Verdict } from "./seed.ts";
 
-/** The others edit the fleet that a week has, or end all work. */
-const kinds = [
-  ...Object.keys(faults).filter((kind) => !["the grant ends", "a zone never comes back"].includes(kind)),
-  "up",
-  "up, killed",
-];
+const blows = { ...faults, ...deeds };
+/** The others end all work or make it new, and so leave nothing to judge. */
+const kinds = Object.keys(blows).filter(
+  (kind) =>
+    ![
+      "the grant ends",
+      "a zone never comes back",
+      "a bad edit, undone",
+      "the state is lost",
+      "an old state is imported",
+    ].includes(kind),
+);
 
 function campaignOf(dice: Dice) {
   const idle = dice.chance(0.5) ? "release" : "keep";
@@ -41,28 +47,23 @@ export const simulateCampaign = (seed: number, options: SeedOptions = {}): Promi
     const { dice, clock, referee } = world;
     const fleet = campaignOf(dice);
     const { roles } = fleet.deployments.main;
-    const up = (): string => {
+    const edit = (): string => {
       if (dice.chance(0.5)) roles.urgent.count = 1;
       roles.sweep.matrix.N.reverse();
-      world.up(structuredClone(fleet), dice.chance(0.5) ? "pulumi up" : "tpu-fleet up");
-      return "the points are reordered";
-    };
-    const killed = (): string => {
-      clock.after(dice.span(2 * second, minute), () => world.stack.run?.kill());
-      return up();
+      return "the order of the points";
     };
     referee.onStart = ({ spec }) => {
       const early = spec.replica === "main/score/0" && pointsOf(world).find((point) => !referee.finishes.has(point));
       if (early) clock.failure ??= new Violation(`${spec.replica} was started before ${early} had finished`);
     };
-    const stage = { world, fleet, mute: new Set() } as unknown as Stage;
+    const stage = { world, fleet, edit, mute: new Set() } as unknown as Stage;
     world.note(JSON.stringify(fleet));
     world.up(structuredClone(fleet));
     await clock.advance(10 * second);
     world.startWatchdog();
     for (let storm = 0; storm < 2; storm++) {
       await clock.advance(dice.span(second, hour));
-      await rage(stage, { ...faults, ...deeds, up, "up, killed": killed }, kinds, struck);
+      await rage(stage, blows, kinds, struck);
     }
     await clock.advance(longestFaultMs + minute);
     for (const machine of stage.mute) machine.silence(false);

@@ -14,6 +14,8 @@ export interface Stage {
   readonly fleet: FleetText;
   /** Hosts that stay silent until the storm's end. */
   readonly mute: Set<Machine>;
+  /** Changes one thing in a fleet that is not from `randomFleet`, and says what. */
+  readonly edit?: () => string;
   deadZone?: string;
 }
 
@@ -51,8 +53,9 @@ function notice(node: Node, { clock }: World, then: () => void): void {
   clock.after(30 * second, then);
 }
 
-export function up({ world, fleet }: Stage): string {
-  const change = edit(fleet, world.dice);
+export function up(stage: Stage): string {
+  const { world, fleet } = stage;
+  const change = stage.edit?.() ?? edit(fleet, world.dice);
   const how = world.dice.chance(0.5) ? "pulumi up" : "tpu-fleet up";
   world.up(structuredClone(fleet), how);
   return `${how}, changing ${change}`;
