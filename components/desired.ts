@@ -3,24 +3,34 @@ import * as pulumi from "@pulumi/pulumi";
 import { projectFromEnvironment } from "../cloud/google.ts";
 import { generatePrivateKey, publicKeyOf } from "../cloud/ssh/keys.ts";
 import type { FirstRead } from "../control/run.ts";
-import { isRecord } from "../fleet/collections.ts";
+import { digest, isRecord } from "../fleet/collections.ts";
 import { parseConfig } from "../fleet/config/parse.ts";
 import type { Config } from "../fleet/config/schema.ts";
+import { nameOf } from "../fleet/config/tree.ts";
 import { messageOf, UserError } from "../fleet/errors.ts";
 import { type Desired, desiredDigest } from "../fleet/ledger.ts";
+import { onlyDeployments, type Written, withKeptCode } from "../fleet/partial.ts";
+import { readIntent } from "../stack/intent.ts";
 import { readStackFile } from "../stack/repair-config.ts";
+import { describeAuthors, lastApplied } from "../fleet/authors.ts";
+import { signed } from "./authorship.ts";
 import type { Unwrapped } from "./outputs.ts";
 import { asMeant } from "./stack-config.ts";
 import { type Shipment, withWorkdirs } from "./workdirs.ts";
 
 export async function readDesired(
-  { value, secrets }: Unwrapped,
+  { value, secrets: marked }: Unwrapped,
   before: Desired | undefined,
   first: FirstRead | undefined,
 ): Promise<Shipment> {
   const { project: given, ...keys } = isRecord(value) ? value : {};
-  const { written, misread } = await asMeant(keys, before);
-  const config = parseConfig(written, secrets);
+  if (before && !first)
+    for (const line of describeAuthors(lastApplied(before), Date.now())) await pulumi.log.info(line);
+  const intent = readIntent();
+  const only = intent.deployments;
+  const file = { ...(await asMeant(keys, before)), secrets: marked };
+  const { taken, passedOver, ...merged } = onlyDeployments(only, file, before);
+  const config = checked(merged, passedOver);
   const project = String(given ?? new pulumi.Config("gcp").get("project") ?? projectFromEnvironment() ?? "");
   if (!/^[\w.:-]+$/.test(project))
     throw new UserError(
@@ -32,10 +42,37 @@ export async function readDesired(
   if (config.ssh.bastion?.privateKey) publicKeyOf(config.ssh.bastion.privateKey, "tpu-fleet:ssh.bastion.privateKey");
 
   const managed = managedSettings(config, before);
-  const desired = { written, misread, config, project, privateKey, secrets, managed };
-  if (!first) return withProgram(await withWorkdirs({ ...desired, snapshots: {}, commits: {}, oldRules: {} }, before));
-  const { digest, ...code } = first;
-  if (desiredDigest({ ...desired, ...code }) === digest) return { desired: { ...desired, ...code } };
+  const desired = { ...merged, config, project, privateKey, managed, snapshots: {}, commits: {}, oldRules: {} };
+  const fileDigest = digest([privateKey, file.written]);
+  const shipment = first
+    ? asFirstRead(desired, before, first, only, fileDigest)
+    : await withProgram(await withWorkdirs(desired, before, only));
+  const left = passedOver.length > 0 ? [`${leftAsTheyWere(passedOver)}.`] : [];
+  return signed({ ...shipment, fileDigest, warnings: [...left, ...(shipment.warnings ?? [])] }, before, intent, taken);
+}
+
+const leftAsTheyWere = (parts: readonly string[]): string =>
+  `This file's ${parts.map((part) => nameOf([part])).join(", ")} will not be applied: that takes an up that names no deployment`;
+
+function checked({ written, secrets }: Written, passedOver: readonly string[]): Config {
+  try {
+    return parseConfig(written, secrets);
+  } catch (error) {
+    if (!(error instanceof UserError) || passedOver.length === 0) throw error;
+    throw new UserError(`${error.message}\n${leftAsTheyWere(passedOver)}.`);
+  }
+}
+
+/** Between two runs of one `up`, a colleague may have applied the deployments that it does not name. */
+function asFirstRead(
+  bare: Desired,
+  before: Desired | undefined,
+  first: FirstRead,
+  only: readonly string[],
+  fileDigest: string,
+): Shipment {
+  const desired = { ...bare, ...withKeptCode(first, before, only), program: first.program };
+  if (only.length > 0 ? fileDigest === first.fileDigest : desiredDigest(desired) === first.digest) return { desired };
   throw new UserError("The config has changed since this up began, so it goes no further. Run up again.");
 }
 

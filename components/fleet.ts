@@ -111,7 +111,7 @@ async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, r
   const resources = new FleetResources({ ...means, transform: transform?.vm });
   const ports = { clock: systemClock, slices, hosts, store };
   const running = withShortTraces(() => runProgram({ ...ports, run, resources, state, ledger, desired }));
-  const read = firstRead.parse({ ...desired, digest: desiredDigest(desired) });
+  const read = firstRead.parse({ ...desired, digest: desiredDigest(desired), fileDigest: shipment.fileDigest });
   return conclude({ ...(await running.finally(() => hosts.close())), read });
 }
 

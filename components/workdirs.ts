@@ -1,4 +1,5 @@
 // Names each role's snapshot, and stores it once the plan has passed its checks.
+import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { resolve } from "node:path";
 import type { Google } from "../cloud/google.ts";
@@ -10,6 +11,7 @@ import type { Snapshot } from "../fleet/job.ts";
 import type { Desired } from "../fleet/ledger.ts";
 import { once } from "../fleet/memo.ts";
 import { oldRulesOf } from "../fleet/old-rules.ts";
+import { isNamed, withKeptCode } from "../fleet/partial.ts";
 import { type Role, rolesOf } from "../fleet/roles.ts";
 import { restartingSettings } from "../fleet/specs.ts";
 
@@ -17,6 +19,8 @@ export interface Shipment {
   readonly desired: Desired;
   /** What will not arrive as its author would expect. */
   readonly warnings?: readonly string[];
+  /** Of the config in this person's file, which `desired` may have only in part. */
+  readonly fileDigest?: string;
   readonly store?: (google: Google, store: Files) => Promise<void>;
 }
 
@@ -30,11 +34,15 @@ const listing = (): Promise<typeof import("../cloud/workdir/contents.ts")> => im
 const packing = (): Promise<typeof import("../cloud/workdir/snapshot.ts")> => import("../cloud/workdir/snapshot.ts");
 
 const folderOf = (role: Role): string => resolve((role.workdir ?? "").replace(/^~(?=\/|$)/, homedir()));
-const subjectOf = (role: Role): string =>
-  `tpu-fleet:deployments.${role.deployment}.roles.${role.name}.workdir is "${role.workdir}"`;
+const subjectOf = (role: Role, key: "workdir" | "setupInputs" = "workdir"): string =>
+  `tpu-fleet:deployments.${role.deployment}.roles.${role.name}.${key} is ${JSON.stringify(role[key])}`;
 
-/** Fills in `snapshots`, `commits` and `oldRules`. */
-export async function withWorkdirs(bare: Desired, before: Desired | undefined): Promise<Shipment> {
+/** Fills in the roles' code. If `only` names deployments, the others keep theirs, and their folders are not read. */
+export async function withWorkdirs(
+  bare: Desired,
+  before: Desired | undefined,
+  only: readonly string[] = [],
+): Promise<Shipment> {
   const packWith = (list: "contentsOf" | "oldContentsOf"): ((folder: string) => Promise<Packed>) =>
     once(async (folder: string) => {
       const contents = (await listing())[list](folder);
@@ -48,10 +56,14 @@ export async function withWorkdirs(bare: Desired, before: Desired | undefined): 
     commits: { ...bare.commits },
     oldRules: { ...bare.oldRules },
   };
+  const setupKeys: Record<string, string> = {};
   const shipped = new Map<Role, Packed>();
   const warnings = new Map<string, readonly string[]>();
 
   for (const role of rolesOf(desired.config)) {
+    if (!isNamed(role.deployment, only)) continue;
+    if (role.setupInputs && !role.workdir)
+      throw new UserError(`${subjectOf(role, "setupInputs")}: it names files in workdir, so set that, or remove it`);
     const ships = Boolean(role.workdir) && role.enabled;
     const use = (packed: Packed): void => {
       shipped.set(role, packed);
@@ -65,11 +77,18 @@ export async function withWorkdirs(bare: Desired, before: Desired | undefined): 
     const oldRules = before && oldRulesOf(role, desired, before);
     if (oldRules) desired.oldRules[role.id] = oldRules;
 
-    if (ships && !oldRules) use(await about(role, pack(folderOf(role))));
+    const isElsewhere = stored && !existsSync(folderOf(role)) && Object.keys(bare.config.deployments).length > 1;
+    const hint = isElsewhere ? `. To leave ${role.deployment} as it is, name the others: tpu-fleet up DEPLOYMENT` : "";
+    if (ships && !oldRules) use(await about(subjectOf(role), pack(folderOf(role)), hint));
     const packed = shipped.get(role);
     const commit = isUnedited(role, desired, before) ? before?.commits[role.id] : packed?.commit;
     if (commit) desired.commits[role.id] = commit;
     if (!packed) continue;
+    if (role.setupInputs) {
+      const { setupKeyOf } = await import("../cloud/workdir/setup-key.ts");
+      const key = setupKeyOf(packed.folder, packed.files, role.setupInputs);
+      setupKeys[role.id] = await about(subjectOf(role, "setupInputs"), key);
+    }
     const remarks = oldRules ? await differences(packed, pack(packed.folder)) : packed.warnings;
     warnings.set(
       `${packed.folder} ${remarks}`,
@@ -79,9 +98,10 @@ export async function withWorkdirs(bare: Desired, before: Desired | undefined): 
 
   const store = async (google: Google): Promise<void> => {
     for (const [role, { folder, files, snapshot }] of shipped)
-      await about(role, (await packing()).storeSnapshot(google, folder, files, snapshot));
+      await about(subjectOf(role), (await packing()).storeSnapshot(google, folder, files, snapshot));
   };
-  return { desired, warnings: [...warnings.values()].flat(), store };
+  const code = withKeptCode({ ...desired, setupKeys }, before, only);
+  return { desired: { ...desired, ...code }, warnings: [...warnings.values()].flat(), store };
 }
 
 function isUnedited(role: Role, desired: Desired, before: Desired | undefined): boolean {
@@ -108,9 +128,9 @@ async function differences(old: Contents, next: Promise<Contents>): Promise<stri
   ];
 }
 
-function about<T>(role: Role, work: Promise<T>): Promise<T> {
+function about<T>(subject: string, work: Promise<T>, hint = ""): Promise<T> {
   return work.catch((error: unknown) => {
     if (!(error instanceof UserError || (error instanceof Error && "syscall" in error))) throw error;
-    throw new UserError(`${subjectOf(role)}: ${error.message}`);
+    throw new UserError(`${subject}: ${error.message}${hint}`);
   });
 }

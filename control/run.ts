@@ -9,8 +9,8 @@ const shortages = z.record(z.string(), shortageSchema);
 
 /** What an `up`'s first run read. Its later runs ship that code, and refuse another config: no one has run those. */
 export const firstRead = desiredSchema
-  .pick({ snapshots: true, commits: true, oldRules: true, program: true })
-  .extend({ digest: z.string() });
+  .pick({ snapshots: true, commits: true, oldRules: true, setupKeys: true, program: true })
+  .extend({ digest: z.string(), fileDigest: z.string().optional() });
 export type FirstRead = z.infer<typeof firstRead>;
 
 /** From an `up`'s earlier runs: the roles whose edit has passed, and the slices that it has been tried on. */

@@ -39,12 +39,14 @@ try_setup() {
 
 # What `setup` mounted or started does not outlast a reboot, so its mark names the boot. That of version 1 does not.
 is_set_up() {
-  setup_name="${setup_key:-$object} $setup. $boot_id"
+  setup_name="$object $setup. $boot_id"
+  [[ $setup_key ]] && holds "$job/setup-inputs" "$setup_key $setup. $boot_id" && return
   [[ -z $setup ]] || holds "$job/setup-done" "$setup_name" || { ((spec_version == 1)) && [[ -f $job/setup-done && $(<"$job/setup-done") == "$object $setup."* ]]; }
 }
 
 # A job of version 1 that has run in this boot has what its setup made, so its successor need not run the same again.
 inherit_setup() {
+  [[ -d $folder ]] || rm -f "$job/setup-inputs"
   is_set_up || ! holds "$job/setup-done" "$object $setup." || ! read_record || [[ ${record[bootId]} != "$boot_id" ]] ||
     replace "$job/setup-done" "$setup_name"
 }
@@ -53,19 +55,28 @@ trips_over_earlier_run() {
   holds "$job/setup-passed" "$setup." || [[ $(recent 0 2048 setup) =~ already\ (exists|mounted|in\ use)|File\ exists ]]
 }
 
+# Both marks are kept current, so that adding or removing `setupInputs` runs no setup beside a live job.
+renew_marks() {
+  holds "$job/setup-done" "$setup_name" || replace "$job/setup-done" "$setup_name"
+  if [[ $setup_key ]]; then replace "$job/setup-inputs" "$setup_key $setup. $boot_id"; else rm -f "$job/setup-inputs"; fi
+}
+
 mark_set_up() {
-  replace "$job/setup-done" "$setup_name"
+  renew_marks
   replace "$job/setup-passed" "$setup."
   rm -f "$job/setup-running"
 }
 
 run_setup() {
-  is_set_up && return
+  if is_set_up; then
+    [[ -z $setup ]] || ((spec_version == 1)) || renew_marks
+    return 0
+  fi
   # The log of a spec of version 1 is not masked, so no line of it is reported.
   if ((spec_version > 1)); then doing setup "$replica"; else doing setup; fi
   # An interrupted run may still be going.
   [[ ! -e $job/setup-running ]] || within 20000 killed find_marked "$job/setup"
-  rm -f "$job/setup-done"
+  rm -f "$job/setup-done" "$job/setup-inputs"
   : >"$job/setup-running"
   if ! retry 1200 "run the setup of $replica" try_setup; then
     excerpt 0 setup

@@ -21,7 +21,7 @@ const keptUpdates = 1000;
 const stacksSchema = z.array(z.object({ name: z.string(), updateInProgress: z.boolean().optional() }));
 
 /** A container's user may have no name. */
-function localUser(): string | undefined {
+export function localUser(): string | undefined {
   try {
     return userInfo().username;
   } catch {

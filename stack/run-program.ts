@@ -8,6 +8,7 @@ import type { Run, RunFailure, RunResult } from "../control/run.ts";
 import { parseJson } from "../fleet/collections.ts";
 import { locate } from "../fleet/layout.ts";
 import { Backend } from "./backend.ts";
+import { type Intent, variablesOf } from "./intent.ts";
 import { forgetStoredLogin } from "./mend.ts";
 import { endProcessesWith } from "./processes.ts";
 import { projectName } from "./project.ts";
@@ -28,6 +29,7 @@ export interface UpOptions {
   readonly targets?: readonly string[];
   /** The text of a config file to use in place of the stack's. */
   readonly config?: string;
+  readonly intent?: Intent;
   /** The program's folder, if not the current one. */
   readonly cwd?: string;
   readonly onSpawn?: (pid: number) => void;
@@ -95,6 +97,7 @@ async function runOnce(
   if (config) args.push(`--config-file=${join(folder, configFile)}`);
   const env = {
     [runVariable]: folder,
+    ...(options.intent && variablesOf(options.intent)),
     // A copy of the program would otherwise have a folder of its own for these.
     TPU_FLEET_HOME: resolve(options.home, "../.."),
     // Our own folder could not be written to, and the usual one for such files may be on the same disk.

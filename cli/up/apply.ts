@@ -12,6 +12,7 @@ import { plural } from "../../fleet/text.ts";
 import { harmless } from "../../host/terminal-text.ts";
 import { applyConfig } from "../../stack/apply.ts";
 import { Backend } from "../../stack/backend.ts";
+import type { Intent } from "../../stack/intent.ts";
 import { homeOf, projectName } from "../../stack/project.ts";
 import { storeByName } from "../../stack/store-by-name.ts";
 import { readWatcher } from "../../stack/watcher.ts";
@@ -27,8 +28,8 @@ import { awaitTrial, refuseIfCutShort } from "./waits.ts";
 /** Each follows the end of one role's trial, or the loss of its host. */
 const mostTrialRuns = 50;
 
-export async function apply(stack: string): Promise<void> {
-  const options = { signal: interruption(), onEvent: showEvent, onRound: showHostProgress() };
+export async function apply(stack: string, intent: Intent): Promise<void> {
+  const options = { intent, signal: interruption(), onEvent: showEvent, onRound: showHostProgress() };
   let result = await runOnStack(stack, options);
   const session = await openFleet(stack);
   const { problems, isStale } = await followUp(session, result, options);
@@ -45,15 +46,15 @@ export async function apply(stack: string): Promise<void> {
 }
 
 /** Throws if the run failed as a whole. The result has what failed on single slices. */
-async function runOnStack(stack: string, watch: Audience, first?: FirstRead): Promise<RunResult> {
-  const { signal } = watch;
+async function runOnStack(stack: string, watch: Audience & { intent: Intent }, first?: FirstRead): Promise<RunResult> {
+  const { signal, intent } = watch;
   const project = await projectName();
   const home = homeOf(project, stack);
   const [backend, { store }] = await Promise.all([Backend.open(project, stack), storeByName(stack)]);
   const { repairs } = await new Journal(store, systemClock).loadHistory();
   // The runs of one `up` mostly say the same.
   const shown = { onMessage: once((text: string) => console.log(harmless(text))), say: console.error };
-  const options = { ...shown, stack, signal, backend, home: home.location, shortages: repairs.shortages };
+  const options = { ...shown, stack, intent, signal, backend, home: home.location, shortages: repairs.shortages };
   const run = ({ read, trials }: Partial<RunResult>): Promise<RunResult> => {
     const { onStep, end } = showRunProgress();
     return applyConfig({ ...options, onStep, read, trials }).finally(end);

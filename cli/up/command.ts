@@ -1,6 +1,12 @@
 import type { Command } from "commander";
+import { UserError } from "../../fleet/errors.ts";
 import { selectedStack } from "../../stack/pulumi.ts";
 import { type StackOption, stackCommand } from "../shared/options.ts";
+
+interface UpFlags extends StackOption {
+  readonly confirm?: boolean;
+  readonly overwrite?: boolean;
+}
 
 export function registerUp(program: Command): void {
   stackCommand(
@@ -10,11 +16,20 @@ export function registerUp(program: Command): void {
     "tpu-fleet up",
     "tpu-fleet up --confirm",
   )
+    .argument("[deployment...]", "apply only these, and leave the others as they are")
     .option("--confirm", "really do it")
-    .action(async (flags: StackOption & { confirm?: boolean }) => {
-      const stack = flags.stack ?? (await selectedStack());
-      await (await import("./preflight.ts")).preflightFirstRun(stack);
-      if (flags.confirm) await (await import("./apply.ts")).apply(stack);
-      else await (await import("./preview.ts")).preview(stack);
-    });
+    .option("--overwrite", "even if that undoes what someone else has applied")
+    .action(up);
+}
+
+async function up(names: string[], flags: UpFlags): Promise<void> {
+  const deployments = names.flatMap((name) => name.split(/[\s,]+/)).filter(Boolean);
+  // As from an unset variable in a script, which must not apply everything.
+  if (names.length > 0 && deployments.length === 0)
+    throw new UserError("A deployment's name is empty. Give one, or none.");
+  const intent = { deployments, overwrite: Boolean(flags.overwrite) };
+  const stack = flags.stack ?? (await selectedStack());
+  await (await import("./preflight.ts")).preflightFirstRun(stack);
+  if (flags.confirm) await (await import("./apply.ts")).apply(stack, intent);
+  else await (await import("./preview.ts")).preview(stack, intent);
 }

@@ -1,12 +1,13 @@
 // `tpu-fleet up`, unconfirmed.
 
 import { UserError } from "../../fleet/errors.ts";
+import { type Intent, variablesOf } from "../../stack/intent.ts";
 import { runPulumi } from "../../stack/pulumi.ts";
 import { readableSlices } from "../../stack/refresh.ts";
 import { loginSettings } from "../../stack/resources.ts";
 import { readState } from "../../stack/state.ts";
 
-export async function preview(stack: string, refresh = true): Promise<void> {
+export async function preview(stack: string, intent: Intent, refresh = true): Promise<void> {
   const args = [
     "preview",
     `--refresh=${refresh}`,
@@ -17,11 +18,11 @@ export async function preview(stack: string, refresh = true): Promise<void> {
     stack,
   ];
   if (!process.stdout.isTTY || process.env.NO_COLOR) args.push("--color=never");
-  const { ok, stderr } = await runPulumi(args, { show: true, deadlineMs: 30 * 60_000 });
+  const { ok, stderr } = await runPulumi(args, { show: true, env: variablesOf(intent), deadlineMs: 30 * 60_000 });
   if (stderr) console.error(stderr);
   if (!ok && refresh && (await hasUnreadNodes(stack))) {
     console.error("A zone cannot be read, which can fail Pulumi's refresh. Trying again without one.");
-    return preview(stack, false);
+    return preview(stack, intent, false);
   }
   if (!ok) throw new UserError(`The preview failed. Nothing was changed.${await storedLoginHint(stack)}`);
   console.error("Nothing was changed. To do this, run again with --confirm.");

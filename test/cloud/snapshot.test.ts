@@ -212,6 +212,24 @@ test("a role from 0.1.0 keeps its snapshot, with its .env and without its ignore
   expect(await nameOf(root)).not.toBe(snapshots["d/r"].object);
 });
 
+test("the setup key follows the files that setupInputs names, and no others", async () => {
+  const root = folderWith(emptyFiles("train.py", "req.txt", "env/a/b.cfg", "src/req.txt", "src/x.lock"));
+  const keyOf = async (role: object) => {
+    const config = configOf({ quota: { a: vms(1) }, roles: { r: { command: "work", workdir: root, ...role } } });
+    return (await withWorkdirs(desiredOf({ ...config, bucket: "gs://code" }), undefined)).desired.setupKeys?.["d/r"];
+  };
+  const role = { setupInputs: ["./req.txt", "env", "**/*.lock"] };
+  const keys = [await keyOf(role)];
+  for (const file of ["train.py", "src/req.txt", "req.txt", "env/a/b.cfg", "src/x.lock", "new.lock"]) {
+    fs.writeFileSync(join(root, file), "edited");
+    keys.push(await keyOf(role));
+  }
+  expect(keys.map((key) => keys.indexOf(key))).toEqual([0, 0, 0, 3, 4, 5, 6]);
+  expect(await keyOf({})).toBeUndefined();
+  await expect(keyOf({ setupInputs: "reqs.txt" })).rejects.toThrow(/r\.setupInputs is .*"reqs.txt" matches no file/);
+  await expect(keyOf({ ...role, workdir: undefined })).rejects.toThrow(/r\.setupInputs is .*names files in workdir/);
+});
+
 test("a submodule's files arrive", () => {
   const library = repositoryWith({ "lib.py": "" });
   git(library, "add", ".");

@@ -52,6 +52,20 @@ test("a new snapshot replaces the old one's files and keeps the job's; setup run
   expect([host.has(`${FOLDER}/run.sh`), await host.read(`${FOLDER}/setups`)]).toEqual([true, "c\n"]);
 });
 
+test("with setupInputs, setup runs again only when they change, and not for adding or removing them", async () => {
+  const host = await localHost();
+  const stage = async (code: string, setupKey?: string) => {
+    const workdir = snapshot(host.google, { "run.sh": code });
+    await host.ok(host.initCall([spec({ hash: code, workdir, setupKey, setup: "cat run.sh >>setups" })]));
+    return host.read(`${FOLDER}/setups`);
+  };
+  expect([await stage("a"), await stage("a", "k1"), await stage("b", "k1")]).toEqual(["a", "a", "a"]);
+  expect([await stage("c", "k2"), await stage("d", "k2"), await stage("d")]).toEqual(["ac", "ac", "ac"]);
+  expect([await stage("e"), await stage("f", "k2")]).toEqual(["ace", "acef"]);
+  rmSync(join(host.home, FOLDER), { recursive: true });
+  expect(await stage("f", "k2")).toBe("f");
+});
+
 test("a snapshot that is missing or damaged leaves the old job running", async () => {
   const host = await localHost();
   await host.launch({ command: "sleep 600" });
