@@ -128,9 +128,9 @@ export function authorsAfter(edit: Edit): Authors | undefined {
   const isEdited = steps.some(({ from, to }) => from !== to);
   const next = ({ from, to, last }: Step): Value | undefined => {
     if (from !== to) {
-      const [first = from, ...later] = new Set([...(last?.was ?? []), from]);
+      const [first, ...later] = new Set([...(last?.was ?? []), from].filter(Boolean));
       const { [id]: _, ...held } = { ...last?.held, ...(last && { [idOf(last)]: from }) };
-      return { ...author, at: now, was: [first, ...later.slice(-mostRemembered)], held };
+      return { ...author, at: now, was: first ? [first, ...later.slice(-mostRemembered)] : [], held };
     }
     if (!last || (isEdited && to === "" && now - last.at > removalKeptMs)) return undefined;
     return idOf(last) === id ? last : { ...last, held: { ...last.held, [id]: to } };

@@ -1,6 +1,7 @@
 # Prints the last lines of the jobs' logs, and perhaps follows them until the reader goes away.
+# Given an attempt and when it started, it prints that one from its first line, and ends when that does.
 use strict;
-my ($root, $lines, $follow, $replica) = @ARGV;
+my ($root, $lines, $follow, $replica, $attempt, $started_at) = @ARGV;
 my $longest = 65536;
 my (%logs, $labelled);
 $| = 1;
@@ -12,8 +13,28 @@ sub wanted {
   return map { glob "\Q$root/logs/$_\E/*.log" } @jobs;
 }
 
+my $heading = qr/^\[tpu-fleet (\S{19})\S*\] (attempt \d+|setup)$/m;
+my @start = localtime $started_at / 1000;
+my $start = sprintf "%d-%02d-%02dT%02d:%02d:%02d", $start[5] + 1900, $start[4] + 1, @start[3, 2, 1, 0];
+
+# An edit begins the count anew, so the number alone does not tell one attempt from another.
+sub is_ours { $_[0] ge $start and $_[1] eq "attempt $attempt" }
+
+sub in_attempt {
+  my ($log, $line) = @_;
+  $log->{inside} = !$log->{begun} && is_ours "$1", "$2" if $line =~ $heading;
+  $log->{begun} ||= $log->{inside};
+  return $log->{inside};
+}
+
+sub attempt_runs {
+  open my $file, "<", "$root/jobs/" . ($replica =~ tr{/}{.}r) . "/record" or return;
+  return <$file> =~ /"state":"running".*"pid":(\d+),.*"startedAt":$started_at,/ && kill 0, $1;
+}
+
 sub show {
   my ($path, @lines) = @_;
+  @lines = grep { in_attempt $logs{$path}, $_ } @lines if $attempt;
   my ($job, $process) = $path =~ m{([^/]+)/(\d+)\.log$};
   my $label = $labelled ? "[" . ($job =~ tr{.}{/}r) . " #$process] " : "";
   print map { "$label$_\n" } @lines;
@@ -39,10 +60,18 @@ sub ending {
 sub show_last {
   my ($path, $log) = @_;
   my $bytes = $longest + $lines * 1024;
-  $bytes = 2**26 if $bytes > 2**26;
+  $bytes = 2**26 if $bytes > 2**26 or $attempt;
   $log->{rest} = ending $log->{file}, $bytes;
   my $room = $bytes - length $log->{rest};
   if ($room and open my $older, "<", "$path.1") { $log->{rest} = ending($older, $room) . $log->{rest} }
+  if ($attempt) {
+    my $from;
+    while (!defined $from and $log->{rest} =~ /$heading/g) { $from = $-[0] if is_ours "$1", "$2" }
+    # Its heading is written just after its record, and may since have been rotated away.
+    @$log{qw(inside begun)} = (1, 1) if defined $from ? !$lines : time > $started_at / 1000 + 10;
+    $log->{rest} = $lines && $log->{inside} ? $log->{rest} : $lines && defined $from ? substr $log->{rest}, $from : "";
+    return show $path, take_lines $log;
+  }
   $log->{rest} .= "\n" if !$follow and $log->{rest} =~ /[^\n]\z/;
   my @all = take_lines $log;
   show $path, @all > $lines ? @all[@all - $lines .. $#all] : @all;
@@ -75,6 +104,7 @@ sub reader_left {
 }
 
 for (my $first = 1; $first or $follow && !reader_left; $first = 0) {
+  my $is_last = $attempt && !attempt_runs;
   my @paths = wanted;
   $labelled ||= @paths > 1;
   for my $path (grep { !$logs{$_} } @paths) {
@@ -83,4 +113,5 @@ for (my $first = 1; $first or $follow && !reader_left; $first = 0) {
     show_last $path, $logs{$path} if $first;
   }
   if ($follow) { show_new $_, $logs{$_} for sort keys %logs }
+  last if $is_last;
 }

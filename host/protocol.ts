@@ -17,6 +17,12 @@ export interface HostCall {
   readonly stdin: string;
 }
 
+/** As its host's record has it. */
+export interface StartedAttempt {
+  readonly attempt: number;
+  readonly startedAt: number;
+}
+
 type JobName = Pick<JobSpec, "replica" | "hash">;
 
 const RUNNER = "~/.tpu-fleet/runner";
@@ -136,9 +142,12 @@ export function logs(options: {
   readonly replica?: string;
   readonly lines: number;
   readonly follow: boolean;
+  /** Of that replica: only this attempt, until it ends. It is shown from its first line, unless `lines` is 0. */
+  readonly only?: StartedAttempt;
 }): HostCall {
+  const only = options.only ? [options.only.attempt, options.only.startedAt] : [];
   const replica = options.replica === undefined ? [] : [plain(options.replica)];
-  return runner(["logs", options.lines, Number(options.follow), ...replica], "true");
+  return runner(["logs", options.lines, Number(options.follow), ...replica, ...only], "true");
 }
 
 /** Sends the replica's results to the bucket, or failing that prints them. */

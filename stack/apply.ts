@@ -8,7 +8,7 @@ import type { Backend } from "./backend.ts";
 import { mendState } from "./mend.ts";
 import { endOrphanedRuns } from "./run-folder.ts";
 import { runUp, type UpOptions } from "./run-program.ts";
-import { readState, removeVoidPlan } from "./state.ts";
+import { readState, removeVoidPlan, type StackState } from "./state.ts";
 import { awaitTurn } from "./turn.ts";
 
 export interface ApplyOptions extends Omit<UpOptions, "run" | "checkpoints" | "targets" | "config"> {
@@ -16,6 +16,8 @@ export interface ApplyOptions extends Omit<UpOptions, "run" | "checkpoints" | "t
   readonly shortages: Shortages;
   readonly read?: FirstRead;
   readonly trials?: TrialsSoFar;
+  /** Given the state before each try, once the lock is free. */
+  readonly onState?: (state: StackState) => Promise<void>;
   readonly signal: AbortSignal;
   readonly say: (line: string) => void;
 }
@@ -38,6 +40,7 @@ export async function applyConfig(options: ApplyOptions): Promise<RunResult> {
     endOrphanedRuns(home);
     await awaitTurn(backend, signal, say);
     const state = await readState(stack);
+    await options.onState?.(state);
     if (state.needsMending) {
       say("Mending the state after a run that was cut short.");
       if (!(await mendState(stack, backend))) continue;

@@ -2,6 +2,7 @@
 import { Reach } from "../../cloud/ssh/reach.ts";
 import { messageOf } from "../../fleet/errors.ts";
 import type { Target } from "../../fleet/host-status.ts";
+import type { StartedAttempt } from "../../host/protocol.ts";
 import { keepLooking } from "../../watchdog/onlooker.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { locateHosts } from "../shared/fan-out.ts";
@@ -63,11 +64,11 @@ export async function followLogs(
   }
 }
 
-/** One log on one machine, through dropped connections and a runner that is not there yet. */
-async function follow(
+/** One log on one machine, through dropped connections and a runner that is not there yet. With `only`, until that ends. */
+export async function follow(
   { hosts, ledger, clock }: LiveSession,
   target: Target,
-  { host, replica, lines }: Source & { readonly lines: number },
+  { host, replica, lines, only }: Source & { readonly lines: number; readonly only?: StartedAttempt },
   { onLines, onNote }: Reader,
   signal: AbortSignal,
 ): Promise<void> {
@@ -85,12 +86,14 @@ async function follow(
       return onLines(host, some);
     };
     try {
-      await readLog(ledger, reach, target, { replica, lines: back, follow: true }, pass);
+      await readLog(ledger, reach, target, { replica, lines: back, follow: true, only }, pass);
+      if (only) return;
     } catch (error) {
       if (!broken && !signal.aborted) onNote(host, `${messageOf(error)}; dialling it again`);
       broken = true;
+    } finally {
+      signal.removeEventListener("abort", hangUp);
     }
-    signal.removeEventListener("abort", hangUp);
     await clock.sleep(redialMs, signal);
   }
 }

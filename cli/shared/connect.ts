@@ -9,10 +9,11 @@ import { Journal } from "../../control/journal.ts";
 import type { Session } from "../../control/session.ts";
 import { PulumiEngine } from "../../stack/engine.ts";
 import { homeOf } from "../../stack/project.ts";
-import { openState } from "../../stack/state.ts";
+import { openState, type StackState } from "../../stack/state.ts";
 import { openStore } from "../../stack/store.ts";
 
 export interface LiveSession extends Session {
+  readonly state: StackState;
   readonly slices: Router;
   readonly hosts: SshHosts;
   readonly engine: PulumiEngine;
@@ -23,7 +24,10 @@ export interface LiveSession extends Session {
 
 /** Undefined if the stack has no fleet. `stack` is its name as it was typed, if it was. */
 export async function connect(stack: string | undefined, exported: string): Promise<LiveSession | undefined> {
-  const state = await openState(exported);
+  return connectTo(stack, await openState(exported));
+}
+
+export async function connectTo(stack: string | undefined, state: StackState): Promise<LiveSession | undefined> {
   const { ledger } = state;
   if (!ledger) return undefined;
   const slices = new Router(ledger);

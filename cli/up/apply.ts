@@ -10,28 +10,54 @@ import { desiredDigest } from "../../fleet/ledger.ts";
 import { once } from "../../fleet/memo.ts";
 import { plural } from "../../fleet/text.ts";
 import { harmless } from "../../host/terminal-text.ts";
-import { applyConfig } from "../../stack/apply.ts";
+import { type ApplyOptions, applyConfig } from "../../stack/apply.ts";
 import { Backend } from "../../stack/backend.ts";
 import type { Intent } from "../../stack/intent.ts";
 import { homeOf, projectName } from "../../stack/project.ts";
+import type { StackState } from "../../stack/state.ts";
 import { storeByName } from "../../stack/store-by-name.ts";
 import { readWatcher } from "../../stack/watcher.ts";
 import type { Audience } from "../../watchdog/watch.ts";
+import type { LiveSession } from "../shared/connect.ts";
 import { eventLine } from "../shared/event-line.ts";
 import { openFleet } from "../shared/open-fleet.ts";
 import { interruption } from "../shared/options.ts";
 import { quietDeployment, unsharedStore } from "../shared/watcher.ts";
+import { Follower } from "./follow.ts";
 import { followUp } from "./follow-up.ts";
+import { preflightFirstRun } from "./preflight.ts";
 import { showHostProgress, showRunProgress } from "./progress.ts";
 import { awaitTrial, refuseIfCutShort } from "./waits.ts";
 
 /** Each follows the end of one role's trial, or the loss of its host. */
 const mostTrialRuns = 50;
 
-export async function apply(stack: string, intent: Intent): Promise<void> {
-  const options = { intent, signal: interruption(), onEvent: showEvent, onRound: showHostProgress() };
-  let result = await runOnStack(stack, options);
+interface Options extends Audience, Pick<ApplyOptions, "intent" | "onState"> {}
+
+export async function apply(stack: string, intent: Intent, follows: boolean): Promise<void> {
+  const signal = interruption();
+  const follower = follows ? new Follower(stack, intent.deployments, signal) : undefined;
+  // It takes two runs of pulumi. For a fleet that exists it can only explain a failure, so it waits for one.
+  const preflight = once(preflightFirstRun);
+  let isFirst = true;
+  const onState = async (state: StackState): Promise<void> => {
+    if (!isFirst) return;
+    isFirst = false;
+    if (state.nodes.size === 0) await preflight(stack);
+    follower?.begin(state);
+  };
+  const options = { intent, signal, onState, onEvent: showEvent, onRound: showHostProgress() };
+  const result = await runOnStack(stack, options).catch(async (error: unknown) => {
+    if (!signal.aborted) await preflight(stack);
+    throw error;
+  });
   const session = await openFleet(stack);
+  const rest = seeToRest(stack, session, result, options);
+  await (follower ? follower.toEnd(session.state, rest) : rest);
+}
+
+async function seeToRest(stack: string, session: LiveSession, first: RunResult, options: Options): Promise<void> {
+  let result = first;
   const { problems, isStale } = await followUp(session, result, options);
   // Unless someone else has run up meanwhile.
   if (isStale && desiredDigest((await openFleet(stack)).ledger.desired) === result.read?.digest) {
@@ -46,8 +72,8 @@ export async function apply(stack: string, intent: Intent): Promise<void> {
 }
 
 /** Throws if the run failed as a whole. The result has what failed on single slices. */
-async function runOnStack(stack: string, watch: Audience & { intent: Intent }, first?: FirstRead): Promise<RunResult> {
-  const { signal, intent } = watch;
+async function runOnStack(stack: string, watch: Options, first?: FirstRead): Promise<RunResult> {
+  const { signal, intent, onState } = watch;
   const project = await projectName();
   const home = homeOf(project, stack);
   const [backend, { store }] = await Promise.all([Backend.open(project, stack), storeByName(stack)]);
@@ -57,7 +83,7 @@ async function runOnStack(stack: string, watch: Audience & { intent: Intent }, f
   const options = { ...shown, stack, intent, signal, backend, home: home.location, shortages: repairs.shortages };
   const run = ({ read, trials }: Partial<RunResult>): Promise<RunResult> => {
     const { onStep, end } = showRunProgress();
-    return applyConfig({ ...options, onStep, read, trials }).finally(end);
+    return applyConfig({ ...options, onState, onStep, read, trials }).finally(end);
   };
 
   const result = await seeTrialThrough(stack, await run({ read: first }), run, watch);

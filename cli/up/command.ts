@@ -5,6 +5,7 @@ import { type StackOption, stackCommand } from "../shared/options.ts";
 
 interface UpFlags extends StackOption {
   readonly confirm?: boolean;
+  readonly follow?: boolean;
   readonly overwrite?: boolean;
 }
 
@@ -15,9 +16,11 @@ export function registerUp(program: Command): void {
     "Make the fleet match its config. Only shows what it would do, unless confirmed.",
     "tpu-fleet up",
     "tpu-fleet up --confirm",
+    "tpu-fleet up selfplay --confirm --follow",
   )
     .argument("[deployment...]", "apply only these, and leave the others as they are")
     .option("--confirm", "really do it")
+    .option("-f, --follow", "show the output of the jobs that it starts, and exit with their result")
     .option("--overwrite", "even if that undoes what someone else has applied")
     .action(up);
 }
@@ -27,9 +30,11 @@ async function up(names: string[], flags: UpFlags): Promise<void> {
   // As from an unset variable in a script, which must not apply everything.
   if (names.length > 0 && deployments.length === 0)
     throw new UserError("A deployment's name is empty. Give one, or none.");
+  if (flags.follow && !flags.confirm)
+    throw new UserError("Without --confirm no job is started, so there is none to follow. Give both.");
   const intent = { deployments, overwrite: Boolean(flags.overwrite) };
   const stack = flags.stack ?? (await selectedStack());
+  if (flags.confirm) return (await import("./apply.ts")).apply(stack, intent, Boolean(flags.follow));
   await (await import("./preflight.ts")).preflightFirstRun(stack);
-  if (flags.confirm) await (await import("./apply.ts")).apply(stack, intent);
-  else await (await import("./preview.ts")).preview(stack, intent);
+  await (await import("./preview.ts")).preview(stack, intent);
 }

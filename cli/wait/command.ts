@@ -1,24 +1,12 @@
 import type { Command } from "commander";
-import { groupBy } from "../../fleet/collections.ts";
 import { UserError } from "../../fleet/errors.ts";
-import { foldNames, span } from "../../fleet/text.ts";
-import { act } from "../../watchdog/act.ts";
+import { span } from "../../fleet/text.ts";
 import { keepLooking } from "../../watchdog/onlooker.ts";
-import type { Round } from "../../watchdog/types.ts";
-import type { LiveSession } from "../shared/connect.ts";
 import { openPinnedFleet } from "../shared/open-fleet.ts";
-import {
-  exitCodes,
-  type HostOptions,
-  hostCommand,
-  replicaNames,
-  selectorHelp,
-  selectorsOf,
-  timeoutOf,
-} from "../shared/options.ts";
-import { remember } from "../shared/remember.ts";
+import { exitCodes, type HostOptions, hostCommand, selectorHelp, selectorsOf, timeoutOf } from "../shared/options.ts";
 import { select } from "../shared/selection.ts";
 import { trackWatcher } from "../shared/watcher.ts";
+import { conclude, keepFinishes, progressLine } from "./ending.ts";
 import { type Standing, standingOf } from "./standing.ts";
 
 interface WaitFlags extends HostOptions {
@@ -27,8 +15,6 @@ interface WaitFlags extends HostOptions {
 
 const lookEveryMs = 500;
 const remindEveryMs = 10 * 60_000;
-/** States from which only a watchdog, or a person, brings a replica back. */
-const stalled = ["crashed", "hung", "interrupted", "waiting"];
 
 export function registerWait(program: Command): void {
   hostCommand(
@@ -72,35 +58,4 @@ async function wait(names: string[], flags: WaitFlags): Promise<void> {
       said = { line, at: round.at };
     }
   }
-}
-
-/** As a watchdog would, so that a finish and its results outlast the slice. */
-async function keepFinishes(session: LiveSession, round: Round): Promise<void> {
-  const { actions, events, history } = round.decision;
-  const finishes = events.filter(({ kind }) => kind === "finished");
-  if (finishes.length === 0) return;
-  const marks = finishes.map(({ replica = "" }) => [replica, { finished: history.jobs[replica]?.finished }]);
-  await remember(session, round, Object.fromEntries(marks));
-  await session.journal.append(finishes);
-  const saves = actions.flatMap((action) =>
-    action.kind === "save" ? act(action, session, new AbortController().signal) : [],
-  );
-  for (const { error } of await Promise.all(saves))
-    if (error) console.error(`warning: results are not saved: ${error}`);
-}
-
-function progressLine({ left, failed }: Standing, watched: boolean): string {
-  const parts = [...groupBy(left, ({ state }) => state)].map(([state, alike]) => `${replicaNames(alike)} (${state})`);
-  const unaided = !watched && left.some(({ state }) => stalled.includes(state));
-  return [
-    `waiting for ${parts.join("; ")}`,
-    ...(failed.length > 0 ? [`${replicaNames(failed)} failed`] : []),
-    ...(unaided ? ["no watchdog runs"] : []),
-  ].join("; ");
-}
-
-function conclude({ finished, failed }: Standing): void {
-  if (finished.length > 0) console.log(`Finished: ${foldNames(finished)}`);
-  for (const [why, alike] of groupBy(failed, ({ why }) => why)) console.log(`Failed: ${replicaNames(alike)}: ${why}`);
-  process.exitCode = failed[0]?.exitCode ?? 0;
 }

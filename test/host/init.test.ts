@@ -1,6 +1,7 @@
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { once } from "../../fleet/memo.ts";
 import { start } from "../../host/protocol.ts";
 import { eventually, isAlive, localHost, snapshot, spec } from "./local-host.ts";
 
@@ -54,8 +55,9 @@ test("a new snapshot replaces the old one's files and keeps the job's; setup run
 
 test("with setupInputs, setup runs again only when they change, and not for adding or removing them", async () => {
   const host = await localHost();
+  const snapshotOf = once((code: string) => snapshot(host.google, { "run.sh": code }));
   const stage = async (code: string, setupKey?: string) => {
-    const workdir = snapshot(host.google, { "run.sh": code });
+    const workdir = snapshotOf(code);
     await host.ok(host.initCall([spec({ hash: code, workdir, setupKey, setup: "cat run.sh >>setups" })]));
     return host.read(`${FOLDER}/setups`);
   };
