@@ -3,6 +3,7 @@ import { cpus } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command } from "commander";
 import type { Project } from "../test/support/project.ts";
+import { measureEditLoop } from "./edit-loop.ts";
 import { fleetOf } from "./fleet.ts";
 import { cpuSeconds, median, medianOf, megabytes, seconds } from "./gauges.ts";
 import { installedProject } from "./installed.ts";
@@ -11,7 +12,7 @@ import { measurePod, measureSpareBesideSetups } from "./pods.ts";
 import { measureScript, measureSlowCloud, measureWatchdog, slowCloud } from "./recovery.ts";
 
 const trials = 3;
-const parts = ["pods", "up", "commands", "idle", "recovery", "slow-cloud"];
+const parts = ["pods", "edit", "up", "commands", "idle", "recovery", "slow-cloud"];
 const options = new Command("npm run bench --")
   .option("--hosts <N...>", "the sizes of fleet, from 29 up", ["58", "1000"])
   .option("--state <where>", "gs or file", "gs")
@@ -75,9 +76,15 @@ async function showPods() {
 
 console.log(`${cpus().length} cores of ${cpus()[0].model}, Node ${process.version}, state in ${state}://`);
 if (wanted("pods")) await showPods();
+if (wanted("edit")) {
+  const { firstLine, exit, cpu, runs } = await measureEditLoop(state, trials);
+  console.log("\n| The edit loop | tpu-fleet | |\n| --- | --- | --- |");
+  row("a saved edit until its first line", time(firstLine));
+  row("until `up --follow` exits", `${time(exit)} (${time(cpu)} of CPU, ${runs} Pulumi runs)`);
+}
 const script = wanted("recovery") ? await measureScript("v3-8") : undefined;
 
-for (const hosts of options.only.join() === "pods" ? [] : options.hosts.map(Number)) {
+for (const hosts of options.only.every((part) => part === "pods" || part === "edit") ? [] : options.hosts.map(Number)) {
   console.log(`\n| ${hosts} hosts | tpu-fleet | Against the baseline |\n| --- | --- | --- |`);
   // Plain `pulumi up` is quadratic, with or without us, and in a bucket takes a second for each write.
   if (wanted("up") && hosts <= 100 && state === "file") {

@@ -8,11 +8,13 @@ const world = useSandbox();
 const quotaOf = (count: number) => ({ a: { acceleratorType: "v3-8", zone, capacity: "spot", count } });
 
 /** Another copy of the project, on the same stack. */
-function copyFor(name: string, project: Project): Project {
+async function copyFor(name: string, project: Project) {
   const dir = mkdtempSync(join(world.scratch, `${name}-`));
   cpSync(project.dir, dir, { recursive: true, verbatimSymlinks: true });
   const env = { ...world.env, GIT_CONFIG_COUNT: "1", GIT_CONFIG_KEY_0: "user.name", GIT_CONFIG_VALUE_0: name };
-  return Object.assign(Object.create(project), { dir, world: { ...world, env } });
+  const copy: Project = Object.assign(Object.create(project), { dir, world: { ...world, env } });
+  await copy.must("pulumi", "stack", "select", project.stack);
+  return copy;
 }
 
 test("up --follow shows an edit's attempt alone, runs setup only for its inputs, and ends as the job does", async () => {
@@ -48,7 +50,7 @@ test("up --follow shows an edit's attempt alone, runs setup only for its inputs,
 
 test("colleagues apply their own deployments, and an older file undoes nothing unless it is meant to", async () => {
   const project = await Project.create(world, { bucket: "code", quota: quotaOf(2) }, "lab");
-  const [ann, bob] = [copyFor("ann", project), copyFor("bob", project)];
+  const [ann, bob] = [await copyFor("ann", project), await copyFor("bob", project)];
   mkdirSync(join(ann.dir, "src"));
   ann.write("src/job.sh", idleJob);
   const hers = { roles: { r: { workdir: "src", command: "exec sh job.sh", secrets: ["TOKEN"] } } };

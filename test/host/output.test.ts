@@ -33,6 +33,20 @@ test("evidence is of the latest attempt and hides secrets, while logs keep every
   await eventually(() => expect(host.processes()).toEqual([]));
 });
 
+test("one attempt is followed from its first line to its end, without another of the same number", async () => {
+  const host = await localHost();
+  const follow = async (lines = 1) => {
+    const { attempt, startedAt } = await host.record();
+    return host.ok(logs({ replica: "lab/train/0", lines, follow: true, only: { attempt, startedAt } }));
+  };
+  await host.launch({ command: "echo old; sleep 1" });
+  await host.ended();
+  await host.launch({ hash: "h2", setup: "echo set up", command: "echo new; sleep 1; printf last" });
+  const whole = /^\[.*attempt 1\nnew\nlast\n\[.*exit code 0\n$/;
+  expect(await follow()).toMatch(whole);
+  expect([await follow(), await follow(0)]).toEqual([expect.stringMatching(whole), ""]);
+});
+
 test("a command that is killed leaves its exit code, and none of the runner's source", async () => {
   const host = await localHost();
   const command = "echo dying >&2; kill -KILL $$";
