@@ -17,7 +17,7 @@ my $heading = qr/^\[tpu-fleet (\S{19})\S*\] (attempt \d+|setup)$/m;
 my @start = localtime $started_at / 1000;
 my $start = sprintf "%d-%02d-%02dT%02d:%02d:%02d", $start[5] + 1900, $start[4] + 1, @start[3, 2, 1, 0];
 
-# An edit begins the count anew, so the number alone does not tell one attempt from another.
+# A log outlasts the records by which attempts are numbered, so the time has to fit too.
 sub is_ours { $_[0] ge $start and $_[1] eq "attempt $attempt" }
 
 sub in_attempt {

@@ -33,7 +33,7 @@ test("evidence is of the latest attempt and hides secrets, while logs keep every
   await eventually(() => expect(host.processes()).toEqual([]));
 });
 
-test("one attempt is followed from its first line to its end, without another of the same number", async () => {
+test("one attempt is followed from its first line to its end, and no other", async () => {
   const host = await localHost();
   const follow = async (lines = 1) => {
     const { attempt, startedAt } = await host.record();
@@ -42,7 +42,7 @@ test("one attempt is followed from its first line to its end, without another of
   await host.launch({ command: "echo old; sleep 1" });
   await host.ended();
   await host.launch({ hash: "h2", setup: "echo set up", command: "echo new; sleep 1; printf last" });
-  const whole = /^\[.*attempt 1\nnew\nlast\n\[.*exit code 0\n$/;
+  const whole = /^\[.*attempt 2\nnew\nlast\n\[.*exit code 0\n$/;
   expect(await follow()).toMatch(whole);
   expect([await follow(), await follow(0)]).toEqual([expect.stringMatching(whole), ""]);
 });
