@@ -1,6 +1,8 @@
 // Which replicas an `up` has started or restarted, or has left to be started.
 import { digest } from "./collections.ts";
+import type { GangView } from "./gang-state.ts";
 import { doneReplicas, enabledRoles, gangsOf } from "./gangs.ts";
+import { jobsOn, type Statuses, type Target } from "./host-status.ts";
 import type { Ledger } from "./ledger.ts";
 import { isNamed } from "./partial.ts";
 import type { Applied } from "./receipt.ts";
@@ -41,4 +43,17 @@ export function startedBy(before: Stage | undefined, after: Ledger, only: readon
   };
   const isSameWork = (replica: string): boolean => was?.ledger.finished[replica] === after.finished[replica];
   return enabledRoles(after).flatMap((role) => (isNamed(role.deployment, only) ? role.replicas.filter(isStarted) : []));
+}
+
+/** Whether an edit's trial has left it staged where it was, so that only its start is missing and no copy can be running. */
+export function isStagedInPlace(view: GangView, before: Ledger, after: Ledger, statuses: Statuses): boolean {
+  const { gang, targets = [], hash, state } = view;
+  const isHeld = after.pendingStops.some(({ replica }) => replica === gang.replica || replica === "*");
+  const stays = `${before.placements[gang.replica]?.hosts}` === `${gang.hosts}`;
+  const isClear = (target: Target): boolean => {
+    const jobs = jobsOn(target, statuses);
+    const isStaged = jobs.some((job) => job.replica === gang.replica && job.hash === hash && job.state === "staged");
+    return isStaged && jobs.every((job) => job.state !== "running");
+  };
+  return state === "pending" && stays && !isHeld && gang.needs.length === 0 && targets.every(isClear);
 }

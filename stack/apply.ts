@@ -18,6 +18,8 @@ export interface ApplyOptions extends Omit<UpOptions, "run" | "checkpoints" | "t
   readonly trials?: TrialsSoFar;
   /** Given the state before each try, once the lock is free. */
   readonly onState?: (state: StackState) => Promise<void>;
+  /** Between the two runs, with the state from before them. */
+  readonly onPlanSaved?: (before: StackState) => Promise<void>;
   readonly signal: AbortSignal;
   readonly say: (line: string) => void;
 }
@@ -54,8 +56,10 @@ export async function applyConfig(options: ApplyOptions): Promise<RunResult> {
       run: { kind: "up", shortages, stopsIf, read, trials },
     });
     read ??= result.read;
-    if (result.outcome === "plan-saved")
+    if (result.outcome === "plan-saved") {
+      await options.onPlanSaved?.(state);
       result = await runUp({ ...options, checkpoints: false, run: { kind: "resume", shortages, read } });
+    }
     if (state.hasPlan) await removeVoidPlan(backend, state, await readState(stack));
     if (result.outcome === "needs-checkpoints") hasNeighbours = true;
     else if (result.outcome !== "busy") break;

@@ -25,6 +25,7 @@ import { interruption } from "../shared/options.ts";
 import { quietDeployment, unsharedStore } from "../shared/watcher.ts";
 import { Follower } from "./follow.ts";
 import { followUp } from "./follow-up.ts";
+import { startTried } from "./head-start.ts";
 import { preflightFirstRun } from "./preflight.ts";
 import { showHostProgress, showRunProgress } from "./progress.ts";
 import { awaitTrial, refuseIfCutShort } from "./waits.ts";
@@ -32,7 +33,7 @@ import { awaitTrial, refuseIfCutShort } from "./waits.ts";
 /** Each follows the end of one role's trial, or the loss of its host. */
 const mostTrialRuns = 50;
 
-interface Options extends Audience, Pick<ApplyOptions, "intent" | "onState"> {}
+interface Options extends Audience, Pick<ApplyOptions, "intent" | "onState" | "onPlanSaved"> {}
 
 export async function apply(stack: string, intent: Intent, follows: boolean): Promise<void> {
   const signal = interruption();
@@ -46,7 +47,8 @@ export async function apply(stack: string, intent: Intent, follows: boolean): Pr
     if (state.nodes.size === 0) await preflight(stack);
     follower?.begin(state);
   };
-  const options = { intent, signal, onState, onEvent: showEvent, onRound: showHostProgress() };
+  const onPlanSaved = follower && ((before: StackState) => startTried(stack, before, intent.deployments));
+  const options = { intent, signal, onState, onPlanSaved, onEvent: showEvent, onRound: showHostProgress() };
   const result = await runOnStack(stack, options).catch(async (error: unknown) => {
     if (!signal.aborted) await preflight(stack);
     throw error;
@@ -73,7 +75,7 @@ async function seeToRest(stack: string, session: LiveSession, first: RunResult, 
 
 /** Throws if the run failed as a whole. The result has what failed on single slices. */
 async function runOnStack(stack: string, watch: Options, first?: FirstRead): Promise<RunResult> {
-  const { signal, intent, onState } = watch;
+  const { signal, intent, onState, onPlanSaved } = watch;
   const project = await projectName();
   const home = homeOf(project, stack);
   const [backend, { store }] = await Promise.all([Backend.open(project, stack), storeByName(stack)]);
@@ -83,7 +85,7 @@ async function runOnStack(stack: string, watch: Options, first?: FirstRead): Pro
   const options = { ...shown, stack, intent, signal, backend, home: home.location, shortages: repairs.shortages };
   const run = ({ read, trials }: Partial<RunResult>): Promise<RunResult> => {
     const { onStep, end } = showRunProgress();
-    return applyConfig({ ...options, onState, onStep, read, trials }).finally(end);
+    return applyConfig({ ...options, onState, onPlanSaved, onStep, read, trials }).finally(end);
   };
 
   const result = await seeTrialThrough(stack, await run({ read: first }), run, watch);

@@ -33,8 +33,9 @@ async function up(names: string[], flags: UpFlags): Promise<void> {
   if (flags.follow && !flags.confirm)
     throw new UserError("Without --confirm no job is started, so there is none to follow. Give both.");
   const intent = { deployments, overwrite: Boolean(flags.overwrite) };
-  const stack = flags.stack ?? (await selectedStack());
-  if (flags.confirm) return (await import("./apply.ts")).apply(stack, intent, Boolean(flags.follow));
+  // Each takes a few tenths of a second.
+  const [stack, { apply }] = await Promise.all([flags.stack ?? selectedStack(), import("./apply.ts")]);
+  if (flags.confirm) return apply(stack, intent, Boolean(flags.follow));
   await (await import("./preflight.ts")).preflightFirstRun(stack);
   await (await import("./preview.ts")).preview(stack, intent);
 }

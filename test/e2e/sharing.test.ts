@@ -4,7 +4,8 @@ import { expect, test } from "vitest";
 import { idleJob, Project, until, zone } from "../support/project.ts";
 import { useSandbox } from "../support/sandbox.ts";
 
-const world = useSandbox();
+// In a bucket an edit takes two Pulumi runs, between which --follow starts the job.
+const world = useSandbox({ state: "gs" });
 const quotaOf = (count: number) => ({ a: { acceleratorType: "v3-8", zone, capacity: "spot", count } });
 
 /** Another copy of the project, on the same stack. */
@@ -36,14 +37,14 @@ test("up --follow shows an edit's attempt alone, runs setup only for its inputs,
   expect(await first.stop("SIGINT")).toMatchObject({ code: 130, stderr: expect.stringContaining("left running") });
   expect(project.jobs()).toHaveLength(1);
 
-  const crashed = await follow("echo $(cat installed); seq 20000; exit 7").ended;
+  const crashed = await follow("echo $(cat installed); echo >>starts; seq 20000; exit 7").ended;
   expect(crashed.code, crashed.stderr).toBe(7);
   expect(shown(crashed)).toEqual(["jax;", ...Array.from({ length: 20000 }, (_, i) => `${i + 1}`)]);
   expect(crashed.stdout).toContain("Failed: d/r/0: a-1 exited 7");
 
   project.write("src/needs.txt", "flax;");
-  const finished = await follow("cat installed").ended;
-  expect([finished.code, shown(finished)], finished.output).toEqual([0, ["jax;flax;"]]);
+  const finished = await follow("cat installed; wc -l <starts").ended;
+  expect([finished.code, shown(finished)], finished.output).toEqual([0, ["jax;flax;1"]]);
   expect(finished.stdout).toContain("Finished: d/r/0");
   await project.must("tpu-fleet", "down", "--confirm");
 });

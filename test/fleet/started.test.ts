@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { startedBy } from "../../fleet/started.ts";
+import { gangsOf } from "../../fleet/gangs.ts";
+import { isStagedInPlace, startedBy } from "../../fleet/started.ts";
 import { marksOf, Planner, repair, vms } from "./planning.ts";
 
 const roles = { one: { command: "one" }, two: { command: "two" } };
@@ -25,4 +26,27 @@ test("it has not started those that run on, that it finds finished, or that it d
   expect(startedAfter({ one: { command: "one", restarts: 1 } })).toEqual([]);
   expect(startedAfter({}, { finished: ["d/one/0"] })).toEqual([]);
   expect(startedAfter({ one: { command: "edited" } }, { only: ["other"] })).toEqual([]);
+});
+
+test("a tried edit starts ahead of Pulumi only where no other copy, and nothing else, can be running", () => {
+  const planner = new Planner();
+  planner.up({ quota: { a: vms(1) }, roles: { one: roles.one } });
+  const { ledger } = planner;
+  const staged = { replica: "d/one/0", hash: "new", state: "staged" };
+  const mayStart = ({ jobs = [staged], before = {}, after = {}, needs = [] }) => {
+    const gang = { ...gangsOf(ledger).get("d/one/0"), needs };
+    const view = { gang, hash: "new", state: "pending", targets: [{ host: "a-1", node: { id: "1" } }] };
+    const statuses = new Map([["a-1", { node: "1", kind: "report", report: { host: "a-1", node: "1", jobs } }]]);
+    return isStagedInPlace(view, { ...ledger, ...before }, { ...ledger, ...after }, statuses);
+  };
+  expect(mayStart({})).toBe(true);
+  const doubts = [
+    { jobs: [{ ...staged, hash: "old" }] },
+    { jobs: [staged, { replica: "d/two/0", state: "running" }] },
+    { before: { placements: { "d/one/0": { hosts: ["a-2"] } } } },
+    { after: { pendingStops: [{ replica: "d/one/0" }] } },
+    { after: { pendingStops: [{ replica: "*" }] } },
+    { needs: ["d/two/0"] },
+  ];
+  expect(doubts.filter(mayStart)).toEqual([]);
 });
