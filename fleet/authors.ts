@@ -149,21 +149,21 @@ export function authorsAfter(edit: Edit): Authors | undefined {
 
 const byKey = ([a]: readonly [string, unknown], [b]: readonly [string, unknown]): number => (a < b ? -1 : 1);
 
-export const lastAppliedSchema = z.array(z.object({ part: z.string(), by: z.string(), at: z.number() }));
-export type LastApplied = z.infer<typeof lastAppliedSchema>;
+export const lastAppliedSchema = z.array(z.object({ part: z.string(), by: z.string(), at: z.string() }));
+type LastApplied = z.infer<typeof lastAppliedSchema>;
 
 /** Of the deployments and pools that the fleet has. It holds no secret. */
 export function lastApplied({ written, authors = {} }: Applied): LastApplied {
   const parts = partsOf(written);
   return Object.entries(authors).flatMap(([part, { name, at }]) =>
-    parts.has(part) && /^(deployments|quota)\./.test(part) ? { part, by: name, at } : [],
+    parts.has(part) && /^(deployments|quota)\./.test(part) ? { part, by: name, at: new Date(at).toISOString() } : [],
   );
 }
 
 /** A line for each person. */
 export function describeAuthors(applied: LastApplied, now: number): string[] {
   return [...groupBy(applied, ({ by }) => by)].map(([by, all]) => {
-    const alike = [...groupBy(all, ({ at }) => span(now - at))].map(([age, some]) => {
+    const alike = [...groupBy(all, ({ at }) => span(now - Date.parse(at)))].map(([age, some]) => {
       const names = some.map(({ part }) => part.replace("deployments.", "").replace("quota.", "pool "));
       return `${names.join(", ")} (${age} ago)`;
     });

@@ -6,6 +6,7 @@ import { meaningOf } from "./config/spelling.ts";
 import { childOf, nameOf, valueAt } from "./config/tree.ts";
 import { refusal } from "./errors.ts";
 import type { Desired } from "./ledger.ts";
+import { registryOf } from "./specs.ts";
 import { suggest } from "./text.ts";
 
 export type Written = Pick<Desired, "written" | "misread" | "secrets">;
@@ -64,8 +65,6 @@ function usedBy(deployments: readonly string[], written: unknown): string[] {
     });
   });
 }
-
-export const registryOf = (image: string): string => /^([^/]*[.:][^/]*|localhost)\//.exec(image)?.[1] ?? "docker.io";
 
 /** Whatever either side marked, and is still there. */
 function secretsIn(written: unknown, stored: readonly string[], fromFile: readonly string[]): string[] {

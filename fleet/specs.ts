@@ -244,12 +244,11 @@ function neededVariables(needed: ReadonlyMap<string, readonly Endpoint[]>, role:
   );
 }
 
+export const registryOf = (image: string): string => /^([^/]*[.:][^/]*|localhost)\//.exec(image)?.[1] ?? "docker.io";
+
 /** The VM's token is offered to Google's registries only: anywhere else it would be handed to a stranger. */
 export function loginsFor(roles: readonly Role[], { config }: Desired): RegistryLogin[] {
-  const registries = roles.flatMap(({ image }) => {
-    if (!image) return [];
-    return /^([^/]*[.:][^/]*|localhost)\//.exec(image)?.[1] ?? "docker.io";
-  });
+  const registries = roles.flatMap(({ image }) => (image ? registryOf(image) : []));
   return [...new Set(registries)].flatMap((registry): RegistryLogin[] => {
     const { key, user, password } = config.registries[registry] ?? {};
     const [, bucket, object] = /^gs:\/\/([^/]+)\/(.+)$/.exec(key ?? "") ?? [];

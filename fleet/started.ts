@@ -6,6 +6,7 @@ import { jobsOn, type Statuses, type Target } from "./host-status.ts";
 import type { Ledger } from "./ledger.ts";
 import { isNamed } from "./partial.ts";
 import type { Applied } from "./receipt.ts";
+import { workOf } from "./roles.ts";
 import { restartingSettings } from "./specs.ts";
 
 interface Stage {
@@ -13,17 +14,17 @@ interface Stage {
   readonly applied: Pick<Applied, "attempts">;
 }
 
-/** By replica, all that would restart it by changing. */
-function launchesOf(ledger: Ledger): Map<string, string> {
+/** By replica, digests of what restarts it by changing: what it runs, and where. */
+function launchesOf(ledger: Ledger): Map<string, { what: string; where: string }> {
+  const { desired, placements } = ledger;
   const gangs = gangsOf(ledger);
-  const placeOf = (replica: string): unknown => ledger.placements[replica];
   return new Map(
     enabledRoles(ledger).flatMap((role) => {
-      const settings = digest(restartingSettings(role, ledger.desired));
-      return role.replicas.map((replica): [string, string] => {
+      const what = digest([restartingSettings(role, desired), workOf(role, desired)]);
+      return role.replicas.map((replica) => {
         const gang = gangs.get(replica);
-        const wiring = gang?.needs.map((other) => ledger.placements[other]?.hosts);
-        return [replica, `${settings} ${digest([placeOf(replica), gang?.slice.pool.env, wiring])}`];
+        const needed = gang?.needs.map((other) => placements[other]?.hosts);
+        return [replica, { what, where: digest([placements[replica], gang?.slice.pool.env, needed]) }] as const;
       });
     }),
   );
@@ -33,15 +34,16 @@ function launchesOf(ledger: Ledger): Map<string, string> {
 export function startedBy(before: Stage | undefined, after: Ledger, only: readonly string[]): string[] {
   const was = before?.ledger.id === after.id ? before : undefined;
   const [old, fresh] = [was && launchesOf(was.ledger), launchesOf(after)];
-  const [done, hadDone] = [doneReplicas(after), was && doneReplicas(was.ledger)];
-  const isEdited = (replica: string): boolean => old?.get(replica)?.split(" ")[0] !== fresh.get(replica)?.split(" ")[0];
+  const done = doneReplicas(after);
+  const hadFinished = (replica: string): boolean =>
+    replica in after.finished && was?.ledger.finished[replica] === after.finished[replica];
   const isStarted = (replica: string): boolean => {
-    // A short job may be over by now. One that is merely found to have finished has lost its seat, and no more.
-    if (done.has(replica)) return isEdited(replica) && !(hadDone?.has(replica) && isSameWork(replica));
-    if (!(replica in after.placements)) return isEdited(replica);
-    return old?.get(replica) !== fresh.get(replica) || !was?.applied.attempts.has(replica);
+    const [from, to] = [old?.get(replica), fresh.get(replica)];
+    // A short job may be over already.
+    if (done.has(replica)) return from?.what !== to?.what && !hadFinished(replica);
+    if (from?.what !== to?.what) return true;
+    return replica in after.placements && (from?.where !== to?.where || !was?.applied.attempts.has(replica));
   };
-  const isSameWork = (replica: string): boolean => was?.ledger.finished[replica] === after.finished[replica];
   return enabledRoles(after).flatMap((role) => (isNamed(role.deployment, only) ? role.replicas.filter(isStarted) : []));
 }
 

@@ -1,5 +1,6 @@
 // What `status --json` prints. Scripts rely on it: add fields freely, and raise `version` to change or remove one.
 import { z } from "zod";
+import { lastAppliedSchema } from "../../fleet/authors.ts";
 import { phases } from "../../fleet/events.ts";
 import { locate } from "../../fleet/layout.ts";
 import type { Selection } from "../shared/selection.ts";
@@ -65,6 +66,7 @@ export const statusSchema = z.object({
   slices: z.array(sliceRow),
   hosts: z.array(hostRow),
   replicas: z.array(replicaRow),
+  lastApplied: lastAppliedSchema,
 });
 
 export type Status = z.infer<typeof statusSchema>;
@@ -81,8 +83,13 @@ export function narrowed(status: Status, selection: Selection): Status {
   const others = new Set(
     [...status.slices, ...status.replicas].flatMap(({ name }) => (slices.has(name) || replicas.has(name) ? [] : name)),
   );
+  const parts = new Set([
+    ...selection.replicas.map((replica) => `deployments.${replica.split("/")[0]}`),
+    ...status.slices.flatMap(({ name, pool }) => (slices.has(name) ? `quota.${pool}` : [])),
+  ]);
   return {
     ...status,
+    lastApplied: status.lastApplied.filter(({ part }) => parts.has(part)),
     troubles: status.troubles.filter(({ slice, replica }) => !others.has(replica ?? slice ?? "")),
     slices: status.slices.filter(({ name }) => slices.has(name)),
     hosts: status.hosts

@@ -2,6 +2,7 @@
 
 import type { Holder } from "../../control/lease.ts";
 import type { Store } from "../../control/ports.ts";
+import { lastApplied } from "../../fleet/authors.ts";
 import { layoutOf, locate } from "../../fleet/layout.ts";
 import { memo } from "../../fleet/memo.ts";
 import { noFacts, withMoves } from "../../fleet/repair.ts";
@@ -40,6 +41,7 @@ export function statusOf(round: Round): Status {
     slices: slicesOf(round),
     hosts: hostsOf(round, everything),
     replicas: replicasOf(round, everything),
+    lastApplied: lastApplied(ledger.desired).map((row) => ({ ...row, by: clean(row.by) })),
   };
 }
 

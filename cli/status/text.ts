@@ -1,4 +1,5 @@
 // A status as one screen: trouble first, then a row for all the hosts that are doing the same.
+import { describeAuthors } from "../../fleet/authors.ts";
 import { groupBy, sortBy, sum } from "../../fleet/collections.ts";
 import { isPoint } from "../../fleet/matrix.ts";
 import { roleIdOf } from "../../fleet/roles.ts";
@@ -52,7 +53,10 @@ export function statusText(status: Status, screen: Screen): string {
       status.hosts.flatMap(({ name, progress }) => (progress ? [[name, progress] as const] : [])),
       Date.parse(status.at),
     ),
-    footer(status, screen),
+    [
+      ...describeAuthors(status.lastApplied, Date.parse(status.at)).map((line) => screen.paint("dim", line)),
+      ...footer(status, screen),
+    ],
   ];
   return parts.flatMap((lines) => (lines.length > 0 ? lines.join("\n") : [])).join("\n\n");
 }

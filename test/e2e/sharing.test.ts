@@ -71,6 +71,7 @@ test("colleagues apply their own deployments, and an older file undoes nothing u
   expect(refused.stderr).toMatch(/remove tpu-fleet:deployments\.his, which bob applied.*--overwrite/s);
   const unchanged = await ann.must("env", "TPU_FLEET_DEPLOYMENTS=hers", "pulumi", "preview", "--expect-no-changes");
   expect(unchanged.output).toContain("Last applied by bob: his");
+  expect((await ann.must("tpu-fleet", "status")).stdout).toMatch(/by ann: hers, pool a.*\n.*by bob: his/);
   expect([project.jobs(), await project.nodeIds()]).toEqual([both, nodes]);
   expect(readFileSync(project.stateFile, "utf8")).not.toContain("her-token");
 
