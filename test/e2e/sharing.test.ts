@@ -31,9 +31,10 @@ test("up --follow shows an edit's attempt alone, runs setup only for its inputs,
   const shown = ({ stdout }) => [...stdout.matchAll(/^a-1 \| (?!\[tpu-fleet)(.*)/gm)].map(([, line]) => line);
 
   const first = follow(`echo first; ${idleJob}`);
-  await until(() =>
-    expect([shown(first.ran), first.ran.stderr]).toEqual([["first"], expect.stringMatching(/Nothing is w/)]),
-  );
+  await until(() => {
+    expect(shown(first.ran)).toEqual(["first"]);
+    expect(first.ran.stderr).toContain("Nothing is watching");
+  }, project.patienceMs);
   expect(await first.stop("SIGINT")).toMatchObject({ code: 130, stderr: expect.stringContaining("left running") });
   expect(project.jobs()).toHaveLength(1);
 
@@ -50,7 +51,7 @@ test("up --follow shows an edit's attempt alone, runs setup only for its inputs,
 });
 
 test("colleagues apply their own deployments, and an older file undoes nothing unless it is meant to", async () => {
-  const project = await Project.create(world, { bucket: "code", quota: quotaOf(2) }, "lab");
+  const project = await Project.create(world, { bucket: "code", namePrefix: "lab", quota: quotaOf(2) }, "lab");
   const [ann, bob] = [await copyFor("ann", project), await copyFor("bob", project)];
   mkdirSync(join(ann.dir, "src"));
   ann.write("src/job.sh", idleJob);
