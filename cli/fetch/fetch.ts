@@ -71,7 +71,15 @@ async function unpack(archives: readonly SavedArchive<ResultPart>[], folder: str
       own.add(entry.path);
       if (taken.has(entry.path)) entry.path = join(`rank-${rank}`, entry.path);
     };
-    await pipeline(await part.open(), extract({ cwd: folder, strict: true, preserveOwner: false, onReadEntry }));
+    const unpacker = extract({ cwd: folder, strict: true, preserveOwner: false, onReadEntry });
+    let isWhole = false;
+    unpacker.on("eof", () => {
+      isWhole = true;
+    });
+    await pipeline(await part.open(), unpacker).catch((error: { tarCode?: string }) => {
+      // A rank that wrote no output sends an archive with no entry, which this library takes for a bad one.
+      if (!isWhole || error.tarCode !== "TAR_BAD_ARCHIVE") throw error;
+    });
     for (const path of own) taken.add(path);
     files += own.size;
   }
