@@ -4,8 +4,8 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { packageRoot } from "../../host/package-root.ts";
 import { listen } from "../../sandbox/http.ts";
+import { installLinks } from "../support/links.ts";
 import { idleJob, Project, until, zone } from "../support/project.ts";
 import { useSandbox } from "../support/sandbox.ts";
 
@@ -50,20 +50,7 @@ beforeAll(async () => {
       },
     },
   });
-  // As `init` leaves it, but with links, which npm installs at once.
-  const linked = ["@pulumi/pulumi", "tsx"].map((name) => [name, `file:${join(packageRoot, "node_modules", name)}`]);
-  const dependencies = { ...Object.fromEntries(linked), "tpu-fleet": `file:${packageRoot}` };
-  project.write("package.json", JSON.stringify({ type: "module", dependencies }));
-  rmSync(join(project.dir, "node_modules"));
-  await project.must(
-    "npm",
-    "install",
-    "--offline",
-    "--ignore-scripts",
-    "--no-package-lock",
-    "--no-audit",
-    "--no-update-notifier",
-  );
+  await installLinks(project);
 });
 afterAll(() => void webhook.close());
 
