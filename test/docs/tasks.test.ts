@@ -1,5 +1,5 @@
 // The manual's tasks, in one project as its reader has it. Each test starts where the last one ended.
-import { mkdirSync, readdirSync, readFileSync } from "node:fs";
+import { cpSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test, vi } from "vitest";
 import { parse, stringify } from "yaml";
@@ -63,6 +63,19 @@ test("a big job", async () => {
   expect(new Set(attempts())).toEqual(new Set(["2"]));
   await fleet("down", "--confirm");
   await watchdog.stop();
+});
+
+test("a shared lab", async () => {
+  await typeIn(project, turnTo("docs/sharing.md")[0]);
+  const copy = join(world.scratch, "bob");
+  cpSync(project.dir, copy, { recursive: true });
+  writeFileSync(join(copy, "Pulumi.dev.yaml"), read("Pulumi.dev.yaml").replace(" ann:", " bob:"));
+  const there = (line: string) => project.run("env", "-C", copy, ...line.split(" "));
+  await there("pulumi stack select dev");
+  expect((await there("tpu-fleet up bob --confirm --follow")).stdout).toContain("step 5");
+  expect((await there("tpu-fleet up --confirm")).output).toContain("would remove tpu-fleet:deployments.ann");
+  expect((await project.run("tpu-fleet", "up", "--confirm")).output).toContain("remove tpu-fleet:deployments.bob");
+  await fleet("down", "--confirm");
 });
 
 test("walking away", async () => {
