@@ -15,6 +15,8 @@ export interface Seen {
   readonly desired: Desired;
   /** By slice, those that are up. */
   readonly nodes: ReadonlyMap<string, TpuNode>;
+  /** Those that are being deleted. A job may still finish there. */
+  readonly going?: ReadonlyMap<string, TpuNode>;
   readonly statuses: Statuses;
 }
 

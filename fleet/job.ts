@@ -103,7 +103,7 @@ const jobRecordSchema = z.object({
   heartbeatAt: z.number().nullable(),
   /** When one of its processes exited 0 while others ran on. */
   firstEndedAt: z.number().nullish(),
-  /** Its command left the work in the background, which no restart would cure. */
+  /** No restart would cure it: its command left the work in the background, or it is a point that cannot be set up. */
   detached: z.boolean().nullish(),
   /** What the host can tell of why it failed. */
   cause: z.string().optional(),

@@ -26,7 +26,8 @@ export function learn(seen: Seen): { facts: Facts; gangs: Views } {
   ]);
   const facts = { ...noFacts, ...locateCopies(current, seen), attempts: Object.fromEntries(attempts) };
   const gangs = assessGangs(withMoves(seen.ledger, facts), seen.nodes, seen.statuses);
-  return { facts: { ...facts, finished: finishesOf(all, current, gangs, seen) }, gangs };
+  const last = seen.going?.size ? copiesOf({ ...seen, nodes: seen.going }, ({ jobs }) => jobs) : [];
+  return { facts: { ...facts, finished: finishesOf([...all, ...last], current, gangs, seen) }, gangs };
 }
 
 /** A sole copy is adopted where it is. Of several, the oldest is, since it has the most to lose. */

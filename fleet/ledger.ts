@@ -73,7 +73,8 @@ export type PendingStop = z.infer<typeof pendingStop>;
 export const failureSchema = z.object({
   mark: z.string(),
   exitCode: z.number().optional(),
-  timedOut: z.boolean().optional(),
+  /** It did not fail itself: this replica, which it needs, did. */
+  needs: z.string().optional(),
 });
 export type Failure = z.infer<typeof failureSchema>;
 

@@ -121,8 +121,10 @@ function seatAcrossSlices(turn: Turn, seating: Seating): void {
     const [best] = sortBy(
       groups.filter((group) => group.length === role.slices),
       (group) => [
-        ...seating.delayOf(group.at(-1)),
-        -group.filter((seat) => own.has(seat)).length,
+        seating.delayOf(group.at(-1))[0],
+        // A stockout is no reason to give up healthy slices for a pool that may have none either.
+        -group.filter((seat) => own.has(seat) && seating.exists(seat)).length,
+        seating.delayOf(group.at(-1))[1],
         role.pools.indexOf(group[0]?.slice.poolName ?? ""),
       ],
     );

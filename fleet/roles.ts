@@ -41,7 +41,7 @@ function listRoles(config: Config): Role[] {
         const room = served ? Math.min(10_000, (served.count ?? 1) * stride) : undefined;
         const count = Math.min(role.count ?? room ?? 1, room ?? Number.POSITIVE_INFINITY);
         const points = role.matrix && new Map([...pointsOf(role.matrix)].map(([n, point]) => [`${id}/${n}`, point]));
-        const replicas = points && count > 0 ? [...points.keys()] : range(count).map((index) => `${id}/${index}`);
+        const replicas = points ? [...points.keys()] : range(count).map((index) => `${id}/${index}`);
         const serves = role.alongside && `${deployment}/${role.alongside}`;
         return { ...role, id, deployment, name, enabled, pools, serves, stride, replicas, points };
       }),

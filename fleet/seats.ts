@@ -56,6 +56,10 @@ export class Seating {
     return this.offers.get(seat?.slice.name ?? "")?.delay ?? [coming, 0];
   }
 
+  exists(seat: Seat): boolean {
+    return this.delayOf(seat)[0] < missing;
+  }
+
   /** Those that the role could take, best first. Work is pushed aside only when no other seat is to be had soon. */
   rank(role: Role, seats: readonly Seat[], own: ReadonlySet<Seat | undefined>): Seat[] {
     const isOffered = (seat: Seat): boolean => {

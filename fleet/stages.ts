@@ -1,29 +1,38 @@
 // Which roles may not start work just now: those that come after others, and sweeps that are going wrong.
+
+import { groupBy } from "./collections.ts";
 import type { Ledger } from "./ledger.ts";
 import { type Role, siblingsOf } from "./roles.ts";
 
 /** This many points have to fail alike, with none finished, for their sweep to be paused. */
 export const pauseAfter = 3;
 
-/** The roles that must have finished before it starts: its own `after`, and that of each role which it cannot run without. */
-export function earlierStages(role: Role, roles: readonly Role[]): Role[] {
+export function withAllItNeeds(role: Role, roles: readonly Role[]): Role[] {
   const together = new Set([role]);
   for (const { needs, alongside, deployment } of together)
     for (const other of siblingsOf(deployment, alongside ? [...needs, alongside] : needs, roles)) together.add(other);
-  return [...new Set([...together].flatMap(({ deployment, after }) => siblingsOf(deployment, after, roles)))];
+  return [...together];
 }
+
+/** The roles that must have finished before it starts: its own `after`, and that of each role which it cannot run without. */
+export const earlierStages = (role: Role, roles: readonly Role[]): Role[] => [
+  ...new Set(withAllItNeeds(role, roles).flatMap(({ deployment, after }) => siblingsOf(deployment, after, roles))),
+];
 
 /** Those of them that have not. A helper is done when those that it serves are. */
 export const awaitedStages = (role: Role, roles: readonly Role[], done: ReadonlySet<string>): Role[] =>
   earlierStages(role, roles).filter(({ replicas }) => !replicas.every((replica) => done.has(replica)));
 
-/** By role id, the replica whose failure keeps it from ever starting. */
+/** By role id, the replica whose failure keeps it from starting. */
 export function blockedRoles(roles: readonly Role[], failed: ReadonlySet<string>): Map<string, string> {
   const blocked = new Map<string, string>();
   for (let before = -1; before !== blocked.size; ) {
     before = blocked.size;
     for (const role of roles.filter(({ id }) => !blocked.has(id)))
-      for (const { id, replicas } of earlierStages(role, roles)) {
+      for (const { id, replicas } of [
+        ...earlierStages(role, roles),
+        ...siblingsOf(role.deployment, role.needs, roles),
+      ]) {
         const cause = blocked.get(id) ?? replicas.find((replica) => failed.has(replica));
         if (cause) blocked.set(role.id, cause);
       }
@@ -36,6 +45,7 @@ export function isPaused(
   { finished, failed }: Pick<Ledger, "finished" | "failed">,
 ): boolean {
   if (!points || replicas.some((replica) => replica in finished)) return false;
-  const codes = replicas.flatMap((replica) => (failed[replica] ? [failed[replica].exitCode] : []));
-  return codes.length >= pauseAfter && codes.length < replicas.length && new Set(codes).size === 1;
+  const codes = replicas.flatMap((replica) => failed[replica]?.exitCode ?? []);
+  const isCommon = [...groupBy(codes, (code) => code).values()].some(({ length }) => length >= pauseAfter);
+  return isCommon && replicas.some((replica) => !(replica in failed));
 }

@@ -53,11 +53,25 @@ forget_old_points() {
     sort -zrn | tail -zn +51 | cut -zd ' ' -f 2- | xargs -0r rm -f
 } 2>/dev/null
 
+# A point whose `setup` keeps failing would hold its seat for ever. So it is staged all the same, and fails at its start.
+set_up_point() {
+  is_set_up && return
+  is_past_setting_up && return
+  (run_setup) && rm -f "$job/setup-failures" && return
+  cksum <<<"$setup_name" >>"$job/setup-failures"
+  is_past_setting_up || exit 1
+}
+
+is_past_setting_up() {
+  [[ -f $job/setup-failures ]] && ! is_set_up && (($(grep -cxF "$(cksum <<<"$setup_name")" "$job/setup-failures") >= 3)) &&
+    obstacle="its setup has failed three times"
+}
+
 stage_job() {
   record=()
   unpack_snapshot
   mount_all || die "$obstacle"
-  run_setup
+  if ((own_folder)) && [[ $setup ]]; then set_up_point; else run_setup; fi
   lock_job
   if is_staged; then
     replace "$job/spec" "$1" && { ((record[attempt] == 0)) || note_results; }

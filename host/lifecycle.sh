@@ -33,6 +33,7 @@ refuse_attempt() {
   clock
   new_record "$1" ended
   record[startedAt]=$now record[endedAt]=$now record[exitCode]=1
+  ! is_past_setting_up || record[detached]=true
   note 0 "attempt $1"
   note 0 "$obstacle"
   say "$obstacle"
@@ -48,7 +49,7 @@ begin_attempt() {
   rm -rf "$job"/{beat/heartbeat,cause,finished}
   remove_started_containers
   enable_hugepages
-  if ! free_chips || ! have_image || ! mount_all; then
+  if is_past_setting_up || ! free_chips || ! have_image || ! mount_all; then
     refuse_attempt "$1"
     return
   fi
@@ -113,8 +114,9 @@ command_start() {
     die "$1 is not set up on this host with spec $2" 3
   fi
   if ((record[attempt] < $3)); then
-    ((spec_version == 1)) || is_set_up || die "the setup of $1 has not run since this host was rebooted" 3
+    ((spec_version == 1)) || is_set_up || is_past_setting_up || die "the setup of $1 has not run since this host was rebooted" 3
     number_attempt "$3"
+    note_work
     begin_attempt "$attempt" || die "cannot write $job/record"
     begin_results
   fi
@@ -138,7 +140,7 @@ command_retire() {
   [[ -d $job ]] || return 0
   lock_job
   if load_spec && load_record; then end_attempt && keep_past; fi
-  rm -f "$job/spec" "$job/record" "$job"/env.* || die "cannot retire $replica"
+  rm -f "$job/spec" "$job/record" "$job"/env.* "$job/setup-failures" || die "cannot retire $replica"
   unlock_job
   wake_watchers
 }

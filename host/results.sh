@@ -18,6 +18,11 @@ note_results() {
   replace "$logs/results" "$fields outputs=(${outputs[*]@Q})"
 }
 
+# The file's time is when this work was first started here, less a moment, since file times are coarse.
+note_work() {
+  holds "$logs/work" "$work." || { replace "$logs/work" "$work." && touch -d '0.05 seconds ago' "$logs/work"; }
+} 2>/dev/null
+
 load_results() {
   results='' folder=$HOME run_id='' rank=0 attempt=0 started_at=0 outputs=()
   # shellcheck disable=SC1091 # Written above.
@@ -74,8 +79,10 @@ list_found() { ((${#found[@]} == 0)) || printf '%s\0' "${found[@]/#/./}"; }
 # A file that changes meanwhile makes tar exit 1, and is packed all the same.
 pack() { tar -cz --null --one-file-system --hard-dereference -hT - || (($? == 1)); }
 pack_outputs() { list_found | pack; }
+# Files from before this work began are an earlier run's.
 pack_values() {
-  list_found | xargs -0r sh -c 'find -L "$@" -maxdepth 2 -type f -name "*.json" -size -65k -print0' sh | head -zn 20 | pack
+  list_found | xargs -0r sh -c 'find -L "$@" -maxdepth 2 -type f -name "*.json" -size -65k -newer "$0" -print0' "$logs/work" |
+    head -zn 20 | pack
 }
 
 send_outputs() {

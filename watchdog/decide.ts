@@ -37,6 +37,7 @@ function situationOf(seen: Observation, before: History, now: number): Situation
   const repair = { ...noRepairFacts, dead: deadNodes(before.slices) };
   const findings = cloud ? findSlices({ desired, cloud, ledger, applied, shortages: {}, now, repair }) : [];
   const nodes = upNodes(findings, ledger.owner, cloud);
-  const { facts: learnt, gangs } = learn({ ledger, desired, nodes, statuses });
+  const going = new Map(findings.flatMap(({ name, node }) => (node?.phase === "deleting" ? [[name, node]] : [])));
+  const { facts: learnt, gangs } = learn({ ledger, desired, nodes, going, statuses });
   return { ...seen, now, settings: desired.config.watchdog, before, findings, nodes, gangs, learnt };
 }

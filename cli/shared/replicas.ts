@@ -27,7 +27,7 @@ export function replicaStates({
     if (done.has(replica)) return "finished";
     const { outage } = history.jobs[replica] ?? {};
     if (failed.has(replica)) return "gave-up";
-    if (blocked.has(roleIdOf(replica))) return "blocked";
+    if (blocked.has(roleIdOf(replica)) && !gangs.has(replica)) return "blocked";
     if (paused.has(roleIdOf(replica)) && !gangs.has(replica)) return "paused";
     const state = gangs.get(replica)?.state ?? "waiting";
     if (state === "waiting" && hidden.has(gangs.get(replica)?.gang.slice.name ?? "")) return "unknown";

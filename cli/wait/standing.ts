@@ -73,8 +73,8 @@ export function standingOf(
   const blocked = blockedRoles(roles, new Set(failures.keys()));
   const seated = new Set([...gangs.keys()].map(roleIdOf));
   for (const [replica, state] of states) {
-    const cause = state !== "finished" && blocked.get(roleIdOf(replica));
-    if (cause) failures.set(replica, { why: `it comes after ${cause}`, exitCode: failures.get(cause)?.exitCode ?? 1 });
+    const cause = state !== "finished" && !gangs.has(replica) && blocked.get(roleIdOf(replica));
+    if (cause) failures.set(replica, { why: `it waits for ${cause}`, exitCode: failures.get(cause)?.exitCode ?? 1 });
     // A point that is still running may yet finish, and so lift the pause.
     if (state === "paused" && !seated.has(roleIdOf(replica)))
       failures.set(replica, { why: "its sweep is paused", exitCode: 1 });

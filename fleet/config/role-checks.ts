@@ -4,7 +4,7 @@ import { groupBy } from "../collections.ts";
 import { layoutOf } from "../layout.ts";
 import { idleSeats, place } from "../placement.ts";
 import type { Role } from "../roles.ts";
-import { earlierStages } from "../stages.ts";
+import { earlierStages, withAllItNeeds } from "../stages.ts";
 import { plural, suggest } from "../text.ts";
 import type { Mistake } from "./cross-check.ts";
 import type { Config } from "./schema.ts";
@@ -95,15 +95,16 @@ export function* misfits(sound: readonly Role[], config: Config): Generator<Mist
     return host.matrix ? host.id : `${host.priority} ${earlierStages(host, roles).map(({ id }) => id)}`;
   };
   for (const together of groupBy(roles, companyOf).values()) {
-    const seats = place({ layout, roles: together, offers: idleSeats(layout), before: {}, needsSeat: () => true });
+    const needed = new Set(together.flatMap((role) => withAllItNeeds(role, roles)));
+    const seats = place({ layout, roles: [...needed], offers: idleSeats(layout), before: {}, needsSeat: () => true });
     for (const role of together) {
       if (role.alongside && (role.count === undefined || !together.some(({ id }) => id === role.serves))) continue;
       const placed = role.replicas.filter((replica) => seats.has(replica)).length;
-      const wanted = role.matrix ? Math.min(1, role.replicas.length) : (role.count ?? 1);
+      const wanted = role.matrix ? Math.min(1, role.count ?? 1) : (role.count ?? 1);
       if (placed >= wanted) continue;
       const room = role.alongside
         ? `beside ${role.alongside}`
-        : `in ${role.pools.join(" and ")}${role.matrix ? "" : ", beside the other enabled roles"}`;
+        : `in ${role.pools.join(" and ")}${role.matrix && role.needs.length === 0 ? "" : ", beside the other enabled roles"}`;
       const each = role.slices > 1 ? ` of ${role.slices} slices` : "";
       const fix = `only ${placed} of ${plural(wanted, "replica")}${each} would fit ${room}; lower it, or raise the pool's count`;
       yield { path: pathOf(role, role.slices > 1 && wanted === 1 ? "slices" : "count"), fix };

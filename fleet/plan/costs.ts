@@ -19,7 +19,9 @@ export function describeCosts(plan: Plan, before: Ledger, applied: Applied): str
   const roles = enabledRoles(plan.ledger);
   const done = doneReplicas(plan.ledger);
   const waits = (replica: string): boolean =>
-    roles.some((role) => role.replicas.includes(replica) && awaitedStages(role, roles, done).length === 0);
+    roles.some(
+      (role) => role.replicas.includes(replica) && role.count !== 0 && awaitedStages(role, roles, done).length === 0,
+    );
   const costs: [verb: string, noun: string, names: string[], end?: string][] = [
     ["deletes", "live TPU", lost.flatMap(({ name, node }) => (node ? name : []))],
     ["withdraws", "queued request", lost.flatMap(({ name, node }) => (node ? [] : name))],

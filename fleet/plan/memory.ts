@@ -55,7 +55,10 @@ export function failedOf({ desired, ledger, facts }: Input): Ledger["failed"] {
     const role = roles.get(roleIdOf(replica));
     return role !== undefined && mark === failureMark(role, desired) && !retried.has(replica);
   };
-  return Object.fromEntries(Object.entries({ ...ledger.failed, ...facts.failed }).filter(stands));
+  const standing = new Map(Object.entries({ ...ledger.failed, ...facts.failed }).filter(stands));
+  // Each was recorded after the one that it needs.
+  for (const [replica, { needs }] of standing) if (needs && !standing.has(needs)) standing.delete(replica);
+  return Object.fromEntries(standing);
 }
 
 export function lastAttempt(replica: string, { ledger, applied, facts }: Input): number {

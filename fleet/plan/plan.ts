@@ -9,7 +9,7 @@ import { place } from "../placement.ts";
 import { noFacts, withMoves } from "../repair.ts";
 import { type Role, roleIdOf, rolesOf, servedReplica, withIdleHelpers } from "../roles.ts";
 import { lastEndpointsOf, launchDigest } from "../specs.ts";
-import { awaitedStages, isPaused } from "../stages.ts";
+import { awaitedStages, blockedRoles, isPaused } from "../stages.ts";
 import { chooseActions, needsCreate, offersOf } from "./actions.ts";
 import { condemningChanges, findSlices } from "./findings.ts";
 import { lineUpOf } from "./line-up.ts";
@@ -33,7 +33,8 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
   const lastEndpoints = lastEndpointsOf(done, roles, ledger, (slice) => findings.get(slice)?.node);
   const failed = failedOf(input);
   const needsSeat = seatTest(roles, done, failed);
-  const paused = new Set(roles.filter((role) => isPaused(role, { finished, failed })));
+  const blocked = blockedRoles(roles, new Set(Object.keys(failed)));
+  const paused = new Set(roles.filter((role) => blocked.has(role.id) || isPaused(role, { finished, failed })));
   const seats = place({
     layout: layoutOf(desired.config),
     roles,
@@ -97,9 +98,11 @@ function seatTest(
   const hosting = new Set(
     helpers.flatMap((h) => h.replicas.filter((r) => !done.has(r)).map((r) => servedReplica(h, r))),
   );
-  const early = new Set(roles.flatMap((role) => (awaitedStages(role, roles, done).length > 0 ? role.id : [])));
+  const unseated = new Set(
+    roles.flatMap((role) => (role.count === 0 || awaitedStages(role, roles, done).length > 0 ? role.id : [])),
+  );
   return (replica) =>
-    (!done.has(replica) || hosting.has(replica)) && !(replica in failed) && !early.has(roleIdOf(replica));
+    (!done.has(replica) || hosting.has(replica)) && !(replica in failed) && !unseated.has(roleIdOf(replica));
 }
 
 function placementsOf(

@@ -52,6 +52,7 @@ test.each([
   [{ a: { after: "a" } }, "a is after a"],
   [{ train: {}, e: { after: "trian" } }, "did you mean train?"],
   [{ a: { count: 3 }, b: { count: 2 } }, "would fit"],
+  [{ data: { count: 4 }, s: { matrix: { N: 1 }, needs: "data" } }, "would fit"],
   [{ a: { slices: 5 } }, "only 0 of 1 replica of 5 slices"],
   [{ a: { slices: 2, framework: "ray" } }, "JAX and PyTorch only"],
   [{ a: { slices: 2 } }, "v4 or later", { a: { ...pool, acceleratorType: "v3-32" } }],

@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import {
   existsSync,
   mkdirSync,
@@ -14,6 +15,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { saveResults } from "../../cloud/ssh/copy-results.ts";
 import { FolderStore } from "../../cloud/storage/folder.ts";
 import { savedLogs } from "../../fleet/results.ts";
+import { start } from "../../host/protocol.ts";
 import { localHost, spec } from "./local-host.ts";
 
 async function hostAndStore() {
@@ -81,4 +83,25 @@ test("a host remembers only its last fifty points", async () => {
   }
   await host.ok(host.initCall([spec({ hasOwnFolder: true })]));
   expect(names.filter((name) => existsSync(join(jobs, name, "finished")))).toEqual([names[0], ...names.slice(11)]);
+});
+
+test("a point whose setup has failed three times is staged, and fails for good at its start", async () => {
+  const host = await localHost();
+  const job = spec({ hasOwnFolder: true, setup: "echo no such dataset; false", command: "touch ~/ran" });
+  const codes = [];
+  for (let i = 0; i < 3; i++) codes.push((await host.run(host.initCall([job]))).code);
+  await host.ok(start(job, 1));
+  expect([codes, host.has("ran"), (await host.report()).tasks]).toEqual([[1, 1, 0], false, []]);
+  expect(await host.ended()).toMatchObject({ exitCode: 1, detached: true, cause: "its setup has failed three times" });
+});
+
+test("the values of an earlier run are not taken for those of an edited one", async () => {
+  const { host, store, save } = await hostAndStore();
+  const valuesAfter = async (fields) => {
+    await host.ended(await host.launch({ outputs: ["*.json"], ...fields }));
+    await save(true);
+    return execFileSync("tar", ["-tzf", join(store.location, (await store.list("values/")).at(-1).name)]).toString();
+  };
+  expect(await valuesAfter({ command: "echo {} >old.json; sleep 0.1" })).toBe("./old.json\n");
+  expect(await valuesAfter({ command: "echo {} >new.json", hash: "h2", work: "w2" })).toBe("./new.json\n");
 });

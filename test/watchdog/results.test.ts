@@ -22,3 +22,10 @@ test("the grant's end tries to save for a bounded time, and then releases", asyn
   await scene.wait(2 * hour + 5 * minute);
   expect(scene.deleted()).toEqual(["a-1"]);
 });
+
+test("a job that finishes while its spot node is being deleted by hand is not run again", async () => {
+  const scene = await launched({ quota: { a: vms(1) }, roles: { train: {} } });
+  scene.cloud.deleteByHand(scene.node("a-1"));
+  (await scene.wait(20_000)).exit("train/0", 0);
+  expect((await scene.wait(hour)).starts("train/0")).toHaveLength(1);
+});

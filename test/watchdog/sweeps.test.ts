@@ -1,7 +1,8 @@
 import { describe, expect, test } from "vitest";
 import { range } from "../../fleet/collections.ts";
 import { rolesOf } from "../../fleet/roles.ts";
-import { gaps, hour, launched, minute, pods, Scene, second, vms, zoneA } from "./scene.ts";
+import { deviceError } from "../simulation/model/machine.ts";
+import { gaps, hour, launched, minute, pods, Scene, second, vms, zoneA, zoneB } from "./scene.ts";
 
 const sweep = (points, more = {}) => ({ command: "exit 0 after 60", matrix: { N: range(points) }, ...more });
 const pointsOf = (scene, name = "s") =>
@@ -86,6 +87,60 @@ describe("a sweep", () => {
   });
 });
 
+describe("device errors in a sweep", () => {
+  const fleet = { quota: { a: vms(3) }, roles: { s: sweep(30, { command: "exit 0 after 900", restarts: 0 }) } };
+
+  test("replace a machine on which one point after another has them", async () => {
+    const scene = await begun(fleet);
+    (await scene.wait(5 * minute)).host("a-1").spoil();
+    await scene.wait(4 * hour);
+    expect([scene.deleted(), finished(scene)]).toEqual([["a-1"], 29]);
+  });
+
+  test("cost no TPU when they are one point's own", async () => {
+    const scene = await begun({ ...fleet, roles: { s: { ...fleet.roles.s, restarts: 5 } } });
+    const [bad] = pointsOf(scene);
+    await scene.wait(5 * minute);
+    for (let i = 0; i < 6; i++) {
+      await scene.until(() => scene.where(bad));
+      scene.exit(bad, 1, deviceError);
+    }
+    expect((await scene.wait(hour)).deleted()).toEqual([]);
+  });
+});
+
+test("a sweep with count: 0 is stopped, and does not let the next stage begin", async () => {
+  const fleet = (count) => ({ quota: { a: vms(2) }, roles: { s: sweep(9, { count }), score: { after: ["s"] } } });
+  const scene = await begun(fleet(2));
+  await scene.up(fleet(0));
+  expect([(await scene.wait(hour)).running(), scene.starts("score/0")]).toEqual([0, []]);
+});
+
+test("a client that is down gives up its slice with the role that it needs, and comes back with it", async () => {
+  const roles = (timeout) => ({ data: { timeout }, train: { needs: ["data"] } });
+  const fleet = (timeout) => ({ quota: { a: vms(2, { idle: "release" }) }, roles: roles(timeout) });
+  const scene = await begun(fleet("1h"));
+  await scene.wait(2 * hour);
+  scene.exit("train/0", 1);
+  expect((await scene.wait(hour)).world.nodes()).toEqual([]);
+  await scene.up(fleet("9h"));
+  expect((await scene.wait(hour)).running()).toBe(2);
+});
+
+test("a gang of slices keeps its healthy ones through a stockout, though it has another pool", async () => {
+  const pool = (zone) => vms(3, { acceleratorType: "v4-8", idle: "release", zone });
+  const scene = await launched({
+    quota: { a: pool(zoneA), b: pool(zoneB) },
+    roles: { g: { slices: 3, pool: ["a", "b"] } },
+  });
+  scene.cloud.setCapacity(zoneA, 0);
+  scene.preempt("a-2");
+  await scene.wait(hour);
+  expect([scene.deleted(), scene.ranks("g/0")]).toEqual([["a-2"], []]);
+  scene.cloud.setCapacity(zoneA, undefined);
+  await scene.until(() => scene.ranks("g/0").length === 3);
+});
+
 describe("stages", () => {
   const fleet = (train) => ({
     quota: { a: vms(1, { idle: "release" }) },
@@ -98,8 +153,11 @@ describe("stages", () => {
     expect(scene.starts("score/0")[0] - scene.starts("train/0")[0]).toBeGreaterThan(10 * minute);
     expect(scene.deleted()).toEqual(["a-1"]);
     await scene.up(fleet("exit 0 after 300"));
+    await scene.until(() => scene.where("score/0"));
+    expect(scene.world.decision.history.jobs["d/score/0"].finished).toBeUndefined();
+    scene.exit("score/0", 1);
     await scene.wait(hour);
-    expect([scene.starts("train/0").length, scene.starts("score/0").length]).toEqual([2, 2]);
+    expect([scene.starts("train/0").length, scene.starts("score/0").length, scene.world.nodes()]).toEqual([2, 3, []]);
   });
 
   test("after one that is given up on never start, and its slice is released an hour later", async () => {

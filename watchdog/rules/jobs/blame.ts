@@ -4,6 +4,7 @@ import { digest } from "../../../fleet/collections.ts";
 import { type GangView, nodeIdOf } from "../../../fleet/gang-state.ts";
 import type { History, Outage, ReplicaHistory } from "../../../fleet/history.ts";
 import { locate } from "../../../fleet/layout.ts";
+import type { Role } from "../../../fleet/roles.ts";
 
 /** Failures on one node before it is set up again, and before it is replaced. */
 const setUpAfter = 3;
@@ -23,6 +24,7 @@ export function suspectsMachine(
 ): boolean {
   const { role, slice, replica } = view.gang;
   if (role.serves || !jobs[replica]?.here?.deviceErrors) return false;
+  if (role.points && pointsWithDeviceErrors(view, jobs) < deviceErrorsNeeded) return false;
   const peers = [...views].filter(({ gang }) => gang.role === role && gang.slice !== slice);
   // A peer proves nothing until it is well past the point at which this one fails, or if it may be hung.
   const proofMs = 2 * (jobs[replica]?.here?.longestRunMs ?? 0);
@@ -37,6 +39,12 @@ export function suspectsMachine(
     (peer) => !isHealthy(peer) && (failuresOf(peer) > 0 || peer.state === "crashed" || peer.state === "hung"),
   ).length;
   return healthy >= failing;
+}
+
+/** A point's own settings may cause one. So it takes several points on this node, and counts as 0 if any node else has one. */
+function pointsWithDeviceErrors({ gang }: GangView, jobs: History["jobs"]): number {
+  const nodes = gang.role.replicas.flatMap((point) => (jobs[point]?.here?.deviceErrors ? jobs[point].here.node : []));
+  return new Set(nodes).size === 1 ? nodes.length : 0;
 }
 
 /** Tells one time that a gang went down from the next. */
@@ -54,10 +62,14 @@ export function culpritNode({ targets = [] }: GangView, { outage }: ReplicaHisto
 }
 
 /** `past` already counts this failure. */
-export function nextStep(past: ReplicaHistory, restarts: number, suspect: boolean): NonNullable<Outage["step"]> {
+export function nextStep(
+  past: ReplicaHistory,
+  { restarts, points }: Role,
+  suspect: boolean,
+): NonNullable<Outage["step"]> {
   const here = past.here?.failures ?? 0;
   const spent = past.failures > restarts;
-  const isProven = suspect && (past.here?.deviceErrors ?? 0) >= deviceErrorsNeeded;
+  const isProven = suspect && (Boolean(points) || (past.here?.deviceErrors ?? 0) >= deviceErrorsNeeded);
   if (isProven && past.replacements < replacementsAllowed && (here >= replaceAfter || spent)) return "replace";
   if (spent) return "give-up";
   return suspect && here === setUpAfter ? "set-up" : "restart";

@@ -15,11 +15,13 @@ const keptMs = 60 * 60_000;
 
 /** What the ledger should record, once it is to lose its seat. */
 export function failureOf(draft: JobsDraft, view: GangView, { outage }: ReplicaHistory): Failure | undefined {
-  if (outage?.step !== "give-up" || view.state === "unknown" || outage.key !== outageKey(view)) return undefined;
   const { ledger } = draft.seen;
   const { role, slice } = view.gang;
   const mark = failureMark(role, ledger.desired);
-  if (outage.kind === "timed-out") return { mark, timedOut: true };
+  const needs = view.gang.needs.find((other) => other in ledger.failed);
+  if (needs && (view.state === "waiting" || (outage?.step && view.state !== "unknown"))) return { mark, needs };
+  if (outage?.step !== "give-up" || view.state === "unknown" || outage.key !== outageKey(view)) return undefined;
+  if (outage.kind === "timed-out") return { mark };
   const wouldBill = slice.pool.idle === "release" && !role.serves && ledger.releasesFailed;
   const leaves = role.points || (wouldBill && draft.isDue(outage.at + keptMs));
   return leaves ? { mark, exitCode: view.state === "crashed" ? view.exitCode : undefined } : undefined;
@@ -31,7 +33,10 @@ export function flagFailures({ seen: { ledger }, history, troubles }: JobsDraft)
   for (const role of enabledRoles(ledger)) {
     const failed = role.replicas.filter((replica) => replica in ledger.failed);
     const next = `fix it and run up, or run tpu-fleet restart --failed ${role.id}`;
-    const whyOf = (replica: string): string => history[replica]?.outage?.why ?? "it was given up on";
+    const whyOf = (replica: string): string =>
+      ledger.failed[replica]?.needs
+        ? `it needs ${ledger.failed[replica].needs}`
+        : (history[replica]?.outage?.why ?? "it was given up on");
     for (const replica of role.points ? [] : failed)
       troubles.push({
         key: `gave-up/${replica}`,

@@ -149,11 +149,7 @@ function countFailure(
     deviceErrors: hasDeviceError(outcome.log ?? "", outcome.diagnosis ?? "") ? (here.deviceErrors ?? 0) + 1 : 0,
   };
   if (view.hopeless) return "give-up";
-  return nextStep(
-    past,
-    view.gang.role.restarts,
-    suspectsMachine(view, seen.gangs.values(), history, seen.now - here.at),
-  );
+  return nextStep(past, view.gang.role, suspectsMachine(view, seen.gangs.values(), history, seen.now - here.at));
 }
 
 function lastErrorIn(log: string): string | undefined {

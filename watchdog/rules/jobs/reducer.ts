@@ -36,7 +36,7 @@ export function reduceJobs(seen: Situation, { lost, ending }: SlicesDecided): Jo
   for (const [replica, past] of Object.entries(draft.history)) {
     past.attempt = Math.max(past.attempt, learnt.attempts[replica] ?? 0);
     if (gangs.get(replica)?.state !== "finished") past.finished ??= learnt.finished[replica];
-    if (gangs.has(replica)) continue;
+    if (gangs.has(replica) || replica in seen.ledger.placements) continue;
     noteRunTime(draft, undefined, past);
     // A person has had it tried again.
     if (past.outage?.step === "give-up" && !(replica in seen.ledger.failed)) renewBudget(past);
@@ -87,8 +87,10 @@ export function reduceJobs(seen: Situation, { lost, ending }: SlicesDecided): Jo
 function currentJobs({ ledger, gangs, learnt, before: { jobs: before } }: Situation): History["jobs"] {
   const { desired } = ledger;
   const entries = enabledRoles(ledger).flatMap((role) => {
+    const stagesBefore = role.after.length > 0 ? [markOf(role.id, desired)] : [];
     // The key salts it, since the settings hold secrets and this is written to disk.
-    const settings = (): string => digest([desired.privateKey, launchDigest(role, desired), role.restarts]);
+    const settings = (): string =>
+      digest([desired.privateKey, launchDigest(role, desired), role.restarts, ...stagesBefore]);
     const launch = memo(desired, `settings of ${role.id}`, settings);
     // Most of a sweep has yet to begin.
     const hasBegun = (replica: string): boolean =>
