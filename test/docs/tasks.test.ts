@@ -14,7 +14,6 @@ const [script] = blocksOf("docs/first-job.md", "bash");
 let project: Project;
 const read = (file: string) => readFileSync(join(project.dir, file), "utf8");
 const fleet = (...args: string[]) => project.must("tpu-fleet", ...args);
-const attempts = () => project.jobs().map(({ env }) => env.FLEET_ATTEMPT);
 
 /** Puts the page's keys in the stack's file, and returns its blocks of commands. */
 function turnTo(page: string, edit = (text: string) => text) {
@@ -57,10 +56,14 @@ test("a sweep", async () => {
 test("a big job", async () => {
   const watchdog = project.start("tpu-fleet", "watch");
   await typeIn(project, turnTo("docs/multislice.md")[0]);
-  await until(async () => expect((await fleet("logs")).stdout).toContain("attempt 1, rank 3"));
+  const allRanksAt = (attempt: number) =>
+    until(async () => {
+      const { stdout } = await fleet("logs", "llm/train");
+      for (const rank of [0, 1, 2, 3]) expect(stdout).toContain(`attempt ${attempt}, rank ${rank}`);
+    });
+  await allRanksAt(1);
   await world.sandbox.fault("preempt", "big-1");
-  await until(async () => expect((await fleet("logs")).stdout).toContain("attempt 2, rank 3"));
-  expect(new Set(attempts())).toEqual(new Set(["2"]));
+  await allRanksAt(2);
   await fleet("down", "--confirm");
   await watchdog.stop();
 });
