@@ -12,7 +12,7 @@ export function expectOnlyLoopback() {
 }
 
 /** The example's own config and code, with a folder for its checkpoints and a watchdog that is quick to act. */
-export async function openExample(world: TestSandbox, name: string) {
+export async function openExample(world: TestSandbox, name: string, code = "src") {
   expectOnlyLoopback();
   const folder = join(packageRoot, "examples", name);
   const text = readFileSync(join(folder, "Pulumi.example.yaml"), "utf8");
@@ -22,6 +22,6 @@ export async function openExample(world: TestSandbox, name: string) {
   );
   const settings = { ...Object.fromEntries(ours), watchdog: { poll: "1s", backoff: "1s" } };
   const project = await Project.create(world, settings, "example");
-  cpSync(join(folder, "src"), join(project.dir, "src"), { recursive: true });
+  cpSync(join(folder, code), join(project.dir, code), { recursive: true });
   return { project, settings };
 }

@@ -1,4 +1,4 @@
-"""Data-parallel linear regression that saves on a preemption notice and resumes exactly."""
+"""Data-parallel linear regression that saves now and then, and on a preemption notice, and resumes exactly."""
 
 import os
 import sys
@@ -25,8 +25,11 @@ def restore():
 
 def save(step, weights):
     if jax.process_index() == 0:
-        with fsspec.open(f"{RUN}/checkpoint.npz", "wb") as file:
+        # Under another name first, so that a host which dies meanwhile leaves the last one whole.
+        partial = fsspec.open(f"{RUN}/partial.npz", "wb")
+        with partial as file:
             np.savez(file, step=step, weights=np.asarray(weights))
+        partial.fs.mv(partial.path, f"{RUN}/checkpoint.npz")
     multihost_utils.sync_global_devices("saved")
 
 
@@ -55,6 +58,9 @@ for step in range(first_step, STEPS):
         save(step, weights)
         print(f"saved at step {step}")
         sys.exit(143)
+    # Not every loss comes with a notice.
+    if step % 10 == 0:
+        save(step, weights)
     weights = update(weights, *batch(step, NamedSharding(mesh, PartitionSpec("rows")))).block_until_ready()
     time.sleep(0.1)  # Stands in for a larger model.
     if step % 10 == 0:
