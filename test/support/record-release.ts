@@ -17,6 +17,7 @@ try {
     quota: {
       a: { ...vm, count: 3, labels: { team: "chess" } },
       pod: { acceleratorType: "v4-16", zone },
+      s: vm,
       q: { ...vm, queued: true },
     },
     deployments: {
@@ -26,6 +27,9 @@ try {
           train: { pool: "pod", command: idleJob, framework: "jax", processes: 2, needs: "serve", env: { RATE: 0.1 } },
           feed: { alongside: "train", command: idleJob },
           score: { pool: "a", command: "true" },
+          // One point fails, one runs, and one is staged behind it.
+          sweep: { pool: "s", command: `[ $N != 1 ]; ${idleJob}`, matrix: { N: [1, 2, 3] }, restarts: 0 },
+          last: { pool: "s", command: "true", after: "sweep" },
         },
       },
     },
@@ -36,7 +40,7 @@ try {
   await world.sandbox.fault("preempt", "pod-1");
   await project.must("tpu-fleet", "watch", "--once");
   await project.up();
-  await project.awaitJobs(7);
+  await project.awaitJobs(8);
 
   const state = JSON.parse((await project.must("pulumi", "stack", "export")).stdout);
   // These only say where this machine keeps its packages.
