@@ -3,10 +3,12 @@ import type { TpuNode } from "../cloud.ts";
 import { doneReplicas, enabledRoles, type Gang, gangsOf, slicesOf } from "../gangs.ts";
 import type { Ledger } from "../ledger.ts";
 import type { Applied } from "../receipt.ts";
+import { roleIdOf } from "../roles.ts";
 import { launchDigest, wiringOf } from "../specs.ts";
 import { awaitedStages } from "../stages.ts";
 import { foldNames, naturalOrder, plural } from "../text.ts";
 import { isLive } from "./findings.ts";
+import { markOf } from "./memory.ts";
 import type { Plan, SlicePlan } from "./types.ts";
 
 export const isRemoved = ({ action, clear }: SlicePlan): boolean =>
@@ -60,7 +62,11 @@ function stopsOf(plan: Plan, before: Ledger, applied: Applied): { stopped: strin
     .map(({ replica }) => replica);
   // These include the jobs that an earlier run meant to stop, and did not get to.
   const leaving = plan.ledger.pendingStops.map(({ replica }) => replica);
-  const finished = new Set([...doneReplicas(before), ...doneReplicas(plan.ledger)]);
+  // This run may be the first to learn of a finish, and its edit then sets other work.
+  const justFinished = ending.filter(
+    (name) => plan.ledger.past[name]?.finished === markOf(roleIdOf(name), before.desired),
+  );
+  const finished = new Set([...doneReplicas(before), ...doneReplicas(plan.ledger), ...justFinished]);
   const all = [...new Set([...ending, ...leaving])].filter((name) => applied.attempts.has(name) && !finished.has(name));
   return { stopped: all.filter((name) => !will.has(name)), restarted: all.filter((name) => will.has(name)) };
 }

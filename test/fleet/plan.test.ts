@@ -302,6 +302,14 @@ describe("a preview names", () => {
   const costsOf = (edited, planner = running(config)) =>
     describeCosts(planner.plan(edited), planner.ledger, planner.applied);
 
+  test("no job that has finished, though only its host knew", () => {
+    const planner = running(config);
+    const { ledger, applied } = planner;
+    const learnt = { ...repair, finished: marksOf(["d/other/0"], ledger.desired) };
+    const plan = planner.plan(fleet(vms(4), { ...roles, other: { runId: 2 } }), { learnt });
+    expect(describeCosts(plan, ledger, applied)).toEqual([]);
+  });
+
   test.each([
     ["no edit", config, []],
     ["an edit that restarts nothing", fleet(vms(5), { ...roles, other: { onError: "dmesg" } }), []],
