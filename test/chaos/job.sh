@@ -5,7 +5,7 @@ set -u
 shopt -s nullglob
 
 replica=$FLEET_DEPLOYMENT.$FLEET_ROLE.$FLEET_REPLICA
-life=$LIVES/$replica@$FLEET_SLICE.$FLEET_ATTEMPT
+life=$LIVES/$replica@$FLEET_PEERS.$FLEET_ATTEMPT
 say() { echo "$((${EPOCHREALTIME//[!0-9]/} / 1000)) $1 ${replica//.//} $FLEET_HOST $FLEET_ATTEMPT" >>"$LIVES/log"; }
 
 exec 9>>"$life.$FLEET_RANK"

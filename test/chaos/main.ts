@@ -16,7 +16,7 @@ import { Referee } from "./referee.ts";
 
 const options = new Command("npm run chaos --")
   .description("Strikes a fleet in the sandbox with random faults, under a real watchdog and real Pulumi.")
-  .option("--hosts <N>", "at least 8", Number, 58)
+  .option("--hosts <N>", "at least 8, besides the three for a gang of two slices", Number, 58)
   .option("--faults <N>", "how many", Number, 100)
   .option("--seed <N>", "chooses the faults, but cannot repeat their timing", Number, 1)
   .option("--state <where>", "gs or file", "gs")
@@ -26,6 +26,9 @@ assert(options.hosts >= 8 && options.faults >= 4, "--hosts must be at least 8, a
 
 const pods = options.hosts < 20 ? 1 : 2;
 const vms = options.hosts - 4 * pods;
+/** Of one host each: two for a gang, and its spare. */
+const gangSlices = 3;
+const slices = vms + pods + gangSlices;
 const began = Date.now();
 const say = (line: string) => console.log(`${span(Date.now() - began).padStart(7)}  ${line}`);
 
@@ -38,11 +41,13 @@ const project = await Project.create(world, {
     vm: { count: vms, acceleratorType: "v3-8", zone: [zone, "us-central1-a"], capacity: "spot" },
     pod: { count: 1, acceleratorType: "tpu7x-32", zone, capacity: "spot" },
     old: { count: pods - 1, acceleratorType: "v3-32", zone, capacity: "spot" },
+    multi: { count: gangSlices, acceleratorType: "v4-8", zone, capacity: "spot" },
   },
   deployments: {
     d: {
       roles: {
         train: { ...job, pool: ["pod", "old"], count: pods },
+        gang: { ...job, pool: "multi", slices: 2 },
         play: { ...job, setup: "sleep 4", pool: "vm", count: vms - 2 },
         score: { ...job, pool: "vm", env: { ...job.env, WORK_SECONDS: 20 } },
       },
@@ -51,7 +56,7 @@ const project = await Project.create(world, {
   watchdog: { poll: "1s", silence: `${silenceMs}ms`, backoff: "1s" },
 });
 project.patienceMs = 4 * 3_600_000;
-const referee = new Referee(lives, () => project.events(), vms + pods);
+const referee = new Referee(lives, () => project.events(), slices);
 
 /** One acts, and the other stands by. */
 const watchdogs: ReturnType<Project["start"]>[] = [];
@@ -95,8 +100,11 @@ async function rage() {
 
 async function converge() {
   const states = (await world.sandbox.nodes()).map(({ state }) => state);
-  assert.deepEqual(states, Array(vms + pods).fill("READY"));
-  assert.equal(project.jobs().length, options.hosts - 2, "every replica runs");
+  assert.deepEqual(states, Array(slices).fill("READY"));
+  const gang = project.jobs().filter(({ replica }) => replica === "d/gang/0");
+  assert.equal(project.jobs().length - gang.length, options.hosts - 2, "every other replica runs");
+  assert.deepEqual(gang.map(({ env }) => env.MEGASCALE_SLICE_ID).sort(), ["0", "1"], "the gang is whole");
+  assert.equal(new Set(gang.map(({ env }) => env.MEGASCALE_COORDINATOR_ADDRESS)).size, 1, "it has one coordinator");
   assert(
     referee.events().some(({ kind }) => kind === "finished"),
     "the short job has finished",
@@ -127,7 +135,7 @@ try {
   await project.must("tpu-fleet", "up", "--confirm");
   startWatchdog();
   startWatchdog();
-  say(`${options.hosts} hosts are up`);
+  say(`${options.hosts + gangSlices} hosts are up`);
   const looks = keepLooking(looking.signal);
   await rage();
 
