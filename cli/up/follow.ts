@@ -94,7 +94,7 @@ export class Follower {
     const standing = await this.watch(session, replicas, () => up);
     if (standing) {
       await this.logs.drain(session);
-      conclude(standing);
+      await conclude(session, standing);
     } else {
       process.exitCode = this.signal.aborted ? exitCodes.interrupted : exitCodes.readerGone;
       const roles = [...new Set(replicas.map((replica) => replica.replace(/\/[^/]*$/, "")))].join(" ");

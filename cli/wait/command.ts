@@ -45,7 +45,7 @@ async function wait(names: string[], flags: WaitFlags): Promise<void> {
     const isWatched = Boolean(await watcher());
     if (!isWatched) await keepFinishes(session, round);
     standing = standingOf(round, replicas, isWatched, standing);
-    if (standing.left.length === 0) return conclude(standing);
+    if (standing.left.length === 0) return conclude(session, standing);
     const unread = round.decision.troubles.flatMap(({ kind, reason }) => (kind === "unreadable" ? reason : []));
     const line = round.seen.readFailure?.message ?? [progressLine(standing, isWatched), ...unread].join("; ");
     const dialling = looks++ < 6 && standing.left.some(({ state }) => state === "unknown");

@@ -1,5 +1,13 @@
 // What `wait` and `up --follow` both do as jobs end.
+import pLimit from "p-limit";
+import { targetsOf } from "../../control/session.ts";
+import { surveyOf } from "../../control/survey.ts";
 import { groupBy } from "../../fleet/collections.ts";
+import { messageOf, SshError } from "../../fleet/errors.ts";
+import { poolNameOf, sliceOf } from "../../fleet/layout.ts";
+import { unsavedOn } from "../../fleet/results.ts";
+import { rolesOf } from "../../fleet/roles.ts";
+import { withoutSecrets } from "../../fleet/secrets.ts";
 import { foldNames } from "../../fleet/text.ts";
 import { act } from "../../watchdog/act.ts";
 import type { Round } from "../../watchdog/types.ts";
@@ -22,8 +30,7 @@ export async function keepFinishes(session: LiveSession, round: Round): Promise<
   const saves = actions.flatMap((action) =>
     action.kind === "save" ? act(action, session, new AbortController().signal) : [],
   );
-  for (const { error } of await Promise.all(saves))
-    if (error) console.error(`warning: results are not saved: ${error}`);
+  for (const { error } of await Promise.all(saves)) if (error) warn(session, error);
 }
 
 export function progressLine({ left, failed }: Standing, watched: boolean): string {
@@ -36,7 +43,32 @@ export function progressLine({ left, failed }: Standing, watched: boolean): stri
   ].join("; ");
 }
 
-export function conclude({ finished, failed }: Standing): void {
+/** A `fetch` or `jobs` may come next, before the host or the watchdog has got round to it. */
+async function saveResults(session: LiveSession, replicas: ReadonlySet<string>): Promise<void> {
+  const { ledger, hosts } = session;
+  const roles = rolesOf(ledger.desired.config).filter((role) => role.replicas.some((each) => replicas.has(each)));
+  const pools = new Set(roles.flatMap((role) => role.pools));
+  const targets = targetsOf(ledger, await surveyOf(session)).filter(({ host }) =>
+    pools.has(poolNameOf(sliceOf([host]))),
+  );
+  const statuses = await hosts.ask(targets, 1000);
+  const unsaved = targets.flatMap((target) =>
+    unsavedOn(target, statuses).flatMap(({ replica }) => (replicas.has(replica) ? { target, replica } : [])),
+  );
+  await pLimit(16).map(unsaved, ({ target, replica }) =>
+    // Its slice is released as soon as another has saved them.
+    hosts.save(target, replica, true).catch((error: unknown) => {
+      if (!(error instanceof SshError)) warn(session, error);
+    }),
+  );
+}
+
+const warn = ({ ledger }: LiveSession, error: unknown): void =>
+  console.error(`warning: results are not saved: ${withoutSecrets(messageOf(error), ledger.desired)}`);
+
+export async function conclude(session: LiveSession, { finished, failed }: Standing): Promise<void> {
+  const ended = new Set([...finished, ...failed.map(({ replica }) => replica)]);
+  await saveResults(session, ended).catch((error: unknown) => warn(session, error));
   if (finished.length > 0) console.log(`Finished: ${foldNames(finished)}`);
   for (const [why, alike] of groupBy(failed, ({ why }) => why)) console.log(`Failed: ${replicaNames(alike)}: ${why}`);
   process.exitCode = failed[0]?.exitCode ?? 0;

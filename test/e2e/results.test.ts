@@ -22,6 +22,8 @@ test.each([
   const project = await Project.create(world, config, stack);
   await project.must("tpu-fleet", "up", "--confirm");
   const watchdog = project.start("tpu-fleet", "watch");
+  await project.must("sh", "-c", "tpu-fleet wait d/short && tpu-fleet fetch d/short early");
+  expect(readdirSync(join(project.dir, "early/d.short.0/my out"))).toEqual(["result.json"]);
   await until(async () => expect(Object.keys(await project.nodeIds())).toHaveLength(1));
   await watchdog.stop();
   expect((await project.must("tpu-fleet", "logs", "d/short", "--tail", "2000")).stdout).toMatch(/ 1\n.* 1000\n/s);
