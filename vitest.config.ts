@@ -3,7 +3,7 @@ import { configDefaults, defineConfig } from "vitest/config";
 /** Too slow for every edit. `npm test -- --mode all` runs these too, as CI does. */
 const slowest = [
   "test/docs/tasks.test.ts",
-  "test/e2e/{bucket,capacity,changes,compute,deploy,fleet,google,iap,large,results,sharing,zones}.test.ts",
+  "test/e2e/{bucket,capacity,changes,compute,deploy,fleet,google,iap,large,multislice,results,sharing,zones}.test.ts",
   "test/host/mounts.test.ts",
   "test/simulation/mutations.test.ts",
 ];
