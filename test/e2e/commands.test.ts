@@ -165,7 +165,8 @@ test("with no watchdog, logs follows a replica through a restart, and through a 
     ["vm-1", "vm-1", "vm-3"].map((host, i) => `${host} | attempt ${i + 1} has [secret]`),
   );
   expect(code).toBe(0);
-  expect((await must("logs", "vm-1")).stdout).toMatch(/saved .* for d\/play\/0: someone ran tpu-fleet replace/);
+  expect((await must("logs", "vm-1")).stdout).toMatch(/saved for d\/play\/0.*attempt 1 has.*attempt 2 has/s);
+  expect((await must("logs", "vm-1", "--evidence")).stdout).toContain("for d/play/0: someone ran tpu-fleet replace");
   await world.sandbox.fault("clear");
 });
 
@@ -192,5 +193,5 @@ test("beside a watchdog, restart revives a gang that gave up, and wait gives eac
   const [waited, late] = await Promise.all([fleet("wait", "d/once"), fleet("wait", "d", "--timeout", "1s")]);
   expect([waited.code, late.code]).toEqual([0, 124]);
   await must("logs", "d/once", "-o", "saved");
-  expect(readFileSync(join(project.dir, "saved/batch-1.log"), "utf8")).toMatch(/it finished.*over/s);
+  expect(readFileSync(join(project.dir, "saved/batch-1.log"), "utf8")).toMatch(/exit code 7.*over.*exit code 0/s);
 });

@@ -165,7 +165,7 @@ test("no secret is in any state, history, log, error or process list", async () 
   const holding = (text: string) => Object.keys(texts).filter((name) => texts[name].includes(text));
 
   // The search does cover the places where a secret would be.
-  expect(holding("told [secret]").join()).toMatch(/evidence.*events\.jsonl|events\.jsonl.*evidence/);
+  expect(holding("told [secret]").join()).toMatch(/\/events\/.*\/evidence\/|\/evidence\/.*\/events\//);
   expect(holding("ciphertext").join()).toMatch(/history.*stacks|stacks.*history/);
   expect(texts.processes).toContain("runner\0supervise");
   expect(holding(mark)).toEqual([]);
