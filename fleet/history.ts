@@ -14,8 +14,9 @@ const outage = z.object({
   kind: z.enum(["crashed", "hung", "interrupted", "unset", "timed-out"]),
   why: z.string(),
   at: z.number(),
-  /** The slice on which it failed first. */
+  /** The slice on which it failed first, and the exit code of a crash. */
   slice: z.string().optional(),
+  exitCode: z.number().optional(),
   /** Chosen once every host has confirmed the stop. */
   step: z.enum(["restart", "set-up", "replace", "give-up"]).optional(),
   dueAt: z.number(),

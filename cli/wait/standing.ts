@@ -58,7 +58,7 @@ export function standingOf(
     const state = states.get(replica);
     const why = history.jobs[replica]?.outage?.why ?? view.why ?? "it failed";
     // A hung job's code is only that of our own signal.
-    const exitCode = (view.state === "crashed" && view.exitCode) || 1;
+    const exitCode = (view.state === "crashed" ? view.exitCode : history.jobs[replica]?.outage?.exitCode) || 1;
     if (state === "gave-up" && (isWatched || view.state !== "unknown"))
       failures.set(replica, { why: `${why}, and it was given up on`, exitCode });
     else if (state === "crashed" && !isWatched && isAbandoned(round, view, sinceOf(replica)))

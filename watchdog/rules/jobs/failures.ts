@@ -24,7 +24,7 @@ export function failureOf(draft: JobsDraft, view: GangView, { outage }: ReplicaH
   if (outage.kind === "timed-out") return { mark };
   const wouldBill = slice.pool.idle === "release" && !role.serves && ledger.releasesFailed;
   const leaves = role.points || (wouldBill && draft.isDue(outage.at + keptMs));
-  return leaves ? { mark, exitCode: view.state === "crashed" ? view.exitCode : undefined } : undefined;
+  return leaves ? { mark, exitCode: outage.exitCode } : undefined;
 }
 
 /** A sweep's failures are one trouble. */

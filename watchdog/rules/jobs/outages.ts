@@ -62,7 +62,8 @@ export function tendOutage(draft: JobsDraft, view: GangView, past: ReplicaHistor
       ? { kind: "interrupted" as const, why: `${why}, while a role that it needs is down` }
       : { kind: state, why };
     const slice = view.culprit && locate(view.culprit).slice;
-    past.outage = { key: outageKey(view), ...cause, slice, at: seen.now, dueAt: seen.now };
+    const exitCode = state === "crashed" ? view.exitCode : undefined;
+    past.outage = { key: outageKey(view), ...cause, slice, exitCode, at: seen.now, dueAt: seen.now };
     past.down ??= { since: seen.now, cause: cause.kind };
   }
   // A host can lose its disk after the step was chosen.
