@@ -1,5 +1,5 @@
 // The state in gs://, where each write takes a second. Each test starts where the last one ended.
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { idleJob, library, Project, until, zone } from "../support/project.ts";
@@ -53,13 +53,20 @@ test("the watchdog prunes the copies of the state that runs leave", async () => 
 const ups = [["tpu-fleet up --confirm"], ["pulumi up --yes --skip-preview"]];
 test.each(ups)("a repair that is killed has saved its plan, which %s goes by and makes void", async (up) => {
   project.configure({ quota: { a: { acceleratorType: "v3-8", zone, count: 2, capacity: "spot" } } });
+  const hold = join(world.scratch, "hold");
+  project.write(
+    "index.ts",
+    `import { existsSync } from "node:fs";
+    import { Fleet, fleetConfig } from "${library}";
+    new Fleet("fleet", fleetConfig());
+    if (existsSync("${hold}")) setInterval(() => {}, 1000); // So that the run does not end.`,
+  );
   await project.must("tpu-fleet", "up", "--confirm");
   await project.must("pulumi", "stack", "export", "--file", "old.json");
   const [{ host: lost }] = await project.awaitJobs(1);
   const placed = async () => JSON.parse((await project.must("tpu-fleet", "status", "--json")).stdout).replicas[0].hosts;
 
-  const program = readFileSync(join(project.dir, "index.ts"), "utf8");
-  project.write("index.ts", `${program}\nsetInterval(() => {}, 1000); // So that the run does not end.`);
+  writeFileSync(hold, "");
   await world.sandbox.fault("preempt", lost);
   const watchdog = project.start("tpu-fleet", "watch");
   const moved = await until(() => {
@@ -69,7 +76,7 @@ test.each(ups)("a repair that is killed has saved its plan, which %s goes by and
   const engine = JSON.parse(readFileSync(project.locks()[0], "utf8")).pid;
   await watchdog.stop("SIGKILL");
   process.kill(engine, "SIGKILL");
-  project.write("index.ts", program);
+  rmSync(hold);
 
   // With the spare out of reach, only the plan says that the replica runs there.
   await world.sandbox.fault("silence", moved[0].host);
@@ -80,7 +87,9 @@ test.each(ups)("a repair that is killed has saved its plan, which %s goes by and
   expect(project.jobs()).toEqual(moved);
 
   await project.must("pulumi", "stack", "import", "--file", "old.json");
+  await world.sandbox.fault("silence", moved[0].host);
   expect(await placed()).toEqual([lost]);
+  await world.sandbox.fault("clear");
   await project.must("tpu-fleet", "down", "--confirm");
   expect(await world.sandbox.nodes()).toEqual([]);
 });
