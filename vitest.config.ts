@@ -3,7 +3,7 @@ import { configDefaults, defineConfig } from "vitest/config";
 /** Too slow for every edit. `npm test -- --mode all` runs these too, as CI does. */
 const slowest = [
   "test/docs/tasks.test.ts",
-  "test/e2e/{bucket,capacity,changes,compute,deploy,fleet,google,iap,large,multislice,results,sharing,zones}.test.ts",
+  "test/e2e/{bucket,capacity,changes,compute,deploy,fleet,google,iap,large,multislice,results,sharing,sweep,zones}.test.ts",
   "test/host/mounts.test.ts",
   "test/simulation/mutations.test.ts",
 ];
@@ -13,8 +13,8 @@ export default defineConfig(({ mode }) => ({
     include: ["test/**/*.test.ts"],
     exclude: [...configDefaults.exclude, "test/examples/**", ...(mode === "all" ? [] : slowest)],
     // Generous: these only stop a hang, and no test measures speed.
-    testTimeout: 300_000,
-    hookTimeout: 300_000,
+    testTimeout: 600_000,
+    hookTimeout: 600_000,
     // One more than a small machine has cores, since the end-to-end tests often wait.
     maxWorkers: 3,
     // Tests start thousands of short processes. In each, Node would parse every certificate, though nothing here

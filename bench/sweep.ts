@@ -1,6 +1,6 @@
 // npm run bench:sweep. One sweep through the watchdog, and the same runs through `xargs -P` over SSH on the same slices.
 import assert from "node:assert/strict";
-import { readFileSync, statSync, writeFileSync } from "node:fs";
+import { readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { Command } from "commander";
 import { groupBy, range, sum } from "../fleet/collections.ts";
@@ -56,7 +56,10 @@ await inNewSandbox("gs", async (world) => {
 
   project.write("ssh_config", (await project.must("tpu-fleet", "ssh-config")).stdout);
   project.write("job", job("$1", theirs));
-  writeFileSync(join(project.dir, "one"), "seat=a-$((SLOT + 1)); ssh -F ssh_config $seat bash -s $seat <job");
+  // Over connections that are already open, which is its best case.
+  const ssh = "ssh -F ssh_config -o ControlMaster=auto -o ControlPath=%n.sock -o ControlPersist=120";
+  for (const seat of range(slices)) await project.must("sh", "-c", `${ssh} a-${seat + 1} true >/dev/null 2>&1`);
+  project.write("one", `seat=a-$((SLOT + 1)); ${ssh} $seat bash -s $seat <job`);
   await project.must("bash", "-c", `seq ${runs} | xargs -n1 -P${slices} --process-slot-var=SLOT bash one`);
 
   console.log(`${runs} runs of ${seconds} s on ${slices} slices; ${stateKb.toFixed(0)} KB of state\n`);

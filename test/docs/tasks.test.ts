@@ -1,14 +1,13 @@
 // The manual's tasks, in one project as its reader has it. Each test starts where the last one ended.
 import { cpSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { beforeAll, expect, test, vi } from "vitest";
+import { beforeAll, expect, test } from "vitest";
 import { parse, stringify } from "yaml";
 import { installLinks } from "../support/links.ts";
 import { Project, until } from "../support/project.ts";
 import { useSandbox } from "../support/sandbox.ts";
 import { blocksOf, typeIn } from "./page.ts";
 
-vi.setConfig({ testTimeout: 600_000 });
 const world = useSandbox({ state: "gs" });
 const [script] = blocksOf("docs/first-job.md", "bash");
 let project: Project;
