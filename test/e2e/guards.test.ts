@@ -1,6 +1,6 @@
 // Each known way to lose a fleet, tried on one that is running. Each test starts where the last one ended.
 import { once } from "node:events";
-import { readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, beforeAll, expect, test } from "vitest";
 import { idleJob, library, Project, until, zone } from "../support/project.ts";
@@ -142,13 +142,14 @@ test("a repair applies no edit that was not run, and deletes no TPU even if the 
   await world.sandbox.fault("preempt", "a-2");
   project.write("index.ts", "");
   project.configure({ quota: { a: { ...pool, count: 0 } }, deployments: {} });
-  // With no stored copy of the last up's program, a repair runs the one that is here.
+  // If the stored copy of the last up's program is spoilt, a repair runs the one that is here.
   const copies = project.backendFiles(".pulumi/tpu-fleet/tpu-fleet/test/programs/");
-  for (const [i, file] of copies.entries()) renameSync(file, join(world.scratch, `copy-${i}`));
+  const archives = new Map(copies.flatMap((file) => (file.endsWith(".tar.gz") ? [[file, readFileSync(file)]] : [])));
+  for (const [file, { length }] of archives) writeFileSync(file, Buffer.alloc(length, "x"));
   await project.run("tpu-fleet", "watch", "--once");
   expect(await project.nodeIds()).toEqual({ "a-1": ids["a-1"] });
 
-  for (const [i, file] of copies.entries()) renameSync(join(world.scratch, `copy-${i}`), file);
+  for (const [file, bytes] of archives) writeFileSync(file, bytes);
   await until(async () => {
     await project.must("tpu-fleet", "watch", "--once");
     expect(project.jobs()).toEqual([survivor, expect.objectContaining({ host: "a-2", replica: "d/r/1" })]);
