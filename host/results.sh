@@ -81,6 +81,7 @@ pack() { tar -cz --null --one-file-system --hard-dereference -hT - || (($? == 1)
 pack_outputs() { list_found | pack; }
 # Files from before this work began are an earlier run's.
 pack_values() {
+  # shellcheck disable=SC2016 # For the inner shell.
   list_found | xargs -0r sh -c 'find -L "$@" -maxdepth 2 -type f -name "*.json" -size -65k -newer "$0" -print0' "$logs/work" |
     head -zn 20 | pack
 }
