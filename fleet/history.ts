@@ -32,6 +32,8 @@ const replicaHistory = z.object({
   failures: z.number().default(0),
   interruptions: z.number().default(0),
   replacements: z.number().default(0),
+  /** Failures that each came after a healthy spell, since it last ran for hours. */
+  relapses: z.number().optional(),
   /** Times in a row that it asked for a restart as soon as it had started. */
   quickExits: z.number().optional(),
   /** Its failures on its latest node, and when the last of them was judged. */
@@ -119,6 +121,8 @@ const fleetRepairs = z.object({
   /** When each create of the last minute was asked for. */
   creates: z.array(z.number()).default([]),
   deletedAt: z.number().default(0),
+  /** When the last run that had to be ended began. */
+  abortedRun: z.number().optional(),
   /** Pulumi runs that failed as a whole, in a row. */
   runs: tries.optional(),
 });

@@ -1,12 +1,14 @@
 // Turns what the reducers have decided into what people read: troubles, incidents and each slice's phase.
 
 import { groupBy } from "../fleet/collections.ts";
-import type { FleetEvent, Phase } from "../fleet/events.ts";
+import type { EventDraft, FleetEvent, Phase } from "../fleet/events.ts";
 import type { GangView } from "../fleet/gang-state.ts";
 import type { History } from "../fleet/history.ts";
 import { hostStatus } from "../fleet/host-status.ts";
+import { describePoint } from "../fleet/matrix.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
 import { unreadNotices } from "../fleet/plan/unread.ts";
+import { withoutSecrets } from "../fleet/secrets.ts";
 import { alert } from "./alerts.ts";
 import { type Decided, Draft, type Situation } from "./rules/draft.ts";
 import type { Decision, Trouble } from "./types.ts";
@@ -47,7 +49,7 @@ export function announce(
 
   const wakeAt = Math.min(draft.wakeAt, ...decided.map((each) => each.wakeAt));
   return {
-    events: draft.events.map((event) => ({ version: 1, at: seen.now, ...event })),
+    events: draft.events.map((event) => ({ version: 1, at: seen.now, ...event, message: withPoint(event, seen) })),
     actions: draft.actions,
     troubles: [...troubles.values()],
     phases,
@@ -55,6 +57,13 @@ export function announce(
     expecting: decided.some(({ expecting }) => expecting),
     announced: draft.history,
   };
+}
+
+/** A point's number tells a person nothing, so its values follow it. */
+function withPoint({ replica = "", message }: EventDraft, { gangs, ledger }: Situation): string {
+  const point = gangs.get(replica)?.gang.role.points?.get(replica);
+  const values = point && withoutSecrets(describePoint(point), ledger.desired).slice(0, 80);
+  return values ? message.replace(replica, () => `${replica} (${values})`) : message;
 }
 
 /** What keeps the watchdog itself from working. One failed call is no incident. */

@@ -24,6 +24,15 @@ test("a preemption and a crash that heal are told to no one", async () => {
   expect([scene.running(), heard.messages]).toEqual([2, []]);
 });
 
+test("a job that always crashes after a quarter of an hour is still restarted, and told of once", async () => {
+  const heard = listen();
+  const scene = await launched({ quota: { a: vms(1) }, roles: { train: {} }, watchdog });
+  for (let crashes = 0; crashes < 12; crashes++) (await scene.wait(15 * minute)).exit("train/0", 1, "No space left");
+  expect(heard.messages.map(({ content }) => content)).toEqual([expect.stringMatching(/failed 5 times.*\nNo space/)]);
+  await scene.wait(7 * hour);
+  expect([scene.running(), scene.troubles()]).toEqual([1, []]);
+});
+
 test("fifty replicas that are given up on are one message, in which their log mentions no one", async () => {
   const heard = listen();
   const scene = await launched({ quota: { a: vms(50) }, roles: { play: { count: 50, restarts: 0 } }, watchdog });

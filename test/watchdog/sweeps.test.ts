@@ -28,6 +28,27 @@ describe("a sweep", () => {
     expect(scene.incidents()).toEqual([]);
   });
 
+  test("the log names a point by its values too", async () => {
+    const scene = await begun({ quota: { a: vms(1) }, roles: { s: sweep(0, { matrix: { LR: ["$&"] } }) } });
+    await scene.until(() => finished(scene) === 1);
+    expect(scene.said("finished")).toEqual([`d/${pointsOf(scene)[0]} (LR=$&) finished: every rank exited 0`]);
+  });
+
+  test("a slice on which alone points fail is named, and kept", async () => {
+    const scene = await begun({ quota: { a: vms(2) }, roles: { s: sweep(8, { command: "serve", restarts: 0 }) } });
+    const end = async (slice, code) => {
+      await scene.wait(minute);
+      scene.exit(
+        pointsOf(scene).find((point) => scene.where(point) === slice),
+        code,
+      );
+    };
+    await end("a-1", 0);
+    for (const _ of range(3)) await end("a-2", 1);
+    await scene.wait(minute);
+    expect([scene.troubles(), scene.deleted()]).toEqual([[expect.stringContaining("failed, all on a-2")], []]);
+  });
+
   test("count is how many run at once", async () => {
     const scene = await begun({ quota: { a: vms(4) }, roles: { s: sweep(8, { count: 2 }) } });
     let most = 0;

@@ -50,7 +50,13 @@ export function flagFailures({ seen: { ledger }, history, troubles }: JobsDraft)
     const share = `${failed.length} of ${plural(role.replicas.length, "point")} of ${role.id} failed`;
     const [kind, reason] = isPaused(role, ledger)
       ? ["paused", `${share} alike and none has finished, so no more are started: ${whyOf(replica)}`]
-      : ["gave-up", `${share}; see tpu-fleet jobs ${role.id}`];
+      : ["gave-up", `${share}${onOneSlice(failed, history)}; see tpu-fleet jobs ${role.id}`];
     troubles.push({ key: `${kind}/${role.id}`, kind, replica, reason, next });
   }
+}
+
+/** That is no proof against the machine, so it is left to a person. */
+function onOneSlice(failed: readonly string[], jobs: JobsDraft["history"]): string {
+  const [slice, ...others] = new Set(failed.map((point) => jobs[point]?.outage?.slice));
+  return slice && others.length === 0 && failed.length > 2 ? `, all on ${slice}, which may be at fault` : "";
 }

@@ -19,12 +19,15 @@ import type { JobsDraft } from "./reducer.ts";
 const unevenMs = 10_000;
 /** A job that asks for a restart this soon has done no work. */
 const quickExitMs = 60_000;
+/** A job that fails less often than this gets its work done all the same. */
+const longRunMs = 6 * 3_600_000;
 
 const needsAreUp = ({ gang }: GangView, { gangs }: Situation): boolean =>
   gang.needs.every((replica) => ["running", "finished", "draining"].includes(gangs.get(replica)?.state ?? ""));
 
-export function forgetFaults(past: ReplicaHistory): void {
-  Object.assign(past, { failures: 0, interruptions: 0, replacements: 0, here: undefined });
+export function forgetFaults({ ranMs }: GangView, past: ReplicaHistory): void {
+  if (ranMs >= healthySpellMs) Object.assign(past, { failures: 0, interruptions: 0, replacements: 0, here: undefined });
+  if (ranMs >= longRunMs) past.relapses = undefined;
 }
 
 export function renewBudget(past: ReplicaHistory): void {
@@ -118,7 +121,8 @@ export function takeOutcome(draft: JobsDraft, view: GangView, past: ReplicaHisto
   if (error || action.kind !== "stop" || action.outage !== outage.key || outage.step) return;
 
   const hasFailed = outage.kind === "crashed" || outage.kind === "hung";
-  if (view.ranMs >= healthySpellMs) forgetFaults(past);
+  if (hasFailed && view.ranMs >= healthySpellMs) past.relapses = (past.relapses ?? 0) + 1;
+  forgetFaults(view, past);
   if (outage.kind === "timed-out") outage.step = "give-up";
   else outage.step = hasFailed ? countFailure(draft, view, past, outcome) : countInterruption(draft, view, past);
   const waitMs = backoffMs(settings.backoff, (hasFailed ? past.failures : past.interruptions) - 1, replica);

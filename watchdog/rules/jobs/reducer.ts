@@ -11,7 +11,7 @@ import { markOf } from "../../../fleet/plan/memory.ts";
 import { launchDigest } from "../../../fleet/specs.ts";
 import { cannotStartYet } from "../../../fleet/tasks.ts";
 import { foldNames, span } from "../../../fleet/text.ts";
-import { type Decided, Draft, healthySpellMs, repairUnderWay, type Situation } from "../draft.ts";
+import { type Decided, Draft, repairUnderWay, type Situation } from "../draft.ts";
 import type { SlicesDecided } from "../slices/reducer.ts";
 import { failureOf, flagFailures } from "./failures.ts";
 import { closeOutage, forgetFaults, noteSetback, renewBudget, takeOutcome, tendOutage } from "./outages.ts";
@@ -116,15 +116,15 @@ function noteLoss(
   if (past.down.cause === "maintenance" && cause === "preempted") past.down.cause = cause;
 }
 
-function noteRunning({ seen, events }: JobsDraft, { gang, ranMs, attempt }: GangView, past: ReplicaHistory): void {
-  const { replica, slice } = gang;
+function noteRunning({ seen, events }: JobsDraft, view: GangView, past: ReplicaHistory): void {
+  const { replica, slice } = view.gang;
   if (past.down) {
     const downMs = seen.now - past.down.since;
-    const message = `${replica} runs again on ${slice.name} after ${span(downMs)} (attempt ${attempt})`;
+    const message = `${replica} runs again on ${slice.name} after ${span(downMs)} (attempt ${view.attempt})`;
     events.push({ kind: "recovered", replica, slice: slice.name, message, downMs, cause: past.down.cause });
     past.down = undefined;
   }
-  if (ranMs >= healthySpellMs) forgetFaults(past);
+  forgetFaults(view, past);
 }
 
 function noteFinished({ seen, events }: JobsDraft, view: GangView, past: ReplicaHistory): void {
@@ -133,6 +133,7 @@ function noteFinished({ seen, events }: JobsDraft, view: GangView, past: Replica
   Object.assign(past, {
     finished: markOf(role.id, seen.ledger.desired),
     failures: 0,
+    relapses: undefined,
     outage: undefined,
     down: undefined,
   });

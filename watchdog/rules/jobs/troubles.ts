@@ -11,14 +11,14 @@ import type { JobsDraft } from "./reducer.ts";
 const stallShownMs = 60_000;
 /** When each becomes an incident. A first compile can take most of an hour. */
 const patienceMs = { stalled: 10 * 60_000, "no-heartbeat": 60 * 60_000, preempted: 10 * 60_000, setback: 2 * 60_000 };
-/** Interruptions with no healthy spell between them. */
+/** Interruptions with no healthy spell between them, or failures with no long run. */
 const loopAfter = 5;
 
 export function flagJobTroubles(draft: JobsDraft, view: GangView, past: ReplicaHistory): void {
   const { now, before } = draft.seen;
   const { gang, state, stall } = view;
   const { replica, role, slice } = gang;
-  const { outage, failures, setback, interruptions } = past;
+  const { outage, failures, setback, interruptions, relapses = 0 } = past;
   const flag = (kind: string, reason: string, next: string, since?: number, provisional = false): void =>
     void draft.troubles.push({
       key: `${kind}/${replica}`,
@@ -63,6 +63,11 @@ export function flagJobTroubles(draft: JobsDraft, view: GangView, past: ReplicaH
     const next = `it starts again once that slice has gone; if it stays, run tpu-fleet replace ${slice.name}`;
     const isEarly = !draft.isDue(outage.at + patienceMs.preempted);
     flag("notice", `${replica} has ended on a preemption notice`, next, outage.at, isEarly);
+  }
+  // Each healthy spell renews its `restarts`, so one that always fails at its first checkpoint is never given up on.
+  if (relapses >= loopAfter && outage?.step !== "give-up") {
+    const reason = `${replica} has failed ${plural(relapses, "time")}, each after running for a while`;
+    flag("looping", reason, "it is still restarted; see in tpu-fleet logs whether it gets any further");
   }
   // A start that fails on one host counts as an interruption too, and is an incident of its own.
   const isLooping = (outage && !view.uneven) || `looping/${replica}` in before.announced.incidents;

@@ -209,6 +209,8 @@ function abortIfStuck(draft: RepairsDraft, plan: Plan, { byName }: History["slic
   if (!stuck) return;
   const why = `${stuck.name} was lost while it was being set up`;
   draft.actions.push({ kind: "abort", why });
+  if (draft.history.abortedRun === run.at) return;
+  draft.history.abortedRun = run.at;
   draft.events.push({ kind: "abort", slice: stuck.name, message: `ending the running repair: ${why}` });
 }
 
