@@ -1,4 +1,6 @@
 # One Ray cluster over two spot pods. The command runs once, on the head.
+# More work can be handed to the running cluster, with no Pulumi run:
+#   tpu-fleet run pod-1-w0 --in-job -- ray job submit -- python3 square.py 7
 config:
   gcp:project: my-project
   tpu-fleet:bucket: gs://my-bucket
@@ -11,6 +13,6 @@ config:
           framework: ray
           count: 2
           workdir: src
-          setup: pip show -q ray || pip install ray
+          setup: pip show -q ray || pip install 'ray[default]'
           command: python3 driver.py
           env: { RAY_USAGE_STATS_ENABLED: "0" }

@@ -59,6 +59,12 @@ test("a task that asks for a pod's head lands on a worker 0, and the driver runs
   expect(logs.map((log) => log.includes('"leader"'))).toEqual([true, false, false, false]);
 });
 
+test("ray job submit hands the running cluster a task", async () => {
+  const submit = "run pod-1-w0 --in-job -- ray job submit -- python3 square.py 7";
+  const { stdout } = await project.must("tpu-fleet", ...submit.split(" "));
+  expect(stdout).toMatch(/7 squared is 49, says pod-\d-w\d/);
+});
+
 test("a pod that was preempted rejoins without restarting the head", async () => {
   const before = await project.nodeIds();
   await world.sandbox.fault("preempt", "pod-2");
