@@ -23,11 +23,12 @@ export function replicaStates({
   const failed = new Set([...Object.keys(ledger.failed), ...gaveUp]);
   const blocked = blockedRoles(roles, failed);
   const paused = new Set(roles.flatMap((role) => (isPaused(role, plan?.ledger ?? ledger) ? role.id : [])));
+  const unseatedHelpers = withIdleHelpers(new Set(Object.keys(ledger.failed)), roles);
   const stateOf = (replica: string): ReplicaState => {
     if (done.has(replica)) return "finished";
     const { outage } = history.jobs[replica] ?? {};
     if (failed.has(replica)) return "gave-up";
-    if (blocked.has(roleIdOf(replica)) && !gangs.has(replica)) return "blocked";
+    if ((blocked.has(roleIdOf(replica)) || unseatedHelpers.has(replica)) && !gangs.has(replica)) return "blocked";
     if (paused.has(roleIdOf(replica)) && !gangs.has(replica)) return "paused";
     const state = gangs.get(replica)?.state ?? "waiting";
     if (state === "waiting" && hidden.has(gangs.get(replica)?.gang.slice.name ?? "")) return "unknown";

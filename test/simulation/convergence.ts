@@ -1,6 +1,6 @@
 // What a fleet must look like once faults have stopped.
 import { layoutOf, poolNameOf } from "../../fleet/layout.ts";
-import { type Role, rolesOf } from "../../fleet/roles.ts";
+import { type Role, rolesOf, servedReplica } from "../../fleet/roles.ts";
 import { hour } from "./model/clock.ts";
 import { workOf } from "./model/referee.ts";
 import type { World } from "./model/world.ts";
@@ -26,7 +26,13 @@ export function* shortfalls(world: World): Generator<string> {
   const excused = new Set<string>();
   for (const role of roles) {
     if (named(role.alongside).some(({ replicas }) => replicas.every(isFinished))) continue;
-    for (const replica of role.replicas.filter((each) => !isFinished(each))) {
+    // Under `idle: release`, a replica that was given up on loses its slice, and its helpers go with it.
+    const hasLostHost = (helper: string): boolean =>
+      named(role.alongside).some((served) => {
+        const replica = servedReplica(role, helper);
+        return isGivenUp(served, replica) && replica in ledger.failed;
+      });
+    for (const replica of role.replicas.filter((each) => !isFinished(each) && !hasLostHost(each))) {
       wanted.add(replica);
       if (isGivenUp(role, replica) || role.needs.flatMap(named).some(isStalled)) excused.add(replica);
       if (excused.has(replica)) continue;

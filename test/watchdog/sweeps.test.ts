@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { replicaStates } from "../../cli/shared/replicas.ts";
 import { range } from "../../fleet/collections.ts";
 import { rolesOf } from "../../fleet/roles.ts";
 import { deviceError } from "../simulation/model/machine.ts";
@@ -188,6 +189,13 @@ describe("stages", () => {
     await scene.wait(15 * minute);
     expect([scene.deleted(), scene.starts("score/0"), scene.starts("train/0").length]).toEqual([["a-1"], [], 1]);
     expect(scene.troubles()).toEqual([expect.stringContaining("gave-up: d/train/0")]);
+  });
+
+  test("a helper goes with the slice of one that is given up on, and is shown as blocked", async () => {
+    const { quota, roles } = fleet("exit 1 after 60");
+    const scene = await (await begun({ quota, roles: { ...roles, board: { alongside: "train" } } })).wait(2 * hour);
+    const [{ round }] = scene.world.watchdogs.values();
+    expect([scene.running(), replicaStates(round).get("d/board/0")]).toEqual([0, "blocked"]);
   });
 
   test("a stack from an earlier release keeps that slice until an up has announced the rule", async () => {
