@@ -37,8 +37,8 @@ export interface JobSpec {
   readonly setup?: string;
   /** Stands for the `workdir` in telling whether `setup` must run again. */
   readonly setupKey?: string;
-  /** It runs in a folder of its own even with no `workdir`. */
-  readonly hasOwnFolder?: boolean;
+  /** A sweep's point, in words for its log. It runs in a folder of its own even with no `workdir`. */
+  readonly point?: string;
   /** False for a helper, which neither waits for the chips nor clears their lock. */
   readonly usesChips: boolean;
   /** The runner adds `FLEET_ATTEMPT` and `FLEET_HEARTBEAT`. */

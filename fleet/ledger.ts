@@ -72,6 +72,8 @@ export type PendingStop = z.infer<typeof pendingStop>;
 /** A replica that was ended for good, and has given up its seat. `mark` is its role's `failureMark` then. */
 export const failureSchema = z.object({
   mark: z.string(),
+  /** Its last. */
+  attempt: z.number().optional(),
   exitCode: z.number().optional(),
   /** It did not fail itself: this replica, which it needs, did. */
   needs: z.string().optional(),

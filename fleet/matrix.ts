@@ -1,6 +1,9 @@
 // A sweep's points. Each is known by its values alone, so an edit to the rest of the matrix leaves it be.
 import { createHash } from "node:crypto";
 import type { Env } from "./job.ts";
+import type { Desired } from "./ledger.ts";
+import type { Role } from "./roles.ts";
+import { withoutSecrets } from "./secrets.ts";
 
 export const mostPoints = 10_000;
 
@@ -34,3 +37,9 @@ export const describePoint = (point: Env): string =>
   Object.entries(point)
     .map(([name, value]) => `${name}=${value}`)
     .join(" ");
+
+/** For a log, since a point's number tells a person nothing. Undefined if the role is no sweep. */
+export function pointLabel({ points }: Role, replica: string, desired: Desired): string | undefined {
+  const point = points?.get(replica);
+  return point && (withoutSecrets(describePoint(point), desired).replace(/\s+/g, " ").slice(0, 300) || "no values");
+}

@@ -7,6 +7,7 @@ import type { Gang } from "./gangs.ts";
 import type { Env, JobSpec, RegistryLogin } from "./job.ts";
 import { locate, nodePrefix } from "./layout.ts";
 import type { Desired, Ledger, Placement } from "./ledger.ts";
+import { pointLabel } from "./matrix.ts";
 import { memo } from "./memo.ts";
 import { givenBy, mountsOf } from "./mounts.ts";
 import { resultsFolder } from "./results.ts";
@@ -173,7 +174,7 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
   const sinceVersion2 = version > 1 && {
     secrets: secretValuesOf(role, shared, desired),
     work: workOf(role, desired),
-    hasOwnFolder: role.points && true,
+    point: pointLabel(role, replica, desired),
     build: ledger.builds[buildKey(role, desired)] || undefined,
     setupKey: desired.setupKeys?.[role.id],
     results: resultsFolder(ledger),

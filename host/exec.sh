@@ -7,7 +7,7 @@ select_running_job() {
     job=${file%/*}
     load_spec || continue
     # A sweep's next point.
-    ! { ((own_folder)) && read_record && [[ ${record[state]} == staged ]]; } || continue
+    ! { [[ $point ]] && read_record && [[ ${record[state]} == staged ]]; } || continue
     if [[ -z $chosen ]] || ((uses_chips)); then chosen=$replica; fi
   done
   select_job "$chosen"

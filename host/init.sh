@@ -71,7 +71,7 @@ stage_job() {
   record=()
   unpack_snapshot
   mount_all || die "$obstacle"
-  if ((own_folder)) && [[ $setup ]]; then set_up_point; else run_setup; fi
+  if [[ $point && $setup ]]; then set_up_point; else run_setup; fi
   lock_job
   if is_staged; then
     replace "$job/spec" "$1" && { ((record[attempt] == 0)) || note_results; }
@@ -113,7 +113,7 @@ take_turn() {
 }
 
 command_init() {
-  local identity logins='' wanted=' ' specs=() spec receipt putting_back=0 own_folder=0
+  local identity logins='' wanted=' ' specs=() spec receipt putting_back=0 point=''
   read_request
   keep_pulse
   trap 'die "init did not finish in time, or was interrupted" 124' TERM
@@ -129,7 +129,7 @@ command_init() {
   done
   for spec in "${specs[@]}"; do [[ $spec != *' secrets=('* ]] || mask_old_logs "$spec"; done
   retire_unwanted
-  ((!own_folder)) || forget_old_points
+  [[ -z $point ]] || forget_old_points
   for spec in "${specs[@]}"; do
     parse_spec "$spec"
     stage_job "$spec"

@@ -18,14 +18,14 @@ unlock_job() { exec {job_lock}>&-; }
 # A spec is one line of assignments, written by request.ts. One of version 1 runs as it did under release 0.1.0.
 parse_spec() {
   spec_version='' hash='' command='' image='' build='' bucket='' object='' setup='' on_error='' ready=''
-  privileged=0 uses_chips=0 on_notice=signal grace_ms=0 processes=1 strict=0 work='' results='' setup_key='' own_folder=0
+  privileged=0 uses_chips=0 on_notice=signal grace_ms=0 processes=1 strict=0 work='' results='' setup_key='' point=''
   ready_seconds=600 mounts=() docker_args=() job_env=() process_env=() secrets=() outputs=()
   eval "$1"
   [[ $spec_version == [12] ]] || die "this runner cannot read a job of format $spec_version; upgrade tpu-fleet"
   image+=${build:+@$build}
   select_job "$replica"
   folder=$HOME
-  [[ -z $object ]] && ((!own_folder)) || folder=$root/work/${job##*/}
+  [[ -z $object$point ]] || folder=$root/work/${job##*/}
 }
 
 load_spec() {

@@ -42,7 +42,7 @@ function specLine(job: JobSpec): string {
     object: job.workdir && encodeURIComponent(job.workdir.object),
     setup: job.setup,
     setup_key: job.setupKey,
-    own_folder: Number(job.hasOwnFolder ?? false),
+    point: job.point,
     uses_chips: Number(job.usesChips),
     on_error: job.onError,
     ready: job.ready,

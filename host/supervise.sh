@@ -43,6 +43,7 @@ launch() {
   label_containers
   for ((index = 0; index < processes; index++)); do
     note "$index" "attempt ${record[attempt]}"
+    [[ -z $point ]] || note "$index" "point $point"
     exec {output}> >(pump "$index" {events}>&-)
     pumps+=($!)
     # Without job control, a background process would start with SIGINT ignored.

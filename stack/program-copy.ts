@@ -26,7 +26,7 @@ const programFile = /\.([cm]?[jt]sx?|json|ya?ml|sh|pl|txt|toml|pub|tmpl|tpl)$/;
 const largestBytes = 1_000_000;
 const leftOut = /^(\.|node_modules$|venv$|__pycache__$|Pulumi\..+\.(ya?ml|json)$)/;
 
-const nameOf = (id: string): string => `programs/${id}.tar.gz`;
+export const copyName = (id: string): string => `programs/${id}.tar.gz`;
 
 export interface LocalProgram {
   readonly id: string;
@@ -67,10 +67,10 @@ function readableEntries(folder: string): Dirent[] {
 /** Returns its name in the store. */
 export async function storeProgram(store: Files, { id, files }: LocalProgram): Promise<string> {
   const copies = sortBy(await store.list("programs/"), ({ writtenAt }) => [-writtenAt]);
-  if (copies.some(({ name }) => name === nameOf(id))) return nameOf(id);
-  await storeArchive(store, nameOf(id), projectRoot(), files);
+  if (copies.some(({ name }) => name === copyName(id))) return copyName(id);
+  await storeArchive(store, copyName(id), projectRoot(), files);
   for (const { name } of copies.slice(copiesKept)) await store.remove(name);
-  return nameOf(id);
+  return copyName(id);
 }
 
 /** A folder in which the last `up`'s program can run: the project's own if that still has it, or else a copy. */
@@ -82,11 +82,11 @@ export async function programFolder(store: Files, home: FolderStore, { config, p
 
   rmSync(dirname(folder), { recursive: true, force: true });
   const draft = dirname(home.prepare("programs/draft/package.json"));
-  await pipeline(await store.open(nameOf(program.id)), extract({ cwd: draft }));
+  await pipeline(await store.open(copyName(program.id)), extract({ cwd: draft }));
   // A `bucket` that stands in for the backend's can be written by the jobs. The id is from the state.
   const paths = readdirSync(draft, { recursive: true, encoding: "utf8" });
   if ((await hashFiles(draft, harmlessFiles(draft, paths))) !== program.id)
-    throw new UserError(`${store.location}${nameOf(program.id)} is not what the last up stored`);
+    throw new UserError(`${store.location}${copyName(program.id)} is not what the last up stored`);
   await install(draft, root);
   renameSync(draft, folder);
   return folder;

@@ -5,10 +5,9 @@ import type { EventDraft, FleetEvent, Phase } from "../fleet/events.ts";
 import type { GangView } from "../fleet/gang-state.ts";
 import type { History } from "../fleet/history.ts";
 import { hostStatus } from "../fleet/host-status.ts";
-import { describePoint } from "../fleet/matrix.ts";
+import { pointLabel } from "../fleet/matrix.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
 import { unreadNotices } from "../fleet/plan/unread.ts";
-import { withoutSecrets } from "../fleet/secrets.ts";
 import { alert } from "./alerts.ts";
 import { type Decided, Draft, type Situation } from "./rules/draft.ts";
 import type { Decision, Trouble } from "./types.ts";
@@ -59,10 +58,9 @@ export function announce(
   };
 }
 
-/** A point's number tells a person nothing, so its values follow it. */
 function withPoint({ replica = "", message }: EventDraft, { gangs, ledger }: Situation): string {
-  const point = gangs.get(replica)?.gang.role.points?.get(replica);
-  const values = point && withoutSecrets(describePoint(point), ledger.desired).slice(0, 80);
+  const role = gangs.get(replica)?.gang.role;
+  const values = role && pointLabel(role, replica, ledger.desired);
   return values ? message.replace(replica, () => `${replica} (${values})`) : message;
 }
 

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { readDeployment } from "../../control/deployment.ts";
+import { type Deployment, readDeployment } from "../../control/deployment.ts";
 import type { Build } from "../../fleet/cloud.ts";
 import { UserError } from "../../fleet/errors.ts";
 import { foldNames, naturalOrder, plural } from "../../fleet/text.ts";
@@ -17,7 +17,10 @@ export function registerDown(program: Command): void {
   )
     .option("--confirm", "really do it")
     .action(async (flags: StackOption & { confirm?: boolean }) => {
-      await down(flags.stack ?? (await selectedStack()), Boolean(flags.confirm));
+      const stack = flags.stack ?? (await selectedStack());
+      const { storeByName } = await import("../../stack/store-by-name.ts");
+      const deployment = await readDeployment((await storeByName(stack)).store);
+      await down(stack, Boolean(flags.confirm)).finally(() => deployment && showDeployment(deployment));
     });
 }
 
@@ -26,12 +29,6 @@ const sortedNames = (builds: readonly Build[]): string =>
 
 async function down(stack: string, confirmed: boolean): Promise<void> {
   const { takeDown, takeInventory } = await import("./take-down.ts");
-  const { storeByName } = await import("../../stack/store-by-name.ts");
-  const deployment = await readDeployment((await storeByName(stack)).store);
-  if (deployment)
-    console.log(
-      `The watchdog's VM (${deployment.vm}) stays, and still bills about $${deployment.usdAMonth.toFixed(0)} a month. To remove it: tpu-fleet watch --remove --confirm`,
-    );
   if (confirmed) {
     const { retained } = await takeDown(stack, interruption(), console.error, (found) => show(found, "Deleting"));
     console.log(
@@ -45,6 +42,12 @@ async function down(stack: string, confirmed: boolean): Promise<void> {
     console.error("Nothing was changed. To do this, run again with --confirm.");
     if (inventory.unread.length > 0) throw new UserError("This list is incomplete.");
   }
+}
+
+function showDeployment({ vm, usdAMonth }: Deployment): void {
+  console.log(
+    `The watchdog's VM (${vm}) stays, and still bills about $${usdAMonth.toFixed(0)} a month. To remove it: tpu-fleet watch --remove --confirm`,
+  );
 }
 
 function show({ nodes, requests, strays, foreign, retained, unread, holdings }: Inventory, verb: string): void {

@@ -51,7 +51,8 @@ export async function bootstrap(typed: string | undefined, confirmed: boolean): 
   const left = lackedSettings(readSetupConfig(fleet.stack), args).map(settingLine);
   const steps = staysBehind ? movingSteps(home) : await moveIn(home, fleet.stack);
 
-  tell(`In project ${fleet.project}:`, describe(config, args, { ...home, standing: "found" }, staysBehind));
+  const made: StateHome = home.standing === "new" ? { ...home, standing: "found" } : home;
+  tell(`In project ${fleet.project}:`, describe(config, args, made, staysBehind));
   tell(
     `${file} now has:`,
     settings.map(settingLine).filter((line) => !left.includes(line)),

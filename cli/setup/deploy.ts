@@ -6,6 +6,7 @@ import { systemClock } from "../../control/clock.ts";
 import { type Deployment, readDeployment, removeDeployment, saveDeployment } from "../../control/deployment.ts";
 import type { Store } from "../../control/ports.ts";
 import { tries } from "../../control/retry.ts";
+import { digest } from "../../fleet/collections.ts";
 import type { Config } from "../../fleet/config/schema.ts";
 import { refusal, UserError } from "../../fleet/errors.ts";
 import { type FleetIdentity, setupName, watchdogName } from "../../fleet/setup/names.ts";
@@ -13,7 +14,7 @@ import { rightsToDeploy } from "../../fleet/setup/rights.ts";
 import { usdAMonth, type WatchdogLaunch, watchdogMachine } from "../../fleet/setup/watchdog.ts";
 import { span } from "../../fleet/text.ts";
 import { cliPath } from "../../host/package-root.ts";
-import { localProgram, storeProgram } from "../../stack/program-copy.ts";
+import { copyName, localProgram, storeProgram } from "../../stack/program-copy.ts";
 import { projectName, projectRoot } from "../../stack/project.ts";
 import { askPulumi } from "../../stack/pulumi.ts";
 import { openStore } from "../../stack/store.ts";
@@ -41,18 +42,18 @@ export async function deploy(stack: string, confirmed: boolean): Promise<void> {
   await checkRights(slices.google, rightsToDeploy, confirmed);
 
   const [name, machine] = [setupName(fleet), watchdogMachine(config)];
-  const deployment = { id: randomUUID(), vm: watchdogName(name), zone: machine.zone, usdAMonth: usdAMonth(machine) };
-  const copy = confirmed ? await storeProgram(store, await localProgram(config)) : "programs/new.tar.gz";
-  const launch: WatchdogLaunch = {
-    deployment: deployment.id,
+  const local = await localProgram(config);
+  const launch: Omit<WatchdogLaunch, "deployment"> = {
     backend,
     stack: fleet.stack,
-    program: store.location + copy,
+    program: store.location + copyName(local.id),
     cli,
     nodeVersion: process.version,
     pulumiVersion: (await askPulumi(["version"])).trim().replace(/^v?/, "v"),
   };
-  const program = { args: { project, name, ...machine, ...launch }, passphrase: passphrase() };
+  const id = await deploymentId(store, digest([machine, launch]));
+  const deployment = { id, vm: watchdogName(name), zone: machine.zone, usdAMonth: usdAMonth(machine) };
+  const program = { args: { project, name, ...machine, ...launch, deployment: id }, passphrase: passphrase() };
   const watchdog = new SetupStack(fleet, "Watchdog", backend);
   const what = `${deployment.vm}, an ${machine.machineType} in ${machine.zone}, for about $${deployment.usdAMonth} a month`;
 
@@ -61,6 +62,7 @@ export async function deploy(stack: string, confirmed: boolean): Promise<void> {
     console.log(`The watchdog would run on ${what}.`);
     return console.error(unconfirmed);
   }
+  await storeProgram(store, local);
   // First, so that `down` tells of a VM that a failed run has left.
   await saveDeployment(store, deployment);
   await watchdog.up(program);
@@ -69,6 +71,12 @@ export async function deploy(stack: string, confirmed: boolean): Promise<void> {
     () => `waiting for the watchdog on ${deployment.vm} to start`,
   );
   console.log(`The watchdog is running on ${what}. You can close this machine.`);
+}
+
+/** A new id replaces the VM, which stops repairs for minutes. So one that is at work and up to date keeps its own. */
+async function deploymentId(store: Store, version: string): Promise<string> {
+  const current = (await readWatcher(store))?.deployment;
+  return current?.startsWith(version) ? current : `${version}-${randomUUID()}`;
 }
 
 async function checkReady(fleet: FleetIdentity, backend: string, { quota }: Config, cli: string): Promise<void> {

@@ -12,7 +12,10 @@ export async function findFleet(stack: string | undefined): Promise<LiveSession 
 /** Without a name, the selected stack. */
 export async function openFleet(stack: string | undefined): Promise<LiveSession> {
   const session = await findFleet(stack);
-  if (!session) throw new UserError("This stack has no fleet. Launch one with: tpu-fleet up --confirm");
+  if (!session)
+    throw new UserError(
+      "This stack has no fleet. Launch one with: tpu-fleet up --confirm\nFor an earlier one's results: tpu-fleet fetch '*' DIR",
+    );
   return session;
 }
 

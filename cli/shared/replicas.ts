@@ -4,26 +4,31 @@ import type { GangState, GangView } from "../../fleet/gang-state.ts";
 import { enabledRoles } from "../../fleet/gangs.ts";
 import { reportOf } from "../../fleet/host-status.ts";
 import type { JobRecord } from "../../fleet/job.ts";
+import type { Failure } from "../../fleet/ledger.ts";
 import { roleIdOf, withIdleHelpers } from "../../fleet/roles.ts";
 import { blockedRoles, isPaused } from "../../fleet/stages.ts";
 import type { Round } from "../../watchdog/types.ts";
 
 export type ReplicaState = Exclude<GangState, "pending" | "unset"> | "starting" | "gave-up" | "blocked" | "paused";
 
+/** Those in the ledger that still stand. */
+export function recordedFailures({ seen: { ledger }, decision: { plan } }: Round): Map<string, Failure> {
+  return new Map(Object.entries(ledger.failed).filter(([replica]) => replica in (plan?.ledger ?? ledger).failed));
+}
+
 /** Of every replica of the enabled roles. */
-export function replicaStates({
-  seen: { ledger },
-  decision: { gangs, history, plan },
-}: Round): Map<string, ReplicaState> {
+export function replicaStates(round: Round): Map<string, ReplicaState> {
+  const [{ ledger }, { gangs, history, plan }] = [round.seen, round.decision];
   const hidden = new Set(plan?.slices.flatMap(({ name, hiddenIn }) => (hiddenIn ? name : [])));
   const roles = enabledRoles(ledger);
   const justFinished = Object.keys(history.jobs).filter((replica) => history.jobs[replica]?.finished);
   const done = withIdleHelpers(new Set([...Object.keys(ledger.finished), ...justFinished]), roles);
   const gaveUp = Object.keys(history.jobs).filter((replica) => history.jobs[replica]?.outage?.step === "give-up");
-  const failed = new Set([...Object.keys(ledger.failed), ...gaveUp]);
+  const unseated = new Set(recordedFailures(round).keys());
+  const failed = new Set([...unseated, ...gaveUp]);
   const blocked = blockedRoles(roles, failed);
   const paused = new Set(roles.flatMap((role) => (isPaused(role, plan?.ledger ?? ledger) ? role.id : [])));
-  const unseatedHelpers = withIdleHelpers(new Set(Object.keys(ledger.failed)), roles);
+  const unseatedHelpers = withIdleHelpers(unseated, roles);
   const stateOf = (replica: string): ReplicaState => {
     if (done.has(replica)) return "finished";
     const { outage } = history.jobs[replica] ?? {};

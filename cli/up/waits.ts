@@ -39,7 +39,7 @@ export function problemsOf(
 
 /** For a wait that may have been cut short. */
 export function refuseIfCutShort(signal: AbortSignal, wait?: { began: number; ledger: Ledger }): void {
-  if (signal.aborted) throw new UserError("Interrupted. Run up again, or watch, to finish what was begun.");
+  if (signal.aborted) throw new UserError("Interrupted. Run up again to finish what was begun.");
   if (wait && Date.now() - wait.began > settleDeadlineMs(wait.ledger))
     throw new UserError(`The fleet is not up after ${span(settleDeadlineMs(wait.ledger))}. See tpu-fleet status.`);
 }

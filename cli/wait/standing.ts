@@ -6,7 +6,7 @@ import { enabledRoles } from "../../fleet/gangs.ts";
 import { roleIdOf, withIdleHelpers } from "../../fleet/roles.ts";
 import { blockedRoles } from "../../fleet/stages.ts";
 import type { Round } from "../../watchdog/types.ts";
-import { type ReplicaState, replicaStates, timesOf } from "../shared/replicas.ts";
+import { type ReplicaState, recordedFailures, replicaStates, timesOf } from "../shared/replicas.ts";
 
 export interface Standing {
   readonly finished: readonly string[];
@@ -59,12 +59,14 @@ export function standingOf(
     const why = history.jobs[replica]?.outage?.why ?? view.why ?? "it failed";
     // A hung job's code is only that of our own signal.
     const exitCode = (view.state === "crashed" ? view.exitCode : history.jobs[replica]?.outage?.exitCode) || 1;
-    if (state === "gave-up" && (isWatched || view.state !== "unknown"))
+    // The history may be from before a restart, which its hosts are about to report.
+    const isDialling = view.targets?.some(({ host }) => !round.seen.statuses.has(host));
+    if (state === "gave-up" && !isDialling && (isWatched || view.state !== "unknown"))
       failures.set(replica, { why: `${why}, and it was given up on`, exitCode });
     else if (state === "crashed" && !isWatched && isAbandoned(round, view, sinceOf(replica)))
       failures.set(replica, { why: `${why}, and nothing has restarted it`, exitCode });
   }
-  for (const [replica, { exitCode = 1 }] of Object.entries(round.seen.ledger.failed))
+  for (const [replica, { exitCode = 1 }] of recordedFailures(round))
     failures.set(replica, {
       why: `${history.jobs[replica]?.outage?.why ?? "it failed"}, and it was given up on`,
       exitCode,

@@ -100,7 +100,8 @@ function* roleMistakes(role: Role, roles: readonly Role[], config: Config): Gene
   if (role.image && !role.workdir && role.outputs.length > 0)
     yield at("outputs", "a container's own files go with it; give the role a workdir, and write them there");
   if (role.readyTimeout && !role.ready) yield at("readyTimeout", "set ready, or remove readyTimeout");
-  if (role.workdir && !config.bucket) yield at("workdir", "set tpu-fleet:bucket, where its snapshots are stored");
+  if (role.workdir && !config.bucket)
+    yield at("workdir", "set tpu-fleet:bucket, where its snapshots are stored, or have tpu-fleet bootstrap make one");
   if (role.framework === "ray" && (role.processes > 1 || !role.command))
     yield at("framework", "Ray runs once on each host and needs a command for its head; remove processes or add one");
   for (const name of role.secrets.filter((secret) => !Object.hasOwn(config.secrets, secret)))

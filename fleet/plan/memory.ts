@@ -47,13 +47,18 @@ export function failureMark(role: Role, desired: Desired): string {
   return memo(desired, `failure of ${role.id}`, () => digest([desired.privateKey, settings()]));
 }
 
+/** A `restart` takes no lock, so it can start a replica again while its failure is being recorded. */
+export const failedLast = (failure: Failure | undefined, latestAttempt = 0): boolean =>
+  failure !== undefined && latestAttempt <= (failure.attempt ?? latestAttempt);
+
 /** A failure stands until its role is edited, or a person has it tried again. */
 export function failedOf({ desired, ledger, facts }: Input): Ledger["failed"] {
   const roles = new Map(rolesOf(desired.config).map((role) => [role.id, role]));
   const retried = new Set(facts.retry);
-  const stands = ([replica, { mark }]: [string, Failure]): boolean => {
+  const stands = ([replica, failure]: [string, Failure]): boolean => {
     const role = roles.get(roleIdOf(replica));
-    return role !== undefined && mark === failureMark(role, desired) && !retried.has(replica);
+    const isRetried = retried.has(replica) || !failedLast(failure, facts.attempts[replica]);
+    return role !== undefined && failure.mark === failureMark(role, desired) && !isRetried;
   };
   const standing = new Map(Object.entries({ ...ledger.failed, ...facts.failed }).filter(stands));
   // Each was recorded after the one that it needs.

@@ -94,7 +94,8 @@ function failureRule({ ledger }: Plan): string[][] {
   const pools = Object.entries(ledger.desired.config.quota).flatMap(([name, { idle }]) =>
     idle === "release" ? name : [],
   );
-  const rule = "a job that is given up on loses its slice an hour later, once its results are safe";
+  const points = enabledRoles(ledger).some((role) => role.points) ? ", and a sweep's point at once" : "";
+  const rule = `once its results are safe, a job that is given up on loses its slice an hour later${points}`;
   return pools.length > 0 ? [["idle: release", `${pools.join(", ")}: ${rule}`]] : [];
 }
 

@@ -118,6 +118,13 @@ test("the deployed watchdog sees to the fleet, and another folder sees what it d
   expect(readFileSync(join(second, "report.html"), "utf8")).toMatch(/preempt/i);
 });
 
+test("deploying it again leaves a watchdog that is at work and up to date alone", async () => {
+  const watchdog = async () => JSON.parse((await fleet("status", "--json")).stdout).watchdog;
+  const before = await watchdog();
+  await setUp("watch", "--deploy", "--confirm");
+  expect(await watchdog()).toEqual({ ...before, deployed: true });
+});
+
 test("removing it ends the VM, and leaves the buckets and the fleet", async () => {
   const kept = [await buckets(), await project.nodeIds()];
   await fleet("watch", "--remove");

@@ -45,6 +45,10 @@ test("a sweep with a failing point blocks its next stage, until restart --failed
   expect(jobs.map(({ point, values, attempts }) => [point.N, values.square, attempts])).toEqual(
     [1, 2, 3, 4, 5, 6].map((n) => [String(n), n * n, n === 3 ? 2 : 1]),
   );
+  await fleet("down", "--confirm");
+  await fleet("fetch", "lab/sweep", "results");
+  const logs = await project.must("sh", "-c", "grep -l 'point N=4' results/*/*.log | xargs dirname");
+  expect(readFileSync(join(project.dir, logs.stdout.trim(), "result.json"), "utf8")).toContain("16");
   const ran = readFileSync(runs, "utf8").trim().split("\n");
   expect([ran.toSorted().join(" "), ran.at(-1)]).toEqual(["1 2 3 3 4 5 6 score", "score"]);
 });

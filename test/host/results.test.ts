@@ -81,13 +81,13 @@ test("a host remembers only its last fifty points", async () => {
     writeFileSync(join(jobs, name, "finished"), "");
     utimesSync(join(jobs, name, "finished"), i, i);
   }
-  await host.ok(host.initCall([spec({ hasOwnFolder: true })]));
+  await host.ok(host.initCall([spec({ point: "N=1" })]));
   expect(names.filter((name) => existsSync(join(jobs, name, "finished")))).toEqual([names[0], ...names.slice(11)]);
 });
 
 test("a point whose setup has failed three times is staged, and fails for good at its start", async () => {
   const host = await localHost();
-  const job = spec({ hasOwnFolder: true, setup: "echo no such dataset; false", command: "touch ~/ran" });
+  const job = spec({ point: "N=1", setup: "echo no such dataset; false", command: "touch ~/ran" });
   const codes = [];
   for (let i = 0; i < 3; i++) codes.push((await host.run(host.initCall([job]))).code);
   await host.ok(start(job, 1));

@@ -34,6 +34,7 @@ try {
       },
     },
   });
+  await project.must("sh", "-c", "git init -q && git config user.name fixture");
   await project.must("pulumi", "config", "set", "--secret", "--path", "tpu-fleet:secrets.TOKEN", "only-a-fixture");
   await project.up();
   await project.must("tpu-fleet", "watch", "--once");

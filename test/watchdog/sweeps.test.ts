@@ -1,7 +1,9 @@
 import { describe, expect, test } from "vitest";
 import { replicaStates } from "../../cli/shared/replicas.ts";
+import { lastAttemptOf, restartInPlace } from "../../control/restart.ts";
 import { range } from "../../fleet/collections.ts";
 import { rolesOf } from "../../fleet/roles.ts";
+import { ModelHosts } from "../simulation/model/hosts.ts";
 import { deviceError } from "../simulation/model/machine.ts";
 import { gaps, hour, launched, minute, pods, Scene, second, vms, zoneA, zoneB } from "./scene.ts";
 
@@ -48,6 +50,21 @@ describe("a sweep", () => {
     for (const _ of range(3)) await end("a-2", 1);
     await scene.wait(minute);
     expect([scene.troubles(), scene.deleted()]).toEqual([[expect.stringContaining("failed, all on a-2")], []]);
+  });
+
+  test.each([0, 2, 4])("a point that is restarted %i s into the record of its failure keeps its TPU", async (s) => {
+    const scene = await begun({ quota: { a: vms(1, { idle: "release" }) }, roles: { s: sweep(1, { restarts: 0 }) } });
+    const [point] = pointsOf(scene);
+    await scene.wait(30 * second);
+    const [{ round }] = scene.world.watchdogs.values();
+    const last = lastAttemptOf(round.decision.gangs.get(`d/${point}`));
+    scene.exit(point, 3);
+    await scene.until(() => scene.world.stack.run);
+    await scene.wait(s * second);
+    const hosts = new ModelHosts(scene.world, "person", { over: false });
+    restartInPlace(hosts, [{ replica: `d/${point}`, needs: [], last }]);
+    await scene.until(() => finished(scene) === 1);
+    expect([scene.cloud.asks.length, scene.world.stack.ledger.failed]).toEqual([1, {}]);
   });
 
   test("count is how many run at once", async () => {

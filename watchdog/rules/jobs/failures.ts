@@ -4,7 +4,7 @@ import type { GangView } from "../../../fleet/gang-state.ts";
 import { enabledRoles } from "../../../fleet/gangs.ts";
 import type { ReplicaHistory } from "../../../fleet/history.ts";
 import type { Failure } from "../../../fleet/ledger.ts";
-import { failureMark } from "../../../fleet/plan/memory.ts";
+import { failedLast, failureMark } from "../../../fleet/plan/memory.ts";
 import { isPaused } from "../../../fleet/stages.ts";
 import { plural } from "../../../fleet/text.ts";
 import { outageKey } from "./blame.ts";
@@ -14,24 +14,24 @@ import type { JobsDraft } from "./reducer.ts";
 const keptMs = 60 * 60_000;
 
 /** What the ledger should record, once it is to lose its seat. */
-export function failureOf(draft: JobsDraft, view: GangView, { outage }: ReplicaHistory): Failure | undefined {
+export function failureOf(draft: JobsDraft, view: GangView, { outage, attempt }: ReplicaHistory): Failure | undefined {
   const { ledger } = draft.seen;
   const { role, slice } = view.gang;
-  const mark = failureMark(role, ledger.desired);
-  const needs = view.gang.needs.find((other) => other in ledger.failed);
-  if (needs && (view.state === "waiting" || (outage?.step && view.state !== "unknown"))) return { mark, needs };
+  const failure = { mark: failureMark(role, ledger.desired), attempt };
+  const needs = view.gang.needs.find((other) => failedLast(ledger.failed[other], draft.history[other]?.attempt));
+  if (needs && (view.state === "waiting" || (outage?.step && view.state !== "unknown"))) return { ...failure, needs };
   if (outage?.step !== "give-up" || view.state === "unknown" || outage.key !== outageKey(view)) return undefined;
-  if (outage.kind === "timed-out") return { mark };
+  if (outage.kind === "timed-out") return failure;
   const wouldBill = slice.pool.idle === "release" && !role.serves && ledger.releasesFailed;
   const leaves = role.points || (wouldBill && draft.isDue(outage.at + keptMs));
-  return leaves ? { mark, exitCode: outage.exitCode } : undefined;
+  return leaves ? { ...failure, exitCode: outage.exitCode } : undefined;
 }
 
 /** A sweep's failures are one trouble. */
 export function flagFailures({ seen: { ledger }, history, troubles }: JobsDraft): void {
   if (Object.keys(ledger.failed).length === 0) return;
   for (const role of enabledRoles(ledger)) {
-    const failed = role.replicas.filter((replica) => replica in ledger.failed);
+    const failed = role.replicas.filter((replica) => failedLast(ledger.failed[replica], history[replica]?.attempt));
     const next = `fix it and run up, or run tpu-fleet restart --failed ${role.id}`;
     const whyOf = (replica: string): string =>
       ledger.failed[replica]?.needs

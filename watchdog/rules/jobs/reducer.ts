@@ -7,7 +7,7 @@ import { type History, newReplicaHistory, type ReplicaHistory } from "../../../f
 import { sliceOf } from "../../../fleet/layout.ts";
 import type { Ledger } from "../../../fleet/ledger.ts";
 import { memo } from "../../../fleet/memo.ts";
-import { markOf } from "../../../fleet/plan/memory.ts";
+import { failedLast, markOf } from "../../../fleet/plan/memory.ts";
 import { launchDigest } from "../../../fleet/specs.ts";
 import { cannotStartYet } from "../../../fleet/tasks.ts";
 import { foldNames, span } from "../../../fleet/text.ts";
@@ -39,7 +39,7 @@ export function reduceJobs(seen: Situation, { lost, ending }: SlicesDecided): Jo
     if (gangs.has(replica) || replica in seen.ledger.placements) continue;
     noteRunTime(draft, undefined, past);
     // A person has had it tried again.
-    if (past.outage?.step === "give-up" && !(replica in seen.ledger.failed)) renewBudget(past);
+    if (past.outage?.step === "give-up" && !failedLast(seen.ledger.failed[replica], past.attempt)) renewBudget(past);
   }
   for (const { replica, hosts } of learnt.strays) {
     const reason = `${replica} runs twice: a second copy is on ${foldNames(hosts)}`;
@@ -65,7 +65,7 @@ export function reduceJobs(seen: Situation, { lost, ending }: SlicesDecided): Jo
     const isInHand = busy.has(replica) || slices.some((slice) => repairing.has(slice));
     past.unevenSince = view.uneven && !isInHand ? (past.unevenSince ?? seen.now) : undefined;
     // The run that records a failure also clears its job away, which is no new start.
-    if (!repairUnderWay(seen)?.repair.failed?.[replica]) closeOutage(view, past);
+    if (!failedLast(repairUnderWay(seen)?.repair.failed?.[replica], past.attempt)) closeOutage(view, past);
     noteRunTime(draft, view, past);
     noteTimeout(draft, view, past);
     const outcome = ended.get(replica);

@@ -8,7 +8,7 @@ import type { SlicesDraft } from "./reducer.ts";
 const leastStillMs = 40_000;
 
 export type Pulse =
-  /** It has changed since the host went silent. */
+  /** It has changed since the host went silent, and lately. */
   | "beating"
   | "stopped"
   /** The host has never published one, which proves nothing. */
@@ -42,8 +42,9 @@ export function pulseOf(draft: SlicesDraft, slice: string, host: string): Pulse 
   if (!pulse) return "unknown";
   if (pulse.error) return "unread";
   if (pulse.value === undefined) return "absent";
-  if (pulse.readAt - pulse.since < Math.max(leastStillMs, draft.seen.settings.silence))
-    return pulse.beat ? "beating" : "unknown";
+  const stillMs = pulse.readAt - pulse.since;
+  if (stillMs < leastStillMs && pulse.beat) return "beating";
+  if (stillMs < Math.max(leastStillMs, draft.seen.settings.silence)) return "unknown";
   // After maintenance the value is the old machine's, and the new one has no writer until it is set up.
   return booting ? "absent" : "stopped";
 }
