@@ -11,6 +11,14 @@ const fleetOf = (roles: object) =>
 describe("wait", () => {
   const standing = (scene: Scene, ...replicas: string[]) => standingOf(scene.look(), replicas, Boolean(scene.watcher));
 
+  test("does not take the history's word that a job was given up on, until its hosts have been dialled", () => {
+    const scene = fleetOf({ r: { command, restarts: 0 } });
+    scene.exit("d/r/0", 7);
+    scene.watch();
+    scene.statuses.clear();
+    expect(standing(scene, "d/r/0")).toMatchObject({ failed: [], left: [{ state: "gave-up" }] });
+  });
+
   test("outlasts crashes under a watchdog, and gives the job's code once that gives up", () => {
     const scene = fleetOf({ r: { command, restarts: 1 } });
     scene.exit("d/r/0", 7);
