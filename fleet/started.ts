@@ -47,15 +47,18 @@ export function startedBy(before: Stage | undefined, after: Ledger, only: readon
   return enabledRoles(after).flatMap((role) => (isNamed(role.deployment, only) ? role.replicas.filter(isStarted) : []));
 }
 
-/** Whether an edit's trial has left it staged where it was, so that only its start is missing and no copy can be running. */
-export function isStagedInPlace(view: GangView, before: Ledger, after: Ledger, statuses: Statuses): boolean {
+/** Whether an edit's trial has left it staged, so that only its start is missing and no copy can be running. */
+export function isStagedInPlace(view: GangView, { pendingStops }: Ledger, statuses: Statuses): boolean {
   const { gang, targets = [], hash, state } = view;
-  const isHeld = after.pendingStops.some(({ replica }) => replica === gang.replica || replica === "*");
-  const stays = `${before.placements[gang.replica]?.hosts}` === `${gang.hosts}`;
+  // One that finished here has left these hosts and come back, and they are seen to be clear.
+  const isHeld = pendingStops.some(
+    ({ replica, hosts }) =>
+      replica === "*" || (replica === gang.replica && hosts.some((host) => !gang.hosts.includes(host))),
+  );
   const isClear = (target: Target): boolean => {
     const jobs = jobsOn(target, statuses);
     const isStaged = jobs.some((job) => job.replica === gang.replica && job.hash === hash && job.state === "staged");
     return isStaged && jobs.every((job) => job.state !== "running");
   };
-  return state === "pending" && stays && !isHeld && gang.needs.length === 0 && targets.every(isClear);
+  return state === "pending" && !isHeld && gang.needs.length === 0 && targets.every(isClear);
 }

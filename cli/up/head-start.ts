@@ -24,7 +24,7 @@ export async function startTried(stack: string, before: StackState, only: readon
     const { seen, decision } = await lookOnce(session, hosts, marginMs);
     const restarts = replicas.flatMap((replica) => {
       const view = decision.gangs.get(replica);
-      const last = view && isStagedInPlace(view, was, ledger, seen.statuses) && lastAttemptOf(view);
+      const last = view && isStagedInPlace(view, ledger, seen.statuses) && lastAttemptOf(view);
       return last ? { replica, needs: [], last: { ...last, attempt: view.gang.attempt - 1 } } : [];
     });
     await Promise.all(restartInPlace(session.hosts, restarts).values());

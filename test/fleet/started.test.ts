@@ -33,18 +33,18 @@ test("a tried edit starts ahead of Pulumi only where no other copy, and nothing 
   planner.up({ quota: { a: vms(1) }, roles: { one: roles.one } });
   const { ledger } = planner;
   const staged = { replica: "d/one/0", hash: "new", state: "staged" };
-  const mayStart = ({ jobs = [staged], before = {}, after = {}, needs = [] }) => {
+  const mayStart = ({ jobs = [staged], after = {}, needs = [] }) => {
     const gang = { ...gangsOf(ledger).get("d/one/0"), needs };
     const view = { gang, hash: "new", state: "pending", targets: [{ host: "a-1", node: { id: "1" } }] };
     const statuses = new Map([["a-1", { node: "1", kind: "report", report: { host: "a-1", node: "1", jobs } }]]);
-    return isStagedInPlace(view, { ...ledger, ...before }, { ...ledger, ...after }, statuses);
+    return isStagedInPlace(view, { ...ledger, ...after }, statuses);
   };
   expect(mayStart({})).toBe(true);
+  expect(mayStart({ after: { pendingStops: [{ replica: "d/one/0", hosts: ["a-1"] }] } })).toBe(true);
   const doubts = [
     { jobs: [{ ...staged, hash: "old" }] },
     { jobs: [staged, { replica: "d/two/0", state: "running" }] },
-    { before: { placements: { "d/one/0": { hosts: ["a-2"] } } } },
-    { after: { pendingStops: [{ replica: "d/one/0" }] } },
+    { after: { pendingStops: [{ replica: "d/one/0", hosts: ["a-2"] }] } },
     { after: { pendingStops: [{ replica: "*" }] } },
     { needs: ["d/two/0"] },
   ];
