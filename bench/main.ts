@@ -101,11 +101,16 @@ for (const hosts of options.only.every((part) => part === "pods" || part === "ed
     showUps("tpu-fleet up", ups, floor);
     row("state for each host", `${(ups.stateKb / hosts).toFixed(1)} KB`);
     if (wanted("commands")) await showCommands(project);
-    if (!wanted("idle") && !wanted("slow-cloud") && !script) return;
+    if (!["commands", "idle", "recovery", "slow-cloud"].some(wanted)) return;
 
     const { child } = project.start("tpu-fleet", "watch");
     // Until it has dialled every host, it is not idle.
     await sleep(10_000 + 100 * hosts);
+    if (wanted("commands"))
+      row(
+        "`status`, with a watchdog",
+        time(await medianOf(trials, () => seconds(() => project.must("tpu-fleet", "status")))),
+      );
     if (wanted("idle")) await showIdle(project, child.pid ?? 0);
     if (script) {
       const { crash, preemption, held } = await measureWatchdog(project, starts);
