@@ -8,7 +8,7 @@ import { registerInit } from "./init/command.ts";
 import { registerJobs } from "./jobs/command.ts";
 import { registerLogs } from "./logs/command.ts";
 import { registerReplace } from "./replace/command.ts";
-import { registerReport } from "./report.ts";
+import { registerReport } from "./report/command.ts";
 import { registerRestart } from "./restart/command.ts";
 import { registerRun } from "./run/command.ts";
 import { registerSandbox } from "./sandbox.ts";

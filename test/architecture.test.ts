@@ -9,14 +9,13 @@ import { packageRoot } from "../host/package-root.ts";
 const layers = {
   fleet: [],
   host: ["fleet"],
-  report: ["fleet"],
   sandbox: ["fleet", "host"],
   control: ["fleet"],
   watchdog: ["fleet", "control"],
   cloud: ["fleet", "host", "control"],
   stack: ["fleet", "control", "cloud"],
   components: ["fleet", "host", "control", "cloud", "stack"],
-  cli: ["fleet", "host", "report", "sandbox", "control", "watchdog", "cloud", "stack"],
+  cli: ["fleet", "host", "sandbox", "control", "watchdog", "cloud", "stack"],
 };
 const unshipped = ["node_modules", "dist", "test", "bench", "examples", "templates"];
 
@@ -63,15 +62,15 @@ test("only components and the sandbox's plugins load Pulumi's SDKs", () => {
   ).toEqual([]);
 });
 
-test.each(["fleet", "report"])("%s/ does no I/O and reads no clock", (pure) => {
+test.each(["fleet/", "cli/report/"])("%s does no I/O and reads no clock, but for its command", (pure) => {
+  const isPure = (path) => path.startsWith(pure) && path !== `${pure}command.ts`;
   const computeOnly = ["zod", "parse-duration", "fastest-levenshtein", "node:crypto"];
-  expect(offenders(({ folder, ours, target }) => folder === pure && !ours && !computeOnly.includes(target))).toEqual(
-    [],
-  );
+  const mayImport = (target) => isPure(target) || folderOf(target) === "fleet" || computeOnly.includes(target);
+  expect(offenders(({ file, target }) => isPure(file) && !mayImport(target))).toEqual([]);
 
   const impure = /^(process|console|globalThis|Date\.now|Math\.random|fetch|setTimeout|setInterval|new Date\(\))$/;
   const uses = [];
-  for (const file of files.filter((path) => folderOf(path) === pure)) {
+  for (const file of files.filter(isPure)) {
     const visit = (node) => {
       const used = ts.isPropertyAccessExpression(node) || ts.isCallExpression(node) ? node.expression : undefined;
       if (used && impure.test(used.getText())) uses.push(`${file} uses ${used.getText()}`);

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
+import { buildReport } from "../../cli/report/model.ts";
+import { renderPage } from "../../cli/report/page.ts";
 import type { FleetEvent, Phase } from "../../fleet/events.ts";
-import { buildReport } from "../../report/model.ts";
-import { renderPage } from "../../report/page.ts";
 
 const minute = 60_000;
 const at = (minutes: number, kind: string, fields = {}): FleetEvent => ({

@@ -1,8 +1,8 @@
 // Draws docs/report.png: npx tsx test/report/picture.ts
 import { join } from "node:path";
+import { buildReport } from "../../cli/report/model.ts";
+import { renderPage } from "../../cli/report/page.ts";
 import { packageRoot } from "../../host/package-root.ts";
-import { buildReport } from "../../report/model.ts";
-import { renderPage } from "../../report/page.ts";
 import { launchBrowser } from "./browser.ts";
 import { simulatedEvents } from "./simulated.ts";
 

@@ -10,19 +10,7 @@ export const fixtures = join(packageRoot, "test/fixtures");
 /** With a copy of today's source inside it, so that the paths in its state are the same on every machine. */
 export async function releasedProject(world: TestSandbox, config: object) {
   const project = await Project.create(world, config);
-  const folders = [
-    "bin",
-    "cli",
-    "cloud",
-    "components",
-    "control",
-    "fleet",
-    "host",
-    "report",
-    "sandbox",
-    "stack",
-    "watchdog",
-  ];
+  const folders = ["bin", "cli", "cloud", "components", "control", "fleet", "host", "sandbox", "stack", "watchdog"];
   for (const part of [...folders, "index.ts", "package.json"])
     cpSync(join(packageRoot, part), join(project.dir, part), { recursive: true });
   return project;

@@ -1,7 +1,7 @@
 // The report's figures. Time is cut into a bounded number of columns, so a longer log makes no larger page.
-import { groupBy, range, sum } from "../fleet/collections.ts";
-import type { FleetEvent } from "../fleet/events.ts";
-import { naturalOrder } from "../fleet/text.ts";
+import { groupBy, range, sum } from "../../fleet/collections.ts";
+import type { FleetEvent } from "../../fleet/events.ts";
+import { naturalOrder } from "../../fleet/text.ts";
 import { type History, type Interval, replay, type Spell, spread } from "./history.ts";
 
 const shownPhases = ["working", "repairing", "waiting", "idle"] as const;

@@ -1,8 +1,8 @@
 // One HTML page that needs no script and no other file.
-import { sortBy, sum } from "../fleet/collections.ts";
-import type { FleetEvent } from "../fleet/events.ts";
-import { type History, type ReplicaHistory, runTimeOf } from "../fleet/history.ts";
-import { plural, span } from "../fleet/text.ts";
+import { sortBy, sum } from "../../fleet/collections.ts";
+import type { FleetEvent } from "../../fleet/events.ts";
+import { type History, type ReplicaHistory, runTimeOf } from "../../fleet/history.ts";
+import { plural, span } from "../../fleet/text.ts";
 import { chipChart, sliceBar, timeAxis } from "./charts.ts";
 import { type Html, html } from "./html.ts";
 import type { ChipHours, Report } from "./model.ts";

@@ -1,5 +1,5 @@
 // The drawings: SVG that is one unit wide for each column, and stretched to fit.
-import { groupBy, range } from "../fleet/collections.ts";
+import { groupBy, range } from "../../fleet/collections.ts";
 import type { Interval } from "./history.ts";
 import { type Html, html } from "./html.ts";
 import type { Report, Row, Shade } from "./model.ts";

@@ -1,16 +1,16 @@
 import { writeFileSync } from "node:fs";
 import { basename, resolve } from "node:path";
 import type { Command } from "commander";
-import { systemClock } from "../control/clock.ts";
-import { Journal } from "../control/journal.ts";
-import { messageOf, UserError } from "../fleet/errors.ts";
-import { harmless } from "../host/terminal-text.ts";
-import { buildReport } from "../report/model.ts";
-import { renderPage } from "../report/page.ts";
-import { projectName } from "../stack/project.ts";
-import { selectedStack } from "../stack/pulumi.ts";
-import { readWatcher } from "../stack/watcher.ts";
-import { type StackOption, stackCommand } from "./shared/options.ts";
+import { systemClock } from "../../control/clock.ts";
+import { Journal } from "../../control/journal.ts";
+import { messageOf, UserError } from "../../fleet/errors.ts";
+import { harmless } from "../../host/terminal-text.ts";
+import { projectName } from "../../stack/project.ts";
+import { selectedStack } from "../../stack/pulumi.ts";
+import { readWatcher } from "../../stack/watcher.ts";
+import { type StackOption, stackCommand } from "../shared/options.ts";
+import { buildReport } from "./model.ts";
+import { renderPage } from "./page.ts";
 
 export function registerReport(program: Command): void {
   stackCommand(
@@ -27,7 +27,7 @@ async function report(given: string | undefined, file: string): Promise<void> {
   // By name, not through the ledger, which goes when the fleet does.
   const project = await projectName();
   const stack = given ?? (await selectedStack());
-  const { storeByName } = await import("../stack/store-by-name.ts");
+  const { storeByName } = await import("../../stack/store-by-name.ts");
   const { store } = await storeByName(stack);
   const journal = new Journal(store, systemClock);
   const events = (await journal.readEvents()).map((event) => ({

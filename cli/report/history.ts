@@ -1,5 +1,5 @@
 // What each slice was doing when, as far as anyone was watching.
-import type { FleetEvent, Phase } from "../fleet/events.ts";
+import type { FleetEvent, Phase } from "../../fleet/events.ts";
 
 export interface Interval {
   readonly from: number;
