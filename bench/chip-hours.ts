@@ -61,8 +61,8 @@ async function measure(trial: Trial, { days, run = trial.runSeconds, setUp }: Se
   const end = clock.now + days * day;
   const heldBefore = stack.heldMs;
   let [useful, allowed, locked, preemptions] = [hosts * days * day, hosts * days * day, 0, 0];
-  const doom = (node: Node): void =>
-    clock.after(dice.between(minute, day), () => {
+  const doom = (node: Node, lifeMs = dice.between(minute, day)): void =>
+    clock.after(lifeMs, () => {
       preemptions++;
       allowed -= node.machines.length * Math.min(deleteMs + createMs, end - clock.now);
       cloud.preempt(node);
@@ -89,7 +89,8 @@ async function measure(trial: Trial, { days, run = trial.runSeconds, setUp }: Se
   referee.onEnd = () => {
     useful -= end - clock.now;
   };
-  for (const node of world.nodes()) doom(node);
+  // What is left of a life that is met at a random moment, so that even a short span has the usual rate of losses.
+  for (const node of world.nodes()) doom(node, Math.min(dice.between(minute, day), dice.between(minute, day)));
   await clock.advance(end - clock.now);
 
   const chipHours = (hostMs: number): string => Math.round((4 * hostMs) / hour).toLocaleString("en-US");
