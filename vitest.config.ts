@@ -3,8 +3,8 @@ import { configDefaults, defineConfig } from "vitest/config";
 /** Too slow for every edit. `npm test -- --mode all` runs these too, as CI does. */
 const slowest = [
   "test/docs/tasks.test.ts",
-  "test/e2e/{bucket,capacity,changes,compute,deploy,fleet,google,iap,large,multislice,results,sharing,sweep,zones}.test.ts",
-  "test/host/mounts.test.ts",
+  "test/e2e/{bucket,capacity,changes,commands,compute,deploy,fleet,google,iap,large,multislice,results,sharing,slow,sweep,zones}.test.ts",
+  "test/host/{mounts,real-host}.test.ts",
   "test/simulation/mutations.test.ts",
 ];
 
