@@ -200,6 +200,9 @@ test.runIf(needs("gcloud", "ssh"))("gcloud's own tunnel carries OpenSSH through 
   const ran = run("ssh", [...options, "-oBatchMode=yes", `me@${vm}`, command], world.env, sent);
   await Promise.race([ran, eventually(() => existsSync(begun)).toBe(true)]);
   await world.sandbox.fault("iap", "token");
+  // Nothing is sent while gcloud changes connections, which is its own affair and no test of the framing.
+  await eventually(() => counted("iap.reconnect")).toBe(before + 1);
+  await new Promise((resolve) => setTimeout(resolve, 1000));
   writeFileSync(go, "");
   const { code, stdout, stderr } = await ran;
   expect([code, sha(Buffer.from(stdout))], stderr).toEqual([0, sha(Buffer.from(sent))]);
