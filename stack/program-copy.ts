@@ -64,13 +64,11 @@ function readableEntries(folder: string): Dirent[] {
   }
 }
 
-/** Returns its name in the store. */
-export async function storeProgram(store: Files, { id, files }: LocalProgram): Promise<string> {
+export async function storeProgram(store: Files, { id, files }: LocalProgram): Promise<void> {
   const copies = sortBy(await store.list("programs/"), ({ writtenAt }) => [-writtenAt]);
-  if (copies.some(({ name }) => name === copyName(id))) return copyName(id);
+  if (copies.some(({ name }) => name === copyName(id))) return;
   await storeArchive(store, copyName(id), projectRoot(), files);
   for (const { name } of copies.slice(copiesKept)) await store.remove(name);
-  return copyName(id);
 }
 
 /** A folder in which the last `up`'s program can run: the project's own if that still has it, or else a copy. */

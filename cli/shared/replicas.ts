@@ -63,3 +63,7 @@ export function timesOf({ at, seen }: Round, view: GangView | undefined): { star
   };
   return { startedAt: earliest("startedAt"), endedAt: earliest("endedAt") };
 }
+
+/** Whether one of its hosts has neither answered nor failed to yet. */
+export const isDialling = ({ seen }: Round, { targets = [] }: GangView): boolean =>
+  targets.some(({ host }) => !seen.statuses.has(host));

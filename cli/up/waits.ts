@@ -12,6 +12,7 @@ import { keepLooking } from "../../watchdog/onlooker.ts";
 import type { Round, Trouble } from "../../watchdog/types.ts";
 import { type Audience, hasFailedSetUp, settleDeadlineMs } from "../../watchdog/watch.ts";
 import type { LiveSession } from "../shared/connect.ts";
+import { isDialling } from "../shared/replicas.ts";
 import { trackWatcher } from "../shared/watcher.ts";
 
 /** Troubles that are no failure of this `up`. */
@@ -95,12 +96,11 @@ export function awaitWatchdog(session: LiveSession, slices: string[], options: A
     const all = problemsOf(round, troubles);
     const problems = all.filter(({ slice }) => !slice || slices.includes(slice));
     const troubled = new Set(problems.map(({ slice }) => slice));
-    const isDialling = (view: GangView): boolean => Boolean(view.targets?.some(({ host }) => !seen.statuses.has(host)));
     const isAwaited = (view: GangView): boolean => {
       const { slice, needs } = view.gang;
       // What needs a role that is in trouble may never start.
       const isOurs = needs.length > 0 ? all.length === 0 : slices.includes(slice.name) && !troubled.has(slice.name);
-      const isUnheard = view.state === "unknown" && (slices.includes(slice.name) || isDialling(view));
+      const isUnheard = view.state === "unknown" && (slices.includes(slice.name) || isDialling(round, view));
       return (
         isOurs && (isUnheard || ["pending", "unset"].includes(view.state) || lacksReadyReceipt(view, seen.applied))
       );

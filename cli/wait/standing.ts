@@ -6,7 +6,7 @@ import { enabledRoles } from "../../fleet/gangs.ts";
 import { roleIdOf, withIdleHelpers } from "../../fleet/roles.ts";
 import { blockedRoles } from "../../fleet/stages.ts";
 import type { Round } from "../../watchdog/types.ts";
-import { type ReplicaState, recordedFailures, replicaStates, timesOf } from "../shared/replicas.ts";
+import { isDialling, type ReplicaState, recordedFailures, replicaStates, timesOf } from "../shared/replicas.ts";
 
 export interface Standing {
   readonly finished: readonly string[];
@@ -60,8 +60,7 @@ export function standingOf(
     // A hung job's code is only that of our own signal.
     const exitCode = (view.state === "crashed" ? view.exitCode : history.jobs[replica]?.outage?.exitCode) || 1;
     // The history may be from before a restart, which its hosts are about to report.
-    const isDialling = view.targets?.some(({ host }) => !round.seen.statuses.has(host));
-    if (state === "gave-up" && !isDialling && (isWatched || view.state !== "unknown"))
+    if (state === "gave-up" && !isDialling(round, view) && (isWatched || view.state !== "unknown"))
       failures.set(replica, { why: `${why}, and it was given up on`, exitCode });
     else if (state === "crashed" && !isWatched && isAbandoned(round, view, sinceOf(replica)))
       failures.set(replica, { why: `${why}, and nothing has restarted it`, exitCode });
