@@ -31,7 +31,7 @@ function reservePort(): Promise<number> {
 const net = randomInt(2, 255);
 const conditions = new Conditions();
 const ports = { api: 0, ssh: await reservePort(), metadata: await reservePort() };
-const iam = new Iam(manifest.token);
+const iam = new Iam(manifest.token, conditions);
 const site = {
   dir,
   manifest,

@@ -47,12 +47,18 @@ async function installAtomically(root: string): Promise<void> {
     const lostTheRace = existsSync(engineIn(root));
     if (lostTheRace) return;
     throw new UserError(
-      `Could not install Pulumi into ${root}: ${messageOf(error).trim()}\n` +
+      `Could not install Pulumi into ${root}: ${causeOf(error)}\n` +
         "Install it yourself (https://www.pulumi.com/docs/install/) and put it on PATH.",
     );
   } finally {
     if (scratch) await rm(scratch, { recursive: true, force: true });
   }
+}
+
+/** An installer that is written in Node prints a stack trace around its one useful line. */
+function causeOf(error: unknown): string {
+  const said = messageOf(error).trim();
+  return /^\w*Error: (.+)/m.exec(said)?.[1] ?? said;
 }
 
 function installerFor(root: string): { source: string; program: string; args: string[] } {

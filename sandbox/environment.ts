@@ -23,8 +23,22 @@ const OVERRIDES = [
   "PULUMI_IGNORE_AMBIENT_PLUGINS",
 ];
 
-/** Keeps gcloud and Google's libraries on loopback, on hosts and off them. Each library reads its own variable. */
-export function googleEnvironment(apiPort: number, metadataAddress: string, project: string): Environment {
+/**
+ * All that keeps a process on loopback. A user's shell and its plugins, a host's logins and a plain VM each get the
+ * whole of it, so an endpoint that is added here is added everywhere. It holds no credential.
+ */
+export function endpoints(ports: { api: number; ssh: number }, metadataAddress: string, project: string): Environment {
+  return {
+    TPU_FLEET_SSH_PORT: String(ports.ssh),
+    TPU_FLEET_IAP_URL: `ws://127.0.0.1:${ports.api}`,
+    ...googleEnvironment(ports.api, metadataAddress, project),
+    ...providerEndpoints(ports.api),
+    ...pulumiEnvironment,
+  };
+}
+
+/** For gcloud and Google's libraries, each of which reads its own variable. */
+function googleEnvironment(apiPort: number, metadataAddress: string, project: string): Environment {
   const api = `http://127.0.0.1:${apiPort}`;
   return {
     STORAGE_EMULATOR_HOST: api,
@@ -50,7 +64,7 @@ export function googleEnvironment(apiPort: number, metadataAddress: string, proj
 }
 
 /** Keeps Pulumi off the network. */
-export const pulumiEnvironment: Environment = {
+const pulumiEnvironment: Environment = {
   PULUMI_SKIP_UPDATE_CHECK: "true",
   PULUMI_SKIP_CONFIRMATIONS: "true",
   PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION: "true",
@@ -59,7 +73,7 @@ export const pulumiEnvironment: Environment = {
 };
 
 /** Where Pulumi's provider, and so tpu-fleet, finds each service. */
-export function providerEndpoints(apiPort: number): Environment {
+function providerEndpoints(apiPort: number): Environment {
   const paths = {
     TPU_V2: "v2alpha1",
     COMPUTE: "compute/beta",
@@ -91,24 +105,21 @@ export function userEnvironment(
     PATH: prepend(pathIn(dir, "bin"), current.PATH, delimiter),
     TPU_FLEET_SANDBOX: dir,
     TPU_FLEET_HOME: pathIn(dir, "fleet"),
-    TPU_FLEET_SSH_PORT: String(daemon.sshPort),
-    TPU_FLEET_IAP_URL: `ws://${api}`,
     SSH_AUTH_SOCK: "",
 
     PULUMI_HOME: pathIn(dir, "pulumi"),
     PULUMI_BACKEND_URL: stateBucket ? `gs://${stateBucket}` : `file://${pathIn(dir, "state")}`,
     // The same in every sandbox, because a stack's config file outlives the sandbox and remembers it.
     PULUMI_CONFIG_PASSPHRASE: "sandbox",
-    ...pulumiEnvironment,
 
     GOOGLE_PROJECT: DEFAULT_PROJECT,
-    ...providerEndpoints(daemon.apiPort),
     GOOGLE_OAUTH_ACCESS_TOKEN: token,
     // A missing file ends the search for default credentials before it finds the user's own.
     GOOGLE_APPLICATION_CREDENTIALS: join(pathIn(dir, "gcloud"), "no-credentials.json"),
     CLOUDSDK_CONFIG: pathIn(dir, "gcloud"),
     CLOUDSDK_AUTH_ACCESS_TOKEN: token,
-    ...googleEnvironment(daemon.apiPort, api, DEFAULT_PROJECT),
+
+    ...endpoints({ api: daemon.apiPort, ssh: daemon.sshPort }, api, DEFAULT_PROJECT),
     // Given a scheme, Pulumi looks up a host called "http".
     ...(stateBucket && { STORAGE_EMULATOR_HOST: api }),
 

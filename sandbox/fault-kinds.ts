@@ -1,6 +1,7 @@
 /** The faults on the command line: each one's target and effect. */
 export const COMMAND_FAULTS = {
   preempt: ["SLICE", "its hosts die, and it stays listed as PREEMPTED"],
+  shutdown: ["SLICE", "a notice, SIGTERM and SIGHUP to every process of a login, and PREEMPTED 30s later"],
   terminate: ["SLICE", "its hosts die, and it stays listed as TERMINATED"],
   vanish: ["SLICE", "its hosts die, and it is no longer listed"],
   notice: ["SLICE", "the metadata server announces a preemption"],

@@ -25,6 +25,8 @@ export async function injectFault(cloud: Cloud, kind: FaultKind, target: string 
         findNode(all, target, "CREATING", "READY", "REPAIRING"),
         kind === "preempt" ? "PREEMPTED" : "TERMINATED",
       );
+    case "shutdown":
+      return nodes.shutDown(findNode(all, target, "READY"));
     case "vanish":
       return nodes.vanish(findNode(all, target));
     case "maintenance":

@@ -21,6 +21,10 @@ export const settingsSchema = z.strictObject({
   failedReads: amount,
   /** How long after it boots a host still refuses every key. */
   keyDelayMs: milliseconds,
+  /** Whether the guest agent's attributes arrive, among them the host key. It tries only once. */
+  agentPublishes: z.boolean(),
+  /** What the next writes and deletes in Cloud Storage meet, in turn. `lost` is carried out, and then not answered. */
+  storageFaults: z.array(z.union([z.number().min(400).max(599), z.enum(["none", "reset", "lost"])])),
   /** In the unit of the accelerator type's suffix, for each project. `spot` covers preemptible nodes too. */
   quotas: z.array(z.strictObject({ zone: z.string(), family: z.string(), spot: z.boolean(), limit: amount })),
   /** Slices by zone. */
@@ -33,6 +37,8 @@ export const settingsSchema = z.strictObject({
   reuseAddresses: z.boolean(),
   /** What the user is told that they lack, when they ask. */
   lackedPermissions: z.array(z.string()),
+  /** How long a new service account is still unknown to a grant. */
+  accountDelayMs: milliseconds,
 });
 export type Settings = z.infer<typeof settingsSchema>;
 
@@ -46,6 +52,8 @@ export const DEFAULT_SETTINGS: Settings = {
   refusals: {},
   failedReads: 0,
   keyDelayMs: 0,
+  agentPublishes: true,
+  storageFaults: [],
   quotas: [],
   capacity: {},
   addressQuota: {},
@@ -53,6 +61,7 @@ export const DEFAULT_SETTINGS: Settings = {
   handshakeLimit: null,
   reuseAddresses: true,
   lackedPermissions: [],
+  accountDelayMs: 0,
 };
 
 export const faultSchema = z.object({
@@ -69,6 +78,8 @@ export interface HostView {
   hostKey: string;
   /** Lets another SSH server take the host's place. */
   privateHostKey: string;
+  /** How many queries of its guest attributes were over Google's limit. */
+  refusedQueries: number;
 }
 
 /** A node as it truly is, whatever faults the API is showing. */

@@ -41,7 +41,7 @@ export function createApiServer(
     ...cloud.compute.routes(),
     ...projectRoutes(cloud.iam, cloud.conditions),
     ...buckets.routes(),
-    ...storageRoutes(objects),
+    ...storageRoutes(objects, cloud.conditions),
   ];
 
   async function answer(request: IncomingMessage, response: ServerResponse): Promise<unknown> {
@@ -87,7 +87,7 @@ export function createApiServer(
     }
   });
   const hosts = (): Host[] => [...cloud.nodes.byPath.values()].flatMap((node) => node.hosts);
-  const relay = new IapRelay(cloud.conditions, hosts, token, count);
+  const relay = new IapRelay(cloud.conditions, hosts, cloud.iam, count);
   server.on("upgrade", (request, socket, head) => relay.upgrade(request, socket, head));
   // It is also the proxy of clients that cannot be pointed at it otherwise, and lets nothing through.
   return server.on("connect", (_, socket) => {
@@ -128,13 +128,14 @@ function nodeView({ spec, id, state, queuedResource, hosts }: TpuNode): NodeView
     labels: fields.labels ?? {},
     metadata: fields.metadata ?? {},
     queuedResource,
-    hosts: hosts.map(({ name, home, internalIp, externalIp, key }) => ({
+    hosts: hosts.map(({ name, home, internalIp, externalIp, key, metadata }) => ({
       name,
       home,
       internalIp,
       externalIp,
       hostKey: key.public,
       privateHostKey: key.private,
+      refusedQueries: metadata.refusedQueries,
     })),
   };
 }

@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { EventEmitter } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Host, type Site } from "../hosts/host.ts";
+import { stopLogins } from "../hosts/processes.ts";
 import { alreadyExists, busy, notFound, notUpdatable } from "./errors.ts";
 import { addressShortage, chosenRefusal, stockout } from "./limits.ts";
 import { type NodeSpec, pathOf } from "./spec.ts";
@@ -26,6 +27,8 @@ export interface TpuNode {
   /** Counts what has befallen the node, so that a slow change notices that a later one has overtaken it. */
   turn: number;
 }
+
+const SHUTDOWN_MS = 30_000;
 
 const nodePathOf = (spec: NodeSpec): string => pathOf(spec, spec.vmNames ? "groups" : "nodes", spec.name);
 
@@ -130,6 +133,14 @@ export class Nodes extends EventEmitter {
     node.hosts = [];
     this.emit("lost", node, "SERVICE");
     this.emit("freed");
+  }
+
+  /** A preemption as its guests see it. The power is cut later, unless something else has befallen the node by then. */
+  shutDown(node: TpuNode): void {
+    const { turn, hosts } = node;
+    for (const host of hosts) host.metadata.announce("preemption");
+    stopLogins(new Set(hosts.map(({ marker }) => marker)));
+    setTimeout(() => node.turn === turn && this.kill(node, "PREEMPTED").catch(console.error), SHUTDOWN_MS).unref();
   }
 
   async vanish(node: TpuNode): Promise<void> {

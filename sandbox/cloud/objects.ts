@@ -21,6 +21,7 @@ export interface StoredObject extends Place {
   generation: string;
   metageneration: string;
   contentType: string;
+  metadata?: Record<string, string>;
   timeCreated: string;
   updated: string;
 }
@@ -65,7 +66,7 @@ export class Objects {
 
   /** Readers see the old object until the whole of the new one has come. */
   async write(
-    { bucket, name, contentType }: Place & { contentType: string },
+    { bucket, name, ...described }: Place & Pick<StoredObject, "contentType" | "metadata">,
     content: Content,
     ifGenerationMatch: string | null,
   ): Promise<StoredObject> {
@@ -78,7 +79,7 @@ export class Objects {
         throw withHttpCode(429, `The object ${bucket}/${name} exceeded the rate limit for object mutation operations.`);
       const now = new Date().toISOString();
       const version = { generation: String(++this.generations), metageneration: "1", timeCreated: now, updated: now };
-      const object: StoredObject = { kind: "storage#object", bucket, name, contentType, ...measured, ...version };
+      const object: StoredObject = { kind: "storage#object", bucket, name, ...described, ...measured, ...version };
       renameSync(partial, file);
       this.byFile.set(file, object);
       this.onWrite(object);

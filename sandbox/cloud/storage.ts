@@ -1,7 +1,10 @@
 // As much of Cloud Storage's API for objects as shipping code and keeping Pulumi's state take.
 import { createReadStream, openSync } from "node:fs";
+import { STATUS_CODES } from "node:http";
 import { pipeline } from "node:stream/promises";
+import type { Conditions } from "../conditions.ts";
 import { type Call, type Route, routesFrom } from "../http.ts";
+import { withHttpCode } from "./errors.ts";
 import type { Objects, Place, StoredObject } from "./objects.ts";
 import { Uploads } from "./uploads.ts";
 
@@ -9,7 +12,7 @@ const PAGE = 1000;
 
 const placeOf = ({ params: { bucket = "", name = "" } }: Call): Place => ({ bucket, name });
 
-export function storageRoutes(objects: Objects): Route[] {
+export function storageRoutes(objects: Objects, conditions: Conditions): Route[] {
   const uploads = new Uploads(objects);
   // Opened at once, so that it is the generation that was looked up.
   const contentOf = (place: Place): AsyncIterable<Buffer> =>
@@ -65,6 +68,18 @@ export function storageRoutes(objects: Objects): Route[] {
     return { kind: "storage#rewriteResponse", done: true, objectSize: size, totalBytesRewritten: size, resource };
   }
 
+  /** The call meets the next of the setting `storageFaults`. */
+  const fallible =
+    (handle: Route["handle"]) =>
+    (call: Call): unknown => {
+      const [fault = "none", ...storageFaults] = conditions.settings.storageFaults;
+      conditions.settings = { ...conditions.settings, storageFaults };
+      if (typeof fault === "number") throw withHttpCode(fault, STATUS_CODES[fault] ?? "Error");
+      if (fault !== "none") call.response.end = () => call.response.destroy();
+      return fault === "reset" ? undefined : handle(call);
+    };
+  const receive = fallible((call) => uploads.receive(call));
+
   const bucket = "/storage/v1/b/(?<bucket>[^/]+)";
   const object = `${bucket}/o/(?<name>[^/]+)`;
   return routesFrom([
@@ -77,9 +92,9 @@ export function storageRoutes(objects: Objects): Route[] {
       "/(?!v2|(?:storage|compute|iam|secretmanager|serviceusage)/)(?<bucket>[^/]+)/(?<name>.+)",
       download,
     ],
-    ["objects.delete", "DELETE", object, remove],
+    ["objects.delete", "DELETE", object, fallible(remove)],
     ["objects.rewrite", "POST", `${object}/rewriteTo/b/(?<toBucket>[^/]+)/o/(?<toName>[^/]+)`, rewrite],
-    ["objects.insert", "POST", `/upload${bucket}/o`, (call) => uploads.receive(call)],
-    ["objects.insert", "PUT", `/upload${bucket}/o`, (call) => uploads.receive(call)],
+    ["objects.insert", "POST", `/upload${bucket}/o`, receive],
+    ["objects.insert", "PUT", `/upload${bucket}/o`, receive],
   ]);
 }

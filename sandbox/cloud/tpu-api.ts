@@ -100,8 +100,12 @@ export class TpuApi {
 
   private listNodes({ location, path, query }: TpuCall): object {
     const { conditions, nodes } = this.cloud;
-    if (conditions.has("unreachable", location.zone)) return { unreachable: [location.zone] };
-    const listed = within(nodes.byPath, path).filter((node) => !conditions.has("unlisted", node.spec.name));
+    // The zone `-` stands for all.
+    const isAll = location.zone === "-";
+    const unreachable = conditions.targets("unreachable").filter((zone) => isAll || zone === location.zone);
+    if (unreachable.length > 0) return { unreachable };
+    const all = within(nodes.byPath, isAll ? `projects/${location.project}/` : path);
+    const listed = all.filter((node) => !conditions.has("unlisted", node.spec.name));
     return page("nodes", listed, query, nodeJson);
   }
 
@@ -193,7 +197,9 @@ function guestAttributes(node: TpuNode, body: unknown): object {
   return {
     guestAttributes: hosts.map((host) => {
       if (!host) throw badTpuRequest(`the worker ids [${asked}] are not all in the node`);
-      const items = host.guestAttributes().filter(({ namespace, key }) => `${namespace}/${key}`.startsWith(queryPath));
+      const items = host.metadata
+        .queryAttributes()
+        .filter(({ namespace, key }) => `${namespace}/${key}`.startsWith(queryPath));
       return { queryPath: queryPath || undefined, queryValue: items.length > 0 ? { items } : {} };
     }),
   };
@@ -208,7 +214,7 @@ function route(method: string, collection: string, verb: string, handle: (call: 
     method,
     path: new RegExp(`^/${parent}/${collection}${item}${suffix}$`),
     async handle({ request, query, params: { version = "", project = "", zone = "", name = "" } }: Call) {
-      if (!ZONE.test(zone))
+      if (!ZONE.test(zone) && !(zone === "-" && collection === "nodes" && verb === "list"))
         throw new ApiError("PERMISSION_DENIED", `Permission denied on 'locations/${zone}' (or it may not exist).`);
       const location = { project, zone };
       return handle({

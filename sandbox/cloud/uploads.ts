@@ -7,14 +7,26 @@ import { ApiError, badRequest } from "./errors.ts";
 import type { Content, Objects, StoredObject } from "./objects.ts";
 import { parseBody } from "./spec.ts";
 
-const MOST_UNFINISHED = 100;
+const MOST_SESSIONS = 1000;
+const PIECE_UNIT = 256 * 1024;
 
-const metadataSchema = z.object({ name: z.string().optional(), contentType: z.string().optional() });
+const metadataSchema = z.object({
+  name: z.string().optional(),
+  contentType: z.string().default("application/octet-stream"),
+  metadata: z.record(z.string(), z.string()).optional(),
+});
 
 type Finish = (content: Content) => Promise<StoredObject>;
 
+interface Session {
+  readonly finish: Finish;
+  pieces: Buffer[];
+  /** Once it is whole. A client that has missed that answer gets it again. */
+  object?: StoredObject;
+}
+
 export class Uploads {
-  private readonly unfinished = new Map<string, { pieces: Buffer[]; finish: Finish }>();
+  private readonly sessions = new Map<string, Session>();
 
   constructor(private readonly objects: Objects) {}
 
@@ -38,32 +50,38 @@ export class Uploads {
   }
 
   private finisher({ query, params: { bucket = "" } }: Call, metadata: unknown): Finish {
-    const { name = query.get("name"), contentType = "application/octet-stream" } = parseBody(metadataSchema, metadata);
+    const { name = query.get("name"), ...described } = parseBody(metadataSchema, metadata);
     if (!name) throw badRequest("An upload needs a name.");
-    return (content) => this.objects.write({ bucket, name, contentType }, content, query.get("ifGenerationMatch"));
+    return (content) => this.objects.write({ bucket, name, ...described }, content, query.get("ifGenerationMatch"));
   }
 
   private begin(call: Call, metadata: unknown): void {
     const { request, response } = call;
     const id = randomUUID();
-    this.unfinished.set(id, { pieces: [], finish: this.finisher(call, metadata) });
-    for (const old of [...this.unfinished.keys()].slice(0, -MOST_UNFINISHED)) this.unfinished.delete(old);
+    this.sessions.set(id, { pieces: [], finish: this.finisher(call, metadata) });
+    for (const old of [...this.sessions.keys()].slice(0, -MOST_SESSIONS)) this.sessions.delete(old);
     response.setHeader("Location", `http://${request.headers.host}${request.url}&upload_id=${id}`);
   }
 
   private async receivePiece({ request, response, query }: Call): Promise<StoredObject | undefined> {
-    const id = query.get("upload_id") ?? "";
-    const upload = this.unfinished.get(id);
-    if (!upload) throw new ApiError("NOT_FOUND", "No such upload.");
-    const pieces = [...upload.pieces, await buffer(request)];
-    // A piece that knows its own end and not the object's has more to come.
-    if (!/-\d+\/\*$/.test(request.headers["content-range"] ?? "")) {
-      const object = await upload.finish(pieces);
-      this.unfinished.delete(id);
-      return object;
+    const session = this.sessions.get(query.get("upload_id") ?? "");
+    if (!session) throw new ApiError("NOT_FOUND", "No such upload.");
+    const body = await buffer(request);
+    if (session.object) return session.object;
+    const had = session.pieces.reduce((size, { length }) => size + length, 0);
+    const range = request.headers["content-range"] ?? "";
+    const [, first = had, last, total] = /^bytes (?:(\d+)-(\d+|\*)|\*)\/(\d+|\*)$/.exec(range) ?? [];
+    if (Number(first) > had) throw badRequest(`The upload has ${had} bytes, and a piece may not leave a gap.`);
+    // Bytes that it already has are ignored.
+    const fresh = body.subarray(had - Number(first));
+    if (!range || last === "*" || had + fresh.length === Number(total)) {
+      session.object = await session.finish([...session.pieces, fresh]);
+      session.pieces = [];
+      return session.object;
     }
-    upload.pieces = pieces;
-    response.setHeader("Range", `bytes=0-${pieces.reduce((size, { length }) => size + length, -1)}`);
+    if (body.length % PIECE_UNIT !== 0) throw badRequest("Each piece but the last must be a multiple of 256 KiB.");
+    session.pieces.push(fresh);
+    if (had + fresh.length > 0) response.setHeader("Range", `bytes=0-${had + fresh.length - 1}`);
     // Go's client asks for this, since to it a 308 is a redirect.
     if (request.headers["x-guploader-no-308"]) response.setHeader("X-Http-Status-Code-Override", "308");
     else response.writeHead(308).end();

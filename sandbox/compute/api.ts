@@ -1,19 +1,13 @@
-// As much of the Compute Engine API as tpu-fleet calls. Every network exists, and no firewall rule is enforced.
-import { z } from "zod";
+// As much of the Compute Engine API as tpu-fleet calls.
 import { withHttpCode } from "../cloud/errors.ts";
 import type { Nodes } from "../cloud/nodes.ts";
 import type { Conditions } from "../conditions.ts";
 import type { Route } from "../http.ts";
-import { Collection, named } from "./collection.ts";
+import type { Collection } from "./collection.ts";
 import { Groups } from "./groups.ts";
 import { type InstanceBody, instanceCollection, type Machines } from "./instances.ts";
+import { networkRoutes } from "./networks.ts";
 import { ComputeOperations } from "./operations.ts";
-
-const firewallBody = named.extend({
-  network: z.string(),
-  allowed: z.array(z.object({ IPProtocol: z.string(), ports: z.array(z.string()).optional() })).min(1),
-});
-const routerBody = named.extend({ network: z.string(), nats: z.array(named).optional() });
 
 export class ComputeApi {
   readonly operations = new ComputeOperations();
@@ -32,13 +26,7 @@ export class ComputeApi {
 
   routes(): Route[] {
     const { operations, instances, groups } = this;
-    const firewalls = new Collection(operations, { collection: "firewalls", scope: "global", body: firewallBody });
-    const routers = new Collection(operations, { collection: "routers", scope: "regions", body: routerBody });
-    const routes = [
-      ...[operations, instances, groups, firewalls, routers].flatMap((each) => each.routes()),
-      firewalls.patchRoute(),
-      routers.patchRoute(),
-    ];
+    const routes = [...[operations, instances, groups].flatMap((each) => each.routes()), ...networkRoutes(operations)];
     return routes.map((route) => ({
       ...route,
       handle: (call) => {

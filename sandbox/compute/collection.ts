@@ -28,6 +28,14 @@ export interface Kind<Body> {
   view?(item: Item<Body>): object;
 }
 
+/** The provider sends `null` for what is not set, even as an item of a list. */
+function withoutNulls(value: unknown): unknown {
+  if (Array.isArray(value)) return value.filter((item) => item !== null).map(withoutNulls);
+  if (typeof value !== "object" || value === null) return value;
+  const entries = Object.entries(value).filter(([, inner]) => inner !== null);
+  return Object.fromEntries(entries.map(([key, inner]) => [key, withoutNulls(inner)]));
+}
+
 export class Collection<Body extends { name: string }> {
   readonly byPath = new Map<string, Item<Body>>();
   private readonly kind: string;
@@ -39,10 +47,12 @@ export class Collection<Body extends { name: string }> {
     this.kind = `compute#${rules.collection.replace(/ies$/, "y").replace(/s$/, "")}`;
   }
 
-  /** By path or by link. */
+  /** By path or by link, which may end in the item's numeric id in place of its name. */
   get(link: string): Item<Body> {
-    const item = this.byPath.get(pathFrom(link));
-    if (!item) throw missing(pathFrom(link));
+    const path = pathFrom(link);
+    const item =
+      this.byPath.get(path) ?? [...this.byPath].find(([named, { id }]) => named.replace(/[^/]+$/, id) === path)?.[1];
+    if (!item) throw missing(path);
     return item;
   }
 
@@ -65,9 +75,9 @@ export class Collection<Body extends { name: string }> {
   }
 
   /** An operation on an item, which is done when `work` is. */
-  operate({ selfLink }: Item<Body>, type: string, work?: unknown): object {
+  operate({ selfLink, id }: Item<Body>, type: string, work?: unknown): object {
     const path = pathFrom(selfLink);
-    return this.operations.start(path.split("/").slice(0, -2).join("/"), type, path, work);
+    return this.operations.start(path.split("/").slice(0, -2).join("/"), type, path, work, id);
   }
 
   routes(): Route[] {
@@ -82,13 +92,15 @@ export class Collection<Body extends { name: string }> {
   /** For a kind that may be changed in place. */
   patchRoute(): Route {
     return this.route("PATCH", "", async (item, { request }) => {
-      Object.assign(item, parseBody(this.rules.body, { ...item, ...Object(await readJson(request)) }));
+      const changes = Object(await readJson(request));
+      Object.assign(item, parseBody(this.rules.body, withoutNulls({ ...item, ...changes })));
+      for (const key of Object.keys(changes)) if (changes[key] === null) Reflect.deleteProperty(item, key);
       return this.operate(item, "patch");
     });
   }
 
   private async insert({ request, params: { parent = "" } }: Call): Promise<object> {
-    const body = parseBody(this.rules.body, await readJson(request));
+    const body = parseBody(this.rules.body, withoutNulls(await readJson(request)));
     this.rules.admit?.(body, parent);
     const item = this.add(parent, body);
     const work = async (): Promise<void> => {

@@ -9,7 +9,15 @@ import { Collection, type Item, named } from "./collection.ts";
 import { attributesOf } from "./instances.ts";
 import { API, type ComputeOperations, linkTo, missing, pathFrom } from "./operations.ts";
 import { type Fault, GroupSlice, metadataBody, newMetadata, type Surroundings } from "./slice.ts";
-import { checkTemplate, type Policy, policyBody, shapeOf, type Template, templateBody } from "./templates.ts";
+import {
+  checkTemplate,
+  type Policy,
+  policyBody,
+  shapeOf,
+  type Template,
+  templateBody,
+  templateView,
+} from "./templates.ts";
 
 const groupBody = named.extend({
   baseInstanceName: z.string().max(58).optional(),
@@ -18,9 +26,31 @@ const groupBody = named.extend({
   targetSize: z.number().int().min(1),
   targetSizePolicy: z.looseObject({ mode: z.string() }).optional(),
   instanceLifecyclePolicy: z.looseObject({ defaultActionOnFailure: z.string().optional() }).optional(),
-  resourcePolicies: z.object({ workloadPolicy: z.string().regex(/projects\//, "The URL is malformed.") }).optional(),
+  resourcePolicies: z
+    .object({
+      workloadPolicy: z
+        .string()
+        .regex(/projects\//, "The URL is malformed.")
+        .optional(),
+    })
+    .optional(),
 });
 type Group = z.infer<typeof groupBody>;
+
+/** What Google fills in. These have not been compared with a real group. */
+const GROUP_DEFAULTS = {
+  listManagedInstancesResults: "PAGELESS",
+  standbyPolicy: { mode: "MANUAL", initialDelaySec: 0 },
+  targetSizePolicy: { mode: "INDIVIDUAL" },
+  targetStoppedSize: 0,
+  targetSuspendedSize: 0,
+  updatePolicy: { type: "OPPORTUNISTIC", minimalAction: "REPLACE", replacementMethod: "SUBSTITUTE" },
+};
+const LIFECYCLE_DEFAULTS = {
+  defaultActionOnFailure: "REPAIR",
+  forceUpdateOnRepair: "NO",
+  onFailedHealthCheck: "DEFAULT_ACTION",
+};
 
 const STOCKOUT: Fault = {
   code: "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS",
@@ -44,7 +74,12 @@ export class Groups {
   ) {
     const admitDelete = (item: Item<object>): void => this.checkUnused(pathFrom(item.selfLink));
     const template = { collection: "instanceTemplates", scope: "global", body: templateBody } as const;
-    this.templates = new Collection<Template>(operations, { ...template, admit: checkTemplate, admitDelete });
+    this.templates = new Collection<Template>(operations, {
+      ...template,
+      admit: checkTemplate,
+      admitDelete,
+      view: templateView,
+    });
     this.policies = new Collection<Policy>(operations, {
       collection: "resourcePolicies",
       scope: "regions",
@@ -99,7 +134,7 @@ export class Groups {
       instances.route("GET", "getGuestAttributes", (vm, { query }) => {
         const queryPath = query.get("queryPath") ?? "";
         const isEnabled = attributesOf(vm)["enable-guest-attributes"] === "TRUE";
-        const all = [...this.slices.values()].flatMap((slice) => slice.hostOf(vm)?.guestAttributes() ?? []);
+        const all = [...this.slices.values()].flatMap((slice) => slice.hostOf(vm)?.metadata.queryAttributes() ?? []);
         const items = all.filter(({ namespace, key }) => isEnabled && `${namespace}/${key}`.startsWith(queryPath));
         if (items.length === 0) throw missing(queryPath);
         return { queryPath, queryValue: { items } };
@@ -118,7 +153,7 @@ export class Groups {
   private sliceFor(group: Group, path: string): GroupSlice {
     const [, project = "", , zone = ""] = path.split("/");
     const template = this.templates.get(templateOf(group));
-    const policy = group.resourcePolicies && this.policies.get(policyOf(group));
+    const policy = policyOf(group) ? this.policies.get(policyOf(group)) : undefined;
     if (policy && !policy.selfLink.includes(`/${regionOf(zone)}/`))
       throw badRequest("The policy is in another region.");
     if (policy && group.targetSizePolicy?.mode !== "BULK")
@@ -196,14 +231,25 @@ export class Groups {
   private view(group: Item<Group>): object {
     const slice = this.slices.get(group);
     const instanceTemplate = linkTo(templateOf(group));
-    const ofSlice = group.resourcePolicies && {
+    const ofSlice = policyOf(group) && {
       appliedAcceleratorTopologies: [{ acceleratorTopology: slice?.spec.shape.config.topology, state: slice?.state }],
       bulkInstanceOperation: {
         inProgress: slice?.state === "ACTIVATING",
         lastProgressCheck: slice?.fault && { error: { errors: [slice.fault] } },
       },
     };
-    const status = { isStable: slice?.state === "ACTIVE" || slice?.state === "FAILED", ...ofSlice };
-    return { ...group, instanceTemplate, versions: [{ instanceTemplate }], targetSize: slice?.size, status };
+    const isStable = slice?.state === "ACTIVE" || slice?.state === "FAILED";
+    return {
+      ...GROUP_DEFAULTS,
+      ...group,
+      instanceGroup: group.selfLink.replace("/instanceGroupManagers/", "/instanceGroups/"),
+      instanceTemplate,
+      versions: [{ instanceTemplate, targetSize: { calculated: slice?.size } }],
+      targetSize: slice?.size,
+      // Whether Google echoes an empty `onRepair` or fills it in is not known. The echo is the harder to live with.
+      instanceLifecyclePolicy: { ...LIFECYCLE_DEFAULTS, ...group.instanceLifecyclePolicy },
+      resourcePolicies: policyOf(group) ? { workloadPolicy: linkTo(policyOf(group)) } : undefined,
+      status: { isStable, versionTarget: { isReached: true }, stateful: { hasStatefulConfig: false }, ...ofSlice },
+    };
   }
 }

@@ -1,20 +1,18 @@
 // A VM without TPUs, such as the watchdog's: a folder, a metadata server, and its start-up script really running.
-import { spawn } from "node:child_process";
-import { closeSync, mkdirSync, openSync, symlinkSync, writeFileSync } from "node:fs";
+import { mkdirSync, writeFileSync } from "node:fs";
 import { createServer, type Server } from "node:http";
-import { homedir } from "node:os";
 import { delimiter, join } from "node:path";
-import { findOnPath } from "../../host/path.ts";
-import { quote } from "../../host/scripts.ts";
-import { googleEnvironment, providerEndpoints, pulumiEnvironment } from "../environment.ts";
+import { endpoints } from "../environment.ts";
 import { pathIn, removeTree } from "../folder.ts";
 import type { Site } from "../hosts/host.ts";
 import { MARKER } from "../hosts/processes.ts";
 import { listen, urlOf } from "../http.ts";
 import { attributesOf, type Instance, type Machines } from "./instances.ts";
+import { installPrograms } from "./programs.ts";
+import { Services } from "./services.ts";
 
 export class PlainMachines implements Machines {
-  private readonly metadataServers = new Map<string, Server>();
+  private readonly running = new Map<string, { server: Server; services: Services }>();
 
   constructor(private readonly site: Site) {}
 
@@ -22,24 +20,25 @@ export class PlainMachines implements Machines {
     const script = attributesOf(instance)["startup-script"];
     if (!script) return;
     const disk = this.diskOf(instance);
-    for (const folder of ["home/.pulumi", "tmp", "bin"]) mkdirSync(join(disk, folder), { recursive: true });
-    symlinkSync(join(pathIn(this.site.dir, "pulumi"), "plugins"), join(disk, "home/.pulumi/plugins"));
-    writeFileSync(join(disk, "bin/npm"), offlineNpm(), { mode: 0o755 });
+    for (const folder of ["home", "tmp"]) mkdirSync(join(disk, folder), { recursive: true });
+    installPrograms(this.site.dir, disk);
     writeFileSync(join(disk, "startup-script"), script, { mode: 0o700 });
 
     const server = metadataServer(this.metadataOf(instance));
-    this.metadataServers.set(instance.id, server);
     const env = this.environmentOf(instance, `127.0.0.1:${await listen(server, "127.0.0.1")}`);
-    const log = openSync(join(disk, "serial.log"), "a");
-    spawn("bash", ["startup-script"], { cwd: disk, env, detached: true, stdio: ["ignore", log, log] }).unref();
-    closeSync(log);
+    const services = new Services(disk, env);
+    this.running.set(instance.id, { server, services });
+    services.boot(join(disk, "startup-script"));
+    await this.site.conditions.over("open-operation", instance.name);
   }
 
   async destroy(instance: Instance): Promise<void> {
     const disk = this.diskOf(instance);
+    const { server, services } = this.running.get(instance.id) ?? {};
+    this.running.delete(instance.id);
+    services?.powerOff();
     await this.site.reaper.reap({ marker: this.markerOf(instance), home: join(disk, "home"), wipe: true });
-    this.metadataServers.get(instance.id)?.close();
-    this.metadataServers.delete(instance.id);
+    server?.close();
     await removeTree(disk);
   }
 
@@ -74,25 +73,9 @@ export class PlainMachines implements Machines {
       PULUMI_HOME: join(disk, "home/.pulumi"),
       LANG: "C.UTF-8",
       PATH: [join(disk, "bin"), pathIn(dir, "bin"), process.env.PATH].join(delimiter),
-      TPU_FLEET_SSH_PORT: String(ports.ssh),
-      ...pulumiEnvironment,
-      ...providerEndpoints(ports.api),
-      ...googleEnvironment(ports.api, metadataAddress, projectOf(instance)),
-      STORAGE_EMULATOR_HOST: `127.0.0.1:${ports.api}`,
+      ...endpoints(ports, metadataAddress, projectOf(instance)),
     };
   }
-}
-
-/**
- * It installs from what the user's own install left in their cache, and so needs no network. That holds a package's
- * description in a short form or a full one, and only `--before` makes npm look for the full one.
- */
-function offlineNpm(): string {
-  const cache = process.env.npm_config_cache || join(homedir(), ".npm");
-  const npm = [findOnPath("npm") ?? "/usr/bin/npm", "--offline", "--no-update-notifier", `--cache=${cache}`]
-    .map(quote)
-    .join(" ");
-  return `#!/bin/sh\n${npm} "$@" --before=2999-01-01 2>/dev/null || exec ${npm} "$@"\n`;
 }
 
 const projectOf = ({ selfLink }: Instance): string => /projects\/([^/]+)/.exec(selfLink)?.[1] ?? "";

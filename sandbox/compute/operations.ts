@@ -39,7 +39,7 @@ export class ComputeOperations {
   private readonly byPath = new Map<string, object>();
 
   /** `parent` is `projects/P/global`, `projects/P/regions/R` or `projects/P/zones/Z`. */
-  start(parent: string, operationType: string, target: string, work: unknown): object {
+  start(parent: string, operationType: string, target: string, work: unknown, targetId?: string): object {
     const name = `operation-${Date.now()}-${randomBytes(8).toString("hex")}`;
     const path = `${parent}/operations/${name}`;
     const operation = {
@@ -49,6 +49,7 @@ export class ComputeOperations {
       ...placeFields(parent),
       operationType,
       targetLink: linkTo(target),
+      targetId,
       selfLink: linkTo(path),
       status: "RUNNING",
     };

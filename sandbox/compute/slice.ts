@@ -1,5 +1,4 @@
 // The VMs of one group. Behind them is a node like the TPU API's, so that hosts and faults are the same for both.
-import { spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { z } from "zod";
 import type { Nodes, TpuNode } from "../cloud/nodes.ts";
@@ -7,6 +6,7 @@ import type { NodeSpec } from "../cloud/spec.ts";
 import type { Conditions } from "../conditions.ts";
 import type { Host } from "../hosts/host.ts";
 import { placeAttributes } from "../hosts/metadata.ts";
+import { runStartupScript } from "../hosts/startup-script.ts";
 import type { Collection } from "./collection.ts";
 import { attributesOf, type Instance, type InstanceBody } from "./instances.ts";
 import { linkTo, pathFrom } from "./operations.ts";
@@ -154,14 +154,4 @@ export class GroupSlice {
   private present(): Instance[] {
     return this.vms.filter((vm) => this.has(vm));
   }
-}
-
-function runStartupScript(host: Host): void {
-  const script = host.node.spec.fields.metadata?.["startup-script"];
-  if (!script || !host.internalIp) return;
-  // In a session of its own, since all in its session count as the host's.
-  spawn("bash", ["-c", script], { env: host.login("root"), stdio: "ignore", detached: true }).on(
-    "error",
-    console.error,
-  );
 }

@@ -2,8 +2,9 @@
 import { z } from "zod";
 import { badRequest } from "../cloud/errors.ts";
 import type { Shape } from "../cloud/shapes.ts";
-import { named } from "./collection.ts";
+import { type Item, named } from "./collection.ts";
 import { instanceBody } from "./instances.ts";
+import { linkTo, pathFrom } from "./operations.ts";
 
 const disk = z.looseObject({
   boot: z.boolean().optional(),
@@ -33,6 +34,36 @@ export const templateBody = named.extend({
 });
 export type Template = z.infer<typeof templateBody>;
 type Properties = Template["properties"];
+
+/** With Google's defaults, and with whole links where the request had names or paths. */
+export function templateView({ properties, ...template }: Item<Template>): object {
+  const project = pathFrom(template.selfLink).split("/", 2).join("/");
+  const whole = (given: unknown, collection: string): string | undefined => {
+    if (typeof given !== "string") return undefined;
+    if (given.includes("projects/")) return linkTo(pathFrom(given));
+    return linkTo(`${project}/${given.includes("/") ? given : `${collection}/${given}`}`);
+  };
+  const disks = properties.disks.map((one, index) => {
+    return { type: "PERSISTENT", mode: "READ_WRITE", deviceName: `persistent-disk-${index}`, index, ...one };
+  });
+  const networkInterfaces = properties.networkInterfaces.map((nic, index) => ({
+    ...nic,
+    name: `nic${index}`,
+    network: whole(nic.network, "global/networks"),
+    subnetwork: String(nic.subnetwork).includes("/") ? whole(nic.subnetwork, "") : nic.subnetwork,
+    accessConfigs: z
+      .array(z.looseObject({}))
+      .safeParse(nic.accessConfigs)
+      .data?.map((given) => ({ type: "ONE_TO_ONE_NAT", name: "external-nat", networkTier: "PREMIUM", ...given })),
+  }));
+  // Google leaves out a list that is empty, and no TPU has a node affinity.
+  const scheduling = { preemptible: false, ...properties.scheduling, nodeAffinities: undefined };
+  const metadata = { fingerprint: Buffer.from(template.id).toString("base64"), ...properties.metadata };
+  return {
+    ...template,
+    properties: { canIpForward: false, ...properties, disks, networkInterfaces, scheduling, metadata },
+  };
+}
 
 export const policyBody = named.extend({
   workloadPolicy: z.looseObject({ type: z.literal("HIGH_THROUGHPUT"), acceleratorTopology: z.string() }),

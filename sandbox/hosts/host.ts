@@ -4,7 +4,7 @@ import { delimiter, join } from "node:path";
 import pLimit from "p-limit";
 import type { TpuNode } from "../cloud/nodes.ts";
 import type { Conditions } from "../conditions.ts";
-import { type Environment, googleEnvironment } from "../environment.ts";
+import { type Environment, endpoints } from "../environment.ts";
 import { type Manifest, pathIn, removeTree } from "../folder.ts";
 import { listen } from "../http.ts";
 import type { Iam } from "../project/iam.ts";
@@ -35,6 +35,7 @@ let hostsMade = 0;
 export class Host {
   readonly name: string;
   readonly home: string;
+  readonly marker: string;
   readonly metadata = new MetadataServer(this);
   readonly ssh = new SshServer(this);
   key: KeyPair = generateKeyPair();
@@ -42,7 +43,6 @@ export class Host {
   externalIp?: string;
 
   private readonly disk: string;
-  private readonly marker: string;
   private readonly inTurn = pLimit(1);
   private readonly sockets = new Set<Socket>();
   private listeners: Server[] = [];
@@ -110,9 +110,11 @@ export class Host {
       USER: user,
       LOGNAME: user,
       SHELL: "/bin/bash",
+      // With this set, Debian's and Ubuntu's bash reads ~/.bashrc before a command.
+      SSH_CLIENT: `127.0.0.1 0 ${ports.ssh}`,
       LANG: "C.UTF-8",
       PATH: [join(this.disk, "bin"), pathIn(dir, "host-bin"), process.env.PATH].join(delimiter),
-      ...googleEnvironment(ports.api, `${this.internalIp}:${ports.metadata}`, this.node.spec.project),
+      ...endpoints(ports, `${this.internalIp}:${ports.metadata}`, this.node.spec.project),
       ...frameworkEnvironment(this.disk),
       CLOUDSDK_AUTH_ACCESS_TOKEN: this.site.iam.tokenOf(this.node.spec.fields.serviceAccount.email),
       ...(manifest.dockerHost ? { DOCKER_HOST: manifest.dockerHost } : {}),

@@ -1,22 +1,36 @@
 import { createHash } from "node:crypto";
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from "node:http";
 import type { Socket } from "node:net";
+import { withHttpCode } from "../cloud/errors.ts";
 import { PROJECT_NUMBER } from "../cloud/spec.ts";
 import { urlOf } from "../http.ts";
 import type { Host } from "./host.ts";
 
 const ROOT = "/computeMetadata/v1/";
 const LONGEST_WAIT_S = 24 * 3600;
-const WRITES_A_MINUTE = 10;
+/** Of one VM's guest attributes: reads and writes together, from the VM or through either API. */
+const QUERY_LIMITS = [
+  { most: 10, withinMs: 60_000 },
+  { most: 3, withinMs: 1000 },
+];
+const ATTRIBUTES = "instance/guest-attributes/";
 const LARGEST_VALUE = 256 * 1024;
+
+interface Attribute {
+  namespace: string;
+  key: string;
+  value: string;
+}
 
 /** One host's metadata server. */
 export class MetadataServer {
+  /** How many queries of its guest attributes were over the limit. */
+  refusedQueries = 0;
   private readonly notices = new Set<"preemption" | "maintenance">();
   private readonly waiting = new Set<() => void>();
   /** By `NAMESPACE/KEY`. */
   private readonly written = new Map<string, string>();
-  private writes: number[] = [];
+  private queries: number[] = [];
   private http?: Server;
 
   constructor(private readonly host: Host) {}
@@ -36,15 +50,33 @@ export class MetadataServer {
     this.changed();
   }
 
-  guestAttributes(): { namespace: string; key: string; value: string }[] {
+  guestAttributes(): Attribute[] {
     return [...this.written].map(([path, value]) => {
       const [namespace = "", key = ""] = path.split("/");
       return { namespace, key, value };
     });
   }
 
+  /** What either API answers with. */
+  queryAttributes(): Attribute[] {
+    if (!this.admitQuery()) throw withHttpCode(429, "Rate limit exceeded for queries of a VM's guest attributes.");
+    return this.published();
+  }
+
   changed(): void {
     for (const check of this.waiting) check();
+  }
+
+  private admitQuery(): boolean {
+    const since = (ms: number): number[] => this.queries.filter((at) => at > Date.now() - ms);
+    const isWithin = QUERY_LIMITS.every(({ most, withinMs }) => since(withinMs).length < most);
+    if (isWithin) this.queries = [...since(60_000), Date.now()];
+    else this.refusedQueries++;
+    return isWithin;
+  }
+
+  private published(): Attribute[] {
+    return this.host.site.conditions.settings.agentPublishes ? this.host.guestAttributes() : this.guestAttributes();
   }
 
   private answer(request: IncomingMessage, response: ServerResponse): void {
@@ -60,6 +92,7 @@ export class MetadataServer {
     if (pathname === "/") send(response, 200, "computeMetadata/\n");
     else if (request.headers["metadata-flavor"] !== "Google")
       send(response, 403, "Missing Metadata-Flavor:Google header.\n");
+    else if (path.startsWith(ATTRIBUTES) && !this.admitQuery()) send(response, 429, "Too Many Requests\n");
     else if (request.method === "PUT") this.write(path, request, response);
     else if (first === undefined || query.get("wait_for_change")?.toLowerCase() !== "true") reply();
     else {
@@ -75,10 +108,7 @@ export class MetadataServer {
       if (value.length <= LARGEST_VALUE) value += chunk;
     });
     request.on("end", () => {
-      this.writes = this.writes.filter((at) => at > Date.now() - 60_000);
       if (!name || value.length > LARGEST_VALUE) return send(response, 400, "Bad Request\n");
-      if (this.writes.length >= WRITES_A_MINUTE) return send(response, 429, "Too Many Requests\n");
-      this.writes.push(Date.now());
       this.written.set(name, value);
       send(response, 200, value);
     });
@@ -131,7 +161,10 @@ export class MetadataServer {
       ["instance/service-accounts/default/email", fields.serviceAccount.email],
       ["instance/service-accounts/default/scopes", (fields.serviceAccount.scope ?? []).join("\n")],
       ["instance/service-accounts/default/token", JSON.stringify(token)],
-      ...[...this.written].map(([name, value]): [string, string] => [`instance/guest-attributes/${name}`, value]),
+      ...this.published().map(({ namespace, key, value }): [string, string] => [
+        `${ATTRIBUTES}${namespace}/${key}`,
+        value,
+      ]),
       ...attributes.map(([key, value]): [string, string] => [`instance/attributes/${key}`, value]),
     ]);
   }

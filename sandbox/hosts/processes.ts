@@ -12,6 +12,8 @@ interface Process {
   pid: number;
   parent: number;
   session: number;
+  /** In clock ticks since the boot. */
+  startedAt: number;
   /** With the pid, tells it from a later process that has the same one. */
   identity: string;
   marker?: string;
@@ -44,6 +46,7 @@ function livingProcesses(except: Set<number>): Process[] {
       pid: Number(pid),
       parent: Number(fields[1]),
       session: Number(fields[3]),
+      startedAt: Number(fields[19]),
       identity: `${pid}@${fields[19]}`,
       marker: marker.exec(read(pid, "environ"))?.[1],
     };
@@ -87,6 +90,14 @@ export async function killProcesses(doomed: (marker: string) => boolean): Promis
     await sleep(Math.min(5 * (pass + 1), 50));
   }
   throw new Error("some of the sandbox's processes would not end");
+}
+
+/** What systemd sends to each process of a login when a machine shuts down, the oldest process first. */
+export function stopLogins(markers: ReadonlySet<string>): void {
+  const all = livingProcesses(new Set([process.pid]));
+  const marked = all.filter(({ marker }) => marker && markers.has(marker));
+  const oldestFirst = withKin(marked, all).sort((a, b) => a.startedAt - b.startedAt);
+  for (const name of ["SIGTERM", "SIGCONT", "SIGHUP"] as const) for (const { pid } of oldestFirst) signal(pid, name);
 }
 
 /** Containers are the Docker daemon's children, so they are known by the label that names their host's home. */

@@ -6,9 +6,13 @@ import { type WebSocket, WebSocketServer } from "ws";
 import type { Conditions } from "../conditions.ts";
 import type { Host } from "../hosts/host.ts";
 import { urlOf } from "../http.ts";
+import type { Iam } from "../project/iam.ts";
 import { Session } from "./session.ts";
 
 const SUBPROTOCOL = "relay.tunnel.cloudproxy.app";
+const ROLE = "roles/iap.tunnelResourceAccessor";
+
+const bearerOf = ({ headers }: IncomingMessage): string => headers.authorization?.replace(/^Bearer /, "") ?? "";
 
 /** The targets of the fault `iap`. The first three last, and the others strike the open tunnels once. */
 export const IAP_FAULTS = ["firewall", "role", "outage", "drop", "token"];
@@ -20,7 +24,7 @@ export class IapRelay {
   constructor(
     private readonly conditions: Conditions,
     private readonly hosts: () => Host[],
-    private readonly token: string,
+    private readonly iam: Iam,
     private readonly count: (kind: string) => void,
   ) {
     conditions.on("iap", (fault: string) => {
@@ -43,16 +47,26 @@ export class IapRelay {
     else
       this.server.handleUpgrade(request, socket, head, (client) => {
         client.on("error", () => {});
-        if (this.conditions.has("iap", "role")) client.close(4033, "not authorized");
+        if (this.conditions.has("iap", "role") || this.lacksRole(request, query.get("project")))
+          client.close(4033, "not authorized");
         else if (verb === "connect") this.connect(client, query);
         else this.reconnect(client, query);
       });
   }
 
-  private refusalOf({ headers }: IncomingMessage): number | undefined {
+  private refusalOf(request: IncomingMessage): number | undefined {
+    const { headers } = request;
     if (this.conditions.has("iap", "outage")) return 503;
     if (headers["sec-websocket-protocol"] !== SUBPROTOCOL || headers.origin !== "bot:iap-tunneler") return 400;
-    return headers.authorization === `Bearer ${this.token}` ? undefined : 401;
+    const token = bearerOf(request);
+    return token === this.iam.userToken || this.iam.accountWith(token) ? undefined : 401;
+  }
+
+  /** A reconnect names no project: its session's id is its right. */
+  private lacksRole(request: IncomingMessage, project: string | null): boolean {
+    const account = this.iam.accountWith(bearerOf(request));
+    if (!account || !project) return false;
+    return !this.iam.bindingsOf(account, `projects/${project}`).some(({ role }) => role === ROLE);
   }
 
   private connect(client: WebSocket, query: URLSearchParams): void {

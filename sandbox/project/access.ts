@@ -8,6 +8,7 @@ const ROLES: Readonly<Record<string, RegExp>> = {
   "roles/storage.objectViewer": /^(objects\.(get|list)|buckets\.getStorageLayout)$/,
   "roles/storage.objectUser": /^(objects\.|buckets\.getStorageLayout$)/,
   "roles/storage.objectAdmin": /^(objects\.|buckets\.getStorageLayout$)/,
+  "roles/storage.legacyBucketReader": /^(objects\.list|buckets\.get)$/,
   "roles/tpu.admin": /^(nodes|queuedResources|operations)\./,
   "roles/compute.instanceAdmin.v1": /^compute\.((instance\w*|resourcePolicies|operations)\.|\w+\.(get|list)$)/,
   "roles/iam.serviceAccountUser": /^serviceAccounts\.(actAs|get)$/,

@@ -4,20 +4,42 @@ import { parseBody } from "../cloud/spec.ts";
 import type { Conditions } from "../conditions.ts";
 import { type Call, type Route, readJson, routesFrom } from "../http.ts";
 import type { Iam } from "./iam.ts";
+import { projectNumber } from "./number.ts";
 import { secretRoutes } from "./secrets.ts";
 
 const testBody = z.object({ permissions: z.array(z.string()).max(100) });
+const batchBody = z.object({ serviceIds: z.array(z.string()).min(1).max(20) });
 
 export function projectRoutes(iam: Iam, conditions: Conditions): Route[] {
+  /** Each as `PROJECT/SERVICE`. */
   const enabled = new Set<string>();
-  const stateOf = ({ params: { name = "" } }: Call): object => ({
-    name,
-    state: enabled.has(name) ? "ENABLED" : "DISABLED",
+  const described = (project: string, name: string): object => ({
+    name: `projects/${projectNumber(project)}/services/${name}`,
+    config: { name },
+    state: enabled.has(`${project}/${name}`) ? "ENABLED" : "DISABLED",
   });
 
-  function enable(call: Call): object {
-    enabled.add(call.params.name ?? "");
-    return { name: "operations/noop.DONE_OPERATION", done: true, response: { service: stateOf(call) } };
+  /** Only those that are enabled, which is all that Pulumi's provider asks for. */
+  function list({ params: { project = "" } }: Call): object {
+    const names = [...enabled].flatMap((each) =>
+      each.startsWith(`${project}/`) ? each.slice(project.length + 1) : [],
+    );
+    return { services: names.length > 0 ? names.map((name) => described(project, name)) : undefined };
+  }
+
+  async function enable({ request, params: { project = "", name } }: Call): Promise<object> {
+    const names = name ? [name] : parseBody(batchBody, await readJson(request)).serviceIds;
+    for (const each of names) enabled.add(`${project}/${each}`);
+    const services = names.map((each) => described(project, each));
+    return {
+      name: "operations/noop.DONE_OPERATION",
+      done: true,
+      response: name ? { service: services[0] } : { services },
+    };
+  }
+
+  function getProject({ params: { project = "" } }: Call): object {
+    return { projectId: project, name: project, projectNumber: projectNumber(project), lifecycleState: "ACTIVE" };
   }
 
   async function test({ request }: Call): Promise<object> {
@@ -26,13 +48,17 @@ export function projectRoutes(iam: Iam, conditions: Conditions): Route[] {
     return held.length > 0 ? { permissions: held } : {};
   }
 
-  const service = "/serviceusage/v1/(?<name>projects/[^/]+/services/[^/:]+)";
+  const services = "/serviceusage/v1/projects/(?<project>[^/]+)/services";
+  const service = `${services}/(?<name>[^/:]+)`;
   return [
     ...iam.routes(),
     ...secretRoutes(iam),
     ...routesFrom([
-      ["services.get", "GET", service, stateOf],
+      ["services.list", "GET", services, list],
+      ["services.get", "GET", service, ({ params: { project = "", name = "" } }) => described(project, name)],
+      ["services.batchEnable", "POST", `${services}:batchEnable`, enable],
       ["services.enable", "POST", `${service}:enable`, enable],
+      ["projects.get", "GET", "/resourcemanager/v1/projects/(?<project>[^/:]+)", getProject],
       ["projects.testIamPermissions", "POST", "/resourcemanager/v1/projects/[^/:]+:testIamPermissions", test],
     ]),
   ];

@@ -2,8 +2,9 @@
 // account, may do anything.
 import { randomBytes } from "node:crypto";
 import { z } from "zod";
-import { ApiError, alreadyExists, notFound } from "../cloud/errors.ts";
+import { ApiError, alreadyExists, badRequest, notFound } from "../cloud/errors.ts";
 import { parseBody } from "../cloud/spec.ts";
+import type { Conditions } from "../conditions.ts";
 import { type Call, type Route, readJson, routesFrom } from "../http.ts";
 
 const policySchema = z.object({
@@ -29,15 +30,19 @@ const accountBody = z.object({
 interface Account {
   readonly name: string;
   readonly email: string;
+  readonly projectId?: string;
   readonly displayName?: string;
 }
 
 export class Iam {
-  private readonly accounts = new Map<string, { account: Account; token: string }>();
+  private readonly accounts = new Map<string, { account: Account; token: string; madeAt: number }>();
   /** By `projects/P`, `buckets/B`, `serviceAccounts/EMAIL` or `projects/P/secrets/S`. */
   private readonly policies = new Map<string, Policy>();
 
-  constructor(readonly userToken: string) {}
+  constructor(
+    readonly userToken: string,
+    private readonly conditions: Conditions,
+  ) {}
 
   tokenOf(email: string): string {
     return this.accounts.get(email)?.token ?? this.userToken;
@@ -97,6 +102,10 @@ export class Iam {
   private setPolicy(resource: string, { etag, bindings }: Policy): Policy {
     if (etag && etag !== this.policy(resource).etag)
       throw new ApiError("ABORTED", "There were concurrent policy changes. Please retry the whole read-modify-write.");
+    const isNew = (madeAt: number): boolean => Date.now() < madeAt + this.conditions.settings.accountDelayMs;
+    for (const [email, { madeAt }] of this.accounts)
+      if (isNew(madeAt) && bindings.some(({ members }) => members.includes(`serviceAccount:${email}`)))
+        throw badRequest(`Service account ${email} does not exist.`);
     this.policies.set(resource, { etag: randomBytes(6).toString("base64"), bindings });
     return this.policy(resource);
   }
@@ -104,9 +113,14 @@ export class Iam {
   private async create({ request, params: { project } }: Call): Promise<Account> {
     const { accountId, serviceAccount } = parseBody(accountBody, await readJson(request));
     const email = `${accountId}@${project}.iam.gserviceaccount.com`;
-    const account = { ...serviceAccount, name: `projects/${project}/serviceAccounts/${email}`, email };
+    const account = {
+      ...serviceAccount,
+      name: `projects/${project}/serviceAccounts/${email}`,
+      email,
+      projectId: project,
+    };
     if (this.accounts.has(email)) throw alreadyExists(account.name);
-    this.accounts.set(email, { account, token: `sandbox-${randomBytes(16).toString("hex")}` });
+    this.accounts.set(email, { account, token: `sandbox-${randomBytes(16).toString("hex")}`, madeAt: Date.now() });
     return account;
   }
 

@@ -15,13 +15,15 @@ interface Version {
 }
 
 export function secretRoutes(iam: Iam): Route[] {
-  const secrets = new Map<string, Version[]>();
+  const secrets = new Map<string, { shown: object; versions: Version[] }>();
 
-  function versionsOf({ params: { secret = "" } }: Call): Version[] {
-    const versions = secrets.get(secret);
-    if (!versions) throw notFound(secret);
-    return versions;
+  function find({ params: { secret = "" } }: Call): { shown: object; versions: Version[] } {
+    const found = secrets.get(secret);
+    if (!found) throw notFound(secret);
+    return found;
   }
+
+  const versionsOf = (call: Call): Version[] => find(call).versions;
 
   function versionOf(call: Call): Version {
     const { secret, version } = call.params;
@@ -36,7 +38,7 @@ export function secretRoutes(iam: Iam): Route[] {
     const name = `projects/${project}/secrets/${query.get("secretId")}`;
     const body = parseBody(secretBody, await readJson(request));
     if (secrets.has(name)) throw alreadyExists(name);
-    secrets.set(name, []);
+    secrets.set(name, { shown: { name, ...body }, versions: [] });
     return { name, ...body };
   }
 
@@ -53,9 +55,14 @@ export function secretRoutes(iam: Iam): Route[] {
     return described(version);
   }
 
+  function undestroyed(call: Call): Version {
+    const found = versionOf(call);
+    if (!found.data) throw new ApiError("FAILED_PRECONDITION", `Secret Version [${found.name}] is in DESTROYED state.`);
+    return found;
+  }
+
   function access(call: Call): object {
-    const { name, data } = versionOf(call);
-    if (!data) throw new ApiError("FAILED_PRECONDITION", `Secret Version [${name}] is in DESTROYED state.`);
+    const { name, data } = undestroyed(call);
     return { name, payload: { data } };
   }
 
@@ -63,10 +70,11 @@ export function secretRoutes(iam: Iam): Route[] {
   const version = `${secret}/versions/(?<version>latest|[1-9]\\d*)`;
   return routesFrom([
     ["secrets.create", "POST", "/secretmanager/v1/projects/(?<project>[^/]+)/secrets", create],
-    ["secrets.get", "GET", secret, (call) => versionsOf(call) && { name: call.params.secret }],
+    ["secrets.get", "GET", secret, (call) => find(call).shown],
     ["secrets.delete", "DELETE", secret, remove],
     ["secrets.addVersion", "POST", `${secret}:addVersion`, addVersion],
     ["secrets.getVersion", "GET", version, (call) => described(versionOf(call))],
+    ["secrets.enable", "POST", `${version}:enable`, (call) => described(undestroyed(call))],
     ["secrets.access", "GET", `${version}:access`, access],
     [
       "secrets.destroy",

@@ -16,17 +16,32 @@ const operationSchema = z.object({
   error: z.object({ errors: z.array(z.object({ message: z.string() })) }).optional(),
 });
 
+type Operation = z.infer<typeof operationSchema>;
+type Request = Parameters<typeof send>[1];
+
 export const getCompute = async (settings: Settings, path: string): Promise<Properties> =>
   z.looseObject({}).parse(await send(settingsFor(settings, "COMPUTE"), { method: "GET", path }));
 
 /** Makes a call, and waits for its operation. Giving up cancels nothing. */
-export async function changeCompute(
+export async function changeCompute(settings: Settings, request: Request, step: Step): Promise<void> {
+  await finishCompute(settings, await beginCompute(settings, request, step), step);
+}
+
+export async function beginCompute(
   settings: Settings,
-  request: Parameters<typeof send>[1],
+  request: Request,
+  { timeoutMs = DEFAULT_TIMEOUT_MS }: Step,
+): Promise<Operation> {
+  return operationSchema.parse(await send(settingsFor(settings, "COMPUTE"), { ...request, timeoutMs }));
+}
+
+export async function finishCompute(
+  settings: Settings,
+  begun: Operation,
   { timeoutMs = DEFAULT_TIMEOUT_MS }: Step,
 ): Promise<void> {
   const deadlineMs = Date.now() + timeoutMs;
-  let operation = operationSchema.parse(await send(settingsFor(settings, "COMPUTE"), { ...request, timeoutMs }));
+  let operation = begun;
   for (let waitMs = 10; operation.status !== "DONE"; waitMs = Math.min(waitMs * 2, LONGEST_POLL_MS)) {
     if (Date.now() > deadlineMs) throw new Error("timeout while waiting for state to become 'DONE'");
     await sleep(waitMs);

@@ -4,6 +4,7 @@ import pLimit from "p-limit";
 import * as z from "zod";
 import type { Resource } from "../resource.ts";
 import { send } from "./api.ts";
+import { batched } from "./batch.ts";
 import { restResource } from "./rest.ts";
 import { type Service, type Settings, settingsFor } from "./settings.ts";
 
@@ -13,6 +14,11 @@ const grantSchema = z.object({
   condition: z.object({ title: z.string(), expression: z.string() }).optional(),
 });
 type Grant = z.infer<typeof grantSchema>;
+
+interface Change {
+  readonly grant: Grant;
+  readonly isWanted: boolean;
+}
 
 const policySchema = z.object({
   etag: z.string(),
@@ -40,9 +46,10 @@ export function grantResources(settings: Settings): Record<string, Resource> {
       };
     }
 
-    async function change(path: string, grant: Grant, isWanted: boolean): Promise<void> {
+    async function write(path: string, changes: readonly Change[]): Promise<void> {
       const { etag, grants } = await read(path);
-      const next = [...grants.filter((other) => !isDeepStrictEqual(other, grant)), ...(isWanted ? [grant] : [])];
+      const untouched = grants.filter((other) => !changes.some(({ grant }) => isDeepStrictEqual(other, grant)));
+      const next = [...untouched, ...changes.flatMap(({ grant, isWanted }) => (isWanted ? grant : []))];
       const policy = { etag, bindings: next.map(({ member, ...rest }) => ({ ...rest, members: [member] })) };
       await call(
         isBucket
@@ -51,18 +58,24 @@ export function grantResources(settings: Settings): Record<string, Resource> {
       );
     }
 
+    // The real provider batches a project's grants, and no others.
+    const change =
+      service === "RESOURCE_MANAGER"
+        ? batched<Change>((path, changes) => inTurn(write, path, changes))
+        : (path: string, one: Change): Promise<void> => inTurn(write, path, [one]);
+
     const pathIn = (inputs: Record<string, unknown>): string => pathOf(String(inputs[key]));
     return restResource<Record<string, unknown>>({
       inputs: z.strictObject({ ...grantSchema.shape, [key]: z.string() }),
       async create(inputs) {
-        await inTurn(change, pathIn(inputs), grantSchema.parse(inputs), true);
+        await change(pathIn(inputs), { grant: grantSchema.parse(inputs), isWanted: true });
         return [inputs[key], inputs.role, inputs.member].join("/");
       },
       async read(_, known) {
         const { grants } = await read(pathIn(known));
         return grants.some((grant) => isDeepStrictEqual(grant, grantSchema.parse(known))) ? {} : undefined;
       },
-      remove: (_, known) => inTurn(change, pathIn(known), grantSchema.parse(known), false),
+      remove: (_, known) => change(pathIn(known), { grant: grantSchema.parse(known), isWanted: false }),
     });
   }
 

@@ -1,5 +1,6 @@
 // Stand-ins for firewall rules, Cloud NAT and a plain VM, with only the inputs that tpu-fleet gives.
 import * as z from "zod";
+import { omit, type Properties, pick } from "../properties.ts";
 import type { Resource, Step } from "../resource.ts";
 import { changeCompute, computeResource, getCompute } from "./compute.ts";
 import { restResource } from "./rest.ts";
@@ -9,9 +10,29 @@ const text = z.string();
 const texts = z.array(text);
 const named = { project: text, name: text };
 
+const allowedSchema = z.array(z.object({ IPProtocol: text, ports: texts.optional() }));
+const natsSchema = z.array(z.looseObject({ name: text })).default([]);
+const natSettings = [
+  "natIpAllocateOption",
+  "sourceSubnetworkIpRangesToNat",
+  "enableDynamicPortAllocation",
+  "minPortsPerVm",
+];
+
+/** The real provider keeps the network's link, and takes it for the same as its name. */
+function placeOf({ selfLink, name, network }: Properties): Properties {
+  const [, project, region] = /projects\/([^/]+)(?:\/regions\/([^/]+))?/.exec(String(selfLink)) ?? [];
+  return { selfLink, name, project, ...(region && { region }), network: String(network).split("/").at(-1) };
+}
+
+/** A NAT's id is its router's path and then its own name. */
+const routerOf = (id: string): string => id.split("/").slice(0, 6).join("/");
+
 export function networkResources(settings: Settings): Record<string, Resource> {
   const setNats = (path: string, nats: object[], step: Step): Promise<void> =>
     changeCompute(settings, { method: "PATCH", path, body: { nats } }, step);
+  const natsOf = async (path: string): Promise<Properties[]> =>
+    natsSchema.parse((await getCompute(settings, path)).nats);
 
   return {
     "gcp:compute/firewall:Firewall": computeResource(settings, {
@@ -26,6 +47,12 @@ export function networkResources(settings: Settings): Record<string, Resource> {
       }),
       updatable: ["description", "allows", "sourceRanges", "sourceTags", "targetTags"],
       collection: () => "global/firewalls",
+      outputs: (rule) => ({
+        ...placeOf(rule),
+        ...pick(rule, ["description", "sourceRanges", "sourceTags", "targetTags"]),
+        allows: allowedSchema.parse(rule.allowed).map(({ IPProtocol: protocol, ...ports }) => ({ protocol, ...ports })),
+      }),
+      imported: (outputs) => omit(outputs, ["selfLink"]),
       body: ({ project: _, allows, ...rule }) => ({
         ...rule,
         allowed: allows.map(({ protocol, ports }) => ({ IPProtocol: protocol, ports })),
@@ -36,9 +63,11 @@ export function networkResources(settings: Settings): Record<string, Resource> {
       inputs: z.strictObject({ ...named, region: text, network: text }),
       collection: ({ region }) => `regions/${region}/routers`,
       body: ({ name, network }) => ({ name, network }),
+      outputs: placeOf,
+      imported: (outputs) => omit(outputs, ["selfLink"]),
     }),
 
-    // Its id is its router's path: tpu-fleet gives a router one.
+    // tpu-fleet gives a router one.
     "gcp:compute/routerNat:RouterNat": restResource({
       inputs: z.strictObject({
         ...named,
@@ -46,20 +75,25 @@ export function networkResources(settings: Settings): Record<string, Resource> {
         router: text,
         natIpAllocateOption: text,
         sourceSubnetworkIpRangesToNat: text,
+        enableDynamicPortAllocation: z.boolean().optional(),
+        minPortsPerVm: z.number().optional(),
       }),
+      updatable: ["enableDynamicPortAllocation", "minPortsPerVm"],
+      update: (id, nat, step) => setNats(routerOf(id), [pick(nat, ["name", ...natSettings])], step),
       async create({ project, region, router, ...nat }, step) {
         const path = `projects/${project}/regions/${region}/routers/${router}`;
+        if ((await natsOf(path)).some(({ name }) => name === nat.name))
+          throw new Error(`Unable to create RouterNat, existing object already found: ${nat.name}`);
         await setNats(path, [nat], step);
-        return path;
+        return `${path}/${nat.name}`;
       },
-      read: async (path) =>
-        z
-          .array(z.unknown())
-          .min(1)
-          .safeParse((await getCompute(settings, path)).nats).success
-          ? {}
-          : undefined,
-      remove: (path, _, step) => setNats(path, [], step),
+      async read(id) {
+        const [, project, , region, , router] = id.split("/");
+        const [nat] = await natsOf(routerOf(id));
+        return nat && { project, region, router, ...pick(nat, ["name", ...natSettings]) };
+      },
+      imported: (outputs) => outputs,
+      remove: (id, _, step) => setNats(routerOf(id), [], step),
     }),
 
     "gcp:compute/instance:Instance": computeResource(settings, {
