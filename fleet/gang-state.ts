@@ -43,9 +43,11 @@ export interface GangView {
   /** The age of its oldest heartbeat, if it has any. */
   readonly quietMs?: number;
   readonly why?: string;
-  /** The host that failed first, and its exit code if it has one. */
+  /** The host that failed first, and the first exit code, if there is one. */
   readonly culprit?: string;
   readonly exitCode?: number;
+  /** What the culprit raised, where the end of its log may show only what came of that. */
+  readonly error?: string;
   /** Only some of its hosts report that attempt. */
   readonly uneven?: boolean;
   /** It asked for a restart by its exit code, with no notice and no stop. */
@@ -77,6 +79,8 @@ interface Part {
 
 /** How long after a notice a job's exit is put down to it. Maintenance can be announced an hour ahead. */
 const noticeMs = 3_600_000;
+/** How long ranks wait for one that has failed, at most. PyTorch's collectives give up after half an hour. */
+const peersWaitMs = 35 * 60_000;
 /** TensorFlow's codes for "restart me", the second being SIGTERM's too. */
 const restartCodes = [42, 143];
 
@@ -191,11 +195,9 @@ function judge(gang: Gang, parts: readonly Part[], attempt: number): Omit<GangVi
     const [quietest] = sortBy(alive, (part) => [-quietMs(part)]);
     if (!quietest || quietMs(quietest) <= (gang.role.heartbeat ?? Number.POSITIVE_INFINITY) || alive.some(noticed))
       return { state: "running", stall: stallOf(gang, parts) };
-    return {
-      state: "hung",
-      culprit: quietest.host,
-      why: `no heartbeat from ${quietest.host} for ${span(quietMs(quietest))}`,
-    };
+    const why = `no heartbeat from ${quietest.host} for ${span(quietMs(quietest))}`;
+    const raiser = firstToRaise(alive, quietest.report.now, quietMs(quietest) + peersWaitMs);
+    return { state: "hung", culprit: quietest.host, why, ...(raiser && blame(raiser, why)) };
   }
   const { host, record } = first;
   const exitCode = record.exitCode ?? undefined;
@@ -207,9 +209,27 @@ function judge(gang: Gang, parts: readonly Part[], attempt: number): Omit<GangVi
     exitCode === undefined
       ? `it died on ${host} with no exit code`
       : `${host} exited ${exitCode}${parts.length > 1 ? " first" : ""}${explanationOf(record)}`;
-  return restartCodes.includes(exitCode ?? 0)
-    ? { state: "interrupted", exitCode, why, selfEnded: true }
-    : { state: "crashed", culprit: host, exitCode, why, hopeless: Boolean(record.detached) };
+  if (restartCodes.includes(exitCode ?? 0)) return { state: "interrupted", exitCode, why, selfEnded: true };
+  const crash = { state: "crashed", culprit: host, exitCode, why, hopeless: Boolean(record.detached) } as const;
+  const raiser = exitCode !== undefined && firstToRaise(parts, record.endedAt ?? 0, peersWaitMs);
+  if (!raiser || (raiser.host === host && gang.role.processes === 1)) return crash;
+  return { ...crash, ...blame(raiser, `${host} exited ${exitCode}${explanationOf(record)}`) };
+}
+
+type Raiser = { readonly host: string } & NonNullable<JobRecord["raised"]>;
+
+/** A rank that raises may linger in an exit handler until its peers have timed out and ended. */
+function firstToRaise(parts: readonly Part[], before: number, withinMs: number): Raiser | undefined {
+  const raisers = parts.flatMap(({ host, record: { raised, heartbeatAt, exitCode } }) => {
+    const isOverIt = !raised || exitCode === 0 || (heartbeatAt ?? 0) > raised.at;
+    return isOverIt || raised.at > before || raised.at < before - withinMs ? [] : { host, ...raised };
+  });
+  // An error with no traceback may be a library's noise.
+  return sortBy(raisers, ({ traced = 0, at }) => [-traced, at])[0];
+}
+
+function blame({ host, line }: Raiser, sequel: string): Pick<GangView, "culprit" | "error" | "why"> {
+  return { culprit: host, error: line, why: `${host} raised ${line}, and then ${sequel}` };
 }
 
 const signalNames = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM".split(" ");

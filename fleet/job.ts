@@ -107,6 +107,8 @@ const jobRecordSchema = z.object({
   detached: z.boolean().nullish(),
   /** What the host can tell of why it failed. */
   cause: z.string().optional(),
+  /** The first exception that one of its processes has raised and not got over, though it may not have exited. */
+  raised: z.object({ at: z.number(), line: z.string(), traced: z.number().optional() }).optional(),
   /** As in its spec, and the first of its ports. */
   work: z.string().optional(),
   port: z.number().nullish(),

@@ -5,6 +5,8 @@ shopt -s nullglob
 
 root=$HOME/.tpu-fleet
 login_umask=
+# With this set, any `bash -c` takes itself for a command of sshd's, and reads ~/.bashrc again.
+unset SSH_CLIENT SSH2_CLIENT
 # For the user's commands, as in a login shell: `pip install` puts its programs there.
 users_path=PATH=$HOME/.local/bin:$PATH
 boot_id=$(cat /proc/sys/kernel/random/boot_id)

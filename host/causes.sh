@@ -21,6 +21,16 @@ find_crlf_script() {
   return 1
 }
 
+# Sets $hint. Shared memory that had no name was freed as the job died, so /dev/shm may no longer look full.
+explain_bus_error() {
+  local size used percent
+  hint="a bus error often means that /dev/shm filled up"
+  [[ -z $image ]] || { hint+=": raise --shm-size in dockerArgs" && return; }
+  read -r size used percent < <(df -h --output=size,used,pcent /dev/shm | tail -n 1)
+  ((${percent%\%} < 90)) || hint="/dev/shm is full"
+  hint+=" ($used of $size is in use): use less shared memory, as with fewer loader workers, or clear old files from it"
+} 2>/dev/null
+
 # explain STATUS INDEX HEADING COMMAND KILLS: sets $hint, and $cause to that with what our shell said in the log.
 # KILLS is $oom_kills from shortly before.
 explain() {
@@ -29,7 +39,7 @@ explain() {
   text=$(recent "$2" 4096 "$3")
   [[ $text != *'tpu-fleet: '* ]] || said=${text##*tpu-fleet: }
   said=${said%%$'\n'*}
-  [[ $said == line\ * || $said == 'the command ended'* ]] || said=
+  [[ $said == 'the command ended'* || $said == *'failed with exit code'* ]] || said=
   count_oom_kills
   if ((oom_kills > $5)) && (($1 == 137)); then
     hint="the kernel killed it, because it ran out of memory"
@@ -37,6 +47,10 @@ explain() {
     hint="the kernel had just killed a process that ran out of memory"
   elif find_crlf_script "$1" "$4 $text"; then
     hint="$script has Windows line ends (CRLF): save it with LF"
+  elif (($1 == 135)); then
+    explain_bus_error
+  elif [[ $text == *externally[-\ ]managed* ]]; then
+    hint="this image's Python takes packages only in a virtual environment: python3 -m venv .venv && .venv/bin/pip install ..."
   elif (($1 == 141)); then
     hint="a program wrote to a pipe that had closed, as happens with yes | and | head: add || true to allow that"
   elif (($1 == 127)) || [[ $text == *'conda init'* ]]; then

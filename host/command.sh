@@ -2,25 +2,63 @@
 # command.sh [setup]: runs $TPU_FLEET_COMMAND strictly, on a host or in a container.
 # A job that has only put its work in the background has not finished, and no exit code will ever come from that work.
 
-# shellcheck disable=SC2016 # For the inner shell.
+# run_strictly SECONDS
 run_strictly() {
-  if tpu_fleet_bash=$(command -v bash || command -pv bash); then
-    # Under -c, bash forgets how a background pipeline has ended, but for its last process.
-    exec "$tpu_fleet_bash" -s <<EOF
-exec </dev/null; . "\${TPU_FLEET_SHELL%/*}/strict.sh"; BASH_ARGV0=bash; eval "\$tpu_fleet_command"; tpu_fleet_end $1; exit
+  read -r tpu_fleet_now _ </proc/uptime
+  # shellcheck disable=SC2016 # For the inner shell.
+  set -- 'exec </dev/null; . "${TPU_FLEET_SHELL%/*}/strict.sh"; eval "$tpu_fleet_script"; tpu_fleet_end '$((${tpu_fleet_now%.*} + $1))
+  tpu_fleet_bash=$(command -v bash || command -pv bash) || exec sh -c "$1"
+  # Under -c, bash forgets how a background pipeline has ended, but for its last process.
+  exec "$tpu_fleet_bash" -s <<EOF
+BASH_ARGV0=bash; $1; exit
 EOF
-  fi
-  # As tpu_fleet_end in strict.sh does, it asks after background work that has failed already.
-  exec sh -c 'tpu_fleet_until=$(($(date +%s) + $1)) && shift
-    (set -o pipefail) 2>/dev/null && set -o pipefail
-    set -e
-    eval "$TPU_FLEET_COMMAND"
-    case ${!-}:$TPU_FLEET_COMMAND in :* | *wait* | *kill*) exit 0 ;; esac
-    [ "$(date +%s)" -ge "$tpu_fleet_until" ] || { sleep 1 && kill -0 $! 2>/dev/null; } || wait $!' sh "$1"
 }
+
+# Sets $children.
+children_of() {
+  children=
+  for list in "/proc/$1"/task/*/children; do
+    read -r line <"$list"
+    children="$children $line"
+  done
+} 2>/dev/null
+
+describe() { tr '\0\n' '  ' 2>/dev/null <"/proc/$1/cmdline" | sed 's/ *$//'; }
+
+list_descendants() {
+  children_of "$1"
+  for child in $children; do echo "$child $(describe "$child")" && (list_descendants "$child"); done
+}
+
+# Work that is handed to a daemon leaves no orphan here. This prints an id and a name for each piece of work that
+# a daemon has, if the script runs that daemon's client.
+list_daemons_work() (
+  for service in ${TPU_FLEET_SERVICES-}; do
+    case $service in
+      tmux | screen | at)
+        for file in /proc/[0-9]*/comm; do
+          pid=${file%/*} name=''
+          read -r name <"$file"
+          case $service:$name in 'tmux:tmux: server' | screen:screen | at:atd) list_descendants "${pid#/proc/}" ;; esac
+        done
+        [ "$service" != at ] || atq | sed 's/[[:space:]].*/ a job of at/'
+        ;;
+      systemd)
+        for manager in --system --user; do
+          systemctl "$manager" list-units --type=service,timer --state=running,activating,waiting --plain --no-legend
+        done | sed -E '/^(tpu-fleet|user@|systemd-)/d; s/^([^ ]+).*/\1 \1/'
+        ;;
+      compose)
+        set -- docker ps --filter label=com.docker.compose.project --format '{{.ID}} {{.Names}}'
+        "$@" || sudo -n "$@"
+        ;;
+    esac
+  done
+) 2>/dev/null
 
 [ "${1-}" != setup ] || run_strictly 0
 tpu_fleet_brief_seconds=10
+tpu_fleet_earlier_work=${TPU_FLEET_SERVICES:+$(PATH=$PATH:/usr/bin:/bin list_daemons_work)}
 # This shell's own remark on a command that is killed goes nowhere.
 { (run_strictly "$tpu_fleet_brief_seconds" 2>&3 3>&-); } 3>&2 2>/dev/null || exit
 
@@ -34,19 +72,18 @@ birth_of() {
   born=$((${20} / 100))
 } 2>/dev/null
 
-# Sets $children.
-children_of() {
-  children=
-  for list in "/proc/$1"/task/*/children; do
-    read -r line <"$list"
-    children="$children $line"
-  done
-} 2>/dev/null
+# Whether it is a library's helper: by its program, or by the script, module or code that Python was given.
+is_helper() {
+  case $(tr '\0' '\n' <"/proc/$1/cmdline" | sed -n '1{/python[^/]*$/!{p;q;};d;};/^-/!{p;q;}') in
+    'from multiprocessing.'* | *metrics_reporter* | *wandb-core) ;;
+    *) return 1 ;;
+  esac
+}
 
 # Sets $left to the orphans, which come to this shell or to the container's init, and $settling to those of them that
-# are about to end by themselves: filters, and libraries' helpers. It forks nothing, so that none has time to crash.
+# are about to end by themselves: filters, and libraries' helpers. It lists them before it forks, so none has time to crash.
 find_orphans() {
-  left='' settling=''
+  living='' left='' settling=''
   children_of $$
   orphans=$children
   if read -r name <"/proc/$PPID/comm" && [ "$name" = docker-init ]; then
@@ -54,20 +91,15 @@ find_orphans() {
     orphans="$orphans $children"
   fi
   for pid in $orphans; do
-    words='' filter=''
-    [ ! -p "/proc/$pid/fd/0" ] || filter=1
-    read -r words <"/proc/$pid/cmdline"
-    # Its command line is no test of life, being empty for a moment as it starts a program.
     read -r stat <"/proc/$pid/stat" || continue
     # shellcheck disable=SC2086 # As in birth_of.
     set -- ${stat##*) }
     # The kernel sets this flag as a process begins to exit, before its command line and its files are gone.
     [ $(($7 & 4)) = 0 ] || continue
-    case $pid:$filter:$words in
-      "$$":*) ;;
-      *:1:* | *multiprocessing.* | *metrics_reporter* | *wandb-core*) settling="$settling $pid" ;;
-      *) left="$left $pid" ;;
-    esac
+    [ "$pid" = $$ ] || living="$living $pid"
+  done
+  for pid in $living; do
+    if [ -p "/proc/$pid/fd/0" ] || is_helper "$pid"; then settling="$settling $pid"; else left="$left $pid"; fi
   done
 } 2>/dev/null
 
@@ -84,20 +116,19 @@ refuse() {
   exit 78
 }
 
-describe() { tr '\0\n' '  ' 2>/dev/null <"/proc/$1/cmdline" | sed 's/ *$//'; }
-
 find_orphans
 read -r ended _ </proc/uptime
 ended=${ended%.*}
 birth_of $$
 brief=$((ended - born < tpu_fleet_brief_seconds))
-# These hand the work to a daemon, so it leaves no orphan here.
-[ "$brief" = 0 ] || case $TPU_FLEET_COMMAND in
-  *systemd-run*--wait* | *systemd-run*--scope*) ;;
-  *tmux\ new* | *tmux\ send* | *screen\ -[dS]* | *systemd-run* | *systemctl\ *start\ * | *\ at\ now* | *compose*\ up\ -d*)
-    refuse "it was handed to a daemon"
-    ;;
-esac
+# A daemon takes a moment to start what it is handed.
+[ "$brief" = 0 ] || [ -z "${TPU_FLEET_SERVICES-}" ] || for pause in 0 0.2 0.8; do
+  sleep "$pause"
+  handed=$(list_daemons_work | while read -r id name; do
+    printf '%s\n' "$tpu_fleet_earlier_work" | cut -d ' ' -f 1 | grep -qxF "$id" || { echo "$name" && break; }
+  done)
+  [ -z "$handed" ] || refuse "$handed"
+done
 
 # What was started at the very end gets 30 s, in which a framework would be imported and take the chips.
 tenths=0

@@ -20,7 +20,7 @@ exec_container() {
   local i entry name multiline=() options=() program=()
   name_container "$1"
   job_environment "$1" image
-  ((!strict)) || environment+=("TPU_FLEET_COMMAND=$command")
+  ((!strict)) || environment+=("TPU_FLEET_COMMAND=$command" "${command_env[@]}")
   for entry in ${GCE_METADATA_IP:+"GCE_METADATA_IP=$GCE_METADATA_IP"} "${environment[@]}"; do
     values[${entry%%=*}]=${entry#*=}
   done
@@ -53,11 +53,18 @@ exec_container() {
     ((!strict)) || program=(/run/tpu-fleet-shell/command.sh)
   fi
   ((spec_version == 1)) || options+=(-v "$root/shell:/run/tpu-fleet-shell:ro" -v "$tpu_logs:/run/tpu-fleet-logs")
-  exec_docker "${multiline[@]}" -- run --name "$container" \
+  exec_docker "${multiline[@]}" -- run --name "$container" --sig-proxy=false \
     --label "tpu-fleet.home=$HOME" --label "tpu-fleet.replica=$replica" \
     --init --shm-size 32g --ulimit core=0 --ulimit "nofile=$(ulimit -Sn)" \
     -v "$job/beat:/run/tpu-fleet" --env-file "$job/env.$1" \
     "${options[@]}" "${docker_args[@]}" "$image" "${program[@]}"
+}
+
+# A shutdown may end Docker's client and leave its container saving. Fails as the container does.
+follow_container() {
+  name_container "$1"
+  (exec_docker -- attach --no-stdin --sig-proxy=false "$container")
+  return "$(docker wait "$container" || echo 143)"
 }
 
 # shellcheck disable=SC2016 # For the container's shell.

@@ -117,7 +117,7 @@ command_init() {
   read_request
   keep_pulse
   trap 'die "init did not finish in time, or was interrupted" 124' TERM
-  take_turn || exit
+  take_turn && await_forgotten_jobs || exit
   [[ ${1-} == as-task ]] || rm -f "$root"/tasks/init@*
   make_room
   { replace "$root/identity" "$identity" && replace "$root/logins" "$logins" && install_shell; } || die "cannot write to $root"
@@ -127,6 +127,7 @@ command_init() {
     parse_spec "$spec"
     prepare_job
   done
+  remember_secrets "${specs[@]}"
   for spec in "${specs[@]}"; do [[ $spec != *' secrets=('* ]] || mask_old_logs "$spec"; done
   retire_unwanted
   [[ -z $point ]] || forget_old_points

@@ -16,7 +16,7 @@ end_attempt() {
   if [[ ${record[state]} == lost ]]; then
     find_marked "$job"
     find_docker_clients
-    spare_tee
+    spare_tidiers
     send TERM "${tree[@]}"
     within "$grace_ms" all_dead "${tree[@]}"
   fi
@@ -42,7 +42,6 @@ refuse_attempt() {
 }
 
 begin_attempt() {
-  local said
   end_attempt
   make_room
   [[ -d $logs && -d $tpu_logs ]] || mkdir -p "$logs" "$tpu_logs"
@@ -53,12 +52,7 @@ begin_attempt() {
     refuse_attempt "$1"
     return
   fi
-  said=$(
-    umask "$login_umask"
-    TPU_FLEET_TREE=$job PERL_BADLANG=0 exec setsid -f perl -e "$adopt_pl" "$HOSTTYPE" \
-      "$BASH" "$root/runner" supervise "$replica" "$1" "$job_lock" </dev/null 2>&1
-  )
-  [[ $said == *started ]] || die "cannot start $replica: $said"
+  start_supervisor "$1"
 }
 
 run_ready() {
@@ -114,6 +108,7 @@ command_start() {
     die "$1 is not set up on this host with spec $2" 3
   fi
   if ((record[attempt] < $3)); then
+    [[ -d $folder ]] || { unlock_job && command_retire "$1" && die "the folder of $1 has been deleted from this host" 3; }
     ((spec_version == 1)) || is_set_up || is_past_setting_up || die "the setup of $1 has not run since this host was rebooted" 3
     number_attempt "$3"
     note_work
@@ -129,6 +124,7 @@ command_start() {
 # stop REPLICA HASH ATTEMPT
 command_stop() {
   select_job "$1"
+  has_files || await_forgotten_jobs || exit
   [[ -d $job ]] && lock_job && load_spec && load_record || return 0
   [[ $hash == "$2" ]] && ((record[attempt] <= $3)) || return 0
   end_attempt
@@ -137,6 +133,7 @@ command_stop() {
 
 command_retire() {
   select_job "$1"
+  has_files || await_forgotten_jobs || exit
   [[ -d $job ]] || return 0
   lock_job
   if load_spec && load_record; then end_attempt && keep_past; fi

@@ -49,10 +49,8 @@ mount_bucket() {
   options+=(--metadata-cache-ttl-secs 60)
   # A container may run as any user. Checkpoint libraries finish by renaming a folder.
   options+=(--file-mode 666 --dir-mode 777 --rename-dir-limit 200000)
-  # Hierarchical buckets are asked about over gRPC, which such an endpoint does not speak.
-  [[ -z ${STORAGE_EMULATOR_HOST-} ]] || options+=(--custom-endpoint "${STORAGE_EMULATOR_HOST%/}/storage/v1/" --enable-hns=false)
   as_root "$mount_seconds" env "GCE_METADATA_HOST=$metadata" "$(type -P gcsfuse || echo gcsfuse)" "${options[@]}" "$origin" "$path" && return
-  problem="${problem:0:500}. The bucket must exist, and the VM's service account needs roles/storage.objectUser on it"
+  problem="${problem:0:500}. The bucket must exist, and the VM's service account needs roles/storage.objectUser and roles/storage.legacyBucketReader on it"
   return 1
 }
 

@@ -1,12 +1,29 @@
 # A job's output: one capped log for each process.
 
 log_bytes=$((16 * 1024 * 1024))
+secret_lines_kept=500
 
-# pump_to FILE: copies stdin there, with the job's secrets masked.
-pump_to() { PERL_BADLANG=0 exec perl -e "$pump_pl" "$1" "$log_bytes" 3< <(printf '%s\n' "${secrets[@]}") 2>/dev/null; }
+# list_secrets [SPEC...]: prints the secrets of the selected job, of those specs, and that the host has been given before.
+list_secrets() {
+  local spec
+  printf '%s\n' "${secrets[@]}"
+  for spec; do parse_spec "$spec" && printf '%s\n' "${secrets[@]}"; done
+  [[ ! -f $root/secrets ]] || cat "$root/secrets"
+}
+
+# remember_secrets SPEC...: a secret outlives its job in the host's files, from which any later job may print it.
+remember_secrets() {
+  local staged lines
+  mapfile -t staged < <(cat "$root"/jobs/*/spec 2>/dev/null)
+  lines=$(list_secrets "$@" "${staged[@]}" | PERL_BADLANG=0 perl -ne 'print if /\S/ and not $seen{$_}++')
+  [[ -z $lines ]] || replace "$root/secrets" "$(head -n "$secret_lines_kept" <<<"$lines")"
+}
+
+# pump_to FILE [ERROR_FILE]: copies stdin to the first, with secrets masked, and its latest exception to the second.
+pump_to() { PERL_BADLANG=0 exec perl -e "$pump_pl" "$1" "$log_bytes" "${2-}" 3< <(list_secrets) 2>/dev/null; }
 
 # Copies stdin to the log of process $1.
-pump() { pump_to "$logs/$1.log" >/dev/null; }
+pump() { pump_to "$logs/$1.log" "$job/error.$1" >/dev/null; }
 
 # note INDEX TEXT: a line of ours in a process's log.
 note() { printf '[tpu-fleet %(%FT%T%z)T] %s\n' -1 "$2" >>"$logs/$1.log"; }

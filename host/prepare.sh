@@ -24,7 +24,19 @@ enable_hugepages() {
 }
 
 # A login may open only 1,024 files, which data loaders pass. Some programs loop up to the limit, so it stays finite.
-raise_open_files() { ulimit -S -n $((1024 * 1024)) 2>/dev/null || ulimit -S -n hard; }
+raise_limits() {
+  ulimit -S -n $((1024 * 1024)) 2>/dev/null || ulimit -S -n hard
+  # libtpu pins memory.
+  ulimit -S -l hard
+}
+
+# Outside a service, a shutdown signals `tee` too, and the trainer before it would die of the broken pipe.
+shield_tee() {
+  local tee
+  tee=$(type -P tee) && mkdir -p "$job/bin" || return 0
+  [[ -x $job/bin/tee ]] || { printf '#!/bin/sh\ntrap "" TERM\nexec %q "$@"\n' "$tee" >"$job/bin/tee" && chmod +x "$job/bin/tee"; }
+  users_path=PATH=$job/bin:${users_path#PATH=}
+}
 
 # Keeps the newest of libtpu's logs. The rest are emptied, since a file that is open frees nothing when it is removed.
 trim_tpu_logs() {

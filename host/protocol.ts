@@ -28,6 +28,8 @@ type JobName = Pick<JobSpec, "replica" | "hash">;
 const RUNNER = "~/.tpu-fleet/runner";
 const REPORT = "tpu-fleet-report ";
 const BARE = `echo ${REPORT}bare`;
+/** A job whose files were deleted with the runner is stopping. Its supervisor has the home folder locked until then. */
+const NO_JOB_LEFT = "flock -w 900 ~ true";
 const NOT_SET_UP = "{ echo tpu-fleet: this host is not set up >&2; exit 3; }";
 
 function runner(words: readonly (string | number)[], withoutRunner: string, prefix = ""): HostCall {
@@ -101,12 +103,12 @@ export function idle(receipt: string): HostCall {
 
 /** Exits 0 once nothing is left of that attempt or an earlier one. Leaves a later attempt or another spec alone. */
 export function stop(job: JobName, attempt: number): HostCall {
-  return runner(["stop", plain(job.replica), job.hash, attempt], "true");
+  return runner(["stop", plain(job.replica), job.hash, attempt], NO_JOB_LEFT);
 }
 
 /** Stops the replica and unstages it, so that a late `start` cannot revive it. */
 export function retire(replica: string): HostCall {
-  return runner(["retire", plain(replica)], "true");
+  return runner(["retire", plain(replica)], NO_JOB_LEFT);
 }
 
 export function report(): HostCall {
@@ -180,5 +182,5 @@ export function exec({ command, env, timeoutMs, inJob }: ExecOptions): HostCall 
   const stdin = `${execScript()}\n${settings.join(" ")}\ncommand_exec\n`;
   const load = `LC_ALL=C read -rN ${Buffer.byteLength(stdin)} tpu_fleet_script && eval "$tpu_fleet_script"`;
   const adopt = `perl -e ${quote(bareSource("adopt.pl"))} "$(uname -m)"`;
-  return { command: `exec env PERL_BADLANG=0 ${adopt} bash -c ${quote(load)}`, stdin };
+  return { command: `exec env PERL_BADLANG=0 ${adopt} bash --norc -c ${quote(load)}`, stdin };
 }

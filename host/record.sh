@@ -19,7 +19,7 @@ unlock_job() { exec {job_lock}>&-; }
 parse_spec() {
   spec_version='' hash='' command='' image='' build='' bucket='' object='' setup='' on_error='' ready=''
   privileged=0 uses_chips=0 on_notice=signal grace_ms=0 processes=1 strict=0 work='' results='' setup_key='' point=''
-  ready_seconds=600 mounts=() docker_args=() job_env=() process_env=() secrets=() outputs=()
+  ready_seconds=600 mounts=() docker_args=() job_env=() process_env=() secrets=() outputs=() command_env=() setup_env=()
   eval "$1"
   [[ $spec_version == [12] ]] || die "this runner cannot read a job of format $spec_version; upgrade tpu-fleet"
   image+=${build:+@$build}
@@ -34,6 +34,8 @@ load_spec() {
 }
 
 declare -A record=()
+# Set in a supervisor whose job's files have been deleted. The next record there is another's.
+is_forgotten=0
 
 new_record() {
   record=([hash]=$hash [work]=$work [attempt]=$1 [state]=$2 [bootId]=$boot_id [pid]=null [pidStart]=null
@@ -52,6 +54,7 @@ format_record() {
 
 # On a full disk there is no room for a second file, so the record is overwritten where it is.
 save_record() {
+  ((!is_forgotten)) || return 0
   format_record
   replace "$job/record" "$json}" || printf '%-512s\n' "$json}" 1<>"$job/record" || return
   wake_watchers

@@ -15,8 +15,26 @@ make_room() {
   ((disk_percent < 95)) || rm -f "$root"/logs/*/*.log.1 "$root"/tpu-logs/*/*
 }
 
+# Sets $raised to more fields: the first of the exceptions that pump.pl has kept in this attempt, if there is one.
+find_first_error() {
+  local files=("$job"/error.*) at file is_traced text
+  raised=
+  ((${#files[@]})) && [[ ${record[startedAt]} != null ]] || return 0
+  # The log of a spec of version 1 is not masked.
+  read -r text <"$job/spec" && [[ $text != 'spec_version=1 '* ]] || return 0
+  while read -r at file; do
+    # A file's time comes from a coarser clock.
+    ((${at//[.,]/} > record[startedAt] - 10)) || continue
+    read -r is_traced text <"$file" || continue
+    [[ -z $raised ]] || ((is_traced)) || continue
+    json_text "${text:0:200}"
+    raised=",\"raised\":{\"at\":${at//[.,]/},\"line\":\"$text\",\"traced\":$is_traced}"
+    ((!is_traced)) || return 0
+  done < <(stat -c '%.3Y %n' "${files[@]}" | sort -n)
+} 2>/dev/null
+
 command_report() {
-  local file jobs='' retired='' line port beat cause preempted=false tasks unsaved identity='"host":"","node":""'
+  local file jobs='' retired='' line port beat cause raised preempted=false tasks unsaved identity='"host":"","node":""'
   for file in "$root"/jobs/*/record; do
     job=${file%/*}
     load_record || continue
@@ -30,8 +48,9 @@ command_report() {
     if [[ ${record[state]} == ended && ${record[noticeAt]} != null ]] && is_preempted; then preempted=true; fi
     port=null
     { read -r line <"$job/spec"; } 2>/dev/null && [[ $line =~ [\ \(]0:FLEET_PORT=([0-9]+) ]] && port=${BASH_REMATCH[1]}
+    find_first_error
     format_record
-    jobs+=",$json,\"heartbeatAt\":${beat//[.,]/},\"cause\":\"$cause\",\"port\":$port}"
+    jobs+=",$json,\"heartbeatAt\":${beat//[.,]/},\"cause\":\"$cause\",\"port\":$port$raised}"
   done
   for file in "$root"/jobs/*/finished; do { read -r line <"$file"; } 2>/dev/null && retired+=,$line; done
   [[ ! -f $root/identity ]] || read -r identity <"$root/identity"

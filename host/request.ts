@@ -1,4 +1,5 @@
 import type { Env, HostSetup, JobSpec, Mount, RegistryLogin } from "../fleet/job.ts";
+import { strictEnv } from "../fleet/strict-script.ts";
 import { quote } from "./scripts.ts";
 
 /** One word for bash, on one line. */
@@ -57,6 +58,8 @@ function specLine(job: JobSpec): string {
     docker_args: job.dockerArgs.map(word),
     job_env: envWords(job.env),
     process_env: job.processes.flatMap((env, index) => envWords(env, `${index}:`)),
+    command_env: job.strict && job.command ? envWords(strictEnv(job.command)) : [],
+    setup_env: job.version > 1 && job.setup ? envWords(strictEnv(job.setup)) : [],
     secrets: job.secrets.map(word),
     mounts: (job.mounts ?? []).flatMap(mountWords).map(word),
     outputs: job.outputs?.map(word) ?? [],

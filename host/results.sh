@@ -7,6 +7,9 @@ piece_bytes=$((1024 * 1024))
 generations_kept=16
 most_output_kb=$((1024 * 1024))
 send_seconds=30
+# Each write to a bucket is billed, so a log that has gained less than this waits longer, up to that long.
+worth_sending_bytes=$((64 * 1024))
+longest_wait_ms=$((5 * 60 * 1000))
 
 # The spec goes when a job is retired, and its results may be saved later.
 note_results() {
@@ -173,11 +176,22 @@ command_save() {
   ((status == 0)) || die "$problem"
 }
 
-has_news() {
-  local log
-  for log in "$logs"/*.log; do [[ $log -ot $logs/sent ]] || return 0; done
+# Whether the logs have news that should not wait. A few lines wait for a quarter of the attempt's age since the last
+# send, so a young job is followed closely. An attempt that has ended, or has had a notice, does not wait.
+is_due() {
+  local log name inode size sent_at sent_inode offset
+  for log in "$logs"/*.log; do
+    [[ ! $log -ot $logs/sent ]] || continue
+    load_record && [[ ${record[state]}:${record[noticeAt]} == running:null ]] || return 0
+    name=${log##*/}
+    read -r sent_inode _ offset <"$logs/sent.${name%.log}" || return 0
+    { read -r inode size _ && read -r _ _ sent_at; } < <(stat -c '%i %s %Y' "$log" "$logs/sent") || return 0
+    clock
+    ((inode == sent_inode && size - offset < worth_sending_bytes)) || return 0
+    ((now - sent_at * 1000 < longest_wait_ms && now - sent_at * 1000 < (now - record[startedAt]) / 4)) || return 0
+  done
   return 1
-}
+} 2>/dev/null
 
 is_sending_attempt() { load_record && [[ ${record[attempt]}:${record[state]} == "$attempt:running" ]]; }
 
@@ -189,14 +203,15 @@ send_in_turn() {
 # send REPLICA: follows one attempt. It is no child of the supervisor, whose end would take it along.
 command_send() {
   local due=$send_seconds fifo=$root/watchers/$$ wake has_finished=0
+  # A shutdown signals every process, and the job's last lines are still to come. The uploads inherit this.
+  trap '' TERM HUP
   select_job "$1"
   load_results
   trap 'rm -f "$root/watchers/$$"' EXIT
-  trap '' TERM HUP
   mkfifo "$fifo" && exec {wake}<>"$fifo" || exit
   while is_sending_attempt; do
     if ((SECONDS >= due)) || [[ ${record[noticeAt]} != null ]]; then
-      ! has_news || send_in_turn 0
+      ! is_due || send_in_turn 0
       due=$((SECONDS + send_seconds))
     fi
     if [[ ${record[noticeAt]-null} == null ]]; then read -r -t 5 -u "$wake" _; else read -r -t 2 -u "$wake" _; fi
@@ -215,12 +230,13 @@ begin_results() {
 
 # Sets $unsaved, for the report.
 list_unsaved() {
-  local logs name needs_copy
+  local logs job name needs_copy
   unsaved=
   for logs in "$root"/logs/*; do
     [[ -f $logs/0.log && ! -e $logs/saved ]] || continue
     name=${logs##*/} needs_copy=false
-    [[ -e $logs/uploads ]] || ! has_news || needs_copy=true
+    job=$root/jobs/$name
+    [[ -e $logs/uploads ]] || ! is_due || needs_copy=true
     unsaved+=",{\"replica\":\"${name//.//}\",\"needsCopy\":$needs_copy}"
   done
 }

@@ -1,25 +1,39 @@
 # Runs a job's `setup` in its folder.
 
+# Says what a set-up is held up by, also in the job's log, whose last line `up` and `status` show.
+announce() {
+  say "$1"
+  note 0 setup
+  note 0 "$1"
+}
+
 await_apt() {
   local locks=(/var/lib/dpkg/lock{,-frontend} /var/lib/apt/lists/lock /var/cache/apt/archives/lock)
   unlocked "${locks[@]}" && return
-  say "waiting for process $holders to release apt's lock"
+  announce "waiting for process $holders to release apt's lock"
   until unlocked "${locks[@]}"; do nap 1; done
 }
 
 exec_setup() {
   export TPU_FLEET_TREE=$job/setup
-  raise_open_files
+  raise_limits
   ((spec_version > 1)) || exec_beside_job "$setup"
   job_environment 0
   cd "$folder" || exit
-  exec_with "$users_path" "${environment[@]}" "TPU_FLEET_COMMAND=$setup" -- "$BASH" "$root/shell/command.sh" setup </dev/null
+  exec_with "$users_path" "${environment[@]}" "TPU_FLEET_COMMAND=$setup" "${setup_env[@]}" -- \
+    "$BASH" "$root/shell/command.sh" setup </dev/null
+}
+
+runs_apt() {
+  local entry
+  for entry in "${setup_env[@]}"; do [[ $entry != TPU_FLEET_SERVICES=*apt* ]] || return 0; done
+  return 1
 }
 
 # Succeeds, or returns 1 if apt was locked and 2 for any other failure.
 try_setup() {
   local output pumping status oom_kills hint cause
-  if [[ $setup == *apt* || $setup == *dpkg* ]] || ((tries > 1)); then await_apt; fi
+  if runs_apt || ((tries > 1)); then await_apt; fi
   note 0 setup
   count_oom_kills
   exec {output}> >(pump 0 {init_lock}>&-)
@@ -64,7 +78,22 @@ renew_marks() {
 mark_set_up() {
   renew_marks
   replace "$job/setup-passed" "$setup."
-  rm -f "$job/setup-running"
+  rm -f "$job/setup-running" "$(first_failure_file)"
+}
+
+first_failure_file() { echo "$job/setup-failed-$(cksum <<<"$setup_name" | cut -d ' ' -f 1)"; }
+
+# A later try may only trip over what the first has left, so the first failure of this very setup is the one to show.
+show_first_failure() {
+  local first
+  first=$(first_failure_file)
+  if [[ ! -s $first ]]; then
+    rm -f "$job"/setup-failed-*
+    { printf '%s\n' "${problem//$'\n'/ }" && excerpt 0 setup 2>&1; } >"$first"
+  elif [[ $(head -n 1 "$first") != "${problem//$'\n'/ }" ]]; then
+    tail -n +2 "$first" >&2
+    die "$(head -n 1 "$first"). Tried again, ${problem#"cannot run the setup of $replica: "}"
+  fi
 }
 
 run_setup() {
@@ -79,6 +108,7 @@ run_setup() {
   rm -f "$job/setup-done" "$job/setup-inputs"
   : >"$job/setup-running"
   if ! retry 1200 "run the setup of $replica" try_setup; then
+    ((putting_back)) || show_first_failure
     excerpt 0 setup
     ((!putting_back)) || { say "$problem; going on, since it has succeeded here before" && mark_set_up && return; }
     if trips_over_earlier_run; then

@@ -8,39 +8,51 @@ saving_ms=$((2 * 60 * 1000))
 notice_ms=$((60 * 60 * 1000))
 chores_seconds=10
 
+# rt_sigprocmask(SIG_BLOCK, SIGHUP). A launcher such as `timeout` stops ignoring a signal, and leaves it blocked.
+# shellcheck disable=SC2016 # For Perl.
+block_hangup='syscall $ARGV[0] eq "x86_64" ? 14 : 135, 0, my $set = pack("Q", 1), 0, 8;'
+# systemd sets this in a service, to which no SIGHUP comes.
+[[ -z ${INVOCATION_ID-} ]] || block_hangup=';'
+
 exec_process() {
   local shell=("$BASH" -c "$command")
   cd "$folder" || exit
   [[ -z $image ]] || exec_container "$1"
   job_environment "$1"
   if ((strict)); then
-    environment+=("TPU_FLEET_COMMAND=$command" PERL_BADLANG=0)
-    shell=("$(type -P perl)" -e "$adopt_pl" "$HOSTTYPE" "$BASH" "$root/shell/command.sh")
+    environment+=("TPU_FLEET_COMMAND=$command" "${command_env[@]}" PERL_BADLANG=0)
+    shell=("$(type -P perl)" -e "$block_hangup" -e "$adopt_pl" "$HOSTTYPE" "$BASH" "$root/shell/command.sh")
   fi
   exec_with "$users_path" "${environment[@]}" -- "$(type -P setsid)" "${shell[@]}"
 }
 
 # Runs process $1 and reports its exit. Its output goes to stdout; stderr gets bash's remark on a process that is killed.
+# The job ignores SIGHUP, as under nohup: only a shutdown sends that, right after the SIGTERM on which the job saves.
 run_process() {
-  trap : TERM HUP INT
+  local status was_signalled=0
+  trap '' HUP
+  trap 'was_signalled=1' TERM INT
   (exec {events}>&- && exec_process "$1") 2>&1
-  echo "exit $1 $?" >&"$events"
+  status=$?
+  if ((was_signalled)) && [[ $image ]]; then
+    follow_container "$1" 2>&1
+    status=$?
+  fi
+  echo "exit $1 $status" >&"$events"
 }
 
 # The job starts only once the first answer is in, so that no later notice is mistaken for an old one.
 watch_maintenance() {
-  (
-    unlock_job
-    watch_notice maintenance-event TERMINATE_ON_HOST_MAINTENANCE ''
-  ) &>/dev/null &
+  watch_notice maintenance-event TERMINATE_ON_HOST_MAINTENANCE '' &>/dev/null &
   pollers+=($!)
   read -r -t 0.5 -u "$events" _
 }
 
 launch() {
   local index output
-  raise_open_files
+  raise_limits
   label_containers
+  [[ $image || ${INVOCATION_ID-} ]] || shield_tee
   for ((index = 0; index < processes; index++)); do
     note "$index" "attempt ${record[attempt]}"
     [[ -z $point ]] || note "$index" "point $point"
@@ -55,7 +67,7 @@ launch() {
   done
   watch_notice preempted TRUE FALSE &
   pollers+=($!)
-  helpers=" ${pumps[*]} ${running[*]} ${pollers[*]} "
+  helpers+="${pumps[*]} ${running[*]} ${pollers[*]} "
 }
 
 # Asks the job to end, and allows it at most $1 milliseconds more.
@@ -87,16 +99,29 @@ has_carried_on() {
   ((deadline == never)) && ((now - record[noticeAt] > (grace_ms > $1 ? grace_ms : $1)))
 }
 
-on_notice() {
-  reload_spec
-  [[ $on_notice == signal ]] || return 0
-  notices[$1]=1
+# begin_saving WHY: asks the job to end, with no time limit.
+begin_saving() {
   [[ ${record[noticeAt]} == null ]] || { has_carried_on "$saving_ms" && call_off_termination; } || return 0
   clock
   record[noticeAt]=$now
   save_record
-  note 0 "this host is about to be preempted or maintained"
+  note 0 "$1"
   ((deadline)) || deadline=$never trap_patience=50
+}
+
+on_notice() {
+  reload_spec
+  [[ $on_notice == signal ]] || return 0
+  notices[$1]=1
+  begin_saving "this host is about to be preempted or maintained"
+}
+
+# A shutdown may come before its notice, or with none. Google cuts the power sooner than this limit; a reboot would not.
+on_shutdown() {
+  shutdown=heard
+  reload_spec
+  begin_saving "this host is shutting down"
+  wind_down $((grace_ms + saving_ms))
 }
 
 # A job that has worked on through a notice which came to nothing is judged as if there had been none.
@@ -140,7 +165,6 @@ handle_next_event() {
       notice) on_notice "${event[1]}" ;;
       withdrawn) unset "notices[${event[1]}]" ;;
       stop) on_stop ;;
-      shutdown) ((deadline)) || wind_down "$grace_ms" ;;
     esac
     return
   fi
@@ -155,12 +179,15 @@ do_chores() {
   chores_due=$((SECONDS + chores_seconds)) earlier_oom_kills=$oom_kills
   count_oom_kills
   trim_tpu_logs
+  has_files || ((is_forgotten)) || { is_forgotten=1 && on_stop; }
 }
 
 await_end() {
   while ((${#running[@]})) || is_terminating_on_host; do
     do_chores
     handle_next_event
+    # Not as an event, since the exit of a shell that the same shutdown has killed may be ahead of that.
+    [[ $shutdown != sent ]] || on_shutdown
     ((deadline)) || continue
     # Only shells' orphans are left. They may be checkpointing, but not for ever.
     ((${#running[@]})) || wind_down "$checkpoint_ms"
@@ -185,14 +212,14 @@ settle_exit_code() {
   [[ ${record[endedAt]} != null ]] || record[endedAt]=$now
   [[ ${record[exitCode]} == null ]] || return 0
   # A job that saves and exits 0 as the machine shuts down has not finished.
-  record[exitCode]=$((${#running[@]} ? 137 : shutting_down ? 143 : 0))
+  if ((${#running[@]})); then record[exitCode]=137; elif [[ $shutdown ]]; then record[exitCode]=143; else record[exitCode]=0; fi
 }
 
 # A filter such as `2> >(tee errors)` may still be passing on the job's last words.
 await_filters() {
   find_descendants $$
   within 200 all_dead "${tree[@]}" && return
-  spare_tee
+  spare_tidiers
   send KILL "${tree[@]}"
   find_descendants $$
   within 5000 all_dead "${tree[@]}"
@@ -224,27 +251,30 @@ note_end() {
   note 0 "ended with exit code ${record[exitCode]}${hint:+: $hint}"
 }
 
-# supervise REPLICA ATTEMPT LOCK: `start` lends its lock until the record is written, and waits for stdout to close.
+# Tells `start` who it is, and fails unless the record then names it.
+await_record() {
+  alive $$
+  echo "supervisor $$ $process_start"
+  exec >/dev/null 2>&1
+  while read -r -t 90 -u "$events" word _ && [[ $word != recorded ]]; do :; done
+  read_record && [[ ${record[pid]} == "$$" ]] && supervisor_alive
+}
+
+# supervise REPLICA
 command_supervise() {
-  local running=() pumps=() pollers=() terminators=() shutting_down=0 culprit=0
+  local running=() pumps=() pollers=() terminators=() shutdown='' all_were_signalled=0 culprit=0 word
   local deadline=0 never=$((1 << 62)) trap_patience=10 chores_due=0 oom_kills earlier_oom_kills
   local -A notices=()
   select_job "$1"
-  job_lock=$3
   load_spec && exec {events}<>"$job/events" || exit
+  # In a service, a child of systemd's keeps the PAM session.
+  find_descendants $$
+  helpers+="${tree[*]} "
   watch_maintenance
-  trap '' PIPE
-  new_record "$2" running
-  alive $$
-  clock
-  record[pid]=$$ record[pidStart]=$process_start record[startedAt]=$now
-  save_record || exit
-  unlock_job
-  echo started
-  exec >/dev/null 2>&1
-  trap - PIPE
+  await_record || { kill -KILL "${pollers[@]}"; exit 1; }
   ulimit -S -c 0
-  trap 'shutting_down=1; echo shutdown >&"$events"' TERM
+  trap 'shutdown=${shutdown:-sent}; echo wake >&"$events"' TERM
+  trap 'all_were_signalled=1' HUP
   count_oom_kills
   launch
   await_end

@@ -29,6 +29,7 @@ list_tasks() {
     if [[ $step == setup && $replica ]]; then
       select_job "$replica"
       line=$(recent 0 2048 setup | tail -n 1)
+      line=${line#\[tpu-fleet *] }
     fi
     json_text "${line:0:200}"
     tasks+=",{\"step\":\"$step\",\"since\":$since,\"replica\":\"$replica\",\"line\":\"$text\"}"

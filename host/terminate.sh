@@ -3,15 +3,18 @@
 #
 # SIGTERM goes first to the savers: the outermost processes that handle it. Their workers and helpers live on until they
 # have exited, and the shells above them are paused, so that no script goes on to its next line. Then the rest get it.
-# TOLD are savers that hear of it some other way. To end this script calls it all off.
+# TOLD are savers that hear of it some other way. SIGUSR1 calls it all off.
 
 # For so many tenths of a second, a shell may put off its trap until the program that it is running has ended.
 patience=$1
+# A shutdown may signal this script along with the job.
+trap '' TERM
 told=" ${2-} " paused=' '
 
 # Fails if the process is dead. A shell starts its background jobs with SIGQUIT ignored.
+# A bash that has an EXIT trap catches every fatal signal, SIGALRM too, and runs that trap at once.
 describe() {
-  name='' state=Z parent=0 session='' handles=0 background=0
+  name='' state=Z parent=0 session='' handles=0 background=0 traps_exit=0
   while read -r key value _; do
     case $key in
       Name:) name=$value ;;
@@ -19,7 +22,7 @@ describe() {
       PPid:) parent=$value ;;
       NSsid:) session=$value ;;
       SigIgn:) background=$((0x${value#????????????} >> 2 & 1)) handles=$((0x${value#????????????} >> 14 & 1)) ;;
-      SigCgt:) handles=$((handles | 0x${value#????????????} >> 14 & 1)) ;;
+      SigCgt:) handles=$((handles | 0x${value#????????????} >> 14 & 1)) traps_exit=$((0x${value#????????????} >> 13 & 1)) ;;
     esac
   done <"/proc/$1/status"
   [ "$state" != Z ]
@@ -36,10 +39,13 @@ children_of() {
 
 # Sets $kind. A launcher that only waits for its child may not pass the signal on, and `timeout` passes it to everyone.
 classify() {
-  local waits_in=''
+  local waits_in='' words=''
   read -r waits_in <"/proc/$1/wchan"
+  # Python's resource tracker ignores the signal, and ends only after its program.
+  read -r words <"/proc/$1/cmdline"
+  case $words in *from\ *.resource_tracker\ import\ *) name=tracker ;; esac
   case $session:$name:$handles:$waits_in in
-    "$own_session":* | *:docker-init:* | *:tee:*) kind=bystander ;;
+    "$own_session":* | *:docker-init:* | *:tee:* | *:tracker:*) kind=bystander ;;
     *:sh:* | *:*[abdkz]sh:* | *.sh:*) kind=shell ;;
     *:timeout:* | *:sudo:* | *:uv:* | *:make:* | *:0:*) kind=plain ;;
     *:do_wait) kind=launcher ;;
@@ -67,7 +73,7 @@ find_trainer() {
 
 # Sorts a process and those below it into the lists. Succeeds if any of them handles the signal.
 visit() {
-  local child kind name handles background below=1
+  local child kind name handles background traps_exit below=1
   describe "$1" || return 1
   classify "$1"
   if [ "$kind" = saver ] || [ "${told#* "$1" }" != "$told" ]; then
@@ -80,7 +86,7 @@ visit() {
   case $kind:$handles:$below in
     bystander:*) ;;
     launcher:*) savers="$savers $1" below=0 ;;
-    shell:1:0) traps="$traps $1" ;;
+    shell:1:0) if [ "$traps_exit" = 1 ]; then shells="$shells $1"; else traps="$traps $1"; fi ;;
     shell:1:1) traps="$traps $1" putting_off="$putting_off $1" below=0 ;;
     shell:0:0) shells="$shells $1" ;;
     *) others="$others $1" ;;
@@ -135,7 +141,7 @@ container_roots() {
 
 # shellcheck disable=SC2086 # Lists of pids.
 main() {
-  trap 'send CONT $paused; exit' TERM
+  trap 'send CONT $paused; exit' USR1
   describe $$
   own_session=$session
   while :; do
@@ -153,6 +159,7 @@ main() {
     find_foreground $putting_off
     savers="$traps ${savers:-$helpers}"
     tell $savers
+    send CONT $traps
     tenths=0
     while any_alive $savers; do
       [ $((tenths += 1)) != "$patience" ] || send TERM $busy
@@ -166,7 +173,7 @@ if [ $# -gt 2 ]; then
   main "$@"
 else
   # Ending `docker exec` ends nothing in the container, but it does close our input.
-  { (read -r _ <&3 || kill $$) & } 3<&0
+  { (read -r _ <&3 || kill -USR1 $$) & } 3<&0
   # shellcheck disable=SC2046 # A list of pids.
   main $(container_roots)
 fi

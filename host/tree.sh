@@ -61,11 +61,17 @@ find_marked() {
   mapfile -t tree < <(identify "${marked[@]}" "${tree[@]}" | tee "$job/strays" | cut -d ' ' -f 3)
 }
 
-# Takes `tee` out of $tree, so that a job can still print as it ends.
-spare_tee() {
-  local each name others=()
+# Takes out of $tree what ends by itself once the rest has gone: `tee`, so that a job can still print as it ends, and
+# the processes by which Python and PyTorch free a dead program's shared memory.
+spare_tidiers() {
+  local each words others=()
   for each in "${tree[@]}"; do
-    { read -r name <"/proc/$each/comm"; } 2>/dev/null && [[ $name != tee ]] && others+=("$each")
+    { mapfile -d '' words <"/proc/$each/cmdline"; } 2>/dev/null || continue
+    ((${#words[@]})) || words=('')
+    case ${words[0]##*/}:${words[-1]} in
+      tee:* | torch_shm_manager:* | *:from\ *.resource_tracker\ import\ *) ;;
+      *) others+=("$each") ;;
+    esac
   done
   tree=("${others[@]}")
 }

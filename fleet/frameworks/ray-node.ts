@@ -3,6 +3,8 @@
 // To Ray's other nodes, a head that has finished looks like one that has crashed. So each holds a connection to the
 // head's beacon, which sends a byte if the driver succeeds. A connection that ends without it means "join again".
 
+import { strictEnv } from "../strict-script.ts";
+
 type Address = readonly [host: string, port: number];
 
 interface RayNode {
@@ -54,15 +56,16 @@ def to_background():
     signal.signal(signal.SIGQUIT, signal.SIG_IGN)
 
 
-def start_driver(driver):
+def start_driver(driver, strict_env):
     shell = shutil.which("bash") or "sh"
     if not (strict := os.environ.get("TPU_FLEET_SHELL")):
         return subprocess.Popen([shell, "-c", driver])
     adopt_orphans = lambda: ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    return subprocess.Popen([shell, strict], env={**os.environ, "TPU_FLEET_COMMAND": driver}, preexec_fn=adopt_orphans)
+    env = {**os.environ, **strict_env, "TPU_FLEET_COMMAND": driver}
+    return subprocess.Popen([shell, strict], env=env, preexec_fn=adopt_orphans)
 
 
-def lead(options, beacon, driver, raylets):
+def lead(options, beacon, driver, raylets, strict_env):
     ray = start_ray(options)
 
     def pause():
@@ -87,7 +90,7 @@ def lead(options, beacon, driver, raylets):
     for address in raylets[1:]:
         await_raylet(address)
 
-    command = start_driver(driver)
+    command = start_driver(driver, strict_env)
     while command.poll() is None:
         pause()
     if command.returncode != 0:
@@ -135,8 +138,9 @@ def main(settings):
 `;
 
 export function rayNodeCommand(node: RayNode): string {
+  const forDriver = node.driver === undefined ? {} : { strict_env: strictEnv(node.driver) };
   // Encoded twice, it is a Python string on one line, so no text of the user's can end the here-document.
-  const settings = JSON.stringify(JSON.stringify(node));
+  const settings = JSON.stringify(JSON.stringify({ ...node, ...forDriver }));
   // -I keeps a resource.py in the job's folder from standing in for Python's own.
   return `exec python3 -I - <<'RAY_NODE'${program}\n\nmain(${settings})\nRAY_NODE`;
 }
