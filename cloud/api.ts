@@ -6,8 +6,8 @@ import type { Google } from "./google.ts";
 /** What a login needs to know of a node's workers. An entry is undefined until that worker has published it. */
 export interface Workers {
   readonly google: Google;
-  /** Of one worker, or of all in order. */
-  hostKeys(node: TpuNode, worker?: number): Promise<(string | undefined)[]>;
+  /** Of one worker, or of all in order. `wrong` is a key that has been seen to be out of date. */
+  hostKeys(node: TpuNode, worker?: number, wrong?: string): Promise<(string | undefined)[]>;
   /** Compute Engine's name for each one's VM, in order. */
   vmNames(node: TpuNode): Promise<(string | undefined)[]>;
 }

@@ -6,15 +6,19 @@ import { ApiError, messageOf } from "../fleet/errors.ts";
 import { signIn } from "./login.ts";
 
 interface Request {
-  readonly method?: "GET" | "POST" | "PATCH" | "DELETE";
+  readonly method?: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
   readonly params?: Readonly<Record<string, string | undefined>>;
+  readonly headers?: Readonly<Record<string, string>>;
   readonly data?: unknown;
+  /** A status that is an answer, beside those of success. */
+  readonly accepts?: number;
   readonly timeoutMs?: number;
   /** By default, JSON is parsed. */
   readonly responseType?: "text" | "stream";
 }
 
 interface Answer {
+  readonly status: number;
   readonly data: unknown;
   readonly headers: Readonly<Record<string, string | undefined>>;
 }
@@ -40,24 +44,31 @@ export class Google {
     return (await this.send(url, request)).data;
   }
 
-  async send(url: string, { method = "GET", params, timeoutMs = 30_000, ...rest }: Request = {}): Promise<Answer> {
+  async send(
+    url: string,
+    { method = "GET", params, timeoutMs = 30_000, accepts, ...rest }: Request = {},
+  ): Promise<Answer> {
     const client = await this.signedIn();
     const given = Object.fromEntries(Object.entries(params ?? {}).filter(([, value]) => value !== undefined));
     const retryConfig = { retry: 2, httpMethodsToRetry: ["GET"] };
+    const validateStatus = (status: number): boolean => status < 300 || status === accepts;
+    const options = { url, method, params: given, timeout: timeoutMs, retryConfig, validateStatus, ...rest };
     try {
-      const answer = await client.request({ url, method, params: given, timeout: timeoutMs, retryConfig, ...rest });
+      const answer = await client.request(options);
       this.answeredAt = Date.parse(answer.headers.date) || undefined;
       return answer;
     } catch (error) {
       const response = failureSchema.safeParse(error).data?.response;
-      const said = bodySchema.safeParse(response?.data).data?.error.message ?? messageOf(error);
+      // Whoever has an upload's id can write its object.
+      const said =
+        bodySchema.safeParse(response?.data).data?.error.message ?? messageOf(error).replace(/[?&]upload_id=\S+/, "");
       const what = `${method} ${new URL(url).pathname}`;
-      if (!response) throw new ApiError(undefined, `Google did not answer ${what}: ${said}`);
+      if (!response) throw new ApiError(undefined, `Google did not answer ${what}: ${said}${nodeHint(said)}`);
       // Getting a token is part of the call. What that server answers says nothing of the thing asked for.
       if (!response.config?.url.startsWith(new URL(url).href)) throw tokenFailure(response.status, response.data);
       throw new ApiError(
         response.status,
-        `Google answered ${what} with ${response.status}: ${said.replace(/\.$/, "")}${this.hint(response.status, said)}`,
+        `Google answered ${what} with ${response.status}: ${said.replace(/\.$/, "")}${this.hint(response.status, said, client.quotaProjectId)}`,
       );
     }
   }
@@ -84,9 +95,16 @@ export class Google {
     return Boolean(process.env.GOOGLE_OAUTH_ACCESS_TOKEN) || (await this.signedIn()) instanceof UserRefreshClient;
   }
 
-  private hint(status: number, said: string): string {
-    if (/requires a quota project/.test(said))
-      return `. Run gcloud auth application-default set-quota-project ${this.project}`;
+  private hint(status: number, said: string, quotaProject = this.project): string {
+    const setQuotaProject = `Run gcloud auth application-default set-quota-project ${this.project}`;
+    if (/requires a quota project/.test(said)) return `. ${setQuotaProject}`;
+    // Google asks whether the API is on, and may be used, in the project that the login names.
+    if (
+      quotaProject !== this.project &&
+      status === 403 &&
+      /has not been used|is disabled|serviceusage|has been deleted/i.test(said)
+    )
+      return `. The Google login counts its calls against ${quotaProject}, which is not the fleet's project. ${setQuotaProject}`;
     if (/TPU API (has not been used|is disabled)/.test(said))
       return `. Run gcloud services enable tpu.googleapis.com --project ${this.project}`;
     if (status !== 401) return "";
@@ -111,6 +129,10 @@ export const undefinedOn =
   (error: unknown): undefined => {
     if (!(error instanceof ApiError && error.status === status)) throw error;
   };
+
+/** bin/check-node.js refuses the releases that are known for it, but plain `pulumi` does not pass through there. */
+const nodeHint = (said: string): string =>
+  /premature close/i.test(said) ? `. If this lasts, upgrade Node from ${process.version}: some releases cause it` : "";
 
 function tokenFailure(status: number, body: unknown): ApiError {
   const code = tokenErrorSchema.safeParse(body).data?.error;

@@ -1,4 +1,4 @@
-// The Slices port. It sends each call to the API of the pool that it is about, and none to an API that no pool has.
+// The Slices port. It sends each call about a node to the API of that node's pool.
 import type { FailedCreate, Operation, Slices } from "../control/ports.ts";
 import type { Api } from "../fleet/accelerators.ts";
 import { apisOf, type FleetApis } from "../fleet/apis.ts";
@@ -36,20 +36,20 @@ export class Router implements Slices, Workers {
     this.apis = apisOf(config, ledger);
   }
 
-  listNodes(zone: string): Promise<TpuNode[]> {
-    return this.gather(zone, (api) => api.listNodes(zone));
+  listNodes(zone: string, api: Api): Promise<TpuNode[]> {
+    return this[api].listNodes(zone);
   }
 
-  listFailedCreates(zone: string): Promise<FailedCreate[]> {
-    return this.gather(zone, (api) => api.listFailedCreates(zone));
+  listFailedCreates(zone: string, api: Api): Promise<FailedCreate[]> {
+    return this[api].listFailedCreates(zone);
   }
 
-  listDeletes(zone: string): Promise<Located[]> {
-    return this.gather(zone, (api) => api.listDeletes(zone));
+  listDeletes(zone: string, api: Api): Promise<Located[]> {
+    return this[api].listDeletes(zone);
   }
 
   listRequests(zone: string): Promise<QueuedRequest[]> {
-    return this.gather(zone, async (api) => api.listRequests?.(zone) ?? []);
+    return this.tpu.listRequests(zone);
   }
 
   getRequest(at: Located): Promise<QueuedRequest | undefined> {
@@ -76,8 +76,8 @@ export class Router implements Slices, Workers {
     return this.of(node).pulses(node);
   }
 
-  hostKeys(node: TpuNode, worker?: number): Promise<(string | undefined)[]> {
-    return this.of(node).hostKeys(node, worker);
+  hostKeys(node: TpuNode, worker?: number, wrong?: string): Promise<(string | undefined)[]> {
+    return this.of(node).hostKeys(node, worker, wrong);
   }
 
   vmNames(node: TpuNode): Promise<(string | undefined)[]> {
@@ -86,14 +86,5 @@ export class Router implements Slices, Workers {
 
   private of({ name }: Located): SliceApi {
     return this[this.apis.ofNode(name)];
-  }
-
-  /** A namesake in the other API is left out, so that what is seen under a name is what a delete would reach. */
-  private async gather<T extends Located>(zone: string, list: (api: SliceApi) => Promise<T[]>): Promise<T[]> {
-    const from = async (api: Api): Promise<T[]> =>
-      this.apis.zones[api].includes(zone)
-        ? (await list(this[api])).filter(({ name }) => this.apis.ofNode(name) === api)
-        : [];
-    return (await Promise.all([from("tpu"), from("compute")])).flat();
   }
 }

@@ -2,6 +2,7 @@
 import * as pulumi from "@pulumi/pulumi";
 import { projectFromEnvironment } from "../cloud/google.ts";
 import { generatePrivateKey, publicKeyOf } from "../cloud/ssh/keys.ts";
+import type { Files } from "../cloud/storage/files.ts";
 import type { FirstRead } from "../control/run.ts";
 import { describeAuthors, lastApplied } from "../fleet/authors.ts";
 import { digest, isRecord } from "../fleet/collections.ts";
@@ -11,6 +12,7 @@ import { nameOf } from "../fleet/config/tree.ts";
 import { messageOf, UserError } from "../fleet/errors.ts";
 import { type Desired, desiredDigest } from "../fleet/ledger.ts";
 import { onlyDeployments, type Written, withKeptCode } from "../fleet/partial.ts";
+import { formerSecretsOf, secretsOf } from "../fleet/secrets.ts";
 import { readIntent } from "../stack/intent.ts";
 import { readStackFile } from "../stack/repair-config.ts";
 import { signed } from "./authorship.ts";
@@ -42,11 +44,13 @@ export async function readDesired(
   if (config.ssh.bastion?.privateKey) publicKeyOf(config.ssh.bastion.privateKey, "tpu-fleet:ssh.bastion.privateKey");
 
   const managed = managedSettings(config, before);
-  const desired = { ...merged, config, project, privateKey, managed, snapshots: {}, commits: {}, oldRules: {} };
+  const formerSecrets = formerSecretsOf({ ...merged, config }, before);
+  const code = { snapshots: {}, commits: {}, oldRules: {} };
+  const desired = { ...merged, ...code, config, project, privateKey, managed, formerSecrets };
   const fileDigest = digest([privateKey, file.written]);
   const shipment = first
     ? asFirstRead(desired, before, first, only, fileDigest)
-    : await withProgram(await withWorkdirs(desired, before, only));
+    : await withProgram(await withWorkdirs(desired, before, only), before);
   const left = passedOver.length > 0 ? [`${leftAsTheyWere(passedOver)}.`] : [];
   return signed({ ...shipment, fileDigest, warnings: [...left, ...(shipment.warnings ?? [])] }, before, intent, taken);
 }
@@ -76,15 +80,26 @@ function asFirstRead(
   throw new UserError("The config has changed since this up began, so it goes no further. Run up again.");
 }
 
-async function withProgram({ desired, store: storeWorkdirs, ...rest }: Shipment): Promise<Shipment> {
-  const { localProgram, storeProgram } = await import("../stack/program-copy.ts");
-  const local = await localProgram(desired.config);
-  const program = { id: local.id, stackFile: readStackFile(pulumi.getStack()) };
+const oldCopiesDeleted =
+  "The copies of this program that tpu-fleet 0.2.0 stored beside the state are deleted. They held the project's .sh, .txt, .json and other such files in clear, even those that git ignores. If one had a passphrase or a token in it, change that: a bucket may keep deleted files for a while.";
+
+async function withProgram({ desired, store: storeWorkdirs, ...rest }: Shipment, before?: Desired): Promise<Shipment> {
+  const { localProgram } = await import("../stack/program-files.ts");
+  const { storeProgram } = await import("../stack/program-copy.ts");
+  // A file in the project's folder may be changing. A repair that finds no copy runs its watchdog's own program.
+  const warn = (error: unknown): Promise<void> =>
+    pulumi.log.warn(`No copy of this program is stored for the watchdog: ${messageOf(error)}`);
+  const local = await localProgram(desired.config, secretsOf(desired)).catch(warn);
+  const stackFile = readStackFile(pulumi.getStack());
+  const program = { id: local?.id ?? "", stackFile, privateFiles: local?.privateFiles };
+  const storeCopy = async (files: Files): Promise<void> => {
+    // Unless the ledger says that the earlier copies went through the filter, none of them is kept.
+    const isFiltered = before?.program?.privateFiles !== undefined;
+    const deleted = local && (await storeProgram(files, local, isFiltered ? undefined : 0));
+    if (deleted && before && !isFiltered) await pulumi.log.warn(oldCopiesDeleted);
+  };
   const store: Shipment["store"] = async (google, files) => {
-    // A file in the project's folder may be changing. A repair that finds no copy runs its watchdog's own program.
-    const warn = (error: unknown): Promise<void> =>
-      pulumi.log.warn(`No copy of this program was stored for the watchdog: ${messageOf(error)}`);
-    await Promise.all([storeWorkdirs?.(google, files), storeProgram(files, local).catch(warn)]);
+    await Promise.all([storeWorkdirs?.(google, files), storeCopy(files).catch(warn)]);
   };
   return { ...rest, desired: { ...desired, program }, store };
 }

@@ -11,6 +11,7 @@ import { UserError } from "../fleet/errors.ts";
 import { desiredDigest, newLedger } from "../fleet/ledger.ts";
 import { type FleetSummary, summarize } from "../fleet/plan/summary.ts";
 import type { FleetHost, FleetOutputs, FleetSlice } from "../fleet/published.ts";
+import { mask, secretsOf } from "../fleet/secrets.ts";
 import { backendIdentity } from "../stack/location.ts";
 import { types } from "../stack/resources.ts";
 import { readRun, writeResult } from "../stack/run-folder.ts";
@@ -94,10 +95,16 @@ async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, r
   const stack = [pulumi.getOrganization(), pulumi.getProject(), pulumi.getStack()] as const;
   const [state, given] = await Promise.all([readState(stack.join("/")), unwrap(run.kind === "repair" ? {} : inputs)]);
   const stored = state.ledger?.desired;
+  // Pulumi masks only the secrets that are in the stack's config now.
+  const rethrowMasked = (error: unknown): never => {
+    if (error instanceof Error)
+      error.message = mask(error.message, [...given.secrets, ...(stored ? secretsOf(stored) : [])]);
+    throw error;
+  };
   const shipment: Shipment | undefined =
     run.kind === "repair"
       ? stored && { desired: stored }
-      : await readDesired(given, stored, "read" in run ? run.read : undefined);
+      : await readDesired(given, stored, "read" in run ? run.read : undefined).catch(rethrowMasked);
   if (!shipment) return conclude({ outcome: "outdated", failures: [] });
 
   const { desired } = shipment;
@@ -112,7 +119,7 @@ async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, r
   const ports = { clock: systemClock, slices, hosts, store };
   const running = withShortTraces(() => runProgram({ ...ports, run, resources, state, ledger, desired }));
   const read = firstRead.parse({ ...desired, digest: desiredDigest(desired), fileDigest: shipment.fileDigest });
-  return conclude({ ...(await running.finally(() => hosts.close())), read });
+  return conclude({ ...(await running.catch(rethrowMasked).finally(() => hosts.close())), read });
 }
 
 /** A run that has not declared the whole fleet has to fail, since only then does Pulumi delete nothing. */

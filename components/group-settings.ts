@@ -1,11 +1,12 @@
 // What a slice of Compute Engine is built with, in the provider's words.
 import type { InstanceGroupManagerArgs, InstanceTemplateArgs, ResourcePolicyArgs } from "@pulumi/gcp/compute/index.js";
 import { sliceLabel, writeMark, writeOwner } from "../cloud/compute/mark.ts";
-import { startupScript } from "../cloud/compute/numbers.ts";
 import { policiesIn, templates } from "../cloud/compute/parts.ts";
+import { startupScript } from "../cloud/compute/startup-script.ts";
 import { type Accelerator, regionOf } from "../fleet/accelerators.ts";
 import { type Located, ownerLabel } from "../fleet/cloud.ts";
 import { type Pool, readReservation } from "../fleet/config/pool.ts";
+import { usualDiskGb } from "../fleet/prices.ts";
 import { type Claim, claimed, scopes } from "./node-settings.ts";
 
 /** One slice, by its node's zone and name. */
@@ -15,8 +16,6 @@ export interface Order extends Located {
   readonly claim: Claim;
 }
 
-/** Google's own 10 GB would not hold one image. */
-const usualDiskGb = 200;
 const images = "projects/ubuntu-os-accelerator-images/global/images/family/";
 
 function machineOf({ family, chips, hosts }: Accelerator): { machineType: string; diskType: string; image: string } {
@@ -92,7 +91,7 @@ export function templateArgs({ project, zone, name, pool, claim }: Order): Insta
     // Without this a VM has no account at all, not even the project's default one.
     serviceAccount: { email: pool.serviceAccount ?? "default", scopes },
     labels: { ...labels, [sliceLabel]: name },
-    metadata: pool.acceleratorType.hosts > 1 ? { ...metadata, "startup-script": startupScript } : metadata,
+    metadata: { ...metadata, "startup-script": startupScript },
     tags: [...pool.tags],
   };
 }
@@ -115,7 +114,8 @@ export function groupArgs(order: Order, parts: string, replaces?: string): Insta
     targetSize: hosts,
     versions: [{ instanceTemplate: `projects/${project}/${templates}/${parts}` }],
     // Or Google would make a new VM in a lost one's place, behind the watchdog's back.
-    instanceLifecyclePolicy: { defaultActionOnFailure: "DO_NOTHING" },
+    // Without `onRepair` the provider sends an empty one, and refuses that if Google gives it back.
+    instanceLifecyclePolicy: { defaultActionOnFailure: "DO_NOTHING", onRepair: { allowChangingZone: "NO" } },
     ...(hosts > 1 && {
       targetSizePolicies: [{ mode: "BULK" }],
       resourcePolicies: { workloadPolicy: `projects/${project}/${policiesIn(zone)}/${parts}` },

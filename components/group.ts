@@ -6,7 +6,7 @@ import type * as pulumi from "@pulumi/pulumi";
 import { groupPath } from "../cloud/compute/client.ts";
 import { policiesIn, templates } from "../cloud/compute/parts.ts";
 import { systemClock } from "../control/clock.ts";
-import { deleteAndWait } from "../control/removal.ts";
+import { deleteAndWait, isAsSeen } from "../control/removal.ts";
 import { tries } from "../control/retry.ts";
 import type { TpuNode } from "../fleet/cloud.ts";
 import { digest } from "../fleet/collections.ts";
@@ -28,7 +28,6 @@ const groupInputs = [
   "baseInstanceName",
   "targetSize",
   "versions",
-  "instanceLifecyclePolicy",
   "targetSizePolicies",
   "resourcePolicies",
 ];
@@ -44,10 +43,11 @@ export async function declareGroup(
   const { action, node } = plan;
   const order: Order = { project: api.project, zone: plan.zone, name: plan.nodeName, pool, claim };
   // Named for all that is in them, so that an edit or another zone never changes one that a group is using.
-  const version = digest([templateArgs(order), policyArgs(order)]).slice(0, 10);
+  // The group that is being replaced still uses its own, of which the state may know nothing.
+  const replaces = action === "replace" ? node?.id : undefined;
+  const version = digest([templateArgs(order), policyArgs(order), replaces]).slice(0, 10);
   const wantsNew = action === "create" || action === "replace";
-  // The old group must be gone before another zone is tried, or both might come up.
-  const isNew = wantsNew && (!mayChange || !node || (await deleteAndWait(api, plan)));
+  const isNew = wantsNew && (!mayChange || (await makeWay(args)));
   if (mayChange && node && plan.condition === "ready" && !isClaimed(node, claim))
     await api.patchNode(node, claimed(node, claim));
 
@@ -55,15 +55,26 @@ export async function declareGroup(
   const dependsOn = [...args.after, ...parts.map((part) => declarePart(plan.name, part, order, opts))];
   if (!isNew && !plan.inState && action !== "import") return undefined;
 
-  const inputs = groupArgs(order, partName(order, version), action === "replace" ? node?.id : undefined);
+  const inputs = groupArgs(order, partName(order, version), replaces);
   const options: pulumi.CustomResourceOptions = isNew
     ? { replaceOnChanges: ["description"], deleteBeforeReplace: true, ...(plan.clear && { protect: false }) }
     : { ignoreChanges: groupInputs, ...(protect && { protect }) };
+  // To ignore this block would hand an import's copy to the provider's Check. To leave it out asks for no change.
+  if (!isNew) inputs.instanceLifecyclePolicy = undefined;
   // Exactly the id that the provider will store: given another spelling, the engine deletes the "old" group.
   if (action === "import") options.import = `projects/${api.project}/${groupPath(order)}`;
   await urnOf(new InstanceGroupManager(plan.name, inputs, { ...opts, ...options, dependsOn, customTimeouts }));
   if (action === "keep" || action === "import") return node;
-  return isNew && mayChange ? awaitVms(args, order) : undefined;
+  return wantsNew && mayChange ? awaitVms(args, order) : undefined;
+}
+
+/**
+ * Whether a new group may be made. The old one must go first, or both might come up. The provider's delete fails on a
+ * group that is gone, so each group has one deleter: the engine if it would delete that group, and else the API.
+ */
+async function makeWay({ api, plan, retained }: TpuSliceArgs): Promise<boolean> {
+  if (!plan.node) return true;
+  return plan.action === "replace" && !retained ? isAsSeen(api, plan.node) : deleteAndWait(api, plan);
 }
 
 const partName = ({ name }: Order, version: string): string => `${name.slice(0, 52)}-${version}`;
@@ -110,7 +121,10 @@ async function awaitVms(
     made = await api.getNode(order);
     if (made?.phase !== "creating") break;
   }
-  if (!made || made.id === plan.node?.id) return undefined;
+  if (!made || made.id === plan.node?.id) {
+    if (isFollowedUp) return undefined;
+    throw new ApiError(undefined, "no new group was made, as happens if the old one changes or goes during the run");
+  }
   if (made.phase === "up") return isClaimed(made, claim) ? made : undefined;
   if (isFollowedUp || made.phase === "waiting") return undefined;
   const why = made.failure?.message ?? `it is still ${made.state}`;

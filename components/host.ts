@@ -47,10 +47,11 @@ export class Host extends pulumi.ComponentResource {
     const name = commandName(target.host, step);
     const job = what.kind === "start" ? what.job : undefined;
     const builds = what.kind === "init" && Object.keys(what.builds).length > 0 ? what.builds : undefined;
-    // Not once and for all: reaching the host may bring its host key.
+    // Not once and for all: reaching the host may bring its host key. The address that this machine dials is left out,
+    // or a laptop and a deployed watchdog would each repeat the other's Commands.
     const expected = (): Receipt => {
       const sent = digest([
-        { ...dialer.login(target), proxy: dialer.bastion },
+        { ...dialer.configuredLogin(target), proxy: dialer.bastion },
         callOf(what, ""),
         target.node.id,
         epoch,

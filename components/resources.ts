@@ -27,7 +27,7 @@ import { Host } from "./host.ts";
 import { type Claim, claimed, claimOf, isClaimed } from "./node-settings.ts";
 import { urnOf } from "./outputs.ts";
 import { declareLedger, declareSweep, refuseTargetedEdit } from "./records.ts";
-import { bucketWarning, parallelWarning, stateRefusals } from "./safety.ts";
+import { bucketWarning, parallelWarning, stateRefusals, watchdogRefusals } from "./safety.ts";
 import { TpuSlice, type TpuSliceArgs, type VmTransform } from "./tpu-slice.ts";
 import type { Shipment } from "./workdirs.ts";
 
@@ -61,10 +61,12 @@ export class FleetResources implements Resources {
   }
 
   async objections(plan: Plan): Promise<string[]> {
-    const { fleet, state } = this.args;
+    const { fleet, run, state, store, api } = this.args;
+    const isEdit = run.kind === "plain" || run.kind === "up";
     const provider = fleet.getProvider(types.vm);
     return [
       ...stateRefusals(plan, state, { fleetUrn: await urnOf(fleet), providerUrn: provider && (await urnOf(provider)) }),
+      ...(isEdit ? await watchdogRefusals(plan.ledger.desired, state, store, api.google) : []),
     ];
   }
 
@@ -131,6 +133,7 @@ export class FleetResources implements Resources {
       isFollowedUp: run.kind !== "plain",
       parts: state.parts.get(name) ?? [],
       protect: state.protectedByHand.has(name),
+      retained: state.retained.has(name),
       after: this.sweep,
     };
     const slice = new TpuSlice(name, args, { parent: fleet });

@@ -1,13 +1,19 @@
 // Ways in which the program or the engine, rather than the config, could cost a fleet.
 import { existsSync } from "node:fs";
+import * as pulumi from "@pulumi/pulumi";
 import type { Google } from "../cloud/google.ts";
 import { Bucket } from "../cloud/storage/bucket.ts";
+import { readDeployment } from "../control/deployment.ts";
+import type { Store } from "../control/ports.ts";
 import { nodePath } from "../fleet/cloud.ts";
 import type { Config } from "../fleet/config/schema.ts";
 import { ApiError } from "../fleet/errors.ts";
+import type { Desired } from "../fleet/ledger.ts";
 import { transferWarning } from "../fleet/plan/places.ts";
 import type { Plan } from "../fleet/plan/types.ts";
+import { watchdogDoubts, watchdogLacks } from "../fleet/setup/needs.ts";
 import { plural } from "../fleet/text.ts";
+import { readAvailable } from "../stack/setup-state.ts";
 import type { StackState } from "../stack/state.ts";
 
 interface Identity {
@@ -30,6 +36,28 @@ export function* stateRefusals(plan: Plan, state: StackState, { fleetUrn, provid
   const agent = process.env.SSH_AUTH_SOCK;
   if (agent && !existsSync(agent))
     yield `SSH_AUTH_SOCK is ${agent}, which does not exist and would make every remote Command fail: unset it`;
+}
+
+/** What a deployed watchdog could not repair. What it lacked before this edit is only warned of, so that the fleet stays in reach. */
+export async function watchdogRefusals(
+  { config, project }: Desired,
+  { ledger }: StackState,
+  store: Store,
+  google: Google,
+): Promise<string[]> {
+  if (!(await readDeployment(store))) return [];
+  const fleet = { project, pulumiProject: pulumi.getProject(), stack: pulumi.getStack() };
+  const available = await readAvailable(google, fleet, config);
+  const before = ledger ? watchdogLacks(ledger.desired.config, project, available) : [];
+  for (const doubt of watchdogDoubts(config, fleet))
+    await pulumi.log.warn(`the deployed watchdog may not reach every host, since ${doubt}`);
+  const refusals = [];
+  for (const lack of watchdogLacks(config, project, available)) {
+    const line = `the deployed watchdog could not repair this fleet, since ${lack}: run tpu-fleet bootstrap --confirm`;
+    if (before.includes(lack)) await pulumi.log.warn(line);
+    else refusals.push(line);
+  }
+  return refusals;
 }
 
 /** A create holds its slot for minutes. */

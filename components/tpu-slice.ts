@@ -42,6 +42,8 @@ export interface TpuSliceArgs {
   readonly parts: readonly Part[];
   /** The state has `protect` on its node, from `pulumi state protect`, which any run would otherwise take off. */
   readonly protect?: boolean;
+  /** The state has `retainOnDelete` on its node, so the engine would not delete that. */
+  readonly retained?: boolean;
   readonly transform?: VmTransform;
   /** What must outlast the node in a destroy. */
   readonly after: readonly pulumi.Resource[];

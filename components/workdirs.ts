@@ -5,15 +5,17 @@ import { resolve } from "node:path";
 import type { Google } from "../cloud/google.ts";
 import type { Files } from "../cloud/storage/files.ts";
 import type { Contents } from "../cloud/workdir/contents.ts";
-import { digest } from "../fleet/collections.ts";
+import { digest, range } from "../fleet/collections.ts";
 import { UserError } from "../fleet/errors.ts";
 import type { Snapshot } from "../fleet/job.ts";
 import type { Desired } from "../fleet/ledger.ts";
 import { once } from "../fleet/memo.ts";
 import { oldRulesOf } from "../fleet/old-rules.ts";
 import { isNamed, withKeptCode } from "../fleet/partial.ts";
-import { type Role, rolesOf } from "../fleet/roles.ts";
+import { type Role, rolesOf, workOf } from "../fleet/roles.ts";
+import { secretsOf } from "../fleet/secrets.ts";
 import { restartingSettings } from "../fleet/specs.ts";
+import { filterOf } from "../stack/project-filter.ts";
 
 export interface Shipment {
   readonly desired: Desired;
@@ -43,13 +45,14 @@ export async function withWorkdirs(
   before: Desired | undefined,
   only: readonly string[] = [],
 ): Promise<Shipment> {
-  const packWith = (list: "contentsOf" | "oldContentsOf"): ((folder: string) => Promise<Packed>) =>
+  const packWith = (list: (folder: string) => Promise<Contents>): ((folder: string) => Promise<Packed>) =>
     once(async (folder: string) => {
-      const contents = (await listing())[list](folder);
+      const contents = await list(folder);
       const snapshot = await (await packing()).nameSnapshot(folder, contents.files, bare.config.bucket ?? "");
       return { ...contents, folder, snapshot };
     });
-  const [pack, packAsBefore] = [packWith("contentsOf"), packWith("oldContentsOf")];
+  const pack = packWith(async (folder) => (await listing()).contentsOf(folder, filterOf(secretsOf(bare))));
+  const packAsBefore = packWith(async (folder) => (await listing()).oldContentsOf(folder));
   const desired = {
     ...bare,
     snapshots: { ...bare.snapshots },
@@ -80,6 +83,10 @@ export async function withWorkdirs(
     const isElsewhere = stored && !existsSync(folderOf(role)) && Object.keys(bare.config.deployments).length > 1;
     const hint = isElsewhere ? `. To leave ${role.deployment} as it is, name the others: tpu-fleet up DEPLOYMENT` : "";
     if (ships && !oldRules) use(await about(subjectOf(role), pack(folderOf(role)), hint));
+    // A stricter filter or a new secret alone must not restart a job, or run a finished one again.
+    const filtered = shipped.get(role);
+    const hasChanged = stored && filtered?.warnings.length && stored.object !== filtered.snapshot.object;
+    if (hasChanged && hasSameWork(role, bare, before)) use((await asStored(filtered, stored)) ?? filtered);
     const packed = shipped.get(role);
     const commit = isUnedited(role, desired, before) ? before?.commits[role.id] : packed?.commit;
     if (commit) desired.commits[role.id] = commit;
@@ -89,7 +96,7 @@ export async function withWorkdirs(
       const key = setupKeyOf(packed.folder, packed.files, role.setupInputs);
       setupKeys[role.id] = await about(subjectOf(role, "setupInputs"), key);
     }
-    const remarks = oldRules ? await differences(packed, pack(packed.folder)) : packed.warnings;
+    const remarks = oldRules || packed !== filtered ? await differences(packed, pack(packed.folder)) : packed.warnings;
     warnings.set(
       `${packed.folder} ${remarks}`,
       remarks.map((remark) => `${subjectOf(role)}: ${remark}`),
@@ -102,6 +109,36 @@ export async function withWorkdirs(
   };
   const code = withKeptCode({ ...desired, setupKeys }, before, only);
   return { desired: { ...desired, ...code }, warnings: [...warnings.values()].flat(), store };
+}
+
+/** The folder as an earlier `up` packed it, if all that differs is which of its files the filter knew to leave out. */
+async function asStored(filtered: Packed, stored: Packed["snapshot"]): Promise<Packed | undefined> {
+  const { folder } = filtered;
+  const whole = await listing()
+    .then(({ contentsOf }) => contentsOf(folder))
+    .catch(() => filtered);
+  const kept = new Set(filtered.files.map(({ path }) => path));
+  const others = whole.files.filter(({ path }) => !kept.has(path));
+  // Each choice costs a reading of the folder, so of many files only "all were shipped" is tried.
+  const choices = others.length > mostWeighed ? [[]] : subsetsOf(others).slice(0, -1);
+  for (const leftOut of choices) {
+    const files = whole.files.filter((file) => !leftOut.includes(file));
+    const snapshot = await (await packing()).nameSnapshot(folder, files, stored.bucket);
+    if (digest(snapshot) === digest(stored)) return { ...whole, files, folder, snapshot };
+  }
+  return undefined;
+}
+
+const mostWeighed = 4;
+
+/** From none to all. */
+const subsetsOf = <T>(all: readonly T[]): T[][] =>
+  range(2 ** all.length).map((bits) => all.filter((_, i) => (bits >> i) & 1));
+
+/** Whether it has the same work as before, given the same code. */
+function hasSameWork(role: Role, { config }: Desired, before: Desired): boolean {
+  const was = rolesOf(before.config).find(({ id }) => id === role.id);
+  return Boolean(was && workOf(role, { config, snapshots: before.snapshots }) === workOf(was, before));
 }
 
 function isUnedited(role: Role, desired: Desired, before: Desired | undefined): boolean {
@@ -122,7 +159,7 @@ async function differences(old: Contents, next: Promise<Contents>): Promise<stri
     ...only(
       old,
       fresh,
-      "in the bucket, as 0.1.0 shipped them, and left out from this role's next edit on. Credentials belong in tpu-fleet:secrets.",
+      "in the bucket, as an earlier up shipped them, and left out from this role's next edit on. Credentials belong in tpu-fleet:secrets.",
     ),
     ...only(fresh, old, "left out, as 0.1.0 did, until this role's next edit."),
   ];

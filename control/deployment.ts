@@ -5,6 +5,8 @@ import type { Store } from "./ports.ts";
 
 const file = "deployment.json";
 
+const rehearsalFile = "rehearsal.json";
+
 const deploymentSchema = z.object({
   /** What its watchdog has in `TPU_FLEET_DEPLOYED`, and puts in the lease. */
   id: z.string(),
@@ -21,4 +23,19 @@ export async function readDeployment(store: Store): Promise<Deployment | undefin
   return parseJson(deploymentSchema.parse, (await store.get(file))?.text);
 }
 
-export const removeDeployment = (store: Store): Promise<void> => store.remove(file);
+export async function removeDeployment(store: Store): Promise<void> {
+  await store.remove(rehearsalFile);
+  await store.remove(file);
+}
+
+/** What came of the empty repair that a deployment's VM tries before it first watches. */
+const rehearsalSchema = z.object({ deployment: z.string(), error: z.string().optional() });
+type Rehearsal = z.infer<typeof rehearsalSchema>;
+
+export const saveRehearsal = (store: Store, rehearsal: Rehearsal): Promise<void> =>
+  store.put(rehearsalFile, JSON.stringify({ version: 1, ...rehearsal }));
+
+export async function readRehearsal(store: Store, deployment: string): Promise<Rehearsal | undefined> {
+  const found = parseJson(rehearsalSchema.parse, (await store.get(rehearsalFile))?.text);
+  return found?.deployment === deployment ? found : undefined;
+}

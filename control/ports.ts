@@ -1,5 +1,6 @@
 // All that the program, the watchdog and the commands know of the world outside. The adapters in cloud/ and stack/
 // give these for real, and the simulation gives them from a model.
+import type { Api } from "../fleet/accelerators.ts";
 import type { Located, QueuedRequest, TpuNode } from "../fleet/cloud.ts";
 import type { Config } from "../fleet/config/schema.ts";
 import type { HostStatus, Statuses, Target } from "../fleet/host-status.ts";
@@ -35,11 +36,12 @@ export interface Slices {
   readonly answeredAt: number | undefined;
   /** Tells it the fleet's pools, where it matters which API each one has. */
   serve?(config: Config, ledger: Ledger): void;
-  listNodes(zone: string): Promise<TpuNode[]>;
+  /** Each list is of one zone in one API, so that an API which cannot be read hides nothing of the other's. */
+  listNodes(zone: string, api?: Api): Promise<TpuNode[]>;
   listRequests(zone: string): Promise<QueuedRequest[]>;
-  listFailedCreates(zone: string): Promise<FailedCreate[]>;
+  listFailedCreates(zone: string, api?: Api): Promise<FailedCreate[]>;
   /** The nodes that someone has asked to have deleted, and that are not gone yet. */
-  listDeletes(zone: string): Promise<Located[]>;
+  listDeletes(zone: string, api?: Api): Promise<Located[]>;
   getNode(at: Located): Promise<TpuNode | undefined>;
   getRequest(at: Located): Promise<QueuedRequest | undefined>;
   deleteNode(at: Located): Promise<Operation>;

@@ -10,14 +10,16 @@ export interface Removal {
 
 const deleteMs = 20 * 60_000;
 
-/**
- * Begins to delete exactly what was seen. Names repeat and states change, so it looks once more,
- * and does nothing if the node is another one by now or is in another state.
- */
+/** Names repeat and states change, so a delete looks once more. */
+export async function isAsSeen(slices: Slices, node: TpuNode): Promise<boolean> {
+  const current = await slices.getNode(node);
+  return current?.id === node.id && current.state === node.state;
+}
+
+/** Begins to delete exactly what was seen, and does nothing if that is another one by now or is in another state. */
 export async function beginRemoval(slices: Slices, { node, request }: Removal): Promise<Operation | undefined> {
   if (node) {
-    const current = await slices.getNode(node);
-    if (current?.id !== node.id || current.state !== node.state) return undefined;
+    if (!(await isAsSeen(slices, node))) return undefined;
     return request ? slices.deleteRequest(request, true) : slices.deleteNode(node);
   }
   const current = request && (await slices.getRequest(request));

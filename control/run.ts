@@ -76,9 +76,9 @@ export type ProgramResult = z.infer<typeof programResultSchema>;
 
 export type RunFailure =
   | HostFailure
-  /** Of a TPU or its queued request. If it `isSlow`, the node is there or on its way, and a later run takes it on. */
+  /** Of a TPU, its queued request or its parts. If it `isSlow`, the node is there or on its way, and a later run takes it on. */
   | {
-      readonly kind: "create";
+      readonly kind: "resource";
       readonly slice: string;
       readonly message: string;
       readonly reason: Omit<Reason, "message">;
@@ -88,11 +88,17 @@ export type RunFailure =
   | { readonly kind: "neighbour" | "edit" | "run"; readonly slice?: undefined; readonly message: string };
 
 export interface RunResult {
-  /** `busy` means that it changed nothing, because another run holds the lock or got there first. */
+  /** `busy` means that it is to be run again, because another run holds the lock or someone got there first. */
   readonly outcome: "done" | "failed" | "busy" | z.infer<typeof stopSchema>;
   readonly failures: readonly RunFailure[];
   readonly read?: FirstRead;
   readonly trials?: TrialsSoFar;
+}
+
+/** An error that is neither a shortage, which another zone or time may cure, nor a host's, which a repair sees to. */
+export function isFault(failure: RunFailure): boolean {
+  if (failure.kind === "resource") return failure.reason.kind === "rejected" && !failure.isSlow;
+  return failure.slice === undefined;
 }
 
 /** Why it failed as a whole, if it did. When a slice fails, the run says so too, and adds nothing. */

@@ -1,4 +1,4 @@
-// Which of Google's APIs has each of a fleet's nodes, and where. For the adapters: no plan or rule goes by it.
+// Which of Google's APIs has each of a fleet's nodes, and where. For reading the cloud: no plan or rule goes by it.
 import type { Api } from "./accelerators.ts";
 import type { Config } from "./config/schema.ts";
 import { nodePrefix, poolNameOf } from "./layout.ts";

@@ -13,3 +13,5 @@ export const doubledMs = (firstMs: number, tries: number, mostMs: number): numbe
 export function backoffMs(baseMs: number, tries: number, seed: string): number {
   return Math.round(doubledMs(baseMs, Math.min(tries, 6), 30 * baseMs) * (1 + scatter(`${seed}/${tries}`) / 4));
 }
+
+export const longestBackoffMs = (baseMs: number): number => 30 * baseMs * 1.25;

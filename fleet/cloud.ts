@@ -2,6 +2,7 @@
 import type { Capacity } from "./accelerators.ts";
 import { digest } from "./collections.ts";
 import type { Pool } from "./config/pool.ts";
+import { poolNameOf } from "./layout.ts";
 import type { Reason } from "./shortage.ts";
 
 /** Where a node or a queued request is in its life, whichever API it comes from. */
@@ -71,6 +72,8 @@ export type QueuedRequest = Build;
 export interface UnreadZone {
   readonly zone: string;
   readonly message: string;
+  /** The pools whose API did answer there, as their nodes' names begin. Nothing of theirs is hidden. */
+  readonly readPools?: readonly string[];
   /** Of the slices that no record puts there: those whose node answered to its name, and those that could not be asked. */
   readonly found?: readonly string[];
   readonly unasked?: readonly string[];
@@ -88,19 +91,23 @@ export interface Cloud {
   readonly readAt?: number;
 }
 
-export const unreadZone = ({ unread }: Cloud, zone: string | undefined): UnreadZone | undefined =>
-  unread?.find((each) => each.zone === zone);
+/** Whether a node of that name could be in the zone unseen. */
+export const hides = ({ readPools }: UnreadZone, nodeName: string): boolean =>
+  !readPools?.includes(poolNameOf(nodeName));
+
+/** With a `nodeName`, only if that node could be there unseen. */
+export const unreadZone = ({ unread }: Cloud, zone: string | undefined, nodeName = ""): UnreadZone | undefined =>
+  unread?.find((each) => each.zone === zone && hides(each, nodeName));
 
 export const lastSeenNodes = ({ unread = [] }: Cloud): TpuNode[] => unread.flatMap(({ lastSeen = [] }) => lastSeen);
 
 /** Carries what an `earlier` reading knew of the zones that cannot be read now. */
 export function remembering(cloud: Cloud, earlier: Cloud | undefined, now: number): Cloud {
   if (!earlier || !cloud.unread?.length) return cloud;
+  const known = [...earlier.nodes, ...lastSeenNodes(earlier)];
   const unread = cloud.unread.map((each) => {
-    const { since, lastSeen } = unreadZone(earlier, each.zone) ?? {
-      since: now,
-      lastSeen: earlier.nodes.filter(({ zone }) => zone === each.zone),
-    };
+    const { since } = unreadZone(earlier, each.zone) ?? { since: now };
+    const lastSeen = known.filter(({ zone, name }) => zone === each.zone && hides(each, name));
     return { ...each, since, lastSeen };
   });
   return { ...cloud, unread };

@@ -17,6 +17,8 @@ const outage = z.object({
   /** The slice on which it failed first, and the exit code of a crash. */
   slice: z.string().optional(),
   exitCode: z.number().optional(),
+  /** What the first rank to fail had raised. */
+  error: z.string().optional(),
   /** Chosen once every host has confirmed the stop. */
   step: z.enum(["restart", "set-up", "replace", "give-up"]).optional(),
   dueAt: z.number(),
@@ -58,7 +60,7 @@ const replicaHistory = z.object({
     .optional(),
   /** When it was last told to stop on the slices that it has left. */
   survivorsStoppedAt: z.number().optional(),
-  /** The last line that it printed when it last failed. */
+  /** Of its last failure: the error that came first, or else the last line that it printed. */
   lastError: z.string().optional(),
   /** The `workMark` of what it has finished. */
   finished: z.string().optional(),

@@ -29,9 +29,18 @@ export const desiredSchema = z.object({
   /** The values in `written` that are still as 0.1.0 misread them. Absent if it wrote them all. */
   misread: z.array(z.string()).optional(),
   /** The id of the copy of the Pulumi program in the store, and the text of the stack's file. A repair runs those. */
-  program: z.object({ id: z.string(), stackFile: z.string() }).optional(),
+  program: z
+    .object({
+      id: z.string(),
+      stackFile: z.string(),
+      /** By path, in base64, what the program needs and its copy may not hold. Absent if 0.2.0 stored the copy. */
+      privateFiles: z.record(z.string(), z.string()).optional(),
+    })
+    .optional(),
   /** The config values that were marked secret. */
   secrets: z.array(z.string()),
+  /** Secrets that have since been changed or removed, and are still masked. */
+  formerSecrets: z.array(z.string()).optional(),
 });
 export type Desired = z.infer<typeof desiredSchema> & { readonly config: Config };
 

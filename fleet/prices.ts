@@ -2,6 +2,9 @@ import type { Accelerator, Capacity, Family } from "./accelerators.ts";
 
 export const pricesDate = "2026-12";
 
+/** The boot disk of a Compute Engine host, which bills apart. Google's own 10 GB would not hold one image. */
+export const usualDiskGb = 200;
+
 /** List prices in USD for a chip-hour, in the cheapest usual region. Spot prices move: these are mid-range. */
 const prices: Record<Family, { onDemand: number; pod?: number; spot?: number; flex?: number }> = {
   v2: { onDemand: 1.24, pod: 1.5, spot: 0.39 },

@@ -4,6 +4,7 @@ import { basename } from "node:path";
 import { z } from "zod";
 import { Google } from "../cloud/google.ts";
 import { Bucket } from "../cloud/storage/bucket.ts";
+import type { Files } from "../cloud/storage/files.ts";
 import { isExpired, readLease } from "../control/lease.ts";
 import type { Store } from "../control/ports.ts";
 import { parseJson } from "../fleet/collections.ts";
@@ -33,7 +34,7 @@ export function localUser(): string | undefined {
 export class Backend {
   private constructor(
     /** Pulumi's own. */
-    private readonly files: Store | undefined,
+    private readonly files: Files | undefined,
     private readonly store: Store | undefined,
     private readonly path: string,
     /** Its name, if it is in Pulumi Cloud. */
@@ -44,6 +45,11 @@ export class Backend {
     const [files, store] = [await backendFolder(google), await storeBesideState(google, project, stack)];
     const isHosted = (await findBackend()).scheme.startsWith("http");
     return new Backend(files, store, `${project}/${basename(stack)}`, isHosted ? stack : undefined);
+  }
+
+  /** For a stack that keeps nothing beside its state, in a bucket that Pulumi need not be logged in to. */
+  static inBucket(google: Google, url: string, project: string, stack: string): Backend {
+    return new Backend(new Bucket(google, `${url}/.pulumi`), undefined, `${project}/${stack}`);
   }
 
   /** Whether a plan can be kept here, so that a repair needs no checkpoint. */
@@ -77,8 +83,10 @@ export class Backend {
 
   /** Changes whenever the state does; failing that, twice a minute. */
   async stamp(): Promise<string> {
-    const files = await this.files?.list(`stacks/${this.path}.json`);
-    return files?.map(({ stamp }) => stamp).join() || String(Math.floor(Date.now() / 30_000));
+    const name = `stacks/${this.path}.json`;
+    // A list costs twelve times as much, and is needed only for a compressed state, whose name goes on.
+    const stamp = (await this.files?.stampOf(name)) ?? (await this.files?.list(name))?.map((file) => file.stamp).join();
+    return stamp || String(Math.floor(Date.now() / 30_000));
   }
 
   /** Who holds the stack's lock, if anyone. A lock whose holder is provably dead is removed on the way. */

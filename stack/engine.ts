@@ -9,6 +9,7 @@ import { errorOf } from "../control/run.ts";
 import { digest } from "../fleet/collections.ts";
 import { messageOf } from "../fleet/errors.ts";
 import { layoutOf } from "../fleet/layout.ts";
+import { noRepairFacts, revisionOf } from "../fleet/repair.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
 import { Backend } from "./backend.ts";
 import { mendState } from "./mend.ts";
@@ -51,10 +52,18 @@ export class PulumiEngine implements Engine {
     return (await this.backend()).lockHolder();
   }
 
-  async repair(run: RepairRun, signal: AbortSignal): Promise<RunResult> {
+  /** A preview of a repair of nothing. It needs all that a real one does, and changes nothing. */
+  rehearse(signal: AbortSignal): Promise<RunResult> {
+    const revision = this.state.ledger ? revisionOf(this.state.ledger) : "";
+    const repair = { ...noRepairFacts, revision, scope: [], nodes: [] };
+    return this.repair({ kind: "repair", shortages: {}, repair }, signal, true);
+  }
+
+  async repair(run: RepairRun, signal: AbortSignal, isPreview = false): Promise<RunResult> {
     const { stack } = this;
     const { ledger, needsMending, providerSettings } = this.state;
-    if (!ledger || (needsMending && !(await mendState(stack, this)))) return { outcome: "busy", failures: [] };
+    if (!ledger || (needsMending && !isPreview && !(await mendState(stack, this))))
+      return { outcome: "busy", failures: [] };
     const layout = layoutOf(ledger.desired.config);
     const targets = run.repair.scope.flatMap((slice) =>
       targetPatterns({ slice, pod: layout.get(slice)?.hosts.length !== 1, node: run.repair.nodes.includes(slice) }),
@@ -65,7 +74,7 @@ export class PulumiEngine implements Engine {
       // Without the note, a lock that outlives this machine needs a person, as any other does.
       if (run.lease) backend.noteRepair(run.lease, pid).catch(() => {});
     };
-    const options = { stack, home: this.home.location, run, targets, config, signal, onSpawn };
+    const options = { stack, home: this.home.location, run, targets, config, signal, onSpawn, isPreview };
     const runIn = (cwd: string): Promise<RunResult> => runUp({ ...options, cwd, checkpoints: !backend.keepsPlans });
 
     // A program may need files from outside its folder, which its copy lacks. The one here is better than no repair.

@@ -13,7 +13,7 @@ export async function readableSlices({ ledger, nodes }: StackState): Promise<str
   if (!ledger) return undefined;
   const { config } = ledger.desired;
   const cloud = await survey(new Router(ledger), config, ledger).catch(() => undefined);
-  const readable = cloud && [...nodes].map(locationOf).filter(({ zone }) => !unreadZone(cloud, zone));
+  const readable = cloud && [...nodes].map(locationOf).filter(({ zone, name }) => !unreadZone(cloud, zone, name));
   if (!readable || readable.length === nodes.size) return undefined;
   return readable.map(({ name }) => name.slice(nodePrefix(config).length));
 }

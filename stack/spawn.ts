@@ -15,7 +15,10 @@ export interface PulumiOptions {
   readonly onLine?: (line: string) => void;
   /** Passes stdout through to ours. */
   readonly show?: boolean;
+  /** Kills it. */
   readonly signal?: AbortSignal;
+  /** Asks it to end as Ctrl-C does, so that it saves the state and gives up the lock. */
+  readonly interrupt?: AbortSignal;
 }
 
 export interface PulumiResult {
@@ -26,8 +29,10 @@ export interface PulumiResult {
   readonly stderr: string;
 }
 
+const interruptMs = 60_000;
+
 export function spawnPulumi(args: readonly string[], options: PulumiOptions = {}): Promise<PulumiResult> {
-  const { deadlineMs = 120_000, onLine, show, signal } = options;
+  const { deadlineMs = 120_000, onLine, show, signal, interrupt } = options;
   // A stale agent socket makes every remote Command fail, and ours never use the agent.
   const { SSH_AUTH_SOCK: _, ...inherited } = process.env;
   // Given a scheme, Pulumi looks up a host called "http".
@@ -52,9 +57,15 @@ export function spawnPulumi(args: readonly string[], options: PulumiOptions = {}
     child.kill("SIGKILL");
   };
   const abort = (): void => kill(String(signal?.reason));
-  const timer = setTimeout(kill, deadlineMs, `it took more than ${span(deadlineMs)}`);
+  let timer = setTimeout(kill, deadlineMs, `it took more than ${span(deadlineMs)}`);
   if (signal?.aborted) abort();
   signal?.addEventListener("abort", abort);
+  const askToEnd = (): void => {
+    child.kill("SIGINT");
+    clearTimeout(timer);
+    timer = setTimeout(kill, interruptMs, "it did not end when it was asked to");
+  };
+  interrupt?.addEventListener("abort", askToEnd);
 
   return new Promise<PulumiResult>((resolve, reject) => {
     const settle = (code: number | null): void =>
@@ -77,6 +88,7 @@ export function spawnPulumi(args: readonly string[], options: PulumiOptions = {}
   }).finally(() => {
     clearTimeout(timer);
     signal?.removeEventListener("abort", abort);
+    interrupt?.removeEventListener("abort", askToEnd);
   });
 }
 

@@ -65,6 +65,8 @@ export interface StackState extends FleetState {
   readonly protectedUrns: readonly string[];
   /** The slices whose node has `protect` although its component has not, as `pulumi state protect` leaves it. */
   readonly protectedByHand: ReadonlySet<string>;
+  /** The slices whose node has `retainOnDelete`, with or without `protect`. */
+  readonly retained: ReadonlySet<string>;
   /** By slice. */
   readonly parts: ReadonlyMap<string, readonly Part[]>;
   readonly hasHandover: boolean;
@@ -149,6 +151,7 @@ export function parseState(exported: string): StackState {
     providerUrn: vms[0]?.provider?.replace(/::[^:]*$/, ""),
     providerSettings: ofType(types.provider).findLast(({ urn }) => isDefaultProvider(urn))?.inputs,
     protectedByHand: new Set(byHand.map(({ urn }) => nameOf(urn))),
+    retained: new Set(vms.flatMap(({ urn, retainOnDelete }) => (retainOnDelete ? nameOf(urn) : []))),
     hasHandover: resources.some(({ urn }) => urn.endsWith(handoverUrnEnd)),
     nodes: new Set(vms.flatMap(({ id }) => id ?? [])),
     slices: new Set(ofType(types.slice).map(({ urn }) => nameOf(urn))),

@@ -1,14 +1,18 @@
 #!/bin/bash
 # The start-up script of a deployed watchdog's VM, which runs it at every boot. It holds no secret.
+# It starts a copy of itself as a service, and ends: Debian's security updates wait for a start-up script.
 set -uo pipefail
 
 export TPU_FLEET_DEPLOYED=__DEPLOYMENT__
+export TPU_FLEET_NETWORK=__NETWORK__
 export PULUMI_BACKEND_URL=__BACKEND__
 stack=__STACK__
 program=__PROGRAM__
 cli=__CLI__
 node_version=__NODE__
 pulumi_version=__PULUMI__
+gcp_version=__GCP__
+command_version=__COMMAND__
 passphrase_version=__PASSPHRASE__
 
 export HOME=${HOME:-/root}
@@ -45,10 +49,16 @@ install_tool() {
   get "$2" | unpack --strip-components=1 && mv "$root/draft" "$root/$1"
 }
 
+# One that is there already is not fetched again.
+install_plugin() {
+  timeout 20m pulumi plugin install resource "$1" "$2"
+}
+
+# Without --no-save npm rewrites the lock, and a repair would take this for another program and install that too.
 install_program() {
   [[ -d $root/program ]] && return
   get_from_google "$storage$program?alt=media" | unpack &&
-    (cd "$root/draft" && timeout 20m npm install --ignore-scripts --no-audit --no-fund --loglevel=error) &&
+    (cd "$root/draft" && timeout 20m npm install --no-save --ignore-scripts --no-audit --no-fund --loglevel=error) &&
     mv "$root/draft" "$root/program"
 }
 
@@ -62,21 +72,52 @@ read_passphrase() {
 watch_fleet() {
   install_tool node "https://nodejs.org/dist/$node_version/node-$node_version-linux-x64.tar.gz" &&
     install_tool pulumi "https://get.pulumi.com/releases/sdk/pulumi-$pulumi_version-linux-x64.tar.gz" &&
+    install_plugin gcp "$gcp_version" &&
+    install_plugin command "$command_version" &&
     install_program &&
     read_passphrase &&
-    (cd "$root/program" && exec node "$cli" watch --stack "$stack")
+    cd "$root/program" || exit
+  # A watchdog that cannot run Pulumi still restarts jobs and releases slices, so this may fail.
+  timeout 20m node "$cli" watch --stack "$stack" --rehearse "$TPU_FLEET_DEPLOYED"
+  exec node "$cli" watch --stack "$stack"
 }
 
-# It holds one connection to each host.
-ulimit -n "$(ulimit -Hn)"
+# A repair that runs short of memory is then slow, and is not killed.
+add_swap() {
+  (umask 077 && fallocate --length 2G "$root/swap") && mkswap "$root/swap" && swapon "$root/swap"
+}
 
-# No one is here to start it again, and what fails at first, such as a grant that is a minute old, soon works.
-pause=5
-while true; do
-  began=$SECONDS
+# What fails at first, such as a grant that is a minute old, soon works, so systemd never gives up.
+start_service() {
+  install --mode 700 "$0" "$root/watchdog.sh" || return
+  cat >"$root/tpu-fleet.service" <<UNIT
+[Unit]
+Description=tpu-fleet watchdog
+Wants=network-online.target
+After=network-online.target
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart=/bin/bash "$root/watchdog.sh" watch
+Restart=always
+RestartSec=10
+# The watchdog ends its own runs of Pulumi, and outlives one that is killed for its memory.
+KillMode=mixed
+OOMPolicy=continue
+StandardOutput=journal+console
+# It holds one connection to each host.
+LimitNOFILE=65536
+
+[Install]
+WantedBy=multi-user.target
+UNIT
+  systemctl enable --now "$root/tpu-fleet.service"
+}
+
+if [[ ${1-} == watch ]]; then
   watch_fleet
-  status=$?
-  ((pause = SECONDS - began > 600 ? 5 : pause < 60 ? pause * 2 : 120))
-  echo "tpu-fleet: the watchdog ended with status $status, and starts again in ${pause}s" >&2
-  sleep "$pause"
-done
+else
+  mkdir -p "$root"
+  add_swap
+  start_service
+fi

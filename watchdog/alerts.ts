@@ -60,9 +60,10 @@ export function alert(draft: Draft<History["announced"]>, troubles: Iterable<Tro
 
 function paragraph([first, ...others]: readonly Trouble[], { seen }: Draft<unknown>): string {
   const names = foldNames(others.flatMap(({ replica, slice }) => replica ?? slice ?? []).sort(naturalOrder()));
+  const lastError = first?.replica && seen.before.jobs[first.replica]?.lastError;
   return [
     `${first?.reason}; ${first?.next}`.slice(0, 500),
-    first?.replica && seen.before.jobs[first.replica]?.lastError,
+    lastError && !first.reason.includes(lastError) && lastError,
     others.length > 0 && `and ${others.length} more like it: ${names.slice(0, 200)}`,
   ]
     .filter(Boolean)

@@ -2,6 +2,7 @@ import { type History, historyOf } from "../fleet/history.ts";
 import { learn } from "../fleet/learn.ts";
 import { findSlices, upNodes } from "../fleet/plan/findings.ts";
 import { noRepairFacts } from "../fleet/repair.ts";
+import { maskFields, secretsOf } from "../fleet/secrets.ts";
 import { announce } from "./announce.ts";
 import type { Situation } from "./rules/draft.ts";
 import { reduceJobs } from "./rules/jobs/reducer.ts";
@@ -11,7 +12,17 @@ import type { Decision, Observation } from "./types.ts";
 
 /** What to restart, what to delete and whether to run Pulumi. Pure: it changes none of its arguments. */
 export function decide(observation: Observation, history: History, now: number): Decision {
-  const seen = situationOf(observation, historyOf(observation.ledger.id, history), now);
+  const decision = judge(situationOf(observation, historyOf(observation.ledger.id, history), now));
+  // Every command, the event log and `notify` take their words from these.
+  const secrets = secretsOf(observation.ledger.desired);
+  return {
+    ...decision,
+    events: decision.events.map((event) => maskFields(event, ["message", "log"], secrets)),
+    troubles: decision.troubles.map((trouble) => maskFields(trouble, ["reason", "next"], secrets)),
+  };
+}
+
+function judge(seen: Situation): Decision {
   if (!seen.cloud) {
     const { announced, ...told } = announce(seen, []);
     return { ...told, history: { ...seen.before, announced }, gangs: seen.gangs };

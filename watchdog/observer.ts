@@ -2,6 +2,8 @@
 
 import { type Session, targetsOf } from "../control/session.ts";
 import { recentRefusals, survey } from "../control/survey.ts";
+import type { Api } from "../fleet/accelerators.ts";
+import { apisOf } from "../fleet/apis.ts";
 import { type Cloud, isSpot, ownerLabel, remembering, type TpuNode } from "../fleet/cloud.ts";
 import { messageOf } from "../fleet/errors.ts";
 import { once } from "../fleet/memo.ts";
@@ -94,12 +96,13 @@ export class Observer {
   /** Each node is asked about until there is an answer. */
   private async findReclaimed({ nodes }: Cloud): Promise<Map<string, boolean>> {
     const { slices, ledger } = this.session;
-    const deletesIn = once((zone: string) => slices.listDeletes(zone).catch(() => undefined));
+    const deletesOf = once((api: Api) => once((zone: string) => slices.listDeletes(zone, api).catch(() => undefined)));
     const reclaimed = new Map<string, boolean>();
     for (const node of nodes.filter(
       ({ phase, labels }) => phase === "deleting" && labels[ownerLabel] === ledger.owner,
     )) {
       const known = isSpot(node) && this.view.reclaimed?.get(node.id);
+      const deletesIn = deletesOf(apisOf(ledger.desired.config, ledger).ofNode(node.name));
       const answer = known ?? (await deletesIn(node.zone))?.every(({ name }) => name !== node.name);
       if (answer !== undefined) reclaimed.set(node.id, answer);
     }

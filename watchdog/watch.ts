@@ -52,9 +52,23 @@ export async function* watchFleet(session: Session, options: WatchOptions): Asyn
 export const hasFailedSetUp = ({ history }: Decision, slice: string): boolean =>
   Boolean(history.repairs.bySlice[slice]?.repairs?.error);
 
-/** Only until nothing is left to do or worth waiting for. Returns the last round. */
-export async function watchUntilSettled(session: Session, options: WatchOptions): Promise<Round | undefined> {
-  const deadline = session.clock.now() + settleDeadlineMs(session.ledger);
+/** The replicas that are down, and that wait out a back-off before the next step. */
+export function backingOff({ at, decision }: Round): { replica: string; dueAt: number; why: string }[] {
+  return Object.entries(decision.history.jobs).flatMap(([replica, { outage }]) =>
+    outage && outage.step !== "give-up" && outage.dueAt > at && decision.gangs.has(replica)
+      ? { replica, ...outage }
+      : [],
+  );
+}
+
+/** Only until nothing is left to do or worth waiting for, as is a back-off that ends within `patienceMs`. Returns the last round. */
+export async function watchUntilSettled(
+  session: Session,
+  options: WatchOptions,
+  patienceMs = 0,
+): Promise<Round | undefined> {
+  const began = session.clock.now();
+  const deadline = began + settleDeadlineMs(session.ledger);
   let last: Round | undefined;
   for await (const round of watchFleet(session, options)) {
     const { at, seen, decision } = round;
@@ -66,7 +80,9 @@ export async function watchUntilSettled(session: Session, options: WatchOptions)
       ([host, status]) =>
         "report" in status && status.report.tasks?.length && !hasFailedSetUp(decision, locate(host).slice),
     );
-    const isExpecting = (decision.expecting || isAtWork) && !decision.troubles.some(({ kind }) => kind === "blind");
+    const isSoonDue = backingOff(round).some(({ dueAt }) => dueAt <= began + patienceMs);
+    const isExpecting =
+      (decision.expecting || isAtWork || isSoonDue) && !decision.troubles.some(({ kind }) => kind === "blind");
     if ((!isActing && !isExpecting) || at > deadline) break;
   }
   return last;

@@ -5,6 +5,7 @@ import { existsSync, mkdirSync, readdirSync, rmdirSync } from "node:fs";
 import { join } from "node:path";
 import { UserError } from "../../fleet/errors.ts";
 import type { Target } from "../../fleet/host-status.ts";
+import { markOpening, skipGreeting } from "../shared/greeting.ts";
 import type { OpenSsh } from "../shared/openssh.ts";
 
 interface Copy {
@@ -64,8 +65,11 @@ export async function copyWith(openSsh: OpenSsh, target: Target, copy: Copy, sig
 }
 
 async function rsync({ config }: OpenSsh, paths: readonly string[], signal: AbortSignal): Promise<void> {
-  const shell = `ssh -F '${config.replaceAll("'", "''")}'`;
-  const flags = ["--recursive", "--links", "--perms", "--times", "--protect-args", `--rsh=${shell}`];
+  // rsync takes a login's greeting for its own protocol, and a login's `cd` for the home folder.
+  const words = ["bash", "--norc", "-o", "pipefail", "-c", `ssh "$@" | { ${skipGreeting}; }`, "bash", "-F", config];
+  const shell = words.map((word) => `'${word.replaceAll("'", "''")}'`).join(" ");
+  const flags = ["--recursive", "--links", "--perms", "--times", "--protect-args"];
+  flags.push(`--rsh=${shell}`, `--rsync-path=${markOpening}; cd; rsync`);
   const child = spawn("rsync", [...flags, ...paths], { stdio: ["ignore", "ignore", "pipe"], signal });
   let said = "";
   child.stderr.setEncoding("utf8").on("data", (text: string) => {

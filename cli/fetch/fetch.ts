@@ -3,6 +3,7 @@
 import { createWriteStream } from "node:fs";
 import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
+import { buffer } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import pLimit from "p-limit";
 import { extract, type ReadEntry } from "tar";
@@ -13,14 +14,18 @@ import { messageOf, UserError } from "../../fleet/errors.ts";
 import { bySlice, poolNameOf } from "../../fleet/layout.ts";
 import type { SavedArchive, SavedLog } from "../../fleet/results.ts";
 import { folderName, latestArchives, savedLogs } from "../../fleet/results.ts";
+import { maskBytes } from "../../fleet/secrets.ts";
 import { selectHosts } from "../../fleet/selector.ts";
 import { foldNames, naturalOrder, plural } from "../../fleet/text.ts";
 import { storeByName } from "../../stack/store-by-name.ts";
+import { knownSecrets } from "../shared/known-secrets.ts";
+
+const longestHeld = 2 ** 20;
 
 type Log = SavedLog<ResultPart>;
 
 export async function fetchResults(stack: string, selectors: readonly string[], dir: string): Promise<void> {
-  const source = await storeByName(stack);
+  const [source, secrets] = await Promise.all([storeByName(stack), knownSecrets(stack)]);
   const [logParts, outputParts] = await Promise.all([listResults(source, "logs"), listResults(source, "outputs")]);
   const [logs, outputs] = [groupBy(savedLogs(logParts), ({ replica }) => replica), latestArchives(outputParts)];
   if (logs.size === 0)
@@ -30,7 +35,7 @@ export async function fetchResults(stack: string, selectors: readonly string[], 
     const folder = join(dir, folderName(replica));
     await mkdir(folder, { recursive: true });
     const files = await unpack(outputs.get(replica) ?? [], folder);
-    await writeLogs(logs.get(replica) ?? [], folder);
+    await writeLogs(logs.get(replica) ?? [], folder, secrets);
     return files;
   };
   const counts = await pLimit(8)
@@ -87,10 +92,18 @@ async function unpack(archives: readonly SavedArchive<ResultPart>[], folder: str
 }
 
 /** One file for each host's name, with every machine that has had it, oldest first. */
-async function writeLogs(logs: readonly Log[], folder: string): Promise<void> {
+async function writeLogs(logs: readonly Log[], folder: string, secrets: readonly string[]): Promise<void> {
   for (const [name, alike] of groupBy(logs, ({ host, process }) => `${host}${process > 0 ? `.${process}` : ""}.log`)) {
     const content = async function* (): AsyncGenerator<Buffer> {
-      for (const piece of alike.flatMap(({ pieces }) => pieces)) yield* await piece.open();
+      // A piece may end in the middle of a secret, so its last line waits for the next.
+      let rest = Buffer.alloc(0);
+      for (const piece of alike.flatMap(({ pieces }) => pieces)) {
+        const bytes = Buffer.concat([rest, await buffer(await piece.open())]);
+        const whole = Math.max(bytes.lastIndexOf("\n") + 1, bytes.length - longestHeld);
+        yield maskBytes(bytes.subarray(0, whole), secrets);
+        rest = bytes.subarray(whole);
+      }
+      yield maskBytes(rest, secrets);
     };
     await pipeline(content, createWriteStream(join(folder, name)));
   }

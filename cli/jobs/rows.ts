@@ -25,10 +25,11 @@ export function rowsOf(round: Round, replicas: readonly string[], results: Reado
   const states = replicaStates(round);
   const points = new Map(rolesOf(ledger.desired.config).map(({ id, points }) => [id, points]));
   const clean = (text: string): string => withoutSecrets(harmless(text), ledger.desired);
+  // A number is masked only if it is a secret as a whole: a loss may have a PIN's digits in it by chance.
+  const cleanValue = (value: Values[string]): Values[string] =>
+    typeof value === "string" ? clean(value) : clean(String(value)) === "[secret]" ? "[secret]" : value;
   const cleaned = (values: Values = {}): Values =>
-    Object.fromEntries(
-      Object.entries(values).map(([key, value]) => [clean(key), typeof value === "string" ? clean(value) : value]),
-    );
+    Object.fromEntries(Object.entries(values).map(([key, value]) => [clean(key), cleanValue(value)]));
   return replicas.flatMap((replica) => {
     const state = states.get(replica);
     if (!state) return [];

@@ -9,6 +9,7 @@ import type { Ledger } from "../../fleet/ledger.ts";
 import { logs } from "../../host/protocol.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { FanOut, locateHosts } from "../shared/fan-out.ts";
+import { withoutGreeting } from "../shared/greeting.ts";
 import { Lines } from "../shared/lines.ts";
 import { replicasByHost, type Selection } from "../shared/selection.ts";
 import type { Log } from "./saved.ts";
@@ -117,9 +118,8 @@ export async function readLog(
   onLines: (lines: string[]) => unknown,
 ): Promise<void> {
   const lines = new Lines(ledger.desired, onLines);
-  const options = { onStdout: lines.push, timeoutMs: request.follow ? undefined : readMs };
-  const { code, stderr } = await reach
-    .visit(target, (ssh) => ssh.run(logs(request), options))
-    .finally(() => lines.end());
+  const { call, onStdout } = withoutGreeting(logs(request), lines.push);
+  const options = { onStdout, timeoutMs: request.follow ? undefined : readMs };
+  const { code, stderr } = await reach.visit(target, (ssh) => ssh.run(call, options)).finally(() => lines.end());
   if (code !== 0) throw new UserError(stderr.trim().slice(-500) || `reading the log exited ${code}`);
 }

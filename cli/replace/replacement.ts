@@ -131,7 +131,7 @@ export async function awaitRenewal(
     const failedRun = round.seen.outcomes.flatMap(
       ({ error, failures = [] }) =>
         error ??
-        failures.flatMap(({ kind, slice, message }) => (slice && kind !== "create" ? `${slice}: ${message}` : [])),
+        failures.flatMap(({ kind, slice, message }) => (slice && kind !== "resource" ? `${slice}: ${message}` : [])),
     );
     const problems = progress === "waiting" ? failedRun : progress.setbacks;
     if (problems.length > 0) {

@@ -4,6 +4,7 @@ import type { Command } from "commander";
 import { systemClock } from "../../control/clock.ts";
 import { Journal } from "../../control/journal.ts";
 import { messageOf, UserError } from "../../fleet/errors.ts";
+import { mask } from "../../fleet/secrets.ts";
 import { harmless } from "../../host/terminal-text.ts";
 import { projectName } from "../../stack/project.ts";
 import { selectedStack } from "../../stack/pulumi.ts";
@@ -30,17 +31,22 @@ async function report(given: string | undefined, file: string): Promise<void> {
   const { storeByName } = await import("../../stack/store-by-name.ts");
   const { store } = await storeByName(stack);
   const journal = new Journal(store, systemClock);
-  const events = (await journal.readEvents()).map((event) => ({
-    ...event,
-    message: harmless(event.message),
-    log: event.log && harmless(event.log),
-  }));
-  if (events.length === 0)
+  const stored = await journal.readEvents();
+  if (stored.length === 0)
     throw new UserError(`There is no event log in ${store.location}. tpu-fleet watch keeps one.`);
+  const secrets = await (await import("../shared/known-secrets.ts")).knownSecrets(stack);
+  const clean = (text: string): string => mask(harmless(text), secrets);
+  const events = stored.map((event) => ({
+    ...event,
+    message: clean(event.message),
+    log: event.log && clean(event.log),
+  }));
   // A watchdog with nothing to say has still seen everything up to now.
   if (await readWatcher(store)) events.push({ version: 1, at: Date.now(), kind: "alive", message: "", log: undefined });
 
-  const page = renderPage(`${project}/${basename(stack)}`, buildReport(events), (await journal.loadHistory()).jobs);
+  const { jobs } = await journal.loadHistory();
+  for (const job of Object.values(jobs)) job.lastError &&= clean(job.lastError);
+  const page = renderPage(`${project}/${basename(stack)}`, buildReport(events), jobs);
   try {
     writeFileSync(file, page);
   } catch (error) {

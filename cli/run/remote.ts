@@ -10,6 +10,7 @@ import type { Desired } from "../../fleet/ledger.ts";
 import { span } from "../../fleet/text.ts";
 import { type ExecOptions, exec } from "../../host/protocol.ts";
 import { quote } from "../../host/scripts.ts";
+import { withoutGreeting } from "../shared/greeting.ts";
 import { Lines } from "../shared/lines.ts";
 
 export type Stream = "stdout" | "stderr";
@@ -53,8 +54,9 @@ export async function runOn(reach: Reach, target: Target, request: RunRequest): 
     signal.throwIfAborted();
     const { code } = await reach.visit(target, (connection) => {
       sentAt = Date.now();
-      return connection.run(exec({ ...request, env }), {
-        onStdout: stdout.push,
+      const { call, onStdout } = withoutGreeting(exec({ ...request, env }), stdout.push);
+      return connection.run(call, {
+        onStdout,
         onStderr: stderr.push,
         keepStdinOpen: true,
         timeoutMs: timeoutMs && timeoutMs + timeoutSlackMs,

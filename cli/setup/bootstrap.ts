@@ -1,20 +1,17 @@
 // `tpu-fleet bootstrap`.
 import { Google } from "../../cloud/google.ts";
-import { createStateBucket, natsIn } from "../../cloud/project.ts";
+import { stateLoginMistake } from "../../cloud/login.ts";
+import { createStateBucket, ifForbidden, othersNats } from "../../cloud/project.ts";
+import { unnamedNetwork } from "../../fleet/config/pool-checks.ts";
 import { nameOf } from "../../fleet/config/tree.ts";
-import {
-  anywhere,
-  type BootstrapArgs,
-  lackedSettings,
-  type Nat,
-  ownNetwork,
-  planBootstrap,
-  regionsOf,
-  type Setting,
-  type SetupConfig,
-} from "../../fleet/setup/bootstrap.ts";
-import { codeBucketName, type FleetIdentity, networkThingName, setupName } from "../../fleet/setup/names.ts";
+import { refusal, UserError } from "../../fleet/errors.ts";
+import { type BootstrapArgs, lackedSettings, planBootstrap, type Setting } from "../../fleet/setup/bootstrap.ts";
+import { codeBucketName, type FleetIdentity, setupName } from "../../fleet/setup/names.ts";
+import { anywhere, describeNeed, isAmong, needsOf, ownerOfNetwork, type SetupConfig } from "../../fleet/setup/needs.ts";
 import { rightsToBootstrap } from "../../fleet/setup/rights.ts";
+import { readGiven } from "../../stack/setup-state.ts";
+import { type Kept, whatToKeep } from "./in-use.ts";
+import { leftToYou } from "./left-to-you.ts";
 import { checkRights } from "./rights.ts";
 import { SetupStack } from "./setup-stack.ts";
 import {
@@ -25,22 +22,31 @@ import {
   stackFileName,
   writeSettings,
 } from "./stack-file.ts";
-import { findStateHome, ifForbidden, isInUse, moveIn, type StateHome } from "./state-home.ts";
+import { findStateHome, isInUse, moveIn, type StateHome } from "./state-home.ts";
 
 export async function bootstrap(typed: string | undefined, confirmed: boolean): Promise<void> {
   const fleet = await identityOf(typed ?? (await likelyStack()));
   const config = readSetupConfig(fleet.stack);
   requireSecretsKey(fleet.stack);
+  const mistake = stateLoginMistake();
+  if (mistake) throw new UserError(mistake);
   const google = new Google(fleet.project);
   const home = await findStateHome(google);
-  const args = planBootstrap(fleet, config, home.bucket, await othersNats(google, fleet, config));
-  await checkRights(google, rightsToBootstrap(args), confirmed);
+  const { args, kept } = await plan(google, fleet, config, home);
+  await checkRights(google, rightsToBootstrap(args, config), confirmed);
   const staysBehind = home.standing !== "logged-in" && (await isInUse(fleet.stack));
   const [settings, file] = [lackedSettings(config, args), stackFileName(fleet.stack)];
+  const report = async (state: StateHome): Promise<void> => {
+    tell(`In project ${fleet.project}:`, describe(config, args, state, staysBehind));
+    tell(`${file} does not ask for these. They are kept, since ${kept.why}:`, [
+      ...new Set(kept.needs.map(describeNeed)),
+    ]);
+    tell("See to these yourself:", await leftToYou(google, Object.values(config.quota), args.bucket));
+  };
 
   if (!confirmed) {
     await new SetupStack(fleet, "Bootstrap", home.standing === "new" ? undefined : home.url).preview({ args });
-    tell(`In project ${fleet.project}:`, describe(config, args, home, staysBehind));
+    await report(home);
     tell(`${file} would get:`, settings.map(settingLine));
     return console.error("Nothing was changed. To do this, run again with --confirm.");
   }
@@ -51,8 +57,7 @@ export async function bootstrap(typed: string | undefined, confirmed: boolean): 
   const left = lackedSettings(readSetupConfig(fleet.stack), args).map(settingLine);
   const steps = staysBehind ? movingSteps(home) : await moveIn(home, fleet.stack);
 
-  const made: StateHome = home.standing === "new" ? { ...home, standing: "found" } : home;
-  tell(`In project ${fleet.project}:`, describe(config, args, made, staysBehind));
+  await report(home.standing === "new" ? { ...home, standing: "found" } : home);
   tell(
     `${file} now has:`,
     settings.map(settingLine).filter((line) => !left.includes(line)),
@@ -61,19 +66,38 @@ export async function bootstrap(typed: string | undefined, confirmed: boolean): 
   tell("Next:", [...steps, "npx tpu-fleet up --confirm", "npx tpu-fleet watch --deploy --confirm"]);
 }
 
-/** A region takes only one NAT for all its subnets. Until the API is enabled it answers 403, and there are none. */
-async function othersNats(google: Google, fleet: FleetIdentity, { quota }: SetupConfig): Promise<Nat[]> {
-  const regions = regionsOf(Object.values(quota).filter(({ externalIps }) => !externalIps));
-  const nats = await Promise.all(regions.map((region) => natsIn(google, region).catch(ifForbidden([]))));
-  return nats.flat().filter(({ router, network }) => router !== networkThingName(setupName(fleet), "nat", network));
+/** For the file, and for what the live fleet uses beside that. */
+async function plan(
+  google: Google,
+  fleet: FleetIdentity,
+  config: SetupConfig,
+  home: StateHome,
+): Promise<{ args: BootstrapArgs; kept: Kept }> {
+  const name = setupName(fleet);
+  const needs = needsOf({ ...config, bucket: config.bucket ?? codeBucketName(name) }, fleet.project);
+  const given = home.standing === "new" ? [] : await readGiven(fleet, home.url);
+  const spare = given.filter((need) => !isAmong(need, needs));
+  const kept = await whatToKeep(spare, fleet, home);
+  const former = kept.needs.find(({ kind }) => kind === "project");
+  const reasons = Object.entries(config.quota).flatMap(([key, pool]) => [...unnamedNetwork(key, pool)]);
+  if (former)
+    reasons.push(
+      `gcp:project is "${fleet.project}", so ${describeNeed(former)} would be deleted, and ${kept.why}: change it back`,
+    );
+  if (reasons.length > 0) throw refusal(reasons);
+  // A region takes only one NAT for all its subnetworks. Until the API is enabled it answers 403, and there are none.
+  const lacked = needs.filter((need) => !isAmong(need, given));
+  const elsewhere = await othersNats(google, name, lacked).catch(ifForbidden([]));
+  return { args: planBootstrap(fleet, config, home.bucket, elsewhere, kept.needs), kept };
 }
 
 function describe({ quota }: SetupConfig, args: BootstrapArgs, home: StateHome, staysBehind: boolean): string[] {
+  const buckets = [args.bucket ?? codeBucketName(args.name), ...(args.formerBuckets ?? [])];
   const lines = [
     home.standing === "new"
       ? `The state goes in a new bucket in ${args.region}.`
       : `The state's bucket is ${home.url}.`,
-    `The TPUs' account may use gs://${args.bucket ?? codeBucketName(args.name)} and no other bucket. Grant it those that your jobs need.`,
+    `The TPUs' account may use gs://${buckets.join(", gs://")} and no other bucket. Grant it those that your jobs need.`,
   ];
   if (staysBehind) lines.push("This stack has a fleet on another backend, so Pulumi stays logged in to that.");
   else if (home.standing !== "logged-in")
@@ -83,7 +107,7 @@ function describe({ quota }: SetupConfig, args: BootstrapArgs, home: StateHome, 
     if (natRegions.length > 0) lines.push(`Network ${name} has a Cloud NAT, which bills, in ${natRegions.join(", ")}.`);
   }
   for (const [name, pool] of Object.entries(quota))
-    if (!ownNetwork(pool, args.project))
+    if (ownerOfNetwork(pool, args.project) !== args.project)
       lines.push(`Pool ${name} is in another project's network, which gets no rule or NAT.`);
   return lines;
 }

@@ -4,18 +4,27 @@ import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
+import { stripVTControlCharacters } from "node:util";
 import { stringify } from "yaml";
 import { z } from "zod";
+import { Google } from "../../cloud/google.ts";
+import { systemClock } from "../../control/clock.ts";
+import { tries } from "../../control/retry.ts";
 import { childOf } from "../../fleet/config/tree.ts";
 import { UserError } from "../../fleet/errors.ts";
 import type { FleetIdentity } from "../../fleet/setup/names.ts";
 import { isCheckout, packageRoot } from "../../host/package-root.ts";
+import { Backend } from "../../stack/backend.ts";
 import { configFiles } from "../../stack/config-files.ts";
 import { projectRoot } from "../../stack/project.ts";
-import { askPulumi, lockedWords, runPulumi } from "../../stack/pulumi.ts";
+import { askPulumi, runPulumi } from "../../stack/pulumi.ts";
 import type { PulumiOptions } from "../../stack/spawn.ts";
+import { reclaim } from "./leftovers.ts";
 
 const runDeadlineMs = 30 * 60_000;
+/** For a minute or two, parts of Google have not heard of a new account, or that an API has been enabled. */
+const tooNewWords = /service account \S+ does not exist|unknown service account|API has not been used/i;
+const tooNewPatience = { firstMs: 5000, mostMs: 30_000, withinMs: 5 * 60_000 };
 
 export interface SetupProgram {
   readonly args: object;
@@ -30,6 +39,7 @@ export async function stacksIn(options: PulumiOptions): Promise<string[]> {
 
 export class SetupStack {
   private readonly name: string;
+  private readonly google: Google;
 
   constructor(
     private readonly fleet: FleetIdentity,
@@ -38,6 +48,7 @@ export class SetupStack {
     private readonly backend: string | undefined,
   ) {
     this.name = `${fleet.stack}-${component.toLowerCase()}`;
+    this.google = new Google(fleet.project);
   }
 
   exists(): Promise<boolean> {
@@ -54,16 +65,54 @@ export class SetupStack {
     });
   }
 
-  up(program: SetupProgram): Promise<void> {
-    return this.inProject(program, async (options) => {
-      if (!(await this.isIn(options))) await this.create(options);
-      await this.run(["up", "--refresh", "--yes", "--skip-preview"], options);
-    });
+  /** However the last run ended, this one goes on from what Google has. */
+  async up(program: SetupProgram): Promise<void> {
+    let failure: unknown;
+    for await (const _ of tries(systemClock, tooNewPatience)) {
+      try {
+        return await this.inProject(program, (options) => this.upOnce(options));
+      } catch (error) {
+        if (!(error instanceof UserError && tooNewWords.test(error.message))) throw error;
+        failure = error;
+        console.error("Google can take minutes to know of a new account or API.");
+      }
+    }
+    throw failure;
   }
 
-  destroy(confirmed: boolean): Promise<void> {
+  async destroy(confirmed: boolean): Promise<void> {
+    if (confirmed) await this.requireUnlocked();
     const how = confirmed ? ["--yes", "--skip-preview", "--remove"] : ["--preview-only"];
     return this.inProject(undefined, (options) => this.run(["destroy", "--refresh", ...how], options));
+  }
+
+  private async upOnce(options: PulumiOptions): Promise<void> {
+    await this.requireUnlocked();
+    if (!(await this.isIn(options))) await this.create(options);
+    const up = (env = {}): Promise<void> =>
+      this.run(["up", "--refresh", "--yes", "--skip-preview"], { ...options, env: { ...options.env, ...env } });
+    // A preview that fails has listed too little, but then so does the run, which says why.
+    const { stdout } = await runPulumi(["preview", "--json", "--stack", this.name], {
+      ...options,
+      deadlineMs: runDeadlineMs,
+    });
+    // Pulumi would go on warning of them at every run.
+    if (stdout.includes("pending operations"))
+      await this.run(["refresh", "--clear-pending-creates", "--yes", "--skip-preview"], options);
+    const imports = await reclaim(this.google, stdout);
+    // Old engines import only what matches the program, so the import takes each as it is and the next run mends it.
+    if (Object.keys(imports).length > 0) await up({ TPU_FLEET_IMPORTS: JSON.stringify(imports) });
+    await up();
+  }
+
+  /** It clears the lock of a run that has died on this machine. What a live run is making is no leftover. */
+  private async requireUnlocked(): Promise<void> {
+    const { backend, project, name } = this;
+    const holder = backend && (await Backend.inBucket(this.google, backend, project, name).lockHolder());
+    if (holder)
+      throw new UserError(
+        `Stack ${name} is locked by ${holder}.\nIf that run is dead: PULUMI_BACKEND_URL=${backend} pulumi cancel --stack organization/${project}/${name}`,
+      );
   }
 
   private async isIn(options: PulumiOptions): Promise<boolean> {
@@ -77,18 +126,25 @@ export class SetupStack {
   }
 
   private async run(args: readonly string[], options: PulumiOptions): Promise<void> {
-    const colour = process.stdout.isTTY && !process.env.NO_COLOR ? [] : ["--color=never"];
-    const flags = ["--stack", this.name, "--suppress-progress", "--suppress-outputs", ...colour];
+    const colour = process.stdout.isTTY && !process.env.NO_COLOR ? "always" : "never";
+    const flags = ["--stack", this.name, "--suppress-progress", "--suppress-outputs", `--color=${colour}`];
+    const errors = new Set<string>();
+    const onLine = (line: string): void => {
+      console.log(line);
+      // Pulumi puts a resource's errors on stdout, and the provider lists its own under a heading.
+      const said = /^\s+(?:error:|\*) +(.+)/.exec(stripVTControlCharacters(line))?.[1];
+      if (said && !/^(\d+ errors? occurred|(update|preview) failed|sdk-v2\/)/.test(said)) errors.add(said);
+    };
     // Ctrl-C reaches Pulumi too, which needs its folder and its pipes to stop cleanly.
     const stay = (): void => {};
     process.on("SIGINT", stay);
-    const run = runPulumi([...args, ...flags], { ...options, show: true, deadlineMs: runDeadlineMs });
+    const run = runPulumi([...args, ...flags], { ...options, onLine, deadlineMs: runDeadlineMs });
     const { ok, stderr } = await run.finally(() => process.off("SIGINT", stay));
     if (ok) return;
-    const next = lockedWords.test(stderr)
-      ? `If that run is dead: PULUMI_BACKEND_URL=${this.backend} pulumi cancel --stack organization/${this.project}/${this.name}`
-      : "Put that right and run this again, which is safe.";
-    throw new UserError(`pulumi ${args[0]} of stack ${this.name} failed: ${stderr.replace(/^error: /, "")}\n${next}`);
+    const why = [...[...errors].slice(0, 10), stderr.replace(/^error: /, "")].filter(Boolean).join("\n");
+    throw new UserError(
+      `pulumi ${args[0]} of stack ${this.name} failed: ${why}\nPut that right and run this again, which is safe.`,
+    );
   }
 
   private get project(): string {
@@ -140,7 +196,14 @@ export class SetupStack {
     const file = `components/setup/${this.component.toLowerCase()}`;
     const library = join(packageRoot, isCheckout() ? `${file}.ts` : `dist/${file}.js`);
     return `import { ${this.component} } from ${JSON.stringify(pathToFileURL(library))};
-new ${this.component}("${this.component.toLowerCase()}", { ...${JSON.stringify(args)}, passphrase: process.env.TPU_FLEET_PASSPHRASE });
+const imports = JSON.parse(process.env.TPU_FLEET_IMPORTS ?? "{}");
+function adopt({ type, name, props, opts }) {
+  const id = imports[type + "::" + name];
+  const ignoreChanges = Object.keys(props).filter((key) => props[key] !== undefined);
+  return id && { props, opts: { ...opts, import: id, ignoreChanges } };
+}
+const args = { ...${JSON.stringify(args)}, passphrase: process.env.TPU_FLEET_PASSPHRASE };
+new ${this.component}("${this.component.toLowerCase()}", args, { transformations: [adopt] });
 `;
   }
 }

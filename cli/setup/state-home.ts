@@ -2,8 +2,7 @@
 import { randomBytes } from "node:crypto";
 import { z } from "zod";
 import type { Google } from "../../cloud/google.ts";
-import { findStateBucket } from "../../cloud/project.ts";
-import { ApiError } from "../../fleet/errors.ts";
+import { findStateBucket, ifForbidden } from "../../cloud/project.ts";
 import { bucketOf, stateBucketPrefix } from "../../fleet/setup/names.ts";
 import { findBackend } from "../../stack/location.ts";
 import { askPulumi } from "../../stack/pulumi.ts";
@@ -29,14 +28,6 @@ export async function findStateHome(google: Google): Promise<StateHome> {
   const bucket = found ?? stateBucketPrefix + randomBytes(10).toString("hex");
   return { url: `gs://${bucket}`, bucket, standing: found ? "found" : "new" };
 }
-
-/** For `.catch`. */
-export const ifForbidden =
-  <T>(instead: T) =>
-  (error: unknown): T => {
-    if (error instanceof ApiError && error.status === 403) return instead;
-    throw error;
-  };
 
 const stacksSchema = z.array(z.object({ name: z.string(), resourceCount: z.number().optional() }));
 

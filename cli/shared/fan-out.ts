@@ -32,8 +32,9 @@ export function locateHosts(ledger: Ledger, cloud: Cloud, selected: readonly str
   const ours = new Map(cloud.nodes.filter(({ labels }) => labels[ownerLabel] === owner).map((n) => [n.name, n]));
   const hosts = selected.filter((host) => locate(host).slice in slices);
   const whyDown = (host: string): string => {
-    const node = ours.get(nodePrefix(desired.config) + locate(host).slice);
-    const unread = unreadZone(cloud, slices[locate(host).slice]?.zone);
+    const { slice } = locate(host);
+    const name = nodePrefix(desired.config) + slice;
+    const [node, unread] = [ours.get(name), unreadZone(cloud, slices[slice]?.zone, name)];
     if (unread) return `${unread.zone} cannot be read, so this is incomplete: ${unread.message}`;
     return node ? `the slice is ${node.state}` : "the slice does not exist just now";
   };

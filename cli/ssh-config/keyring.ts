@@ -25,8 +25,8 @@ const sightingSchema = z.object({ node: z.string(), hostKey: z.string(), vmNames
 /** What a host's guest attributes last said. Google allows few reads of them, and an editor connects often. */
 export type Sighting = z.infer<typeof sightingSchema>;
 
-/** They say where Google is, and which file has the login. None is itself a secret. */
-const carried = /^(GOOGLE_\w+_CUSTOM_ENDPOINT|GOOGLE_APPLICATION_CREDENTIALS|TPU_FLEET_(SSH_PORT|IAP_URL))$/;
+/** They say where Google is, which file has the login, and where readings are shared. None is itself a secret. */
+const carried = /^(GOOGLE_\w+_CUSTOM_ENDPOINT|GOOGLE_APPLICATION_CREDENTIALS|TPU_FLEET_(HOME|SSH_PORT|IAP_URL))$/;
 
 export class Keyring {
   readonly keyFile: string;

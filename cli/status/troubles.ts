@@ -112,12 +112,13 @@ function* downGangs(round: Round): Generator<Told> {
         next: "it is set up and started; if that fails, tpu-fleet up --confirm says why",
       };
     if (state !== "interrupted" && state !== "crashed" && state !== "hung") continue;
-    const { at = round.at, why = view.why } = history.jobs[replica]?.outage ?? {};
+    const { at = round.at, why = view.why, dueAt = 0 } = history.jobs[replica]?.outage ?? {};
+    const wait = dueAt > round.at ? ` in ${span(dueAt - round.at)}` : "";
     yield {
       ...subject,
       kind: "interrupted",
       reason: `${replica} is down: ${why}`,
-      next: view.state === "unset" ? "its hosts are set up again" : "it is restarted",
+      next: `${view.state === "unset" ? "its hosts are set up again" : "it is restarted"}${wait}`,
       since: at < round.at ? at : timesOf(round, view).endedAt,
     };
   }

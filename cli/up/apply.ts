@@ -3,7 +3,7 @@
 import { systemClock } from "../../control/clock.ts";
 import { Journal } from "../../control/journal.ts";
 import type { Store } from "../../control/ports.ts";
-import { type FirstRead, maskedResult, type RunResult } from "../../control/run.ts";
+import { type FirstRead, isFault, maskedResult, type RunResult } from "../../control/run.ts";
 import { UserError } from "../../fleet/errors.ts";
 import type { FleetEvent } from "../../fleet/events.ts";
 import { desiredDigest } from "../../fleet/ledger.ts";
@@ -24,7 +24,7 @@ import { openFleet } from "../shared/open-fleet.ts";
 import { interruption } from "../shared/options.ts";
 import { quietDeployment, unsharedStore } from "../shared/watcher.ts";
 import { Follower } from "./follow.ts";
-import { followUp } from "./follow-up.ts";
+import { describeFailure, followUp } from "./follow-up.ts";
 import { startTried } from "./head-start.ts";
 import { preflightFirstRun } from "./preflight.ts";
 import { showHostProgress, showRunProgress } from "./progress.ts";
@@ -65,7 +65,7 @@ async function seeToRest(stack: string, session: LiveSession, first: RunResult, 
   if (isStale && desiredDigest((await openFleet(stack)).ledger.desired) === result.read?.digest) {
     console.error("Telling the program's other resources of the hosts that have come up since.");
     result = maskedResult(await runOnStack(stack, options, result.read), session.ledger.desired);
-    problems.push(...result.failures.flatMap(({ kind, message }) => (kind === "neighbour" ? message : [])));
+    problems.push(...result.failures.filter(isFault).map(describeFailure));
   }
   for (const problem of problems.slice(0, 20)) console.error(`problem: ${harmless(problem)}`);
   await showWatchdog(session.store, stack);

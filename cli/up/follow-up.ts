@@ -1,12 +1,13 @@
 // Pulumi is not kept waiting for slow creates or hosts, nor does it try other zones. The watchdog's loop sees to those.
 
-import type { RunResult } from "../../control/run.ts";
+import { isFault, type RunFailure, type RunResult } from "../../control/run.ts";
 import type { Session } from "../../control/session.ts";
 import { surveyOf } from "../../control/survey.ts";
 import { type Cloud, ownerLabel } from "../../fleet/cloud.ts";
 import { layoutOf, nodePrefix } from "../../fleet/layout.ts";
 import { noRepairFacts } from "../../fleet/repair.ts";
 import { plural } from "../../fleet/text.ts";
+import { harmless } from "../../host/terminal-text.ts";
 import { readWatcher } from "../../stack/watcher.ts";
 import { outcomeOfRun } from "../../watchdog/act.ts";
 import type { Outcome } from "../../watchdog/types.ts";
@@ -25,7 +26,9 @@ export async function followUp(
   const cloud = await surveyOf(session).catch(() => undefined);
   if (result.failures.length === 0 && cloud && isSettled(session, cloud)) return { problems: [] };
   const { failures = [], ...outcome } = outcomeOfRun(result, session.ledger.desired);
-  const beside = failures.flatMap(({ kind, message }) => (kind === "neighbour" ? message : []));
+  const faults = failures.filter(isFault);
+  // What follows may take minutes, and may be interrupted.
+  for (const fault of faults.slice(0, 20)) console.error(`error: ${harmless(describeFailure(fault))}`);
   const atWork = failures.flatMap(({ kind, slice }) => (kind === "at-work" ? slice : []));
   const isWatched = atWork.length > 0 && (await readWatcher(session.store));
   const met = isWatched ? await awaitWatchdog(session, atWork, options) : [];
@@ -45,11 +48,10 @@ export async function followUp(
     if (failures.length > atWork.length || atWork.length === 0)
       console.error("The watchdog will see to the rest. Follow it with tpu-fleet status.");
     const failed = failures.filter(
-      (failure) => failure.slice && failure.kind !== "at-work" && !(failure.kind === "create" && failure.isSlow),
+      (failure) => failure.kind !== "at-work" && !(failure.kind === "resource" && failure.isSlow),
     );
     const unread = cloud?.unread?.map(({ zone }) => `${zone} cannot be read, so this is incomplete`) ?? [];
-    const onSlices = failed.map(({ slice, message }) => `${slice}: ${message}`);
-    return { problems: [...beside, ...unread, ...onSlices, ...met] };
+    return { problems: [...unread, ...failed.map(describeFailure), ...met] };
   }
 
   const { last } = settled;
@@ -59,8 +61,12 @@ export async function followUp(
   if (queued)
     console.error(`${plural(queued, "slice")} in Google's queue. The watchdog starts their work when they arrive.`);
   const left = last ? problemsOf(last).map(({ text }) => text) : [];
-  return { problems: [...beside, ...left], isStale: troubles.some(({ kind }) => kind === "stale") };
+  // A repair may have got round a fault, which the next up would then meet again.
+  const untold = faults.filter(({ message }) => !left.some((text) => text.includes(message))).map(describeFailure);
+  return { problems: [...untold, ...left], isStale: troubles.some(({ kind }) => kind === "stale") };
 }
+
+export const describeFailure = ({ slice, message }: RunFailure): string => (slice ? `${slice}: ${message}` : message);
 
 /** Every slice in the config is set up, and every other is gone: one that was still being created could not be released. */
 function isSettled({ ledger, state }: Session, { nodes, requests, unread = [] }: Cloud): boolean {

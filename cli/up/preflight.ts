@@ -5,6 +5,7 @@ import { basename, dirname, join } from "node:path";
 import { z } from "zod";
 import { ComputeApi } from "../../cloud/compute/client.ts";
 import { projectFromEnvironment } from "../../cloud/google.ts";
+import { stateLoginMistake } from "../../cloud/login.ts";
 import { TpuApi } from "../../cloud/tpu-api/client.ts";
 import type { Api } from "../../fleet/accelerators.ts";
 import { sortBy } from "../../fleet/collections.ts";
@@ -153,6 +154,8 @@ const secretsSchema = z.object({ secretsprovider: z.string().optional(), encrypt
 
 async function backendLacks(stack: string): Promise<Lack[]> {
   const backend = await ask(["whoami", "--json"], z.object({ url: z.string() }));
+  const mistake = stateLoginMistake();
+  if (mistake && (backend?.url ?? "gs://").startsWith("gs://")) return fatal(mistake);
   if (!backend)
     return fatal("Pulumi cannot reach a place for its state. Run pulumi login gs://BUCKET, or pulumi login --local.");
   const secrets = secretsSchema.safeParse(configFiles(projectRoot(), basename(stack)).stack.content).data;
@@ -175,8 +178,9 @@ async function googleLacks(project: string | undefined, { tpu, compute }: Record
     return project ? [] : warning("The TPU API was not checked, because gcp:project is not set.");
   } catch (error) {
     if (!(error instanceof ApiError)) throw error;
-    // Another refusal may hold for that one zone only, or may pass.
-    const isCertain = error.status === 401 || error.message.includes("gcloud services enable");
+    // Another refusal may hold for that one zone only, or may pass. These may be about the login's quota project.
+    const isCertain =
+      error.status === 401 || /has not been used|is disabled|permission to use project/.test(error.message);
     return isCertain ? fatal(error.message) : warning(error.message);
   }
 }

@@ -70,6 +70,7 @@ export async function conclude(session: LiveSession, { finished, failed }: Stand
   const ended = new Set([...finished, ...failed.map(({ replica }) => replica)]);
   await saveResults(session, ended).catch((error: unknown) => warn(session, error));
   if (finished.length > 0) console.log(`Finished: ${foldNames(finished)}`);
-  for (const [why, alike] of groupBy(failed, ({ why }) => why)) console.log(`Failed: ${replicaNames(alike)}: ${why}`);
+  for (const [why, alike] of groupBy(failed, ({ why }) => why))
+    console.log(withoutSecrets(`Failed: ${replicaNames(alike)}: ${why}`, session.ledger.desired));
   process.exitCode = failed[0]?.exitCode ?? 0;
 }

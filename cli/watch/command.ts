@@ -11,6 +11,7 @@ interface WatchFlags extends StackOption {
   readonly once?: boolean;
   readonly testNotify?: boolean;
   readonly printUnit?: boolean;
+  readonly rehearse?: string;
 }
 
 const otherModes = ["once", "testNotify", "printUnit"];
@@ -29,6 +30,7 @@ export function registerWatch(program: Command): void {
     .option("--once", "put right what is wrong now, wait for that, and exit")
     .option("--test-notify", "send a trial message through watchdog.webhook, ping and notify")
     .option("--print-unit", "print a systemd unit that runs this command")
+    .addOption(new Option("--rehearse <deployment>", "for the start-up script of that VM").hideHelp())
     .action(async (flags: WatchFlags) => {
       const stack = flags.stack ?? (await selectedStack());
       const { confirm = false } = flags;
@@ -36,6 +38,7 @@ export function registerWatch(program: Command): void {
       else if (flags.remove) await (await import("../setup/deploy.ts")).remove(stack, confirm);
       else if (confirm) throw new UserError("--confirm goes with --deploy or --remove. Plain watch needs none.");
       else if (flags.printUnit) console.log(unitFor(stack));
+      else if (flags.rehearse) await (await import("./rehearse.ts")).rehearse(stack, flags.rehearse);
       else if (flags.testNotify) await (await import("./test-notify.ts")).testNotify(stack);
       else await (await import("./watch.ts")).watch(stack, Boolean(flags.once));
     });

@@ -3,12 +3,14 @@
 import { systemClock } from "../../control/clock.ts";
 import type { Lease } from "../../control/lease.ts";
 import { tries } from "../../control/retry.ts";
+import { longestBackoffMs } from "../../fleet/backoff.ts";
 import { messageOf, UserError } from "../../fleet/errors.ts";
 import type { FleetEvent } from "../../fleet/events.ts";
 import { once } from "../../fleet/memo.ts";
+import { span } from "../../fleet/text.ts";
 import { describeWatcher, readWatcher, takeLease } from "../../stack/watcher.ts";
 import type { Audience, WatchOptions } from "../../watchdog/watch.ts";
-import { cannotWork, watchFleet, watchUntilSettled } from "../../watchdog/watch.ts";
+import { backingOff, cannotWork, watchFleet, watchUntilSettled } from "../../watchdog/watch.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { eventLine } from "../shared/event-line.ts";
 import { findFleet } from "../shared/open-fleet.ts";
@@ -45,18 +47,25 @@ export async function watch(stack: string, isOnce: boolean): Promise<void> {
 async function watchOnce(stack: string, audience: Audience): Promise<void> {
   const session = await findFleet(stack);
   if (!session) return console.log(`Stack ${stack} has no fleet, so there is nothing to repair.`);
-  const troubles = await inPlaceOfWatchdog(
-    session,
-    async (lease) => (await watchUntilSettled(session, { ...audience, lease }))?.decision.troubles ?? [],
-  );
-  if (!troubles) {
+  // A job that keeps failing would otherwise hold this up for as long as its restarts last.
+  const patienceMs = longestBackoffMs(session.ledger.desired.config.watchdog.backoff) + 60_000;
+  const settled = await inPlaceOfWatchdog(session, async (lease) => ({
+    last: await watchUntilSettled(session, { ...audience, lease }, patienceMs),
+  }));
+  if (!settled) {
     const watcher = await readWatcher(session.store);
     throw new UserError(
       `A watchdog is already running for stack ${stack}${watcher ? ` (${describeWatcher(watcher)})` : ""}.`,
     );
   }
-  const failure = troubles.find(({ kind }) => [...cannotWork, "unreadable"].includes(kind));
+  if (!settled.last) return;
+  const failure = settled.last.decision.troubles.find(({ kind }) => [...cannotWork, "unreadable"].includes(kind));
   if (failure) throw new UserError(failure.reason);
+  const [down] = backingOff(settled.last);
+  if (down)
+    throw new UserError(
+      `${down.replica} is still down: ${down.why}. Its next try is due in ${span(down.dueAt - settled.last.at)}, if a watchdog runs.`,
+    );
 }
 
 async function watchForGood(session: LiveSession, options: WatchOptions): Promise<void> {

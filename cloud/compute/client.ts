@@ -6,12 +6,13 @@ import { groupBy } from "../../fleet/collections.ts";
 import { ApiError } from "../../fleet/errors.ts";
 import type { SliceApi } from "../api.ts";
 import { type Google, undefinedOn } from "../google.ts";
+import { type Attributes, GuestAttributes, hostKeyBut, vmAnswerSchema, type Wish } from "../guest-attributes.ts";
 import { sliceLabel, writeMark } from "./mark.ts";
 import { WorkerNumbers } from "./numbers.ts";
 import { Parts } from "./parts.ts";
 import { ComputeRest } from "./rest.ts";
-import { nodeOf } from "./slice.ts";
-import { attributesSchema, type Group, groupSchema, type Member, memberSchema, type Vm, vmSchema } from "./wire.ts";
+import { hasUnknownFault, nodeOf } from "./slice.ts";
+import { type Group, groupSchema, type Member, memberSchema, type Vm, vmSchema } from "./wire.ts";
 
 const callsAtOnce = 16;
 
@@ -22,7 +23,10 @@ export class ComputeApi implements SliceApi {
   readonly deletesAtAnyTime = true;
   readonly parts: Parts;
   private readonly rest: ComputeRest;
+  private readonly attributes = new GuestAttributes();
   private readonly numbers = new WorkerNumbers();
+  /** By path, so that a group that goes leaves at most one entry. */
+  private readonly faulty = new Map<string, { id: string; since: number }>();
 
   constructor(readonly google: Google) {
     this.rest = new ComputeRest(google);
@@ -48,8 +52,8 @@ export class ComputeApi implements SliceApi {
 
   /** Google's reason goes when its group does. */
   async listFailedCreates(zone: string): Promise<FailedCreate[]> {
-    return (await this.listNodes(zone)).flatMap(({ name, createdAt, failure }) =>
-      failure ? { zone, name, at: createdAt, reason: failure } : [],
+    return (await this.listNodes(zone)).flatMap(({ name, createdAt, phase, failure }) =>
+      phase === "failed" && failure ? { zone, name, at: createdAt, reason: failure } : [],
     );
   }
 
@@ -74,14 +78,17 @@ export class ComputeApi implements SliceApi {
     await pLimit(callsAtOnce).map(names, (name) => this.addKeys(at.zone, name, metadata["ssh-keys"] ?? ""));
   }
 
-  async hostKeys(node: TpuNode, worker?: number): Promise<(string | undefined)[]> {
+  async hostKeys(node: TpuNode, worker?: number, wrong?: string): Promise<(string | undefined)[]> {
     const workers = node.workers.filter((_, number) => number === (worker ?? number));
-    const keys = await this.attributes({ ...node, workers }, "hostkeys/", "ssh-ed25519");
-    return keys.map((key) => key && `ssh-ed25519 ${key}`);
+    return pLimit(callsAtOnce).map(
+      workers,
+      async ({ vm = "" }) => (await this.published(node, vm, hostKeyBut(wrong))).hostKey,
+    );
   }
 
+  /** With no wish, since an earlier answer would make a live host's pulse seem to stand still. */
   pulses(node: TpuNode): Promise<(string | undefined)[]> {
-    return this.attributes(node, "tpu-fleet/", "pulse");
+    return pLimit(callsAtOnce).map(node.workers, async ({ vm = "" }) => (await this.published(node, vm)).pulse);
   }
 
   async vmNames({ workers }: TpuNode): Promise<(string | undefined)[]> {
@@ -100,14 +107,23 @@ export class ComputeApi implements SliceApi {
         (status === undefined ? undefined : await this.rest.find(vmPath(group.zone, name), vmSchema));
       return vm ? { ...vm, worker: await this.numberOf(group, vm, now) } : [];
     });
-    return nodeOf({ group, members, vms: found.flat(), now });
+    return nodeOf({ group, members, vms: found.flat(), now, faultySince: this.faultySince(group, members, now) });
+  }
+
+  private faultySince(group: Group, members: readonly Member[], now: number): number {
+    const last = this.faulty.get(groupPath(group));
+    const since = last?.id === group.id ? last.since : now;
+    if (hasUnknownFault({ group, members })) this.faulty.set(groupPath(group), { id: group.id, since });
+    else this.faulty.delete(groupPath(group));
+    return since;
   }
 
   /** Google may show it only to the VM itself, whose start-up script passes it on. */
-  private async numberOf({ zone, size }: Group, vm: Vm, now: number): Promise<string | undefined> {
+  private async numberOf(group: Group, vm: Vm, now: number): Promise<string | undefined> {
     const shown = vm.metadata["agent-worker-number"];
-    if (shown !== undefined || size === 1 || vm.status !== "RUNNING") return shown;
-    return this.numbers.of(vm, now, () => this.attribute(zone, vm.name, "tpu-fleet/", "worker"));
+    if (shown !== undefined || group.size === 1 || vm.status !== "RUNNING") return shown;
+    const isNumbered: Wish = ({ worker }) => worker !== undefined;
+    return this.numbers.of(vm, now, async () => (await this.published(group, vm.name, isNumbered)).worker);
   }
 
   private listVms(zone: string, slice: string): Promise<Vm[]> {
@@ -118,12 +134,12 @@ export class ComputeApi implements SliceApi {
     return this.rest.list(`${groupPath(at)}/listManagedInstances`, memberSchema, { method: "POST" });
   }
 
-  private attributes({ zone, workers }: TpuNode, queryPath: string, key: string): Promise<(string | undefined)[]> {
-    return pLimit(callsAtOnce).map(workers, ({ vm = "" }) => this.attribute(zone, vm, queryPath, key));
-  }
-
-  private async attribute(zone: string, vm: string, queryPath: string, key: string): Promise<string | undefined> {
-    return (await this.rest.find(`${vmPath(zone, vm)}/getGuestAttributes`, attributesSchema, { queryPath }))?.get(key);
+  private async published({ zone, id }: Pick<TpuNode, "zone" | "id">, vm: string, wish?: Wish): Promise<Attributes> {
+    // An empty path asks for all of them.
+    const ask = async (): Promise<Attributes[]> => [
+      (await this.rest.find(`${vmPath(zone, vm)}/getGuestAttributes`, vmAnswerSchema, { queryPath: "" })) ?? {},
+    ];
+    return (await this.attributes.read(`${id}-${vm}`, ask, wish))[0] ?? {};
   }
 
   /** Metadata is written whole, and Google's own keys are among it. */

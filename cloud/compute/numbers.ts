@@ -1,17 +1,6 @@
 // Google tells a VM its worker number, and may not show it to anyone else. So each VM passes its own on.
 import type { Vm } from "./wire.ts";
 
-/** Runs at every boot, and writes the number as the guest attribute `tpu-fleet/worker`. */
-export const startupScript = `#!/bin/bash
-root=http://\${GCE_METADATA_IP:-metadata.google.internal}/computeMetadata/v1/instance
-ask() { curl --silent --fail --max-time 10 --noproxy '*' --header 'Metadata-Flavor: Google' "$@"; }
-for _ in {1..30}; do
-  number=$(ask "$root/attributes/agent-worker-number") &&
-    ask --request PUT --data "$number" "$root/guest-attributes/tpu-fleet/worker" && exit
-  sleep 10
-done
-`;
-
 /** After a restart the attribute is the old one, until the script has run again. */
 const bootMs = 10 * 60_000;
 /** Google allows ten reads a minute of a VM's attributes. */

@@ -15,16 +15,27 @@ export interface Reading {
   readonly vms: readonly (Vm & { readonly worker?: string })[];
   /** By Google's clock. */
   readonly now: number;
+  /** Since when the reader has seen `hasUnknownFault` hold without a break. Google does not say. */
+  readonly faultySince?: number;
 }
 
 type Standing = Pick<Build, "phase" | "state" | "failure">;
 
 /** Google never gives up on a group, so these are our own: after a stockout, with no word at all, and in a queue. */
 const deadlineMs = { stockout: 60_000, silent: 15 * 60_000, queued: 6 * 3_600_000 };
+/** Google goes on trying through an internal error or a rate limit, so a fault that we do not know may pass. */
+const unknownFaultMs = 5 * 60_000;
 /** Maintenance stops a lone VM, and starts it again. */
 const restartMs = 10 * 60_000;
 
 const stockoutCodes = /RESOURCE_POOL_EXHAUSTED|INSUFFICIENT_CAPACITY|VM_MIN_COUNT_NOT_REACHED/;
+/** Only a person can mend these. */
+const lastingCodes = /PERMISSION|CONDITION_NOT_MET|NOT_FOUND|INVALID|UNSUPPORTED/;
+
+const faultsOf = ({ group, members }: Pick<Reading, "group" | "members">): Fault[] =>
+  [group, ...members].flatMap(({ faults }) => faults);
+const isUnknown = (fault: Fault): boolean => reasonFor(fault).kind === "rejected" && !lastingCodes.test(fault.code);
+export const hasUnknownFault = (seen: Pick<Reading, "group" | "members">): boolean => faultsOf(seen).some(isUnknown);
 
 const isStopped = ({ status }: Member): boolean => status === "TERMINATED" || status === "STOPPED";
 const isUnbuilt = ({ status }: Member): boolean => status === undefined || status === "PENDING";
@@ -74,7 +85,7 @@ function standingOf(reading: Reading, mark: Mark, isNumbered: boolean): Standing
 
   if (state === "DEACTIVATING" || all(({ action }) => action === "DELETING"))
     return { phase: "deleting", state: "DELETING" };
-  if (state === "FAILED") return { phase: isAlive ? "broken" : "dead", state };
+  if (state === "FAILED") return { phase: isAlive ? "broken" : "dead", ...whyFailed(group) };
   if (group.size === 0 && members.length === 0) return { phase: "dead", state: "without VMs" };
   if (!group.state && all(isStopped) && !mayRestart(reading, mark)) return { phase: "dead", state };
 
@@ -87,6 +98,14 @@ function standingOf(reading: Reading, mark: Mark, isNumbered: boolean): Standing
   return members.every(isUnbuilt) ? waitingStanding(reading, mark) : { phase: "creating", state };
 }
 
+function whyFailed({ cause }: Group): Omit<Standing, "phase"> {
+  if (!cause) return { state: "FAILED" };
+  const isPreemption = /preempt/i.test(cause.code + cause.message);
+  return { state: `FAILED (${wordsOf(cause)})`, failure: isPreemption ? undefined : reasonFor(cause) };
+}
+
+const wordsOf = ({ code, message }: Fault): string => `${code}: ${message}`.slice(0, 300);
+
 /** No job is started on VMs before all are numbered, which they are one by one as they boot. */
 function awaitsNumbers({ group, vms, now }: Reading): boolean {
   const unnumbered = vms.filter(({ worker }) => worker === undefined);
@@ -97,14 +116,18 @@ function awaitsNumbers({ group, vms, now }: Reading): boolean {
 const mayRestart = ({ vms, now }: Reading, { capacity }: Mark): boolean =>
   capacity !== "spot" && vms.some(({ stoppedAt = 0 }) => now - stoppedAt < restartMs);
 
-function waitingStanding({ group, members, now }: Reading, { waits }: Mark): Standing {
-  const reasons = [...group.faults, ...members.flatMap(({ faults }) => faults)].map(reasonFor);
+function waitingStanding(reading: Reading, { waits }: Mark): Standing {
+  const { group, now, faultySince = now } = reading;
+  const faults = faultsOf(reading);
+  const passing = now < faultySince + unknownFaultMs ? faults.filter(isUnknown) : [];
+  const reasons = faults.filter((fault) => !passing.includes(fault)).map(reasonFor);
   // That too few VMs were made is often only the result of another fault.
-  const reason = reasons.find(({ kind }) => kind !== "stockout") ?? reasons[0];
+  const reason = reasons.find(({ kind }) => kind !== "stockout") ?? (passing[0] ? undefined : reasons[0]);
   const mostMs = deadlineMs[waits ? "queued" : reason ? "stockout" : "silent"];
+  const lastWords = passing[0] ? ` (${wordsOf(passing[0])})` : "";
   if ((reason?.kind ?? "stockout") === "stockout" && now < group.createdAt + mostMs)
-    return { phase: waits ? "waiting" : "creating", state: "waiting for capacity" };
-  const failure = reason ?? { kind: "stockout", message: `no VM came within ${span(mostMs)}` };
+    return { phase: waits ? "waiting" : "creating", state: `waiting for capacity${lastWords}` };
+  const failure = reason ?? { kind: "stockout", message: `no VM came within ${span(mostMs)}${lastWords}` };
   return { phase: "failed", state: `refused (${failure.kind})`, failure };
 }
 

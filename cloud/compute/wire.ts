@@ -12,6 +12,7 @@ const time = z
 const fault = z.object({ code: z.string().default(""), message: z.string().default("no reason was given") });
 export type Fault = z.infer<typeof fault>;
 const faults = z.object({ errors: z.array(fault).default([]) }).prefault({});
+const withFaults = z.object({ error: faults }).prefault({});
 
 export const groupSchema = z
   .object({
@@ -24,8 +25,10 @@ export const groupSchema = z
     targetSize: z.number().default(0),
     status: z
       .object({
-        appliedAcceleratorTopologies: z.array(z.object({ state: z.string().optional() })).default([]),
-        bulkInstanceOperation: z.object({ lastProgressCheck: z.object({ error: faults }).prefault({}) }).prefault({}),
+        appliedAcceleratorTopologies: z
+          .array(z.object({ state: z.string().optional(), stateDetails: withFaults }))
+          .default([]),
+        bulkInstanceOperation: z.object({ lastProgressCheck: withFaults }).prefault({}),
       })
       .prefault({}),
   })
@@ -39,6 +42,8 @@ export const groupSchema = z
     size: targetSize,
     /** Of the slice as a whole. A group of one VM has none. */
     state: status.appliedAcceleratorTopologies[0]?.state,
+    /** Why the slice is in that state, if Google says. */
+    cause: status.appliedAcceleratorTopologies[0]?.stateDetails.error.errors.at(0),
     faults: status.bulkInstanceOperation.lastProgressCheck.error.errors,
   }));
 export type Group = z.infer<typeof groupSchema>;
@@ -107,7 +112,3 @@ export const pageSchema = z.object({
   managedInstances: z.array(z.unknown()).optional(),
   nextPageToken: z.string().optional(),
 });
-
-export const attributesSchema = z
-  .object({ queryValue: z.object({ items: z.array(item).default([]) }).prefault({}) })
-  .transform(({ queryValue }) => new Map(queryValue.items.map(({ key, value }) => [key, value])));

@@ -35,11 +35,22 @@ const connectFailed = 2;
 const mostCollected = 1 << 20;
 // Errors that are about this machine or its network.
 const ourFaults = ["EMFILE", "ENFILE", "ENETUNREACH", "ENETDOWN", "EADDRNOTAVAIL", "ENOBUFS", "ENOTFOUND", "EAI_AGAIN"];
+const hangUps = /lost before handshake|ECONNRESET|EPIPE/;
+
+/** The host hung up before the login, as sshd does past its MaxStartups. */
+export class TurnedAway extends SshError {}
+class NoSession extends SshError {}
 
 export class Connection {
   readonly closed: Promise<void>;
+  /** Logs in to the same host again, for a command that this connection has no room for. */
+  another?: () => Promise<Connection>;
+  private isClosed = false;
 
   private constructor(private readonly client: ssh2.Client) {
+    client.once("close", () => {
+      this.isClosed = true;
+    });
     this.closed = new Promise((resolve) => client.once("close", () => resolve()));
   }
 
@@ -52,19 +63,15 @@ export class Connection {
     return new Promise((resolve, reject) => {
       const fail = (error: Error & { level?: string; code?: string }): void => {
         client.destroy();
+        const unanswered = `no answer from ${host}:${port} (${error.message})`;
         // A tunnel knows better whose fault it is.
         if (error instanceof SshError) reject(error);
         else if (stranger)
           reject(new SshError("stranger", `another machine answers at ${host}: its host key is not the expected one`));
         else if (error.level === "client-authentication")
           reject(new SshError("denied", `${host} does not accept the SSH key for ${user}`));
-        else
-          reject(
-            new SshError(
-              ourFaults.includes(error.code ?? "") ? "blocked" : "silent",
-              `no answer from ${host}:${port} (${error.message})`,
-            ),
-          );
+        else if (ourFaults.includes(error.code ?? "")) reject(new SshError("blocked", unanswered));
+        else reject(new (hangUps.test(error.message) ? TurnedAway : SshError)("silent", unanswered));
       };
       client.on("ready", () => resolve(connection));
       client.on("error", fail);
@@ -90,8 +97,24 @@ export class Connection {
     });
   }
 
-  /** Never retried: after a lost connection, nobody knows whether the command ran. */
-  run({ command, stdin }: HostCall, options: RunOptions = {}): Promise<RunResult> {
+  /** Repeated only if sshd refused it a session: after a lost connection, nobody knows whether the command ran. */
+  async run(call: HostCall, options: RunOptions = {}): Promise<RunResult> {
+    try {
+      return await this.inSession(call, options);
+    } catch (error) {
+      if (!(error instanceof NoSession && this.another)) throw error;
+      const spare = await this.another();
+      const hangUp = (): void => spare.close();
+      if (this.isClosed) hangUp();
+      this.client.once("close", hangUp);
+      return spare.inSession(call, options).finally(() => {
+        this.client.off("close", hangUp);
+        hangUp();
+      });
+    }
+  }
+
+  private inSession({ command, stdin }: HostCall, options: RunOptions): Promise<RunResult> {
     let timer: NodeJS.Timeout | undefined;
     let lose = (): void => {};
     return new Promise<RunResult>((resolve, reject) => {
@@ -103,9 +126,11 @@ export class Connection {
         reject(new SshError("silent", `no answer within ${Math.round((options.timeoutMs ?? 0) / 1000)}s`));
       };
       if (options.timeoutMs) timer = setTimeout(expire, options.timeoutMs);
-      const onChannel = (error: Error | undefined, channel: ssh2.ClientChannel): void => {
+      const onChannel = (error: ChannelError | undefined, channel: ssh2.ClientChannel): void => {
         if (error) {
-          lose();
+          // Only a refusal by the host has a numbered reason.
+          if (typeof error.reason !== "number") lose();
+          else reject(new NoSession("blocked", "its sshd refuses to open a session; see MaxSessions in sshd_config"));
           return;
         }
         opened = channel;

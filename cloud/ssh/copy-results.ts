@@ -5,7 +5,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { UserError } from "../../fleet/errors.ts";
 import type { Desired } from "../../fleet/ledger.ts";
-import { withoutSecrets } from "../../fleet/secrets.ts";
+import { maskBytes, secretsOf } from "../../fleet/secrets.ts";
 import * as protocol from "../../host/protocol.ts";
 import type { Files } from "../storage/files.ts";
 import { resultsInStore } from "../storage/results.ts";
@@ -82,9 +82,7 @@ export async function saveResults(
   }
 }
 
-/** A job that 0.1.0 started writes its log unmasked. */
+/** A host knows only the secrets that it has been given, and a job that 0.1.0 started knows none. */
 async function maskFile(file: string, desired: Desired): Promise<void> {
-  const text = await readFile(file, "utf8");
-  const masked = withoutSecrets(text, desired);
-  if (masked !== text) await writeFile(file, masked);
+  await writeFile(file, maskBytes(await readFile(file), secretsOf(desired)));
 }

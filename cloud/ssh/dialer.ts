@@ -1,14 +1,17 @@
 // Finds a host's address and host key, and connects to it, within the bounds on handshakes.
 import type { Duplex } from "node:stream";
 import pLimit from "p-limit";
+import { systemClock } from "../../control/clock.ts";
+import { doubledMs } from "../../fleet/backoff.ts";
 import { ApiError, messageOf, SshError } from "../../fleet/errors.ts";
 import type { Target } from "../../fleet/host-status.ts";
-import { locate } from "../../fleet/layout.ts";
+import { locate, poolNameOf } from "../../fleet/layout.ts";
 import type { Desired } from "../../fleet/ledger.ts";
 import { once } from "../../fleet/memo.ts";
+import { networkId } from "../../fleet/setup/watchdog.ts";
 import type { Workers } from "../api.ts";
 import { IapProxy, type Instances } from "../iap/proxy.ts";
-import { Connection, type Login } from "./connection.ts";
+import { Connection, type Login, TurnedAway } from "./connection.ts";
 import { withRelay } from "./relay.ts";
 
 /** By `hostKeyId`. */
@@ -17,7 +20,11 @@ export type HostKeys = ReadonlyMap<string, string>;
 export const hostKeyId = (nodeId: string, host: string): string => `${nodeId}/${host}`;
 
 /** The part of the desired state that says how to log in. */
-export type Access = Pick<Desired, "privateKey"> & { readonly config: Pick<Desired["config"], "ssh"> };
+export type Access = Pick<Desired, "privateKey"> & {
+  readonly config: Pick<Desired["config"], "ssh"> & Partial<Pick<Desired["config"], "quota">>;
+};
+
+const mostDials = 6;
 
 /** Large pods drop connections when many arrive at once. */
 class Handshakes {
@@ -53,8 +60,17 @@ export class Dialer {
     );
   }
 
-  /** With the host key that is known so far, or an empty one. It asks nobody. */
-  login({ host, node }: Target): Login {
+  /** A deployed watchdog is let in by its network tag, and a tag counts only on the way to an internal address. */
+  login(target: Target): Login {
+    const login = this.configuredLogin(target);
+    const { slice, worker } = locate(target.host);
+    const pool = this.desired.config.quota?.[poolNameOf(slice)];
+    const isBeside = pool && networkId(pool, this.api.google.project) === process.env.TPU_FLEET_NETWORK;
+    return isBeside && !this.bastion ? { ...login, host: target.node.workers[worker]?.internal ?? "" } : login;
+  }
+
+  /** The same on every machine, with the host key that is known so far, or an empty one. It asks nobody. */
+  configuredLogin({ host, node }: Target): Login {
     const { user, address, bastion } = this.desired.config.ssh;
     const { worker } = locate(host);
     const { internal = "", external = internal } = node.workers[worker] ?? {};
@@ -77,7 +93,7 @@ export class Dialer {
       } catch (error) {
         if (!(error instanceof SshError && error.fault === "stranger")) throw error;
         // Maintenance can wipe a disk, and the host then publishes a new key.
-        await this.fetchKey(target);
+        await this.fetchKey(target, login.hostKey);
         if (this.login(target).hostKey === login.hostKey) throw error;
         return this.open(target, this.login(target), timeoutMs);
       }
@@ -129,7 +145,17 @@ export class Dialer {
 
   private async open(target: Target, login: Login, timeoutMs: number): Promise<Connection> {
     if (!login.host) throw new SshError("blocked", "the API lists no address for it");
-    return Connection.open(login, timeoutMs, await this.tunnelTo(target)?.(timeoutMs));
+    for (let dials = 1; ; dials++) {
+      try {
+        const connection = await Connection.open(login, timeoutMs, await this.tunnelTo(target)?.(timeoutMs));
+        connection.another = () => this.connect(target, timeoutMs);
+        return connection;
+      } catch (error) {
+        if (!(error instanceof TurnedAway) || dials === mostDials) throw error;
+        // At random, or those that were turned away together would come back together.
+        await systemClock.sleep(doubledMs(150, dials, 1000) * (0.5 + Math.random()));
+      }
+    }
   }
 
   private async throughBastion(bastion: Login, { host, port }: Login, timeoutMs: number): Promise<Duplex> {
@@ -151,15 +177,17 @@ export class Dialer {
     return fetched?.nodeId === node.id ? fetched.keys : [];
   }
 
-  private async fetchKey({ host, node }: Target): Promise<void> {
+  private async fetchKey({ host, node }: Target, wrong?: string): Promise<void> {
     const { slice, worker } = locate(host);
-    const lookup = this.lookups.get(node.id) ?? this.api.hostKeys(node).finally(() => this.lookups.delete(node.id));
+    const lookup =
+      this.lookups.get(node.id) ??
+      this.api.hostKeys(node, undefined, wrong).finally(() => this.lookups.delete(node.id));
     this.lookups.set(node.id, lookup);
     try {
       // The entries do not say whose they are, so a short list cannot be trusted to be in step.
       const all = await lookup;
       const inStep = all.length === node.workers.length;
-      const key = inStep ? all[worker] : (await this.api.hostKeys(node, worker))[0];
+      const key = inStep ? all[worker] : (await this.api.hostKeys(node, worker, wrong))[0];
       if (!key) throw new SshError("blocked", "it has not published its host key; guest attributes must be allowed");
       const known = this.fetchedKeys({ host, node });
       const keys = node.workers.map((_, i) => (i === worker ? key : (inStep && all[i]) || known[i]));

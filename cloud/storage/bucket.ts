@@ -1,17 +1,22 @@
-import { createReadStream } from "node:fs";
+import { randomUUID } from "node:crypto";
+import { open } from "node:fs/promises";
 import type { Readable } from "node:stream";
 import { z } from "zod";
-import { systemClock } from "../../control/clock.ts";
 import type { StoredFile } from "../../control/ports.ts";
-import { tries } from "../../control/retry.ts";
-import { ApiError, UserError } from "../../fleet/errors.ts";
+import { UserError } from "../../fleet/errors.ts";
 import { plural } from "../../fleet/text.ts";
 import { type Google, undefinedOn } from "../google.ts";
 import type { Files } from "./files.ts";
+import { multipart, persist, pieceBytes, pieceMs, sendInPieces } from "./writes.ts";
 
 const objectSchema = z
   .object({ name: z.string(), size: z.coerce.number().catch(0), generation: z.string(), updated: z.coerce.date() })
   .transform(({ generation, updated, ...rest }): StoredFile => ({ ...rest, stamp: generation, writtenAt: +updated }));
+
+const versionSchema = z.object({
+  generation: z.string(),
+  metadata: z.object({ write: z.string().optional() }).optional(),
+});
 
 const listingSchema = z.object({ items: z.array(objectSchema).default([]), nextPageToken: z.string().optional() });
 
@@ -57,7 +62,11 @@ export class Bucket implements Files {
   }
 
   async has(object: string): Promise<boolean> {
-    return (await this.google.find(this.url(object))) !== undefined;
+    return (await this.versionOf(object)) !== undefined;
+  }
+
+  async stampOf(object: string): Promise<string | undefined> {
+    return (await this.versionOf(object))?.generation;
   }
 
   async get(object: string): ReturnType<Files["get"]> {
@@ -73,20 +82,35 @@ export class Bucket implements Files {
     return (await this.google.call(this.url(object), request)) as Readable;
   }
 
-  async upload(object: string, file: string): Promise<void> {
-    await this.write(object, () => ({ data: createReadStream(file), timeoutMs: transferMs }));
+  async upload(object: string, path: string): Promise<void> {
+    const file = await open(path);
+    try {
+      if ((await file.stat()).size > pieceBytes)
+        return await sendInPieces(this.google, this.uploadUrl, this.folder + object, file);
+      const content = await file.readFile();
+      await persist(() => this.write(object, content, { timeoutMs: pieceMs }), 2 * pieceMs);
+    } finally {
+      await file.close();
+    }
   }
 
   async put(object: string, text: string): Promise<void> {
-    await this.write(object, () => ({ data: text }));
+    await persist(() => this.write(object, Buffer.from(text)));
   }
 
+  /** A write whose answer was lost makes its own repeat fail the condition. So each is marked, to be known again. */
   putIfUnchanged(object: string, text: string, stamp = "0"): Promise<string | undefined> {
-    return this.write(object, () => ({ data: text, timeoutMs: 10_000 }), stamp).catch(undefinedOn(412));
+    const how = { ifGenerationMatch: stamp, metadata: { write: randomUUID() }, timeoutMs: 10_000 };
+    return persist(async (isRepeat) => {
+      const written = await this.write(object, Buffer.from(text), how).catch(undefinedOn(412));
+      if (written || !isRepeat) return written;
+      const found = await this.versionOf(object);
+      return found?.metadata?.write === how.metadata.write ? found.generation : undefined;
+    });
   }
 
   async remove(object: string): Promise<void> {
-    await this.google.find(this.url(object), { method: "DELETE" });
+    await persist(() => this.google.find(this.url(object), { method: "DELETE" }));
   }
 
   async list(prefix: string): Promise<StoredFile[]> {
@@ -102,15 +126,28 @@ export class Bucket implements Files {
     throw new UserError(`${this.location}${prefix} has more than ${plural(found.length, "file")}. Remove old ones.`);
   }
 
-  /** Returns the generation. Another process may have written that name within the last second. */
-  private async write(object: string, body: () => object, ifGenerationMatch?: string): Promise<string> {
-    const url = `${this.root}/upload/storage/v1/b/${this.name}/o`;
-    const params = { uploadType: "media", name: this.folder + object, ifGenerationMatch };
-    for await (const _ of tries(systemClock, { firstMs: 400, mostMs: 2000, times: 5 })) {
-      const written = await this.google.call(url, { method: "POST", params, ...body() }).catch(undefinedOn(429));
-      if (written) return objectSchema.parse(written).stamp;
-    }
-    throw new ApiError(429, `Google keeps refusing writes to ${this.location}${object} as too frequent`);
+  private async versionOf(object: string): Promise<z.infer<typeof versionSchema> | undefined> {
+    return versionSchema.optional().parse(await this.google.find(this.url(object)));
+  }
+
+  /** One try. Returns the generation. */
+  private async write(
+    object: string,
+    content: Buffer,
+    {
+      ifGenerationMatch,
+      metadata,
+      timeoutMs,
+    }: { ifGenerationMatch?: string; metadata?: object; timeoutMs?: number } = {},
+  ): Promise<string> {
+    const params = { uploadType: "multipart", ifGenerationMatch };
+    const body = multipart({ name: this.folder + object, metadata }, content);
+    return versionSchema.parse(await this.google.call(this.uploadUrl, { method: "POST", params, timeoutMs, ...body }))
+      .generation;
+  }
+
+  private get uploadUrl(): string {
+    return `${this.root}/upload/storage/v1/b/${this.name}/o`;
   }
 
   private url(object: string): string {

@@ -34,6 +34,11 @@ export class FolderStore implements Files {
     return { text, stamp: stampOf(stats), ageMs: Date.now() - Number(stats.mtimeMs) };
   }
 
+  async stampOf(name: string): Promise<string | undefined> {
+    const stats = statOf(join(this.location, name));
+    return stats && stampOf(stats);
+  }
+
   async open(name: string): Promise<Readable> {
     return createReadStream(join(this.location, name));
   }

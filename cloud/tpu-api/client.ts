@@ -5,22 +5,16 @@ import { tries } from "../../control/retry.ts";
 import { type Located, locationOf, nodePath, type QueuedRequest, type TpuNode } from "../../fleet/cloud.ts";
 import { ApiError } from "../../fleet/errors.ts";
 import { Google } from "../google.ts";
+import { type Attributes, GuestAttributes, hostKeyBut, type Wish } from "../guest-attributes.ts";
 import { reasonOf } from "./reasons.ts";
-import {
-  hostKeysSchema,
-  nodeSchema,
-  operationSchema,
-  pageSchema,
-  pulsesSchema,
-  requestSchema,
-  vmNamesSchema,
-} from "./wire.ts";
+import { attributesSchema, nodeSchema, operationSchema, pageSchema, requestSchema } from "./wire.ts";
 
 const mostPages = 200;
 
 /** The Cloud TPU API, at the endpoint that Pulumi's provider uses. */
 export class TpuApi implements Slices {
   readonly google: Google;
+  private readonly attributes = new GuestAttributes();
   private readonly base = process.env.GOOGLE_TPU_V2_CUSTOM_ENDPOINT || "https://tpu.googleapis.com/v2alpha1/";
 
   constructor(readonly project: string) {
@@ -62,26 +56,21 @@ export class TpuApi implements Slices {
   }
 
   /** Of one worker, or of all in order. An entry is undefined until that worker has published its key. */
-  async hostKeys(at: Located, worker?: number): Promise<(string | undefined)[]> {
-    const data = { queryPath: "hostkeys/", workerIds: worker === undefined ? undefined : [String(worker)] };
-    return hostKeysSchema.parse(
-      (await this.google.find(`${this.nodeUrl(at)}:getGuestAttributes`, { method: "POST", data })) ?? {},
-    );
+  async hostKeys(node: TpuNode, worker?: number, wrong?: string): Promise<(string | undefined)[]> {
+    return (await this.published(node, hostKeyBut(wrong), worker)).map(({ hostKey }) => hostKey);
   }
 
   /** Compute Engine's name for each worker's VM. An entry is undefined until that worker has published it. */
   async vmNames(node: TpuNode): Promise<(string | undefined)[]> {
-    const url = `${this.nodeUrl(node)}:getGuestAttributes`;
-    const names = vmNamesSchema.parse(await this.google.call(url, { method: "POST", data: {} }));
+    const names = (await this.published(node, ({ vmName }) => vmName !== undefined)).map(({ vmName }) => vmName);
     // The entries do not say whose they are, so a short list cannot be trusted to be in step.
     return names.length === node.workers.length ? names : [];
   }
 
   async pulses(node: TpuNode): Promise<(string | undefined)[]> {
     try {
-      // With no path, since one that a worker lacks may fail the whole call.
-      const request = { method: "POST", data: {}, timeoutMs: 10_000 } as const;
-      const pulses = pulsesSchema.parse(await this.google.call(`${this.nodeUrl(node)}:getGuestAttributes`, request));
+      // With no wish, since an earlier answer would make a live host's pulse seem to stand still.
+      const pulses = (await this.published(node)).map(({ pulse }) => pulse);
       if (pulses.length === node.workers.length) return pulses;
       throw new ApiError(undefined, `Google answered for ${pulses.length} of ${node.workers.length} workers`);
     } catch (error) {
@@ -115,6 +104,15 @@ export class TpuApi implements Slices {
   async finish(operation: Operation): Promise<void> {
     if (!(await operation.end(20 * 60_000)))
       throw new ApiError(undefined, "An operation did not end within 20 minutes");
+  }
+
+  private published(node: TpuNode, wish?: Wish, worker?: number): Promise<Attributes[]> {
+    // With no path, since one that a worker lacks may fail the whole call.
+    const data = { workerIds: worker === undefined ? undefined : [String(worker)] };
+    const request = { method: "POST", data, timeoutMs: 10_000 } as const;
+    const ask = async (): Promise<Attributes[]> =>
+      attributesSchema.parse((await this.google.find(`${this.nodeUrl(node)}:getGuestAttributes`, request)) ?? {});
+    return this.attributes.read(`${node.id}-${worker ?? "all"}`, ask, wish);
   }
 
   /** With no answer, there was nothing to act on. */

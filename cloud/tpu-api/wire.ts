@@ -2,6 +2,7 @@
 import { z } from "zod";
 import type { Capacity } from "../../fleet/accelerators.ts";
 import { type Build, type CloudPhase, locationOf, type QueuedRequest, type TpuNode } from "../../fleet/cloud.ts";
+import { vmAnswerSchema } from "../guest-attributes.ts";
 import { reasonOf } from "./reasons.ts";
 
 const strings = z.record(z.string(), z.string()).default({});
@@ -159,29 +160,7 @@ export const pageSchema = z.looseObject({
   unreachable: z.array(z.string()).default([]),
 });
 
-const attribute = z.object({ namespace: z.string().optional(), key: z.string(), value: z.string().default("") });
-const attributes = z.object({ items: z.array(attribute).default([]) });
-const guestAttributes = z.object({
-  guestAttributes: z.array(z.object({ queryValue: attributes.optional() })).default([]),
-});
-
-/** One entry for each worker asked about, as host/pulse.sh wrote it. */
-export const pulsesSchema = guestAttributes.transform(({ guestAttributes }) =>
-  guestAttributes.map(
-    ({ queryValue }) =>
-      queryValue?.items.find(({ namespace, key }) => namespace === "tpu-fleet" && key === "pulse")?.value,
-  ),
-);
-
 /** One entry for each worker asked about. */
-export const vmNamesSchema = guestAttributes.transform(({ guestAttributes }) =>
-  guestAttributes.map(({ queryValue }) => queryValue?.items.find(({ key }) => key === "hostname")?.value || undefined),
-);
-
-/** One entry for each worker asked about. Only ed25519: with RSA, the Command provider asks for SHA-1. */
-export const hostKeysSchema = guestAttributes.transform(({ guestAttributes }) =>
-  guestAttributes.map(({ queryValue }) => {
-    const item = queryValue?.items.find(({ key }) => key === "ssh-ed25519");
-    return item && `${item.key} ${item.value}`;
-  }),
-);
+export const attributesSchema = z
+  .object({ guestAttributes: z.array(vmAnswerSchema).default([]) })
+  .transform(({ guestAttributes }) => guestAttributes);

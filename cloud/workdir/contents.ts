@@ -1,32 +1,37 @@
-// Which of a folder's files are shipped, and what its author should know of the rest.
+// Which of a folder's files may leave this machine, and what its author should know of the rest.
+// Every folder that is stored or shipped is listed here.
 import { lstatSync, readFileSync, readlinkSync, realpathSync, statSync } from "node:fs";
 import { dirname, join, relative, resolve } from "node:path";
 import { groupBy, sortBy, sum } from "../../fleet/collections.ts";
 import { UserError } from "../../fleet/errors.ts";
 import { plural } from "../../fleet/text.ts";
+import {
+  type Credentials,
+  holdsCredentials,
+  isDotenv,
+  isNamedAsCredentials,
+  isOpenState,
+  quotesSecret,
+} from "./credentials.ts";
 import { headOf, isInRepository, listByGit } from "./git.ts";
-import { type Entry, neverShipped, walk } from "./walk.ts";
+import { type Entry, neverShipped, type Scope, walk } from "./walk.ts";
 
 const mostBytes = 1e9;
 const mostFiles = 200_000;
 /** Keys and LFS pointers are smaller, and so is nearly every script. */
 const mostBytesRead = 32_000;
+const largestState = 30e6;
 const mostNamed = 8;
 
 /** No one expects these to arrive. */
 const litter =
   /(^|\/)(__pycache__|node_modules|\.?venv|\.\w+_cache|\.ipynb_checkpoints|\.idea|\.vscode|\.DS_Store|[^/]+\.(pyc|log|swp|egg-info))(\/|$)/;
-const dotenv = /(^|\/)(\.envrc|[^/]*\.env|\.env\.(?!example$|sample$|template$|dist$)[^/]+)$/;
-const credentialName =
-  /(^|\/)(\.(netrc|pypirc|pgpass|boto|s3cfg|git-credentials)|\.ssh\/.*|\.aws\/credentials|\.docker\/config\.json|\.kube\/config|\.config\/gcloud\/.*|\.?huggingface\/(stored_)?tokens?|kaggle\.json|id_(rsa|dsa|ecdsa|ed25519)|[^/]+\.p12)$/;
-/** A file that is a key, as against source code that mentions one. */
-const credentialText =
-  /^\s*(\{.*"(private_key"\s*:\s*"-----BEGIN|refresh_token"\s*:\s*"[^"])|(-----BEGIN.*)?-----BEGIN [A-Z ]*PRIVATE KEY)/s;
 
 const remarks = {
   secret:
     "left out, because they look like credentials. Pass those in tpu-fleet:secrets, which the job gets as variables",
   trackedDotenv: "shipped to the bucket, because git tracks them. If they hold credentials, use tpu-fleet:secrets",
+  quotesSecret: "shipped to the bucket with one of the stack's secrets in them. Have the job read its variable instead",
   ignored: "left out, because git ignores them. To ship one, git add -f it",
   environment: "left out, because a virtual environment works only where it was made. Make one in setup",
   empty: "left out, because they are empty. Make a folder in setup; fill a submodule with git submodule update --init",
@@ -51,17 +56,30 @@ export interface Contents {
   readonly commit?: string;
 }
 
-export function contentsOf(folder: string): Contents {
-  const root = realFolder(folder);
-  const all = firstOf(isInRepository(root) ? listByGit(root) : walk(root));
+export type Filter = Scope & Credentials;
+
+interface Judged extends Entry {
+  readonly remark?: Remark;
+  /** Absent if it is left out. */
+  readonly file?: File;
+}
+
+function judge(root: string, filter: Filter): Judged[] {
+  const all = firstOf(isInRepository(root) ? listByGit(root, filter) : walk(root, filter), filter);
   const entries = all.filter(({ path, status }) => status === "tracked" || !litter.test(path));
   const environments = entries.flatMap(({ path }) => /^(.+\/)pyvenv\.cfg$/.exec(path)?.[1] ?? []);
-  const judged = entries.map((entry) => {
+  return entries.map((entry) => {
     const environment = environments.find((each) => entry.path.startsWith(each));
     const file = fileAt(root, entry.path);
-    const remark: Remark | undefined = environment ? "environment" : remarkOn(root, entry, file);
+    const remark: Remark | undefined = environment ? "environment" : remarkOn(root, entry, file, filter);
     return { ...entry, path: environment ?? entry.path, remark, file: leftOut.includes(remark) ? undefined : file };
   });
+}
+
+/** With no filter, these are the files that release 0.2.0 shipped. */
+export function contentsOf(folder: string, filter: Filter = {}): Contents {
+  const root = realFolder(folder);
+  const judged = judge(root, filter);
   const files = withinLimits(folder, judged.flatMap(({ file }) => file ?? []).sort(byPath));
 
   const broken = brokenLinks(root, files).map(({ path }) => ({ path, remark: "link" as const }));
@@ -75,13 +93,13 @@ export function contentsOf(folder: string): Contents {
   return { files, warnings, commit: head && `${head.commit}${dirty ? "-dirty" : ""}` };
 }
 
-/** Those of these paths that are files or links, and hold no credentials. */
-export function harmlessFiles(root: string, paths: readonly string[]): File[] {
-  const files = paths.flatMap((path) => fileAt(root, path) ?? []);
-  return files
-    .filter((file) => remarkOn(root, { path: file.path, status: "untracked" }, file) !== "secret")
-    .sort(byPath);
-}
+/** The same choice as `contentsOf` makes, with no limit and no remarks. */
+export const shippableIn = (folder: string, filter: Filter): (Entry & File)[] =>
+  judge(realFolder(folder), filter).flatMap(({ file, status }) => (file ? { ...file, status } : []));
+
+/** Those of these paths that are files or links, in a snapshot's order. */
+export const filesAt = (root: string, paths: Iterable<string>): File[] =>
+  [...new Set(paths)].flatMap((path) => fileAt(root, path) ?? []).sort(byPath);
 
 /** The files that release 0.1.0 shipped. */
 export function oldContentsOf(folder: string): Contents {
@@ -104,11 +122,11 @@ function realFolder(folder: string): string {
 }
 
 /** Enough to be sure of being past the limit. */
-function firstOf(entries: Iterable<Entry>): Entry[] {
+function firstOf(entries: Iterable<Entry>, { wants }: Scope = {}): Entry[] {
   const first: Entry[] = [];
   let wanted = 0;
   for (const entry of entries) {
-    if (neverShipped.test(entry.path)) continue;
+    if (neverShipped.test(entry.path) || wants?.(entry.path) === false) continue;
     first.push(entry);
     if (entry.status !== "ignored" && !litter.test(entry.path) && ++wanted > 2 * mostFiles) break;
   }
@@ -124,14 +142,17 @@ function fileAt(root: string, path: string): File | undefined {
   return stats?.isFile() ? { path, bytes: stats.size, kind: stats.mode & 0o100 ? "program" : "file" } : undefined;
 }
 
-function remarkOn(root: string, { path, status }: Entry, file: File | undefined): Remark | undefined {
-  const isDotenv = dotenv.test(path);
-  if (file && (credentialName.test(path) || (isDotenv && status !== "tracked"))) return "secret";
+function remarkOn(root: string, entry: Entry, file: File | undefined, known: Credentials): Remark | undefined {
+  const { path, status } = entry;
+  if (file && isNamedAsCredentials(entry)) return "secret";
   if (status === "ignored") return "ignored";
   if (!file) return path.endsWith("/") ? "empty" : undefined;
   const text = file.kind !== "link" && file.bytes <= mostBytesRead ? readFileSync(join(root, path), "utf8") : "";
-  if (credentialText.test(text)) return "secret";
-  if (isDotenv) return "trackedDotenv";
+  if (holdsCredentials(entry, text, known)) return "secret";
+  const mayBeState = known.secrets && file.kind === "file" && path.endsWith(".json") && file.bytes <= largestState;
+  if (mayBeState && isOpenState(text || readFileSync(join(root, path), "utf8"))) return "secret";
+  if (isDotenv(path)) return "trackedDotenv";
+  if (quotesSecret(text, known)) return "quotesSecret";
   if (text.startsWith("version https://git-lfs.github.com/spec/")) return "pointer";
   const isScript = path.endsWith(".sh") || (file.kind === "program" && text.startsWith("#!"));
   return isScript && /^[^\n]*\r\n/.test(text) ? "crlf" : undefined;

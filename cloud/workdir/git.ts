@@ -3,7 +3,7 @@ import { spawnSync } from "node:child_process";
 import { existsSync, lstatSync, readdirSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { UserError } from "../../fleet/errors.ts";
-import { type Entry, walk } from "./walk.ts";
+import { type Entry, type Scope, walk } from "./walk.ts";
 
 /** Undefined where git's answer is no, which it gives as exit code 1. */
 function git(folder: string, ...args: string[]): string | undefined {
@@ -27,12 +27,12 @@ export function isInRepository(folder: string): boolean {
 const isIgnoredWhole = (folder: string): boolean =>
   !existsSync(join(folder, ".git")) && git(folder, "check-ignore", "-q", "--no-index", folder) !== undefined;
 
-export function* listByGit(root: string): Generator<Entry> {
+export function* listByGit(root: string, scope?: Scope): Generator<Entry> {
   const tracked = new Set(listed(root, "--cached"));
   for (const path of tracked) yield* orInner(root, { path, status: "tracked" });
   // An ignored folder, such as a build's output, was named on purpose.
   if (isIgnoredWhole(root)) {
-    for (const entry of walk(root)) if (!tracked.has(entry.path)) yield entry;
+    for (const entry of walk(root, scope)) if (!tracked.has(entry.path)) yield entry;
     return;
   }
   const others = (...flags: string[]): string[] => listed(root, "--others", "--exclude-standard", ...flags);

@@ -1,5 +1,5 @@
 // Lists a folder by its .gitignore files alone: for one that git does not list, and as release 0.1.0 listed every folder.
-import { existsSync, lstatSync, readdirSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
 import ignore, { type Ignore } from "ignore";
 
@@ -10,6 +10,13 @@ export const neverShipped = /(^|\/)(\.git|\.tpu-fleet|\.sandbox|Pulumi\.[^/]+\.y
 export interface Entry {
   readonly path: string;
   readonly status: "tracked" | "untracked" | "ignored";
+}
+
+export interface Scope {
+  /** The real path of the Pulumi project. Its .gitignore counts for the folders in it, even with no repository. */
+  readonly project?: string;
+  /** Of an entry's path. A folder that is not wanted is not entered. */
+  readonly wants?: (path: string) => boolean;
 }
 
 interface Rules {
@@ -35,29 +42,34 @@ function within(rules: Rules, inner: string): Rules {
   return { ...rules, patterns: noPatterns().add(rules.patterns).add(exceptions) };
 }
 
-/** Those of the folders above, up to the top of the repository. Outside one, there are none. */
-function inheritedRules(root: string): Rules[] {
-  const rules: Rules[] = [];
-  for (let folder = root; !existsSync(join(folder, ".git")); rules.unshift(...rulesIn(folder))) {
-    if (folder === dirname(folder)) return [];
-    folder = dirname(folder);
-  }
+/** Those of the folders above, up to the top of the repository. Outside one they go up to `project`, if that is above. */
+function inheritedRules(root: string, project: string | undefined): Rules[] {
+  const above = [root];
+  for (let folder = root; folder !== dirname(folder); folder = dirname(folder)) above.unshift(dirname(folder));
+  const top = above.findLast((folder) => existsSync(join(folder, ".git"))) ?? project ?? root;
+  const rules = above.includes(top) ? above.slice(above.indexOf(top), -1).flatMap(rulesIn) : [];
   // An ignored folder, such as a build's output, was named on purpose. A `*` above it would still leave it empty.
   return rules.filter((each) => !hides(each, root) || !hides(within(each, root), join(root, "any name")));
 }
 
-export function* walk(root: string, folder = root, inherited = inheritedRules(root)): Generator<Entry> {
+export function* walk(
+  root: string,
+  scope: Scope = {},
+  folder = root,
+  inherited = inheritedRules(root, scope.project),
+): Generator<Entry> {
   const rules = [...inherited.map((each) => within(each, folder)), ...rulesIn(folder)];
-  const names = readdirSync(folder).sort();
-  if (names.length === 0 && folder !== root) yield { path: `${relative(root, folder)}/`, status: "untracked" };
-  for (const name of names.filter((each) => !neverShipped.test(each))) {
-    const path = join(folder, name);
-    const slash = lstatSync(path).isDirectory() ? "/" : "";
+  const found = readdirSync(folder, { withFileTypes: true }).sort((a, b) => (a.name < b.name ? -1 : 1));
+  if (found.length === 0 && folder !== root) yield { path: `${relative(root, folder)}/`, status: "untracked" };
+  for (const each of found.filter(({ name }) => !neverShipped.test(name))) {
+    const path = join(folder, each.name);
+    const slash = each.isDirectory() ? "/" : "";
+    if (scope.wants?.(relative(root, path) + slash) === false) continue;
     const ignored = rules.reduce((soFar, { folder: base, patterns }) => {
       const verdict = patterns.test(relative(base, path) + slash);
       return verdict.ignored || (soFar && !verdict.unignored);
     }, false);
-    if (slash && !ignored) yield* walk(root, path, rules);
+    if (slash && !ignored) yield* walk(root, scope, path, rules);
     else yield { path: relative(root, path) + slash, status: ignored ? "ignored" : "untracked" };
   }
 }

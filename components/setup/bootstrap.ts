@@ -29,7 +29,7 @@ export class Bootstrap extends pulumi.ComponentResource {
 
   constructor(name: string, args: BootstrapArgs, opts?: pulumi.ComponentResourceOptions) {
     super("tpu-fleet:index:Bootstrap", name, {}, opts);
-    const { project, stateBucket, otherAccounts = [], iap } = args;
+    const { project, stateBucket, formerBuckets = [], otherAccounts = [], iap } = args;
     const [projects, serviceaccount, storage] = [gcp("projects"), gcp("serviceaccount"), gcp("storage")];
     const child = { parent: this };
 
@@ -51,7 +51,10 @@ export class Bootstrap extends pulumi.ComponentResource {
       );
     const tpus = account("tpus", tpuName(args.name));
     const watchdog = account("watchdog", watchdogName(args.name));
-    const bucket = args.bucket ?? codeBucket(`${name}-code`, args, enabled).name;
+    const own = codeBucketName(args.name);
+    const buckets = [...formerBuckets, args.bucket ?? own];
+    const made = buckets.includes(own) ? codeBucket(`${name}-code`, args, enabled) : undefined;
+    const onceMade = (bucket: string): pulumi.Input<string> => (bucket === own && made ? made.name : bucket);
 
     const onProject = (
       who: string,
@@ -60,11 +63,17 @@ export class Bootstrap extends pulumi.ComponentResource {
       condition?: IAMMemberArgs["condition"],
     ): unknown =>
       new projects.IAMMember(`${name}-${who}-${role}`, { project, member, role: `roles/${role}`, condition }, child);
-    const onBucket = (
-      what: string,
-      grant: { bucket: pulumi.Input<string>; member: pulumi.Input<string> },
-      role: string,
-    ): unknown => new storage.BucketIAMMember(`${name}-${what}`, { ...grant, role: `roles/storage.${role}` }, child);
+    // Each is named for its bucket. Replacing one would revoke the old bucket's grant, though that is still wanted.
+    const onBuckets = (who: string, member: pulumi.Input<string>, role: string, formerName?: string): unknown =>
+      buckets.map(
+        (bucket, index) =>
+          new storage.BucketIAMMember(
+            `${name}-${who}-${role}-${bucket}`,
+            { bucket: onceMade(bucket), member, role: `roles/storage.${role}` },
+            // A state of 0.2.0 has one bucket, so the first is that one if any is.
+            { ...child, aliases: formerName && index === 0 ? [{ name: `${name}-${formerName}` }] : [] },
+          ),
+      );
 
     for (const role of tpuRoles) onProject("tpus", tpus, role);
     for (const role of ["tpu.admin", "logging.logWriter", ...(iap ? ["iap.tunnelResourceAccessor"] : [])])
@@ -73,8 +82,9 @@ export class Bootstrap extends pulumi.ComponentResource {
       const expression = `resource.type != "compute.googleapis.com/Instance" || !resource.name.endsWith("/instances/${watchdogName(args.name)}")`;
       onProject("watchdog", watchdog, "compute.instanceAdmin.v1", { title: "Not its own VM", expression });
     }
-    onBucket("watchdog-state", { bucket: stateBucket, member: watchdog.member }, "objectAdmin");
-    onBucket("watchdog-code", { bucket, member: watchdog.member }, "objectViewer");
+    const onState = { bucket: stateBucket, member: watchdog.member, role: "roles/storage.objectAdmin" };
+    new storage.BucketIAMMember(`${name}-watchdog-state`, onState, child);
+    onBuckets("watchdog", watchdog.member, "objectViewer", "watchdog-code");
 
     const runAs = [
       { who: "tpus", member: tpus.member, serviceAccountId: tpus.name },
@@ -86,14 +96,16 @@ export class Bootstrap extends pulumi.ComponentResource {
     ];
     for (const { who, member, serviceAccountId } of runAs) {
       // Hosts overwrite and delete their logs there.
-      onBucket(`${who}-code`, { bucket, member }, "objectUser");
+      onBuckets(who, member, "objectUser", `${who}-code`);
+      // Orbax and MaxText read the bucket's own metadata, which no role over objects allows.
+      onBuckets(who, member, "legacyBucketReader");
       const grant = { serviceAccountId, member: watchdog.member, role: "roles/iam.serviceAccountUser" };
       new serviceaccount.IAMMember(`${name}-watchdog-as-${who}`, grant, child);
     }
 
     for (const network of args.networks) prepareNetwork(`${name}-${network.name}`, args, network, enabled);
 
-    this.bucket = pulumi.interpolate`gs://${bucket}`;
+    this.bucket = pulumi.interpolate`gs://${onceMade(args.bucket ?? own)}`;
     this.tpuAccount = tpus.email;
     this.tpuTag = tpuName(args.name);
     this.watchdogAccount = watchdog.email;
@@ -112,6 +124,8 @@ function codeBucket(name: string, args: BootstrapArgs, opts: pulumi.CustomResour
       labels: { "tpu-fleet": "code" },
       uniformBucketLevelAccess: true,
       publicAccessPrevention: "enforced",
+      // By default Google keeps, and bills for, every replaced checkpoint for a week.
+      softDeletePolicy: { retentionDurationSeconds: 0 },
     },
     // It holds results, so it stays where it is when the TPUs move.
     { ...opts, retainOnDelete: true, ignoreChanges: ["location"] },

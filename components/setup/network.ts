@@ -37,6 +37,9 @@ export function prepareNetwork(
         router: router.name,
         natIpAllocateOption: "AUTO_ONLY",
         sourceSubnetworkIpRangesToNat: "ALL_SUBNETWORKS_ALL_IP_RANGES",
+        // With a fixed number, a host gets 64 connections to one address, and parallel downloads stall.
+        enableDynamicPortAllocation: true,
+        minPortsPerVm: 64,
       },
       opts,
     );

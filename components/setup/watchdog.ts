@@ -1,8 +1,15 @@
 import { readFileSync } from "node:fs";
+import { createRequire } from "node:module";
 import { join } from "node:path";
 import * as pulumi from "@pulumi/pulumi";
 import { emailOf, watchdogName } from "../../fleet/setup/names.ts";
-import { type WatchdogLaunch, type WatchdogMachine, watchdogDiskGb } from "../../fleet/setup/watchdog.ts";
+import {
+  networkId,
+  passphraseSecretName,
+  type WatchdogLaunch,
+  type WatchdogMachine,
+  watchdogDiskGb,
+} from "../../fleet/setup/watchdog.ts";
 import { packageRoot } from "../../host/package-root.ts";
 import { quote } from "../../host/scripts.ts";
 import { gcp } from "./gcp.ts";
@@ -37,7 +44,11 @@ export class Watchdog extends pulumi.ComponentResource {
     let passphraseVersion: pulumi.Input<string> = "";
     if (passphrase) {
       const [part, child] = [`${name}-passphrase`, { parent: this }];
-      const secret = new Secret(part, { project, secretId: `${id}-passphrase`, replication: { auto: {} } }, child);
+      const secret = new Secret(
+        part,
+        { project, secretId: passphraseSecretName(args.name), replication: { auto: {} } },
+        child,
+      );
       const grant = { member: `serviceAccount:${email}`, role: "roles/secretmanager.secretAccessor" };
       dependsOn.push(new SecretIamMember(part, { secretId: secret.id, ...grant }, child));
       passphraseVersion = new SecretVersion(part, { secret: secret.id, secretData: pulumi.secret(passphrase) }, child)
@@ -74,16 +85,20 @@ export class Watchdog extends pulumi.ComponentResource {
   }
 }
 
-function startupScript(launch: WatchdogLaunch, passphraseVersion: string): string {
+function startupScript(launch: WatchdogArgs, passphraseVersion: string): string {
   const [, bucket = "", object = ""] = /^gs:\/\/([^/]+)\/(.+)$/.exec(launch.program) ?? [];
+  const versionOf = (sdk: string): string => createRequire(import.meta.url)(`@pulumi/${sdk}/package.json`).version;
   const values: Record<string, string> = {
     DEPLOYMENT: launch.deployment,
     BACKEND: launch.backend,
+    NETWORK: networkId(launch, launch.project),
     STACK: launch.stack,
     PROGRAM: `b/${bucket}/o/${encodeURIComponent(object)}`,
     CLI: launch.cli,
     NODE: launch.nodeVersion,
     PULUMI: launch.pulumiVersion,
+    GCP: versionOf("gcp"),
+    COMMAND: versionOf("command"),
     PASSPHRASE: passphraseVersion,
   };
   const template = readFileSync(join(packageRoot, "templates/watchdog.sh"), "utf8");

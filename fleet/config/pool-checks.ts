@@ -82,3 +82,9 @@ export function* outOfReach(name: string, pool: Pool, { ssh }: Config): Generato
       fix: "its hosts would have no address to dial; set tpu-fleet:ssh.address to internal",
     };
 }
+
+/** Firewall rules go by the network's name, and a subnetwork's name does not tell it. */
+export function* unnamedNetwork(name: string, { network, subnetwork }: Pool): Generator<string> {
+  if (subnetwork && !network && subnetwork.split("/").at(-1) !== "default")
+    yield `tpu-fleet:quota.${name}.subnetwork is "${subnetwork}", and the pool has no network: set network to the VPC that the subnetwork is in`;
+}

@@ -25,6 +25,7 @@ const watchdog = section({
   notify: script.optional().describe("A shell command that gets each incident as JSON on stdin."),
   webhook: field.url.optional().describe("A Slack or Discord webhook, as a secret. It is told of what needs a person."),
   ping: field.url.optional().describe("A dead man's switch, as a secret. It is called each minute while all is well."),
+  zone: field.zone.optional().describe("Where `watch --deploy` puts its VM; by default beside the first pool."),
 });
 
 const allowance = section({

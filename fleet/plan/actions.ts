@@ -5,7 +5,7 @@ import { sortBy } from "../collections.ts";
 import { hasExpired, timeOf } from "../expiry.ts";
 import { Grant, type Use } from "../grant.ts";
 import { type Guard, guardOf, howToLift } from "../guards.ts";
-import type { Slice } from "../layout.ts";
+import { nodePrefix, type Slice } from "../layout.ts";
 import type { Offer } from "../seats.ts";
 import { explain, retryAt, shortageKey } from "../shortage.ts";
 import { namesOf } from "../text.ts";
@@ -41,10 +41,11 @@ function refusedAt({ poolName }: Slice, zone: string, { shortages }: PlanInput):
 /** The zone refused longest ago, or never, so that one that stays empty cannot starve the others. */
 function bestZone(slice: Slice, grant: Grant, input: PlanInput, replacing?: Use): string | undefined {
   const affordable = slice.pool.zone.filter((zone) => grant.fits({ ...slice.pool, zone }, replacing));
-  return sortBy(affordable, (zone) => [Number(!isRead(zone, input)), refusedAt(slice, zone, input)])[0];
+  return sortBy(affordable, (zone) => [Number(!isRead(slice, zone, input)), refusedAt(slice, zone, input)])[0];
 }
 
-const isRead = (zone: string, { cloud }: PlanInput): boolean => !unreadZone(cloud, zone);
+const isRead = ({ name }: Slice, zone: string, { cloud, desired }: PlanInput): boolean =>
+  !unreadZone(cloud, zone, nodePrefix(desired.config) + name);
 
 export function offersOf(findings: readonly Finding[], input: PlanInput): Map<string, Offer> {
   const grant = grantAfter(
@@ -59,7 +60,7 @@ export function offersOf(findings: readonly Finding[], input: PlanInput): Map<st
       return undefined;
     if (node?.phase === "creating" || request?.phase === "granting") return [1, 0];
     const zone = condition === "queued" ? (node ?? request)?.zone : bestZone(slice, grant, input);
-    if (zone && !isRead(zone, input)) return undefined;
+    if (zone && !isRead(slice, zone, input)) return undefined;
     return zone ? [2, refusedAt(slice, zone, input)] : [3, 0];
   };
   return new Map(findings.map((finding) => [finding.name, { holds: finding.holds, delay: delayOf(finding) }]));
@@ -116,7 +117,7 @@ export function chooseActions(
       const replacing = useOf(finding);
       const zoneNow = bestZone(slice, grantNow, input, replacing);
       const zoneAtEnd = zoneNow ?? bestZone(slice, grantAtEnd, input) ?? slice.pool.zone[0] ?? "";
-      if (zoneNow && !isRead(zoneNow, input)) {
+      if (zoneNow && !isRead(slice, zoneNow, input)) {
         grantAtEnd.take({ ...slice.pool, zone: zoneNow });
         // An entry that named that zone would say that the slice may be in it.
         const known = zone || input.ledger.slices[finding.name]?.zone;

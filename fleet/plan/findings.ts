@@ -35,7 +35,7 @@ export function findSlices(input: PlanInput): Finding[] {
       namesakes.find(({ zone }) => zone === ledger.slices[name]?.zone) ??
       namesakes.find(isOurs) ??
       namesakes.find(({ zone }) => slice?.pool.zone.includes(zone));
-    const node = pick(nodes.get(nodeName));
+    const node = keptWaiting(pick(nodes.get(nodeName)), slice);
     const request = pick(requests.get(nodeName));
     const inState = node !== undefined && applied.nodes.has(nodePath(desired.project, node));
 
@@ -55,6 +55,12 @@ export function findSlices(input: PlanInput): Finding[] {
         : judgeRequest(request, slice);
     return { name, nodeName, slice, node, request, inState, condition, holds, reason };
   });
+}
+
+/** A group goes on asking through a stockout. With no other zone to try, its successor could only ask again. */
+function keptWaiting(node: TpuNode | undefined, slice: Slice | undefined): TpuNode | undefined {
+  const isShort = node?.phase === "failed" && node.failure?.kind === "stockout";
+  return isShort && slice?.pool.zone.every((zone) => zone === node.zone) ? { ...node, phase: "waiting" } : node;
 }
 
 function judgeRequest(request: QueuedRequest | undefined, slice: Slice | undefined): Verdict {

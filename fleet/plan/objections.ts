@@ -1,7 +1,8 @@
 // What a person's run should refuse, or mention.
 
-import { type Build, isSpent, mismatches, ownerLabel } from "../cloud.ts";
+import { isSpent, mismatches, ownerLabel } from "../cloud.ts";
 import { readDayOrMoment } from "../config/fields.ts";
+import { unnamedNetwork } from "../config/pool-checks.ts";
 import { valueAt } from "../config/tree.ts";
 import { expiryWarning, hasExpired, timeOf } from "../expiry.ts";
 import { slicesInUse } from "../gangs.ts";
@@ -32,6 +33,12 @@ export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Gen
     const [was, is] = [before.config.quota[name]?.api, desired.config.quota[name]?.api];
     if (was && is && was !== is)
       yield `tpu-fleet:quota.${name} would go from api: ${was} to api: ${is}, and it has slices: change it back, add a new pool, and set this one's count: 0`;
+  }
+  // Not a mistake in the config itself, since a pool that already runs without the key must go on.
+  for (const [name, pool] of Object.entries(desired.config.quota)) {
+    const hasSlices = Object.keys(ledger.slices).some((slice) => poolNameOf(slice) === name);
+    const was = hasSlices ? before.config.quota[name] : undefined;
+    if (was?.subnetwork !== pool.subnetwork || was?.network !== pool.network) yield* unnamedNetwork(name, pool);
   }
   for (const { condition, reason } of slices) if (condition === "foreign" && reason) yield reason;
 
@@ -76,8 +83,12 @@ export function* warningsOf(
   if (expiry) yield expiry;
   for (const { text } of unreadNotices(slices, cloud)) yield text;
 
-  const matched = new Set<Build | undefined>(slices.flatMap(({ node, request }) => [node, request]));
-  for (const stray of [...cloud.nodes, ...cloud.requests].filter((build) => !matched.has(build))) {
+  const matched = new Set(slices.flatMap(({ node, request }) => [node?.id, request]));
+  const strays = [
+    ...cloud.nodes.filter(({ id }) => !matched.has(id)),
+    ...cloud.requests.filter((each) => !matched.has(each)),
+  ];
+  for (const stray of strays) {
     if (stray.labels[ownerLabel] === ledger.owner)
       yield `${stray.name} in ${stray.zone} carries this stack's label and is not one of its slices. It is left alone until the fleet is destroyed.`;
   }

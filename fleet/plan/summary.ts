@@ -2,7 +2,7 @@
 import { groupBy, sum } from "../collections.ts";
 import { doneReplicas, enabledRoles, gangsOf, slicesOf } from "../gangs.ts";
 import { describePoint } from "../matrix.ts";
-import { hourlyPrice, pricesDate } from "../prices.ts";
+import { hourlyPrice, pricesDate, usualDiskGb } from "../prices.ts";
 import { awaitedStages, isPaused } from "../stages.ts";
 import { foldNames, namesOf, naturalOrder, plural, span } from "../text.ts";
 import type { Plan, SlicePlan } from "./types.ts";
@@ -54,6 +54,15 @@ export function summarize(plan: Plan): FleetSummary {
     roles: Object.fromEntries(roles),
     spares: namesOf(slices.filter((slice) => !working.has(slice.name))) || "none",
   };
+}
+
+/** Compute Engine bills them apart from the chips, and a new project's quota may hold only two. */
+function bootDisks(plan: Plan): string[][] {
+  const sizes = held(plan).flatMap(({ slice }) =>
+    slice?.pool.api === "compute" ? slice.hosts.length * (slice.pool.diskGb ?? usualDiskGb) : [],
+  );
+  const text = `${sum(sizes)} GB, which this price leaves out, and which count against the region's disk quota`;
+  return sizes.length > 0 ? [["boot disks", text]] : [];
 }
 
 /** What one run of each flex-start slice costs. */
@@ -113,6 +122,7 @@ export function describePlan(plan: Plan): string {
   const rows = [
     ...Object.entries(summary.roles),
     ["spares", summary.spares],
+    ...bootDisks(plan),
     ...flexRuns(plan),
     ...runLimits(plan),
     ...failureRule(plan),

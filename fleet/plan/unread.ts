@@ -1,5 +1,5 @@
 // A zone that cannot be read holds up what is or may be in it, and nothing else.
-import { type Build, type Cloud, nodePath, ownerLabel } from "../cloud.ts";
+import { type Build, type Cloud, hides, nodePath, ownerLabel } from "../cloud.ts";
 import { digest } from "../collections.ts";
 import { layoutOf, poolNameOf } from "../layout.ts";
 import { foldNames, namesOf } from "../text.ts";
@@ -13,7 +13,8 @@ export function hidingZone(
 ): string | undefined {
   const entry = ledger.slices[name];
   if (occupant?.labels[ownerLabel] === ledger.owner) return undefined;
-  return cloud.unread?.find(({ zone, found }) => {
+  const hiding = cloud.unread?.filter((each) => hides(each, nodeName));
+  return hiding?.find(({ zone, found }) => {
     // The ledger is saved before any create, so it names the zone even of one that was killed.
     const isRecorded = entry?.zone === zone || entry?.leaving === zone;
     return (
@@ -27,10 +28,11 @@ export function unreadNotices(
   slices: readonly Finding[],
   { unread = [] }: Cloud,
 ): { zone: string; since?: number; text: string }[] {
-  return unread.map(({ zone, message, since }) => {
+  return unread.map(({ zone, message, since, readPools = [] }) => {
     const held = slices.filter(({ hiddenIn }) => hiddenIn === zone);
     const what = held.length > 0 ? `${namesOf(held)} may be there, and must wait` : "nothing is created there";
-    return { zone, since, text: `${zone} cannot be read (${message}), so this is incomplete: ${what}` };
+    const others = readPools.length > 0 ? ". Pools of the other API go on" : "";
+    return { zone, since, text: `${zone} cannot be read (${message}), so this is incomplete: ${what}${others}` };
   });
 }
 

@@ -1,9 +1,9 @@
 // What a fleet needs of its project, worked out from its config.
 import { regionOf } from "../accelerators.ts";
 import type { Pool } from "../config/pool.ts";
-import type { Config } from "../config/schema.ts";
 import { UserError } from "../errors.ts";
 import { bucketOf, codeBucketName, emailOf, type FleetIdentity, setupName, tpuName } from "./names.ts";
+import { isAmong, type Need, needsOf, type SetupConfig } from "./needs.ts";
 
 export interface NetworkArgs {
   /** A VPC network of the project. */
@@ -24,6 +24,8 @@ export interface BootstrapArgs {
   readonly stateBucket: string;
   /** Your own bucket for code and results. Without one, it makes one, which it never deletes. */
   readonly bucket?: string;
+  /** Those that `bucket` named before, and that the TPUs may go on using. */
+  readonly formerBuckets?: readonly string[];
   /** Your own accounts that TPUs run as. They may use the code bucket, and the watchdog may act as them. */
   readonly otherAccounts?: readonly string[];
   readonly networks: readonly NetworkArgs[];
@@ -33,70 +35,49 @@ export interface BootstrapArgs {
   readonly compute?: boolean;
 }
 
-export type SetupConfig = Pick<Config, "quota" | "ssh" | "bucket">;
-
-export interface Nat {
-  readonly network: string;
-  readonly region: string;
-}
-
 /** A value for the stack's config, by its path under `tpu-fleet:`. */
 export interface Setting {
   readonly path: readonly string[];
   readonly value: string | readonly string[];
 }
 
-export const anywhere = "0.0.0.0/0";
-const iapRange = "35.235.240.0/20";
-
 const unique = <T>(items: readonly T[]): T[] => [...new Set(items)];
 
-export const regionsOf = (pools: readonly Pool[]): string[] => unique(pools.flatMap(({ zone }) => zone.map(regionOf)));
+const regionsOf = (pools: readonly Pool[]): string[] => unique(pools.flatMap(({ zone }) => zone.map(regionOf)));
 
-/** Undefined for a Shared VPC, whose rules are its host project's to make. */
-export function ownNetwork({ network = "default", subnetwork = "" }: Pool, project: string): string | undefined {
-  const owner = /projects\/([^/]+)/.exec(`${network} ${subnetwork}`)?.[1] ?? project;
-  return owner === project ? network.split("/").at(-1) : undefined;
-}
-
-/** `nats` are those that the project has from elsewhere. */
+/** `elsewhere` is what the project has from others, and `kept` what is in use although the config does not need it. */
 export function planBootstrap(
   identity: FleetIdentity,
-  { quota, ssh, bucket }: SetupConfig,
+  config: SetupConfig,
   stateBucket: string,
-  nats: readonly Nat[],
+  elsewhere: readonly Need[],
+  kept: readonly Need[] = [],
 ): BootstrapArgs {
   const { project } = identity;
-  const [name, pools] = [setupName(identity), Object.values(quota)];
-  const given = bucket && bucketOf(bucket);
-  if (given === stateBucket)
+  const name = setupName(identity);
+  const bucket = config.bucket ? bucketOf(config.bucket) : codeBucketName(name);
+  if (bucket === stateBucket)
     throw new UserError(
-      `bucket is "${bucket}": that bucket holds Pulumi's state, which the TPUs must not read. Name another, or remove the key and bootstrap makes one.`,
+      `bucket is "${config.bucket}": that bucket holds Pulumi's state, which the TPUs must not read. Name another, or remove the key and bootstrap makes one.`,
     );
-  const iap = ssh.iap ?? false;
-  const dialsOutside = !iap && !ssh.bastion && ssh.address !== "internal";
-
-  const networks = unique(pools.flatMap((pool) => ownNetwork(pool, project) ?? [])).map((network): NetworkArgs => {
-    const within = pools.filter((pool) => ownNetwork(pool, project) === network);
-    const closed = within.filter(({ externalIps }) => !externalIps);
-    const hasNat = (region: string): boolean => nats.some((nat) => nat.network === network && nat.region === region);
-    return {
-      name: network,
-      sshFrom: iap ? [iapRange] : dialsOutside && closed.length < within.length ? [anywhere] : [],
-      natRegions: regionsOf(closed).filter((region) => !hasNat(region)),
-    };
-  });
+  const needs = [...needsOf(config, project).filter((need) => !isAmong(need, elsewhere)), ...kept];
+  const each = (pick: (need: Need) => string | false): string[] => unique(needs.flatMap((need) => pick(need) || []));
   const ours = emailOf(tpuName(name), project);
   return {
     project,
     name,
-    region: regionsOf(pools)[0] ?? "",
+    region: regionsOf(Object.values(config.quota))[0] ?? "",
     stateBucket,
-    bucket: given === codeBucketName(name) ? undefined : given,
-    otherAccounts: unique(pools.flatMap(({ serviceAccount }) => serviceAccount ?? [])).filter((each) => each !== ours),
-    networks,
-    iap,
-    compute: pools.some(({ api }) => api === "compute"),
+    bucket: bucket === codeBucketName(name) ? undefined : bucket,
+    formerBuckets: each((need) => need.kind === "bucket" && need.name !== bucket && need.name),
+    otherAccounts: each((need) => need.kind === "account" && need.name !== ours && need.name),
+    networks: each((need) => "network" in need && need.network).map((network) => ({
+      name: network,
+      sshFrom: each((need) => need.kind === "ssh" && need.network === network && need.from).sort(),
+      natRegions: each((need) => need.kind === "nat" && need.network === network && need.region),
+    })),
+    iap: isAmong({ kind: "iap" }, needs),
+    compute: isAmong({ kind: "compute" }, needs),
   };
 }
 

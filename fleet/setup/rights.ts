@@ -1,9 +1,11 @@
 // The rights that a person needs on the project, by the role that gives them.
 import type { BootstrapArgs } from "./bootstrap.ts";
+import type { SetupConfig } from "./needs.ts";
 
 export type Rights = Readonly<Record<string, readonly string[]>>;
 
-export function rightsToBootstrap({ networks }: Pick<BootstrapArgs, "networks">): Rights {
+export function rightsToBootstrap({ networks }: BootstrapArgs, { quota, ssh }: SetupConfig): Rights {
+  const apis = Object.values(quota).map(({ api }) => api);
   const needsNat = networks.some(({ natRegions }) => natRegions.length > 0);
   return {
     "roles/serviceusage.serviceUsageAdmin": ["serviceusage.services.enable"],
@@ -13,7 +15,11 @@ export function rightsToBootstrap({ networks }: Pick<BootstrapArgs, "networks">)
     "roles/compute.securityAdmin": networks.length > 0 ? ["compute.firewalls.create"] : [],
     "roles/compute.networkAdmin": needsNat ? ["compute.routers.create"] : [],
     // For the `up` that follows.
-    "roles/tpu.admin": ["tpu.nodes.create"],
+    "roles/tpu.admin": apis.includes("tpu") ? ["tpu.nodes.create"] : [],
+    "roles/compute.instanceAdmin.v1": apis.includes("compute")
+      ? ["compute.instanceGroupManagers.create", "compute.instanceTemplates.create", "compute.instances.create"]
+      : [],
+    "roles/iap.tunnelResourceAccessor": ssh.iap ? ["iap.tunnelInstances.accessViaIAP"] : [],
     "roles/iam.serviceAccountUser": ["iam.serviceAccounts.actAs"],
   };
 }

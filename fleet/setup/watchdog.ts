@@ -1,8 +1,10 @@
 // Where a deployed watchdog's VM goes, how large it is and what it costs.
 import { regionOf } from "../accelerators.ts";
 import { sum } from "../collections.ts";
+import type { Pool } from "../config/pool.ts";
 import type { Config } from "../config/schema.ts";
 import { UserError } from "../errors.ts";
+import { watchdogName } from "./names.ts";
 
 export interface WatchdogMachine {
   readonly zone: string;
@@ -33,24 +35,39 @@ export interface WatchdogLaunch {
 
 export const watchdogDiskGb = 20;
 
+export const passphraseSecretName = (name: string): string => `${watchdogName(name)}-passphrase`;
+
 /** USD a month, in us-central1. */
 const prices = { "e2-small": 12.23, "e2-medium": 24.46, externalIp: 3.65, diskGb: 0.04 };
 
-/** Beside the first pool. */
-export function watchdogMachine({ quota }: Pick<Config, "quota">): WatchdogMachine {
+/** In `watchdog.zone`, or else the first pool's. It takes the network of the first pool that is in that region. */
+export function watchdogMachine({ quota, watchdog }: Pick<Config, "quota" | "watchdog">): WatchdogMachine {
   const pools = Object.values(quota);
   const [first] = pools;
   if (!first) throw new UserError("The fleet has no pool, so there is nothing to watch.");
-  const [zone = ""] = first.zone;
+  const [usual = ""] = first.zone;
+  // An AI zone has only accelerators.
+  const zone = watchdog.zone ?? (/-ai\d\w*$/.test(usual) ? `${regionOf(usual)}-b` : usual);
+  const beside = pools.find((pool) => pool.zone.map(regionOf).includes(regionOf(zone)));
+  if (!beside && !first.externalIps)
+    throw new UserError(
+      `watchdog.zone is "${zone}": no pool is in that region, so a VM without an external address has no NAT there. Name a zone of ${regionOf(usual)}.`,
+    );
+  const { network, externalIps } = beside ?? first;
   const hosts = sum(pools.map(({ count, acceleratorType }) => count * acceleratorType.hosts));
   return {
-    // An AI zone has only accelerators.
-    zone: /-ai\d\w*$/.test(zone) ? `${regionOf(zone)}-b` : zone,
+    zone,
     machineType: hosts > 100 ? "e2-medium" : "e2-small",
-    network: first.network,
-    subnetwork: first.subnetwork,
-    externalIp: first.externalIps,
+    network,
+    subnetwork: beside?.subnetwork,
+    externalIp: externalIps,
   };
+}
+
+/** One spelling for each network. A subnetwork that is named alone stands for its network. */
+export function networkId({ network, subnetwork }: Pick<Pool, "network" | "subnetwork">, project: string): string {
+  const path = network ?? subnetwork ?? "default";
+  return `${/projects\/([^/]+)/.exec(path)?.[1] ?? project}/${path.split("/").at(-1)}`;
 }
 
 export const usdAMonth = ({ machineType, externalIp }: WatchdogMachine): number =>

@@ -66,7 +66,7 @@ export function tendOutage(draft: JobsDraft, view: GangView, past: ReplicaHistor
       : { kind: state, why };
     const slice = view.culprit && locate(view.culprit).slice;
     const exitCode = state === "crashed" ? view.exitCode : undefined;
-    past.outage = { key: outageKey(view), ...cause, slice, exitCode, at: seen.now, dueAt: seen.now };
+    past.outage = { key: outageKey(view), ...cause, slice, exitCode, error: view.error, at: seen.now, dueAt: seen.now };
     past.down ??= { since: seen.now, cause: cause.kind };
   }
   // A host can lose its disk after the step was chosen.
@@ -144,7 +144,9 @@ function countFailure(
   const node = culpritNode(view, past) ?? "";
   const here = past.here?.node === node ? past.here : { failures: 0, longestRunMs: 0, at: seen.now, deviceErrors: 0 };
   past.failures++;
-  past.lastError = lastErrorIn(outcome.log ?? "");
+  // A hung job's log ends with whatever it was doing.
+  past.lastError =
+    past.outage?.error ?? (past.outage?.kind === "hung" ? past.outage.why : lastErrorIn(outcome.log ?? ""));
   past.here = {
     node,
     at: seen.now,
@@ -176,13 +178,14 @@ function countInterruption({ seen }: JobsDraft, view: GangView, past: ReplicaHis
 }
 
 export function nextWords({ kind, step, dueAt }: Outage, { failures }: ReplicaHistory, now: number): string {
+  const wait = dueAt > now ? ` in ${span(dueAt - now)}` : "";
   switch (step) {
     case undefined:
       return "stopping it on every host";
     case "restart":
-      return dueAt > now ? `restarting it in ${span(dueAt - now)}` : "restarting it";
+      return `restarting it${wait}`;
     case "set-up":
-      return "setting its hosts up again";
+      return `setting its hosts up again${wait}`;
     case "replace":
       return "it keeps failing on this machine, so its slice is to be replaced";
     case "give-up":

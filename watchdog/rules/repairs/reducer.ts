@@ -24,6 +24,8 @@ export interface RepairsDecided extends Decided<History["repairs"]> {
 
 export type RepairFacts = NonNullable<PlanInput["repair"]>;
 
+const refusedAgainMs = 5 * 60_000;
+
 export class RepairsDraft extends Draft<History["repairs"]> {
   /** Slices whose delete we have asked for, in this round or in an action that has not ended. */
   readonly deleting = new Set(this.seen.running.flatMap((action) => (action.kind === "delete" ? action.slice : [])));
@@ -104,12 +106,18 @@ function noteShortages({ seen, history }: RepairsDraft, slices: SlicesDecided): 
       const { slice, condition } = findings.find(({ name }) => name === failure.slice) ?? {};
       const zone = ledger.slices[failure.slice ?? ""]?.zone;
       // A create that only outlasted our patience has left a node on its way.
-      if (action.kind !== "repair" || failure.kind !== "create" || !slice || !zone || condition !== "missing")
+      if (action.kind !== "repair" || failure.kind !== "resource" || !slice || !zone || condition !== "missing")
         return [];
       return { slice, zone, reason: { ...failure.reason, message: failure.message }, at: now, since: action.at };
     }),
   );
-  const shortages = withRefusals(told, [...slices.refused, ...inRuns].filter(isUnexplained));
+  // A group that is kept through a stockout is refused all the while, which lets a role fall back to another pool.
+  const ongoing = findings.flatMap(({ slice, node, condition }) =>
+    slice && node?.failure && condition === "queued"
+      ? { slice, zone: node.zone, reason: node.failure, at: now, since: now - refusedAgainMs }
+      : [],
+  );
+  const shortages = withRefusals(told, [...slices.refused, ...inRuns, ...ongoing].filter(isUnexplained));
   // The next zone may take a quarter of an hour to refuse, and a third would never get its turn if the first's were forgotten.
   const short = findings.filter(
     ({ name, node }) => !node || slices.history.byName[name]?.coming || node.phase === "deleting",

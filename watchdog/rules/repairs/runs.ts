@@ -1,5 +1,6 @@
 // Whether to run Pulumi, and on which slices.
 
+import { isFault } from "../../../control/run.ts";
 import { sortBy } from "../../../fleet/collections.ts";
 import type { Views } from "../../../fleet/gang-state.ts";
 import { slicesInUse, slicesOf } from "../../../fleet/gangs.ts";
@@ -44,7 +45,7 @@ export function takeRunOutcome(draft: RepairsDraft, { action, error, calledOff, 
       continue;
     }
     // A stop that could not be confirmed is no failure to set the new slice up, and is reported for itself.
-    const failure = failures.find(({ kind, slice }) => kind === "host" && slice === name);
+    const failure = failures.find((each) => each.slice === name && (each.kind === "host" || isFault(each)));
     Object.assign(repairs, { at: seen.now, tookMs: seen.now - action.at, error: failure?.message });
     if (calledOff) repairs.count--;
     if (failures.some(({ kind, slice }) => kind === "at-work" && slice === name)) repairs.at = 0;

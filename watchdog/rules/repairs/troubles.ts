@@ -59,6 +59,10 @@ function troubleOf(
     if (refusal && open === "shortage") return [open, explain(refusal, plan.zone), "it is being tried again"];
     return [open ?? "lost", "it does not exist", "it is created"];
   }
+  if (condition === "queued" && node?.failure) {
+    const why = explain({ ...node.failure, kind: "stockout", at: now, tries: 1 }, node.zone);
+    return ["shortage", why, "its group is kept, and bills once Google brings it up"];
+  }
   if (node?.phase === "repairing" || (node?.inMaintenance && node.phase !== "deleting"))
     return ["maintenance", "Google is repairing it", "waiting, then setting it up again"];
   if (condition === "busy" && movingSince === undefined)

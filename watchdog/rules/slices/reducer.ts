@@ -1,6 +1,8 @@
 // What has become of each slice's node, and which of those that are still up should go.
 
 import type { History, SliceHistory } from "../../../fleet/history.ts";
+import { locate } from "../../../fleet/layout.ts";
+import type { Ledger } from "../../../fleet/ledger.ts";
 import type { Finding } from "../../../fleet/plan/types.ts";
 import { neverReady, type Refusal } from "../../../fleet/shortage.ts";
 import type { DeleteAction } from "../../types.ts";
@@ -76,6 +78,14 @@ export function deadNodes({ byName }: History["slices"]): string[] {
   return Object.values(byName).flatMap(({ dead, node }) => (dead && node ? node : []));
 }
 
+/** A run saves its plan before it deletes, so this holds even if no watchdog saw that run. */
+function isLetGo({ name, slice }: Finding, nodeId: string | undefined, { slices, placements }: Ledger): boolean {
+  const { replacing, unsaved } = slices[name] ?? {};
+  if (replacing && replacing === nodeId) return true;
+  const hasWork = Object.values(placements).some(({ hosts }) => hosts.some((host) => locate(host).slice === name));
+  return slice?.pool.idle === "release" && !hasWork && !unsaved;
+}
+
 /** Compares the slice's node with the one last seen. */
 function noteNode(draft: SlicesDraft, finding: Finding): void {
   const { name, slice, node, request, condition } = finding;
@@ -88,7 +98,8 @@ function noteNode(draft: SlicesDraft, finding: Finding): void {
   };
   noteCreate(draft, finding, setUpOn);
   const isGoing = !node || node.phase === "deleting";
-  if (isGoing && slice && past.readySince !== undefined && !draft.hasDeleted(name, past.node) && !lockHolder) {
+  const isMissed = isGoing && slice && past.readySince !== undefined && !isLetGo(finding, past.node, ledger);
+  if (isMissed && !draft.hasDeleted(name, past.node) && !lockHolder) {
     // The queue deletes a preempted node by itself.
     if (request?.phase === "suspending" || request?.phase === "dead") lose("preempted", "was preempted");
     else lose("vanished", node ? "is being deleted, and not by the watchdog" : "has vanished");
@@ -110,7 +121,7 @@ function noteNode(draft: SlicesDraft, finding: Finding): void {
   if (node?.phase === "dead" && condition === "dead" && !past.dead) {
     past.dead = true;
     // A group that we delete is without VMs just before it goes.
-    if (!draft.hasDeleted(name, node.id)) lose("preempted", `is ${node.state}`);
+    if (!draft.hasDeleted(name, node.id)) lose(node.failure ? "faulty" : "preempted", `is ${node.state}`);
   } else if (node?.phase === "broken" && past.readySince !== undefined) lose("faulty", `is ${node.state}`);
   if (node?.inMaintenance || node?.phase === "repairing") draft.lost.set(name, "maintenance");
   // A node that is only called unhealthy keeps its machines until it is seen to be back.
@@ -131,7 +142,7 @@ function noteCreate(draft: SlicesDraft, { name, slice, node, condition }: Findin
   past.coming = node?.phase === "creating" && condition !== "foreign" ? { zone: node.zone, since: now } : undefined;
   const hasGone = !node || (isSame && (node.phase === "deleting" || condition === "dead"));
   // It may have come up, and been set up, while no one was watching.
-  if (!coming || !slice || !hasGone || setUpOn === past.node || node?.failure) return;
+  if (!coming || !slice || !hasGone || setUpOn === past.node || node?.phase === "failed") return;
   const { zone } = coming;
   draft.refused.push({ ...coming, slice, reason: neverReady, at: now });
   draft.events.push({
