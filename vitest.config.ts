@@ -2,8 +2,9 @@ import { configDefaults, defineConfig } from "vitest/config";
 
 /** Too slow for every edit. `npm test -- --mode all` runs these too, as CI does. */
 const slowest = [
+  "test/**/*.slow.test.ts",
   "test/docs/tasks.test.ts",
-  "test/e2e/{bucket,capacity,changes,commands,compute,deploy,fleet,google,iap,large,multislice,results,sharing,slow,sweep,zones}.test.ts",
+  "test/e2e/{bucket,capacity,changes,commands,compute,deploy,fleet,google,iap,large,multislice,outputs,real-host,results,sharing,shipping,slow,sweep,truth,zones}.test.ts",
   "test/host/{mounts,real-host}.test.ts",
   "test/simulation/mutations.test.ts",
 ];
@@ -12,6 +13,8 @@ export default defineConfig(({ mode }) => ({
   test: {
     include: ["test/**/*.test.ts"],
     exclude: [...configDefaults.exclude, "test/examples/**", ...(mode === "all" ? [] : slowest)],
+    globalSetup: "test/support/offline/start.ts",
+    setupFiles: "test/support/offline/check.ts",
     // Generous: these only stop a hang, and no test measures speed.
     testTimeout: 600_000,
     hookTimeout: 600_000,

@@ -64,7 +64,7 @@ test("only components and the sandbox's plugins load Pulumi's SDKs", () => {
 
 test.each(["fleet/", "cli/report/"])("%s does no I/O and reads no clock, but for its command", (pure) => {
   const isPure = (path) => path.startsWith(pure) && path !== `${pure}command.ts`;
-  const computeOnly = ["zod", "parse-duration", "fastest-levenshtein", "node:crypto"];
+  const computeOnly = ["zod", "parse-duration", "fastest-levenshtein", "unbash", "node:crypto"];
   const mayImport = (target) => isPure(target) || folderOf(target) === "fleet" || computeOnly.includes(target);
   expect(offenders(({ file, target }) => isPure(file) && !mayImport(target))).toEqual([]);
 

@@ -5,6 +5,7 @@ import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { afterEach, beforeEach, expect, onTestFinished, test, vi } from "vitest";
 import { preflight } from "../../cli/up/preflight.ts";
+import { askPulumi } from "../../stack/pulumi.ts";
 import { Project, zone } from "../support/project.ts";
 import { useSandbox } from "../support/sandbox.ts";
 
@@ -66,6 +67,14 @@ test("an account that only the provider would impersonate is a warning", async (
   expect(await lacks()).toEqual([expect.stringMatching(/^warning: .*--impersonate-service-account fleet@/)]);
 });
 
+test("a path in GOOGLE_CREDENTIALS stops a state in a bucket, and no other", async () => {
+  setEnv({ GOOGLE_CREDENTIALS: join(newFolder(), "key.json") });
+  expect(await lacks()).toEqual([]);
+  setEnv({ PULUMI_BACKEND_URL: "gs://state" });
+  expect(await lacks()).toEqual([expect.stringMatching(/^fatal: .*path in GOOGLE_APPLICATION_CREDENTIALS/)]);
+  await expect(askPulumi(["stack", "ls"])).rejects.toThrow("path in GOOGLE_APPLICATION_CREDENTIALS");
+});
+
 test("the state needs a place and a passphrase", async () => {
   setEnv({ PULUMI_CONFIG_PASSPHRASE: undefined });
   expect(await lacks()).toEqual([expect.stringMatching(/^fatal: .*Export PULUMI_CONFIG_PASSPHRASE/)]);
@@ -76,6 +85,7 @@ test("the state needs a place and a passphrase", async () => {
 test.each([
   [403, "Cloud TPU API has not been used in project 1", /^fatal: .*services enable tpu\S+ --project my-project$/],
   [403, "The API requires a quota project, which is not set", /^warning: .*set-quota-project my-project$/],
+  [403, "Caller does not have required permission to use project other", /^fatal: .*use project other/],
   [401, "Invalid credentials", /^fatal: .*GOOGLE_OAUTH_ACCESS_TOKEN has expired or is wrong: renew it/],
   [403, "Permission denied on this location", /^warning: .*Permission denied/],
 ])("Google answers %i: %s", async (status, message, said) => {

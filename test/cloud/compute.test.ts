@@ -1,6 +1,7 @@
 // The Compute Engine adapter against the emulator, on slices that are built from the program's own arguments.
 
 import { createRequire } from "node:module";
+import { setTimeout as sleep } from "node:timers/promises";
 import {
   InstanceGroupManagersClient,
   InstancesClient,
@@ -18,6 +19,7 @@ import { claimed } from "../../components/node-settings.ts";
 import { beginRemoval } from "../../control/removal.ts";
 import { survey } from "../../control/survey.ts";
 import { mismatches, nodePath, ownerLabel, type TpuNode } from "../../fleet/cloud.ts";
+import { range } from "../../fleet/collections.ts";
 import { pool as poolSchema } from "../../fleet/config/pool.ts";
 import { newLedger } from "../../fleet/ledger.ts";
 import { groupBody, templateBody } from "../../sandbox/plugins/gcp/groups.ts";
@@ -83,6 +85,19 @@ test.each(["shows", "hides"])("workers are in Google's order where the API %s th
   expect(node.workers.map(({ internal }) => internal)).toEqual(hosts.map(({ internalIp }) => internalIp));
   expect(await api.hostKeys(node)).toEqual(hosts.map(({ hostKey }) => hostKey));
   expect(await api.hostKeys(node, 5)).toEqual([hosts[5]?.hostKey]);
+  for (const _ of range(12)) await new ComputeApi(api.google).getNode(node).then(() => api.hostKeys(node));
+  expect((await hostsOf(name)).map(({ refusedQueries }) => refusedQueries)).toEqual(hosts.map(() => 0));
+});
+
+test.each(["tpu7x-8", "tpu7x-16"])("a %s publishes the host keys that Google's agent lost", async (acceleratorType) => {
+  const { make, becomes, hostsOf, api } = inProject();
+  await world.sandbox.configure({ agentPublishes: false });
+  await make("lost-1", { acceleratorType });
+  const [node, hosts] = [await becomes("lost-1", "up"), await hostsOf("lost-1")];
+  const keys = hosts.map(({ hostKey }) => hostKey);
+  // A miss would put the next read off for long.
+  await sleep(1500);
+  await expect.poll(() => api.hostKeys(node), { timeout: 120_000 }).toEqual(keys);
 });
 
 test("a stockout leaves a group that comes up later, and quota fails it at once", async () => {
@@ -259,7 +274,8 @@ test("Google's Node client reads all four kinds, and deletes them", async () => 
   await eventually(() => http.everything()).toEqual(nothing);
 });
 
-test.runIf(needs("gcloud"))("gcloud asks for a flex-start pod as we do", async () => {
+// --target-size-policy-mode is the last of these flags to have left beta.
+test.runIf(needs("gcloud>=562"))("gcloud asks for a flex-start pod as we do", async () => {
   const { make, becomes, http, project } = inProject();
   async function gcloud(line: string) {
     const words = ["compute", ...line.split(/\s+/), `--project=${project}`];
@@ -290,7 +306,7 @@ test.runIf(needs("gcloud"))("gcloud asks for a flex-start pod as we do", async (
     const ofGroup = [
       group.targetSize,
       group.targetSizePolicy,
-      group.instanceLifecyclePolicy,
+      group.instanceLifecyclePolicy.defaultActionOnFailure,
       group.resourcePolicies.workloadPolicy.replace(name, ""),
     ];
     return { machineType, scheduling, disk, serviceAccounts, workloadPolicy, ofGroup };

@@ -39,11 +39,11 @@ async function boot(name: string, fields = {}) {
 const homeOf = (dialer: Dialer, target) =>
   dialer.visit(target, (ssh) => ssh.check({ command: 'printf %s "$HOME"', stdin: "" }, patientMs), patientMs);
 
-test("each host of a pod is reached through its own tunnel, with one look-up of names and one of keys", async () => {
+test("each host of a pod is reached through its own tunnel, with one look-up of names and keys", async () => {
   const targets = await boot("pod-1", { acceleratorType: "v3-64" });
   const dialer = newDialer();
   expect(await Promise.all(targets.map((target) => homeOf(dialer, target)))).toEqual(targets.map(({ home }) => home));
-  expect([await counted("iap.connect"), await counted("nodes.getGuestAttributes")]).toEqual([8, 2]);
+  expect([await counted("iap.connect"), await counted("nodes.getGuestAttributes")]).toEqual([8, 1]);
 });
 
 test("16 MB go there and back whole while the tunnel is cut and its token runs out, each time with a new one", async () => {
@@ -184,27 +184,32 @@ describe("against a relay that misbehaves", () => {
   });
 });
 
-test.runIf(needs("gcloud", "ssh"))("gcloud's own tunnel carries OpenSSH through the relay, and resumes", async () => {
-  const [target] = await boot("gcloud-1");
-  const [vm] = await new TpuApi("p").vmNames(target.node);
-  const [identity, known] = [join(world.scratch, "key"), join(world.scratch, "known_hosts")];
-  writeFileSync(identity, key.private, { mode: 0o600 });
-  writeFileSync(known, `${vm} ${target.hostKey}\n`);
-  const proxy = `gcloud compute start-iap-tunnel %h %p --listen-on-stdin --project=p --zone=${ZONE} --iap-tunnel-url-override=${world.env.TPU_FLEET_IAP_URL}`;
-  const [begun, go] = [join(world.scratch, "begun"), join(world.scratch, "go")];
-  // One way at a time, since gcloud can deadlock when both are busy.
-  const command = `cat >sent; touch ${begun}; until [ -e ${go} ]; do sleep 0.1; done; cat sent`;
-  const options = ["-F", "/dev/null", "-i", identity, `-oUserKnownHostsFile=${known}`, `-oProxyCommand=${proxy}`];
-  const sent = randomBytes(2 << 20).toString("hex");
-  const before = await counted("iap.reconnect");
-  const ran = run("ssh", [...options, "-oBatchMode=yes", `me@${vm}`, command], world.env, sent);
-  await Promise.race([ran, eventually(() => existsSync(begun)).toBe(true)]);
-  await world.sandbox.fault("iap", "token");
-  // Nothing is sent while gcloud changes connections, which is its own affair and no test of the framing.
-  await eventually(() => counted("iap.reconnect")).toBe(before + 1);
-  await new Promise((resolve) => setTimeout(resolve, 1000));
-  writeFileSync(go, "");
-  const { code, stdout, stderr } = await ran;
-  expect([code, sha(Buffer.from(stdout))], stderr).toEqual([0, sha(Buffer.from(sent))]);
-  expect(await counted("iap.reconnect")).toBe(before + 1);
-});
+// 528 calls a method that only a TLS socket has, and so opens no tunnel at a ws:// address. 588 is known to.
+test.runIf(needs("gcloud>=588", "ssh"))(
+  "gcloud's own tunnel carries OpenSSH through the relay, and resumes",
+  async () => {
+    const [target] = await boot("gcloud-1");
+    const [vm] = await new TpuApi("p").vmNames(target.node);
+    const [identity, known] = [join(world.scratch, "key"), join(world.scratch, "known_hosts")];
+    writeFileSync(identity, key.private, { mode: 0o600 });
+    writeFileSync(known, `${vm} ${target.hostKey}\n`);
+    const proxy = `gcloud compute start-iap-tunnel %h %p --listen-on-stdin --project=p --zone=${ZONE} --iap-tunnel-url-override=${world.env.TPU_FLEET_IAP_URL}`;
+    const [begun, go] = [join(world.scratch, "begun"), join(world.scratch, "go")];
+    // One way at a time, since gcloud can deadlock when both are busy.
+    const command = `cat >sent; touch ${begun}; until [ -e ${go} ]; do sleep 0.1; done; cat sent`;
+    const options = ["-F", "/dev/null", "-i", identity, `-oUserKnownHostsFile=${known}`, `-oProxyCommand=${proxy}`];
+    const sent = randomBytes(2 << 20).toString("hex");
+    const before = await counted("iap.reconnect");
+    const ran = run("ssh", [...options, "-oBatchMode=yes", `me@${vm}`, command], world.env, sent);
+    await Promise.race([ran, eventually(() => existsSync(begun)).toBe(true)]);
+    if (!existsSync(begun)) throw new Error(`No tunnel was opened: ${(await ran).stderr}`);
+    await world.sandbox.fault("iap", "token");
+    // Nothing is sent while gcloud changes connections, which is its own affair and no test of the framing.
+    await eventually(() => counted("iap.reconnect")).toBe(before + 1);
+    await new Promise((resolve) => setTimeout(resolve, 1000));
+    writeFileSync(go, "");
+    const { code, stdout, stderr } = await ran;
+    expect([code, sha(Buffer.from(stdout))], stderr).toEqual([0, sha(Buffer.from(sent))]);
+    expect(await counted("iap.reconnect")).toBe(before + 1);
+  },
+);

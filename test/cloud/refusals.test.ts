@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { afterEach, beforeEach, expect, onTestFinished, test, vi } from "vitest";
 import { TpuApi } from "../../cloud/tpu-api/client.ts";
 import { reasonOf } from "../../cloud/tpu-api/reasons.ts";
-import { eventually, tpuApi, useCalmSandbox, ZONE } from "../sandbox/support.ts";
+import { eventually, run, tpuApi, useCalmSandbox, ZONE } from "../sandbox/support.ts";
 
 const world = useCalmSandbox();
 beforeEach(() => {
@@ -15,12 +15,12 @@ afterEach(() => vi.unstubAllEnvs());
 const getNode = () => new TpuApi("p").getNode({ zone: ZONE, name: "a-1" });
 
 /** A kind of login that names its token's source. */
-function signInAt(port: number) {
+function signInAt(port: number, more = {}) {
   const file = join(world.scratch, "subject");
   writeFileSync(file, "subject");
   const login = { type: "external_account", audience: "a", subject_token_type: "t", credential_source: { file } };
   vi.stubEnv("GOOGLE_OAUTH_ACCESS_TOKEN", "");
-  vi.stubEnv("GOOGLE_CREDENTIALS", JSON.stringify({ ...login, token_url: `http://127.0.0.1:${port}/token` }));
+  vi.stubEnv("GOOGLE_CREDENTIALS", JSON.stringify({ ...login, ...more, token_url: `http://127.0.0.1:${port}/token` }));
 }
 
 test.each([
@@ -55,4 +55,31 @@ test("a 404 from the token's source is no missing node", async () => {
   onTestFinished(() => void server.close());
   signInAt(server.address().port);
   await expect(getNode()).rejects.toThrow("No Google token could be had: its source answered 404");
+});
+
+test.each([
+  ["other", "Cloud TPU API has not been used in project 7 before", /against other, .*set-quota-project p$/],
+  ["other", "Grant the caller the roles/serviceusage.serviceUsageConsumer role", /set-quota-project p$/],
+  ["other", "Permission 'tpu.nodes.get' denied", /denied$/],
+  ["p", "Cloud TPU API has not been used in project 7 before", /gcloud services enable tpu\S+ --project p$/],
+])("a login whose quota project is %s is told the cure for: %s", async (quotaProject, message, cure) => {
+  const server = createServer(({ url }, response) => {
+    const [status, body] =
+      url === "/token" ? [200, { access_token: "t", expires_in: 3600 }] : [403, { error: { message } }];
+    response.writeHead(status, { "Content-Type": "application/json" }).end(JSON.stringify(body));
+  }).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  onTestFinished(() => void server.close());
+  signInAt(server.address().port, { quota_project_id: quotaProject });
+  vi.stubEnv("GOOGLE_TPU_V2_CUSTOM_ENDPOINT", `http://127.0.0.1:${server.address().port}/`);
+  await expect(getNode()).rejects.toThrow(cure);
+});
+
+test.each([
+  ["22.23.0", /is Node 22\.23\.0, on which calls to Google fail\. Use 22\.23\.1 or later\.\n$/],
+  ["22.23.1", /^$/],
+])("a Node that cannot call Google is refused at once: %s", async (version, said) => {
+  const script = `Object.defineProperty(process.versions, "node", { value: "${version}" }); import("./bin/check-node.js")`;
+  const { code, stderr } = await run(process.execPath, ["-e", script], {});
+  expect([code, stderr]).toEqual([stderr ? 1 : 0, expect.stringMatching(said)]);
 });

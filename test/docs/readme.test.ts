@@ -11,7 +11,7 @@ test("the README's first job runs on every host of its pod, and ends with its re
   const [config] = blocksOf("README.md", "yaml");
   const project = await Project.create(world, {}, "dev");
   // Nothing is downloaded: this uv makes a .venv whose Python is bash. The tests in test/examples run the real one.
-  project.write("Pulumi.dev.yaml", config.replace("pip install uv", "install -D uv ~/.local/bin/uv"));
+  project.write("Pulumi.dev.yaml", config.replace(/python3 -m venv .* install uv/, "install -D uv ~/uv/bin/uv"));
   mkdirSync(join(project.dir, "src"));
   project.write("src/uv", "#!/bin/sh\nmkdir -p .venv/bin && ln -sf /bin/bash .venv/bin/python3\n");
   project.write("src/train.py", 'echo "$JAX_COORDINATOR_ADDRESS" "$@"; [ $FLEET_RANK != 0 ] || echo 0.5 >result.json');

@@ -1,6 +1,6 @@
 // The commands, on one fleet. The tests run in order, and the later ones lose hosts.
 import { execFile } from "node:child_process";
-import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createConnection, createServer } from "node:net";
 import { join } from "node:path";
 import { promisify } from "node:util";
@@ -91,6 +91,18 @@ describe.runIf(needs("ssh", "ssh-agent", "rsync"))("through the system's ssh", (
     expect(readFileSync(join(project.dir, "out/pod-1-w1/it's $a.txt"), "utf8")).toBe("hello");
     expect(ran.stderr).toMatch(/vm-1: .*No such file/);
     expect(ran.code).toBe(1);
+  });
+
+  test("cp, run and logs take no notice of a ~/.bashrc that talks and changes folder", async ({ onTestFinished }) => {
+    const home = await homeOf("pod-1-w0");
+    const logs = () => must("logs", "pod-1-w0");
+    const before = await logs();
+    writeFileSync(join(home, ".bashrc"), "printf 'Welcome\\nto the lab'; cd /; touch ~/greeted");
+    onTestFinished(() => rmSync(join(home, ".bashrc")));
+    project.write("b.txt", "copied");
+    await must("cp", "b.txt", "pod-1-w0:");
+    expect((await must("run", "pod-1-w0", "--in-job", "--", "cat b.txt")).stdout).toBe("pod-1-w0 | copied\n");
+    expect([(await logs()).stdout, existsSync(join(home, "greeted"))]).toEqual([before.stdout, true]);
   });
 
   test("ssh goes to a pod's worker 0, and exits as the command did", async () => {

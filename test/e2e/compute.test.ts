@@ -52,11 +52,19 @@ test("it is preempted and heals, and the repair leaves the other API's node alon
   expect([project.jobs().length, await compute().everything()]).toMatchObject([2, onePod]);
 });
 
-test("plain pulumi up replaces a pod that has lost a VM", async () => {
+test("plain pulumi up replaces a pod that has lost a VM, and reaches the next zone when it is run again", async () => {
   const [vm] = (await compute().everything()).vms;
   await compute().change("DELETE", `zones/${computeZone}/instances/${vm}`);
-  project.configure({ quota: { ...quota, pod: { ...pod, zone: computeZone } } });
+  expect((await project.tryUp()).output).toContain(`it has not come up in ${dryZone}`);
   await project.up();
+  await project.awaitJobs(2);
+  expect([await compute().everything(), (await compute().everything(dryZone)).groups]).toMatchObject([onePod, []]);
+});
+
+test("replace rebuilds a group, and leaves none of its parts behind", async () => {
+  const before = await project.nodeIds();
+  await project.must("tpu-fleet", "replace", "pod-1", "--confirm");
+  expect(await project.nodeIds()).toEqual({ ...before, "pod-1": expect.not.stringMatching(before["pod-1"]) });
   await project.awaitJobs(2);
   expect(await compute().everything()).toMatchObject(onePod);
 });

@@ -2,34 +2,18 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Project, until, zone } from "../support/project.ts";
 import { canRunRealHost, IMAGE, REGISTRY, REGISTRY_LOGIN, type RealHost, startRealHost } from "../support/real-host.ts";
+import { standInFor } from "../support/real-node.ts";
 import { useSandbox } from "../support/sandbox.ts";
 
 describe.runIf(canRunRealHost())("an image from a registry that wants a password", () => {
   const world = useSandbox();
   let machine: RealHost;
   let project: Project;
-  let port: number;
-  let nodeId: string | undefined;
-  const addresses = new Set<string>();
+  let becomeNextNode: () => Promise<string>;
 
   function useImage(image: string) {
     const command = 'trap exit TERM; echo "$FLEET_RUN_ID on $FLEET_HOST"; sleep 86400 & wait';
     project.configure({ deployments: { lab: { roles: { train: { image, command, privileged: false } } } } });
-  }
-
-  /** Gives the machine the address, host key and authorized key of the next node that is created. */
-  async function becomeNextNode() {
-    const { id, hosts, metadata } = await until(async () => {
-      const [node] = await world.sandbox.nodes();
-      expect(node).toMatchObject({ state: "READY", id: expect.not.stringMatching(`^${nodeId}$`) });
-      return node;
-    });
-    const [{ externalIp, hostKey, privateHostKey }] = hosts;
-    nodeId = id;
-    machine.useHostKey(privateHostKey, hostKey);
-    machine.authorize(metadata["ssh-keys"].replace(`${machine.user}:`, ""));
-    if (!addresses.has(externalIp)) await machine.listen(externalIp, port);
-    addresses.add(externalIp);
   }
 
   /** The id of the only container, once it is running the job. */
@@ -44,9 +28,7 @@ describe.runIf(canRunRealHost())("an image from a registry that wants a password
 
   beforeAll(async () => {
     machine = await startRealHost({ user: "alice" });
-    // The sandbox's own hosts listen on another port, so nothing can reach them.
-    port = await machine.listen();
-    world.env.TPU_FLEET_SSH_PORT = String(port);
+    becomeNextNode = await standInFor("vm-1", world, machine);
     project = await Project.create(world, {
       quota: { vm: { acceleratorType: "v3-8", zone, capacity: "spot" } },
       ssh: { user: machine.user },
@@ -91,7 +73,7 @@ describe.runIf(canRunRealHost())("an image from a registry that wants a password
   });
 
   test("runs on through a wrong tag, and through its correction", async () => {
-    const before = await container();
+    const [before, nodes] = [await container(), await project.nodeIds()];
     useImage(`${REGISTRY}/lab/box:typo`);
     const { code, output } = await project.tryUp();
     expect(code).not.toBe(0);
@@ -102,6 +84,6 @@ describe.runIf(canRunRealHost())("an image from a registry that wants a password
     useImage(IMAGE);
     await project.up();
     expect(await container()).toBe(before);
-    expect(await project.nodeIds()).toEqual({ "vm-1": nodeId });
+    expect(await project.nodeIds()).toEqual(nodes);
   });
 });

@@ -1,10 +1,13 @@
+import { spawn } from "node:child_process";
 import { readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import type { HostReport } from "../../fleet/job.ts";
 import {
+  evidence,
   idle,
   installRunner,
+  parseEvidence,
   parseReport,
   readyTask,
   report,
@@ -13,7 +16,7 @@ import {
   stop,
   watch,
 } from "../../host/protocol.ts";
-import { AWKWARD, commandLines, eventually, isAlive, localHost, spec } from "./local-host.ts";
+import { AWKWARD, commandLines, drive, eventually, isAlive, localHost, snapshot, spec } from "./local-host.ts";
 
 const ESCAPE = `(setsid env -i sh -c 'echo $$ >escaped; exec sleep 600' &); until [ -s escaped ]; do sleep 0.02; done`;
 const RECORD = ".tpu-fleet/jobs/lab.train.0/record";
@@ -66,10 +69,11 @@ test("values arrive unchanged, in no argument list, whatever they are called", a
   expect(await host.record()).toMatchObject({ state: "ended", stopped: true, exitCode: 143 });
 });
 
-test("a job starts with no input, no cores, no ignored signals and the login's umask", async () => {
+test("a job starts with no input, no cores, SIGHUP alone ignored, and the login's umask", async () => {
   const host = await localHost();
   await host.launch({ command: "echo $(cat; ulimit -c; umask; trap -p HUP INT QUIT PIPE TERM) >seen" });
-  expect(await host.read("seen")).toBe(`0 ${await host.ok({ command: "umask", stdin: "" })}`);
+  const umask = await host.ok({ command: "umask", stdin: "" });
+  expect(await host.read("seen")).toBe(`0 ${umask.trim()} trap -- '' SIGHUP\n`);
 });
 
 test("stop kills what ignores SIGTERM or escaped, but spares a later attempt or another spec", async () => {
@@ -245,4 +249,57 @@ test("a watcher leaves with its connection, and a wiped host is bare", async () 
   expect(parseReport(`Welcome!${await host.ok(report())}`)).toBe("bare");
   expect(parseReport("Welcome!")).toBeUndefined();
   await host.ok(retire("lab/train/0"));
+});
+
+test.each([".tpu-fleet", ".tpu-fleet/jobs", RECORD])(
+  "a job whose %s is deleted saves and ends before another copy is set up",
+  async (path) => {
+    const host = await localHost();
+    host.editRunner("chores_seconds=10", "chores_seconds=1");
+    const command = "trap 'sleep 1; echo saved >>story; exit' TERM; echo began >>story; sleep 600 & wait";
+    const job = await host.launch({ command });
+    await host.read("story");
+    rmSync(join(host.home, path), { recursive: true, maxRetries: 3 });
+    await host.ok(installRunner());
+    await host.launch({ ...job, setup: "echo set up >>story" });
+    await eventually(async () => expect(await host.read("story")).toBe("began\nsaved\nset up\nbegan\n"));
+    expect(await host.record()).toMatchObject({ state: "running", stopped: false });
+  },
+);
+
+test("a host whose runner is deleted confirms a stop only once its job has ended", async () => {
+  const host = await localHost();
+  host.editRunner("chores_seconds=10", "chores_seconds=1");
+  const job = await host.launch({ command: "echo $$ >pid; sleep 600" });
+  const pid = await host.read("pid");
+  rmSync(join(host.home, ".tpu-fleet"), { recursive: true, maxRetries: 3 });
+  await host.ok(retire(job.replica));
+  expect(isAlive(pid)).toBe(false);
+});
+
+test("a job whose folder is deleted is set up again, and not started without its code", async () => {
+  const host = await localHost();
+  const job = await host.launch({ workdir: snapshot(host.google, { "run.sh": "exit 5" }), command: "sh run.sh" });
+  await host.ended();
+  rmSync(join(host.home, ".tpu-fleet/work"), { recursive: true });
+  expect((await host.run(start(job, 2))).code).toBe(3);
+  expect((await host.report()).jobs).toEqual([]);
+  await host.launch(job);
+  expect(await host.ended()).toMatchObject({ attempt: 2, exitCode: 5 });
+});
+
+test("what runs beside a job has the job's folder and programs, whatever ~/.bashrc does", async () => {
+  const host = await localHost();
+  writeFileSync(join(host.home, ".bashrc"), "echo hello; cd /; PATH=/conda/bin:$PATH");
+  const overSsh = drive(host.home, (command) =>
+    spawn("bash", ["-c", command], { cwd: host.home, env: { ...host.env, SSH_CLIENT: "127.0.0.1 1 22" } }),
+  );
+  const where = 'echo "$PWD $(cut -d : -f 1 <<<$PATH)"';
+  const job = spec({ command: "sleep 600", onError: where, ready: `${where} >~/ready` });
+  await overSsh.ok(host.initCall([job]));
+  await overSsh.ok(start(job, 1, { receipt: "ready" }));
+  const expected = `${host.home} ${host.home}/.venv/bin`;
+  const inJob = await overSsh.exec({ command: `bash -c '${where}'`, env: {}, inJob: true }).done;
+  expect([await host.read("ready"), inJob.stdout]).toEqual([`${expected}\n`, `hello\n${expected}\n`]);
+  expect(parseEvidence(await overSsh.ok(evidence(job.replica))).onError).toBe(expected);
 });

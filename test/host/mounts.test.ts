@@ -1,6 +1,6 @@
 // Real gcsfuse on the sandbox's Cloud Storage, and loop devices for data disks.
-import { execFileSync, spawn } from "node:child_process";
-import { copyFileSync, existsSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { execFileSync } from "node:child_process";
+import { copyFileSync, existsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { installRunner, start } from "../../host/protocol.ts";
@@ -8,7 +8,8 @@ import { runOn, tpuApi } from "../sandbox/support.ts";
 import { needs, unavailable, which } from "../support/programs.ts";
 import { canRunRealHost, IMAGE, REGISTRY, REGISTRY_LOGIN, type RealHost, startRealHost } from "../support/real-host.ts";
 import { useSandbox } from "../support/sandbox.ts";
-import { drive, spec } from "./local-host.ts";
+import { type drive, spec } from "./local-host.ts";
+import { logIn } from "./ssh-host.ts";
 
 const canMount = () =>
   needs("gcsfuse", "losetup", "mkfs.ext4") &&
@@ -61,12 +62,7 @@ describe.runIf(canRunRealHost() && canMount())("mounts on a real host", () => {
     await machine.asRoot(`mknod -m 666 /dev/fuse c 10 229; mount -t tmpfs tmpfs /usr/local/bin
       ln -s /run/rig/disk/gcsfuse /usr/local/bin`);
 
-    const [key, known] = ["key", "known"].map((name) => join(machine.scratch, name));
-    execFileSync("ssh-keygen", ["-q", "-t", "ed25519", "-N", "", "-f", key]);
-    machine.authorize(readFileSync(`${key}.pub`, "utf8"));
-    writeFileSync(known, `* ${machine.hostKey()}\n`);
-    const ssh = ["-F", "none", "-i", key, "-p", String(await machine.listen()), "-o", `UserKnownHostsFile=${known}`];
-    host = drive(machine.home, (command) => spawn("ssh", [...ssh, `${machine.user}@127.0.0.1`, command]));
+    host = await logIn(machine);
     await host.ok(installRunner());
     await put(`${data.folder}/a.txt`, "from the bucket\n");
   });

@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { evidence, logs, parseEvidence, start } from "../../host/protocol.ts";
@@ -72,6 +72,13 @@ test("following picks up a later job, an unfinished line and a rotation, and end
   await follower.done;
 });
 
+test("a log that is deleted under its job, folder and all, goes on", async () => {
+  const host = await localHost();
+  await host.launch({ command: "echo before; sleep 0.2; rm -r ~/.tpu-fleet/logs; echo after" });
+  await host.ended();
+  expect(await host.log()).toMatch(/^after\n/);
+});
+
 test("a value that holds another is hidden whole", async () => {
   const host = await localHost();
   const env = { A_USER: "trainer", B_URL: "db://trainer:hunter2@db", C_USER: "trainer" };
@@ -88,6 +95,35 @@ test("a secret never reaches the log, though it comes in pieces or is changed, a
   await host.ended();
   await host.launch({ hash: "h2", command: "true", env: { ...env, KEY: "changed" }, secrets: ["changed"] });
   expect(await host.log()).toContain("\n[secret] [secret] gs://models/gemma-7b\nhunt\n");
+});
+
+test("a secret is masked though it is coloured or quoted, and the rest keeps its colours", async () => {
+  const host = await localHost();
+  const key = String.raw`pa"ss\w0rd's`;
+  const command = `echo "$KEY" | grep --color=always w0; printf '%q \\033[1mbold\\n' "$KEY"; echo "$JSON"`;
+  await host.launch({ command, env: { KEY: key, JSON: JSON.stringify({ key }) }, secrets: [key] });
+  await host.ended();
+  expect(await host.log()).toContain('\n[secret]\n[secret] \x1b[1mbold\n{"key":"[secret]"}\n');
+});
+
+test.each([
+  ["changed", { env: { KEY: "changed" }, secrets: ["changed"] }],
+  ["removed", {}],
+  ["another role's", { replica: "lab/other/0" }],
+])("a secret that is %s stays masked when a later job finds it in a file", async (_, later) => {
+  const host = await localHost();
+  await host.launch({ command: 'echo "key $KEY" >~/left', env: { KEY: "hunter2" }, secrets: ["hunter2"] });
+  await host.ended();
+  // Release 0.2.0 kept no such list.
+  expect(statSync(join(host.home, ".tpu-fleet/secrets")).mode & 0o777).toBe(0o600);
+  rmSync(join(host.home, ".tpu-fleet/secrets"));
+  await host.ok(host.initCall([]));
+  const onError = 'cat ~/left "$TPU_LOG_DIR"/*';
+  const command = 'tee "$TPU_LOG_DIR"/tpu_driver.INFO <~/left; exit 1';
+  const job = await host.launch({ hash: "h2", setup: "cat ~/left", command, onError, ...later });
+  await host.ended(job);
+  expect((await host.log()).match(/^key .*/gm)).toEqual(["key [secret]", "key [secret]"]);
+  expect(parseEvidence(await host.ok(evidence(job.replica))).onError).toBe("key [secret]\nkey [secret]");
 });
 
 test("what a job of version 1 logged is masked when its secret is changed", async () => {

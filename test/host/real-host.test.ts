@@ -1,6 +1,3 @@
-import { execFileSync, spawn } from "node:child_process";
-import { readFileSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import type { JobSpec, RegistryLogin } from "../../fleet/job.ts";
 import {
@@ -17,7 +14,8 @@ import {
 } from "../../host/protocol.ts";
 import { canRunRealHost, IMAGE, REGISTRY, REGISTRY_LOGIN, type RealHost, startRealHost } from "../support/real-host.ts";
 import { startGoogle, TOKEN } from "./google.ts";
-import { AWKWARD, commandLines, drive, eventually, snapshot, spec } from "./local-host.ts";
+import { AWKWARD, commandLines, type drive, eventually, snapshot, spec } from "./local-host.ts";
+import { logIn } from "./ssh-host.ts";
 
 const KEY = '{"type": "service_account", "private_key": "k3y"}';
 const logins: RegistryLogin[] = [{ registry: REGISTRY, by: "password", ...REGISTRY_LOGIN }];
@@ -26,24 +24,16 @@ describe.runIf(canRunRealHost())("on real OpenSSH, sudo and Docker", () => {
   let machine: RealHost;
   let google: Awaited<ReturnType<typeof startGoogle>>;
   let host: ReturnType<typeof drive>;
-  let ssh: string[];
   const launch = (fields: Partial<JobSpec>) => host.launch({ image: IMAGE, ...fields }, { logins });
   const logShows = (text: string) => eventually(async () => expect(await host.log()).toContain(text));
   const containers = () => machine.asRoot("docker ps -a --format '{{.Names}}'");
   const userProcesses = () =>
     machine.asRoot(`ps -u ${machine.user} -o args= | grep -v -e ^sshd -e 'runner pulse$' || true`);
 
-  async function connect() {
-    const [key, known, shared] = ["key", "known", "shared"].map((name) => join(machine.scratch, name));
-    execFileSync("ssh-keygen", ["-q", "-t", "ed25519", "-N", "", "-f", key]);
-    machine.authorize(readFileSync(`${key}.pub`, "utf8"));
-    writeFileSync(known, `* ${machine.hostKey()}\n`);
-    const port = String(await machine.listen());
-    ssh = ["-F", "none", "-i", key, "-p", port, "-o", `UserKnownHostsFile=${known}`, `${machine.user}@127.0.0.1`];
-    // One connection, older than the user's place in the docker group, as the watchdog's may be.
-    const reuse = ["-o", "ControlMaster=auto", "-o", "ControlPersist=120", "-S", shared];
-    host = drive(machine.home, (command) => spawn("ssh", [...reuse, ...ssh, command]));
-  }
+  // One connection, older than the user's place in the docker group, as the watchdog's may be.
+  const connect = async () => {
+    host = await logIn(machine, { isKept: true });
+  };
 
   beforeAll(async () => {
     google = await startGoogle();
@@ -159,6 +149,16 @@ describe.runIf(canRunRealHost())("on real OpenSSH, sudo and Docker", () => {
     expect(await containers()).toBe("");
   });
 
+  test("a container saves and is heard, though a shutdown signals every process of the login", async () => {
+    const inner = `trap "sleep 2; echo saved; exit" TERM; echo training; sleep 600 & wait`;
+    await launch({ command: `sh -c '${inner}'; echo went on` });
+    await logShows("training");
+    await machine.asRoot(`login=$(pgrep -u ${machine.user} | grep -vxF "$(pgrep sshd)")
+      kill -TERM $login || true; kill -HUP $login || true`);
+    expect(await host.ended()).toMatchObject({ exitCode: 143, noticeAt: expect.any(Number) });
+    expect((await host.log()).match(/saved|went on/g)).toEqual(["saved"]);
+  });
+
   test("no container outlives a failed sibling, an early stop or a dead supervisor", async () => {
     await launch({ command: "sleep $N; exit 8", processes: [{ N: "600" }, { N: "0" }] });
     expect((await host.ended()).exitCode).toBe(8);
@@ -269,14 +269,16 @@ describe.runIf(canRunRealHost())("on real OpenSSH, sudo and Docker", () => {
     await machine.asRoot(`mkdir -p /var/lib/apt/lists; cd /tmp
       flock ${lock} sh -c 'touch held; until [ -e go ]; do sleep 0.1; done' &>/dev/null &
       until [ -e held ]; do sleep 0.05; done`);
-    const init = host.open(host.initCall([spec({ setup: `flock -n ${lock} true`, command: "true" })]));
+    const init = host.open(
+      host.initCall([spec({ setup: `apt-get --version; flock -n ${lock} true`, command: "true" })]),
+    );
     await eventually(() => expect(init.output.stderr).toContain("release apt's lock"));
     await machine.asRoot("touch /tmp/go");
     expect((await init.done).code).toBe(0);
   });
 
   test("a dropped connection ends its watch, logs and command, but not the job", async () => {
-    const alone = drive(machine.home, (command) => spawn("ssh", [...ssh, command]));
+    const alone = await logIn(machine);
     const job = await alone.launch({ command: "echo hello; sleep 600" });
     const sessions = [
       alone.open(watch(0.2)),

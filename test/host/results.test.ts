@@ -1,5 +1,6 @@
 import { execFileSync } from "node:child_process";
 import {
+  appendFileSync,
   existsSync,
   mkdirSync,
   mkdtempSync,
@@ -60,6 +61,32 @@ test("a log that is copied as it grows and rotates comes home whole, each line o
   const numbers = (await log()).split("\n").filter((line) => /^\d+$/.test(line));
   expect(numbers).toEqual([1, 2, 3].flatMap((i) => Array.from({ length: 2500 }, (_, n) => `${i * 10_000 + n + 1}`)));
   expect((await host.report()).unsaved).toEqual([]);
+});
+
+test("an old job's log is due once it has grown much, waited long or ended, and never while it is idle", async () => {
+  const { host, save } = await hostAndStore();
+  await host.launch({ command: "echo begun | tee said; until [ -e go ]; do sleep 0.05; done" });
+  await host.read("said");
+  const [record, logs] = ["jobs/lab.train.0/record", "logs/lab.train.0"].map((path) =>
+    join(host.home, ".tpu-fleet", path),
+  );
+  const minutesAgo = (minutes) => new Date(Date.now() - minutes * 60_000);
+  const isDue = async ({ age, sent, gained }) => {
+    await save(false);
+    writeFileSync(record, readFileSync(record, "utf8").replace(/(?<="startedAt":)\d+/, `${+minutesAgo(age)}`));
+    utimesSync(join(logs, "sent"), minutesAgo(sent), minutesAgo(sent));
+    utimesSync(join(logs, "0.log"), minutesAgo(sent + 1), minutesAgo(sent + 1));
+    if (gained) appendFileSync(join(logs, "0.log"), "x".repeat(gained));
+    return (await host.report()).unsaved[0].needsCopy;
+  };
+  expect(await isDue({ age: 600, sent: 60, gained: 0 })).toBe(false);
+  expect(await isDue({ age: 600, sent: 6, gained: 80 })).toBe(true);
+  expect(await isDue({ age: 600, sent: 0.5, gained: 70_000 })).toBe(true);
+  expect(await isDue({ age: 1, sent: 0.5, gained: 80 })).toBe(true);
+  expect(await isDue({ age: 600, sent: 2, gained: 80 })).toBe(false);
+  writeFileSync(join(host.home, "go"), "");
+  await host.ended();
+  expect((await host.report()).unsaved[0].needsCopy).toBe(true);
 });
 
 test("outputs past the limit are not called safe, though the log comes home", async () => {

@@ -2,7 +2,8 @@
 // What a job's exit is taken to mean, however its command is written.
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
+import { needs } from "../support/programs.ts";
 import { localHost, spec } from "./local-host.ts";
 
 const RAISE = "python3 -c 'raise ValueError(1)'";
@@ -31,16 +32,18 @@ test.each([
   [`${RAISE} 2>&1 | cat | tee log &\nsleep 0.5\nwait\ntouch went-on`, 1, "line 1 failed with exit code 1"],
   [`${RAISE} 2>&1 | tee log &\nsleep 0.5\nwait $!\ntouch went-on`, 1, "line 3 failed with exit code 1"],
   ["no-such-trainer &\nsleep 0.2\nwait\ntouch went-on", 127, "a program was not found"],
+  [`${RAISE} ckpt=null && echo evaluating\ntouch went-on`, 1, "line 1 failed with exit code 1"],
   ["yes | head -1", 141, "add || true"],
 ])("%j is a crash", async (command, exitCode, cause) => {
   const { host, log, ...record } = await outcomeOf(command);
   expect(record, log).toMatchObject({ exitCode, detached: null, cause: expect.stringContaining(cause) });
   expect(host.has("went-on")).toBe(false);
-  expect(log).not.toMatch(/tpu_fleet_(step|blame)/);
+  expect(log).not.toMatch(/tpu_fleet_/);
 });
 
 test.each([
   "false || true",
+  'echo "status at now: ok"',
   "set +e\nfalse\ntrue && false && true\ntrue",
   "[ -f absent ] && source absent\ngrep -q x /dev/null && echo found\ncommand -v absent && absent\ntrue",
   "if false && true; then false; fi\nwhile false && true; do :; done\n! true\ntrue",
@@ -66,11 +69,28 @@ test.each([
   `${TRAIN} 2>&1 | tee log &\ndisown\necho started\nexit 0`,
   `setsid -f ${TRAIN}`,
   `bash -c "(${TRAIN} &)"; sleep 1`,
-  "tmux() { :; }; tmux send-keys 'python3 train.py' Enter",
+  `setsid -f ${TRAIN} --report wandb-core`,
 ])("%j fails for good, and says why", async (command) => {
   const { host, log, ...record } = await outcomeOf(command);
   expect(record, log).toMatchObject({ exitCode: 78, detached: true, cause: expect.stringContaining("foreground") });
   await expect.poll(host.processes).toEqual([]);
+});
+
+describe.runIf(needs("tmux"))("with a tmux server that was there before", () => {
+  const tmux = "tmux -S ~/tmux";
+  const setup = `${tmux} new -d -s old sh`;
+
+  test.each([`${tmux} send-keys 'sleep 600' Enter`, `env ${tmux} new -d 'sleep 600'`])(
+    "%j fails for good",
+    async (command) => {
+      const { log, ...record } = await outcomeOf(command, { setup });
+      expect(record, log).toMatchObject({ exitCode: 78, detached: true, cause: expect.stringContaining("sleep 600") });
+    },
+  );
+
+  test("a command that hands it nothing has finished", async () => {
+    expect(await outcomeOf(`${tmux} has -t old # tmux new`, { setup })).toMatchObject({ exitCode: 0 });
+  });
 });
 
 test("what a long run leaves behind is its work only if that takes the chips", async () => {

@@ -7,6 +7,7 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import type { FleetEvent } from "../../fleet/events.ts";
 import { packageRoot } from "../../host/package-root.ts";
 import { run } from "../sandbox/support.ts";
+import { allowRouteProbes } from "../support/offline/attempts.ts";
 import { needs } from "../support/programs.ts";
 import { launchBrowser } from "./browser.ts";
 import { multiplied, simulatedEvents } from "./simulated.ts";
@@ -31,6 +32,8 @@ describe.runIf(needs("chromium"))("in Chromium", () => {
   let events: FleetEvent[];
   beforeAll(async () => {
     events = await simulatedEvents({ pods: 1, vms: 1, hours: 24 });
+    // Chromium finds out whether IPv6 works. `open` checks what the page itself asks for.
+    allowRouteProbes();
     browser = await launchBrowser();
   });
   afterAll(() => browser?.close());

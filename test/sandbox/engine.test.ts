@@ -56,3 +56,12 @@ test("a failed install says why and leaves nothing", async () => {
   expect(error.message).toMatch(/no such package\nInstall it yourself/);
   expect(readdirSync(at("tools"))).toEqual([]);
 });
+
+test("with no network, it shows the cause and no stack trace", async () => {
+  // Pulumi's own installer, which is used where there is no micromamba. Its download fails before it leaves Node.
+  const offline = `const fail = () => { throw new Error("getaddrinfo ENOTFOUND") };
+    globalThis.fetch = require("node:https").request = require("node:net").Socket.prototype.connect = fail;`;
+  writeFileSync(at("offline.cjs"), offline);
+  vi.stubEnv("NODE_OPTIONS", `--require ${at("offline.cjs")}`);
+  await expect(ensureEngine(at("tools"))).rejects.toThrow(/^Could not install .*ENOTFOUND\nInstall it yourself .*$/);
+});

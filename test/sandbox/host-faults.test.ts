@@ -73,12 +73,16 @@ describe("faults", () => {
     mkdirSync(join(host.home, ".tpu-fleet"));
     writeFileSync(join(host.home, ".tpu-fleet/runner"), runnerScript());
     await runOn(world.sandbox, host, `bash ~/.tpu-fleet/runner init <<<'receipt done'`);
-    const pulse = async () =>
-      JSON.stringify(await api.call("POST", "nodes/pulsing:getGuestAttributes", { queryPath: "tpu-fleet/" }));
-    await eventually(pulse).toMatch(/-1"/);
-    const before = await pulse();
+    const pulse = async () => {
+      // Seldom, or these reads would use up the queries that the pulse needs.
+      await sleep(1500);
+      const answer = await api.call("POST", "nodes/pulsing:getGuestAttributes", { queryPath: "tpu-fleet/" });
+      return answer.guestAttributes?.[0].queryValue.items?.[0].value;
+    };
+    let before = "";
+    await eventually(async () => (before = await pulse())).toMatch(/-1$/);
     await world.sandbox.fault("reboot", "pulsing");
-    await eventually(pulse).not.toBe(before);
+    await eventually(async () => (await pulse()) ?? before).not.toBe(before);
   });
 
   test("maintenance keeps the node but not its disks or addresses", async () => {

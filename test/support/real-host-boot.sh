@@ -24,8 +24,9 @@ echo 'always [madvise] never' >/sys/kernel/mm/transparent_hugepage/enabled
 groupadd -f docker
 useradd -l -m -s /bin/bash -p '*' "$2"
 echo "$2 ALL=(ALL) NOPASSWD: ALL" >/etc/sudoers.d/fleet
-echo "127.0.0.1 localhost $HOSTNAME" >/run/hosts
+echo "127.0.0.1 localhost $HOSTNAME storage.googleapis.com" >/run/hosts
 mount --bind /run/hosts /etc/hosts
+cat storage.crt >>/etc/ssl/certs/ca-certificates.crt
 
 echo '{}' >/run/daemon.json
 dockerd --config-file /run/daemon.json --data-root /run/rig/disk/docker --storage-driver vfs \

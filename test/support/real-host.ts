@@ -6,6 +6,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { needs, unavailable, which } from "./programs.ts";
+import { storageFront } from "./storage-front.ts";
 
 export const REGISTRY = "127.0.0.1:5000";
 /** Busybox, in the registry and not yet on the host. */
@@ -17,16 +18,24 @@ const PATH = "/usr/sbin:/usr/bin:/sbin:/bin";
 
 /** For `describe.runIf`. */
 export function canRunRealHost() {
-  if (!needs("sshd", "ssh", "dockerd", "docker-registry", "busybox", "htpasswd", "sudo", "ip", "nsenter")) return false;
+  if (!needs("sshd", "ssh", "dockerd", "docker-registry", "busybox", "htpasswd", "sudo", "ip", "nsenter", "openssl"))
+    return false;
   return spawnSync("unshare", [...NAMESPACES, "--fork", "true"]).status === 0 || unavailable("root, for namespaces");
+}
+
+/** For a host that is started with `systemd`. */
+export function canRunSystemd() {
+  const hasPam = spawnSync("dpkg", ["-s", "libpam-systemd"]).status === 0;
+  return canRunRealHost() && needs("systemctl", "dbus-daemon") && (hasPam || unavailable("Debian's libpam-systemd"));
 }
 
 /**
  * A machine with real OpenSSH, sudo, Docker and a registry that wants a password. It has no network but its own
  * loopback: `listen` and `reach` connect that to ours, through this process, so do not block on a child meanwhile.
  * Its user is not yet in the docker group. `accounts` are further users and passwords for the registry.
+ * With `systemd`, that is its first process, and logins go through PAM and logind.
  */
-export async function startRealHost({ user = "fleet", accounts = {} as Record<string, string> } = {}) {
+export async function startRealHost({ user = "fleet", accounts = {} as Record<string, string>, systemd = false } = {}) {
   const dir = mkdtempSync(join(tmpdir(), "fleet-real-"));
   const file = (name: string) => join(dir, name);
   chmodSync(dir, 0o755);
@@ -37,6 +46,12 @@ export async function startRealHost({ user = "fleet", accounts = {} as Record<st
   let machine: ChildProcess | undefined;
   let firstPid = "";
   let environment: Record<string, string> = { GCE_METADATA_IP: "127.0.0.1:9" };
+  const storage = storageFront(dir, () => environment.STORAGE_EMULATOR_HOST);
+  function setEnvironment(variables: Record<string, string>) {
+    environment = { ...environment, ...variables };
+    const lines = Object.entries(environment).map(([name, value]) => `${name}="${value}"\n`);
+    writeFileSync(file("environment"), lines.join(""));
+  }
 
   const inside = (...command: string[]) => ["--target", firstPid, ...NAMESPACES, ...command];
   const asRoot = async (script: string) => {
@@ -47,27 +62,35 @@ export async function startRealHost({ user = "fleet", accounts = {} as Record<st
   async function boot() {
     for (const name of ["disk", "host_key", "host_key.pub"]) rmSync(file(name), { recursive: true, force: true });
     execFileSync("ssh-keygen", ["-q", "-t", "ed25519", "-N", "", "-C", "", "-f", file("host_key")]);
-    const script = new URL("real-host-boot.sh", import.meta.url).pathname;
-    const flags = [...NAMESPACES, "--fork", "--mount-proc", "--kill-child"];
-    const child = spawn("unshare", [...flags, "bash", script, dir, user], { env: { PATH } });
+    const script = new URL(`${systemd ? "systemd" : "real"}-host-boot.sh`, import.meta.url).pathname;
+    const isolate = systemd ? [] : ["unshare", ...NAMESPACES, "--fork", "--mount-proc", "--kill-child"];
+    const [program, ...args] = [...isolate, "bash", script, dir, user];
+    const child = spawn(program, args, { env: { PATH } });
     const [said] = await Promise.race([once(child.stdout, "data"), once(child, "exit")]);
-    if (String(said) !== "up\n") throw new Error(`The host did not boot:\n${readFileSync(file("boot.log"), "utf8")}`);
+    const [word, pid] = String(said).trim().split(" ");
+    if (word !== "up") throw new Error(`The host did not boot:\n${readFileSync(file("boot.log"), "utf8")}`);
     machine = child;
-    firstPid = readFileSync(`/proc/${child.pid}/task/${child.pid}/children`, "utf8").trim();
+    firstPid = pid ?? readFileSync(`/proc/${child.pid}/task/${child.pid}/children`, "utf8").trim();
+    relays.push(await listenInside(firstPid, "127.0.0.1", 443, (socket) => storage.emit("connection", socket)));
   }
 
-  async function powerOff() {
+  /** `cause` is what makes the machine go off. */
+  async function powerOff(cause = cutPower) {
     if (!machine) return;
+    await Promise.all([once(machine, "exit"), cause()]);
+    machine = undefined;
     for (const relay of relays) relay.close();
     relays = [];
-    // Containers' control groups are the real machine's, so they are removed in good order.
-    await asRoot("docker ps -aq | xargs -r docker rm -f");
-    machine.stdin?.end();
-    await once(machine, "exit");
-    machine = undefined;
+  }
+
+  async function cutPower(): Promise<unknown> {
+    // Without systemd, containers' control groups are the real machine's, so they are removed in good order.
+    if (!systemd) await asRoot("docker ps -aq | xargs -r docker rm -f");
+    return machine?.stdin?.end();
   }
 
   function serveSsh(socket: Socket) {
+    if (systemd) return splice(socket, connect(file("ssh.sock")));
     const settings = {
       HostKey: "/run/rig/host_key",
       AuthorizedKeysFile: "/run/rig/authorized_keys",
@@ -83,6 +106,7 @@ export async function startRealHost({ user = "fleet", accounts = {} as Record<st
     socket.destroy();
   }
 
+  setEnvironment({});
   await boot();
   await asRoot(`mkdir -p /run/image/{bin,tmp}; cp ${which("busybox")} /run/image/bin/busybox
     chroot /run/image /bin/busybox --install -s /bin
@@ -105,9 +129,7 @@ export async function startRealHost({ user = "fleet", accounts = {} as Record<st
     },
     authorize: (publicKey: string) => writeFileSync(file("authorized_keys"), `${publicKey}\n`),
     /** What later logins see, such as GCE_METADATA_IP. */
-    setEnvironment(variables: Record<string, string>) {
-      environment = { ...environment, ...variables };
-    },
+    setEnvironment,
     /** Serves SSH at that address of ours, and gives the port. */
     async listen(address = "127.0.0.1", port = 0) {
       const listener = createServer({ pauseOnConnect: true, noDelay: true }, serveSsh);
@@ -117,8 +139,10 @@ export async function startRealHost({ user = "fleet", accounts = {} as Record<st
     },
     /** Lets the host and its containers reach a loopback server of ours at its usual address, until `replace`. */
     async reach(address: string, port: number) {
-      relays.push(await relayFrom(firstPid, address, port));
+      relays.push(await listenInside(firstPid, address, port, (socket) => splice(socket, connect(port, address))));
     },
+    /** What Google's power button does to a host with `systemd`. Resolves once it is off. */
+    shutDown: () => powerOff(() => asRoot("systemctl poweroff --no-block")),
     /** A new machine at the same address, with an empty disk and a new host key. The registry keeps its images. */
     async replace() {
       await powerOff();
@@ -147,17 +171,18 @@ function writeRegistryFiles(dir: string, accounts: Record<string, string>) {
   writeFileSync(join(dir, "registry.yml"), JSON.stringify(config));
 }
 
-/** A helper opens a listener in that process's network and hands it over. Its connections are passed on from here. */
-async function relayFrom(pid: string, address: string, port: number) {
+/** A helper opens a listener in that process's network and hands it over. Its connections are served from here. */
+async function listenInside(pid: string, address: string, port: number, serve: (socket: Socket) => void) {
   const script = `const server = net.createServer().listen(${port}, "${address}", () =>
     process.send("listening", server, () => process.exit()))`;
   const helper = spawn("nsenter", ["--target", pid, "--net", process.execPath, "-e", script], {
     stdio: ["ignore", "ignore", "inherit", "ipc"],
   });
   const [, server] = (await once(helper, "message")) as [string, Server];
-  return server.on("connection", (inner) => {
-    const outer = connect(port, address);
-    inner.pipe(outer).pipe(inner);
-    for (const socket of [inner, outer]) socket.on("error", () => [inner, outer].map((each) => each.destroy()));
-  });
+  return server.on("connection", serve);
+}
+
+function splice(one: Socket, other: Socket) {
+  one.pipe(other).pipe(one);
+  for (const socket of [one, other]) socket.on("error", () => [one, other].map((each) => each.destroy()));
 }

@@ -53,7 +53,15 @@ export class ModelGroups {
   /** As the shipped adapter reads it, with its deadlines. */
   private show(node: Node, { group, acceleratorType = "", capacity }: Wanted, fault: typeof stockout): void {
     const mark = { acceleratorType, capacity, externalIps: true, waits: group?.waits };
-    const read = { ...node.seen, mark, template: "", size: node.machines.length, state: "ACTIVATING", faults: [fault] };
+    const read = {
+      ...node.seen,
+      mark,
+      template: "",
+      size: node.machines.length,
+      state: "ACTIVATING",
+      faults: [fault],
+      cause: undefined,
+    };
     const { phase, state, failure } = nodeOf({ group: read, members: [], vms: [], now: this.world.clock.now });
     if (state === node.seen.state) return;
     node.seen = { ...node.seen, phase, state, failure };

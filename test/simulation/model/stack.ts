@@ -5,7 +5,7 @@ import type { HostCommand } from "../../../control/launch.ts";
 import { outliveLease } from "../../../control/lease.ts";
 import type { Clock, Engine, FleetState } from "../../../control/ports.ts";
 import { type Resources, runProgram } from "../../../control/program.ts";
-import { deleteAndWait } from "../../../control/removal.ts";
+import { deleteAndWait, isAsSeen } from "../../../control/removal.ts";
 import {
   patienceOf,
   type RepairRun,
@@ -189,8 +189,10 @@ class ModelRun implements Resources {
     if (plan.hiddenIn) for (const command of this.commandsOf(name)) this.declared.add(command);
     if (!this.isTarget(name, "nodes")) return action === "keep" ? node : undefined;
     stack.components.add(name);
-    const isCleared = plan.clear || (action === "replace" && plan.slice?.pool.api === "compute");
-    if (isCleared && !(await deleteAndWait(this.slices, plan))) return undefined;
+    if (plan.clear && !(await deleteAndWait(this.slices, plan))) return undefined;
+    const isGroup = plan.slice?.pool.api === "compute";
+    if (isGroup && action === "replace" && !plan.clear && node && !(await isAsSeen(this.slices, node)))
+      return undefined;
     // The engine deletes by name, whatever the node has become since the plan.
     const undeleted = action === "replace" && node && (await this.settle(cloud.remove(node, this.by, true)));
     if (!undeleted && (action === "replace" || action === "create" || (!plan.inState && action !== "import")))
@@ -198,7 +200,8 @@ class ModelRun implements Resources {
     if (action === "wait" || action === "keep") return action === "keep" ? node : undefined;
 
     const message = undeleted || (action === "import" ? cloud.errorIn(zone) : await this.create(plan));
-    if (message) this.failures.push({ kind: "create", slice: name, message, reason: reasonOf(message), isSlow: false });
+    if (message)
+      this.failures.push({ kind: "resource", slice: name, message, reason: reasonOf(message), isSlow: false });
     const made = cloud.get(at);
     if (message || !made || action === "request") return undefined;
     if (action === "import" && node?.labels[ownerLabel] !== owner)
