@@ -12,6 +12,7 @@ config:
     tools:
       roles:
         python:
-          setup: python3 -m pip install --user --quiet "jax[tpu]" ipython
+          # After logging in: . .venv/bin/activate
+          setup: python3 -m venv .venv && .venv/bin/pip install --quiet "jax[tpu]" ipython
           # It leaves the chips to you. A role that never ends is one that every replacement gets.
           command: sleep infinity

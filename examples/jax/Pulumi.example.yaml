@@ -10,6 +10,6 @@ config:
         train:
           framework: jax
           workdir: src
-          setup: pip show -q jax || pip install 'jax[tpu]' gcsfs
+          setup: pip show -q jax || { python3 -m venv .venv && .venv/bin/pip install 'jax[tpu]' gcsfs; }
           command: python3 train.py
           env: { CHECKPOINTS: gs://my-bucket/checkpoints }

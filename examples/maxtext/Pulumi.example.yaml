@@ -12,9 +12,10 @@ config:
       roles:
         train:
           framework: jax
-          # MaxText wants Python 3.12, which the image lacks. A job finds its folder's .venv on its PATH.
+          # MaxText wants Python 3.12, which the 22.04 image lacks. A job finds its folder's .venv on its PATH.
           setup: |
-            python3 -m pip install --user --quiet uv
+            python3 -m venv ~/uv && ~/uv/bin/pip install --quiet uv
+            PATH=$PATH:~/uv/bin
             test -d .venv || uv venv --python 3.12 --seed
             . .venv/bin/activate
             uv pip install --resolution=lowest "maxtext[tpu]==0.2.5"

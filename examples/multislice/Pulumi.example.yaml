@@ -11,6 +11,6 @@ config:
           slices: 2
           framework: jax
           workdir: ../jax/src
-          setup: pip show -q jax || pip install 'jax[tpu]' gcsfs
+          setup: pip show -q jax || { python3 -m venv .venv && .venv/bin/pip install 'jax[tpu]' gcsfs; }
           command: python3 train.py
           env: { CHECKPOINTS: gs://my-bucket/checkpoints }

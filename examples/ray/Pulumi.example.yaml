@@ -13,6 +13,6 @@ config:
           framework: ray
           count: 2
           workdir: src
-          setup: pip show -q ray || pip install 'ray[default]'
+          setup: pip show -q ray || { python3 -m venv .venv && .venv/bin/pip install 'ray[default]'; }
           command: python3 driver.py
           env: { RAY_USAGE_STATS_ENABLED: "0" }

@@ -9,8 +9,9 @@ config:
       roles:
         sweep:
           workdir: src
-          setup: pip show -q jax || pip install 'jax[tpu]' gcsfs
+          # Each point has a folder of its own, so they share an environment outside it.
+          setup: pip show -q jax || { python3 -m venv ~/venv && ~/venv/bin/pip install 'jax[tpu]' gcsfs; }
           command: python3 train.py --lr $LR --seed $SEED
           matrix: { LR: ["0.1", "0.01", "0.001"], SEED: [1, 2] }
           outputs: [result.json]
-          env: { CHECKPOINTS: gs://my-bucket/checkpoints }
+          env: { CHECKPOINTS: gs://my-bucket/checkpoints, PATH: "~/venv/bin:$PATH" }

@@ -12,7 +12,7 @@ config:
           pool: input
           command: python3 dispatcher.py
           workdir: src
-          setup: pip show -q tensorflow-cpu || pip install tensorflow-cpu
+          setup: pip show -q tensorflow-cpu || { python3 -m venv .venv && .venv/bin/pip install tensorflow-cpu; }
           ready: ": </dev/tcp/$FLEET_PEERS/$FLEET_PORT"
         remote:
           alongside: dispatcher
@@ -21,7 +21,7 @@ config:
           needs: [dispatcher]
           command: python3 worker.py
           workdir: src
-          setup: pip show -q tensorflow-cpu || pip install tensorflow-cpu
+          setup: pip show -q tensorflow-cpu || { python3 -m venv .venv && .venv/bin/pip install tensorflow-cpu; }
           ready: ": </dev/tcp/$FLEET_PEERS/$FLEET_PORT"
         local:
           alongside: train
@@ -29,11 +29,11 @@ config:
           needs: [dispatcher]
           command: python3 worker.py COLOCATED
           workdir: src
-          setup: pip show -q tensorflow-cpu || pip install tensorflow-cpu
+          setup: pip show -q tensorflow-cpu || { python3 -m venv .venv && .venv/bin/pip install tensorflow-cpu; }
           ready: ": </dev/tcp/$FLEET_PEERS/$FLEET_PORT"
         train:
           pool: chips
           needs: [dispatcher, remote, local]
           command: python3 train.py
           workdir: src
-          setup: pip show -q tensorflow-cpu || pip install tensorflow-cpu
+          setup: pip show -q tensorflow-cpu || { python3 -m venv .venv && .venv/bin/pip install tensorflow-cpu; }

@@ -10,7 +10,7 @@ config:
         train:
           framework: tensorflow
           workdir: src
-          setup: pip show -q tensorflow-cpu || pip install tensorflow-cpu
+          setup: pip show -q tensorflow-cpu || { python3 -m venv .venv && .venv/bin/pip install tensorflow-cpu; }
           command: python3 train.py
           env: { CHECKPOINTS: gs://my-bucket/checkpoints }
           # The handler asks the metadata server itself.
