@@ -57,8 +57,6 @@ export interface JobAttempt {
   readonly replica: string;
   readonly hash: string;
   readonly attempt: number;
-  /** Its role's `readyTimeout`, if that is set. */
-  readonly readyMs?: number;
 }
 
 /** The runner's calls; host/protocol.ts says what each does. One that does not get through throws an `SshError`. */
@@ -71,11 +69,10 @@ export interface Hosts {
   statuses(): Statuses;
   /** Asks each once. One that takes `marginMs` longer than its neighbours is silent. */
   ask(targets: readonly Target[], marginMs: number): Promise<Statuses>;
+  /** Gives it today's runner, unless this process has done so and the host still has that. Every call below does too. */
   installRunner(target: Target): Promise<void>;
-  /** Resolves to whether it is done. After `waitMs` the host goes on alone, and the same call gets the result. */
-  init(target: Target, setup: HostSetup, options: { waitMs?: number; isTrial?: boolean }): Promise<boolean>;
-  /** The same for the `ready` command of a job that has been started. */
-  isReady(target: Target, job: JobAttempt, waitMs: number): Promise<boolean>;
+  /** Rejects if it fails within `waitMs`. After that the host goes on alone, and its reports say how that ends. */
+  init(target: Target, setup: HostSetup, waitMs: number): Promise<void>;
   /** The image build that this job is staged with there, and the one that its tag names now. */
   builds(
     target: Target,
@@ -83,9 +80,9 @@ export interface Hosts {
     logins: HostSetup["logins"],
     patienceMs: number,
   ): Promise<{ staged?: string; latest?: string }>;
-  start(target: Target, job: JobAttempt, options?: { readonly untilReady: boolean }): Promise<void>;
+  start(target: Target, job: JobAttempt, generation: number): Promise<void>;
   stop(target: Target, job: JobAttempt): Promise<void>;
-  retire(target: Target, replica: string): Promise<void>;
+  retire(target: Target, replica: string, generation: number): Promise<void>;
   evidence(target: Target, replica: string): Promise<{ onError: string; log: string }>;
   /** Makes the replica's logs there safe, in the bucket or else in the store, and perhaps its outputs. */
   save(target: Target, replica: string, withOutputs: boolean): Promise<void>;

@@ -18,8 +18,6 @@ export const usualReadyMs = 600_000;
 
 /** One replica's part on one host. */
 export interface JobSpec {
-  /** 1 runs the job as release 0.1.0 did: no strict shell, no expanded variables, and no new `setup` after a reboot. */
-  readonly version: 1 | 2;
   /** The replica: `deployment/role/index`, each part made of letters, digits, `_` and `-`. */
   readonly replica: string;
   /** Covers every field that needs a restart to take effect: not `onError`, `ready`, `readyMs`, `onNotice`, `stopGraceMs` or its results. */
@@ -72,6 +70,8 @@ export interface HostSetup {
   readonly host: string;
   /** The node's numeric id. */
   readonly node: string;
+  /** The host refuses any `init`, start or retirement from a lower one than it has seen. */
+  readonly generation: number;
   readonly logins: readonly RegistryLogin[];
   readonly jobs: readonly JobSpec[];
   /** Replicas to leave exactly as they are, because their spec cannot be worked out yet. */
@@ -109,6 +109,8 @@ const jobRecordSchema = z.object({
   cause: z.string().optional(),
   /** The first exception that one of its processes has raised and not got over, though it may not have exited. */
   raised: z.object({ at: z.number(), line: z.string(), traced: z.number().optional() }).optional(),
+  /** This attempt has a `ready` command that has not succeeded yet. */
+  unready: z.boolean().optional(),
   /** As in its spec, and the first of its ports. */
   work: z.string().optional(),
   port: z.number().nullish(),
@@ -120,16 +122,17 @@ export function hasFinished({ state, exitCode, stopped, noticeAt }: Omit<JobReco
   return state !== "running" && exitCode === 0 && !stopped && noticeAt === null;
 }
 
-/** What a host is busy with, apart from its jobs. One that is pulling or in `setup` may also list its `init` or `trial`. */
+/** What a host is busy with, apart from its jobs. One that is pulling or in `setup` also lists its `init`. */
 const taskSchema = z.object({
-  /** `trial` is the `init` of an edit that is being tried, and `tried` is the wait for `up` to come for its result. */
-  step: z.enum(["init", "trial", "tried", "pulling", "setup", "ready"]),
+  step: z.enum(["init", "pulling", "setup", "ready"]).catch("init"),
   since: z.number(),
   replica: z.string(),
   /** The last that its `setup` printed. */
   line: z.string(),
 });
 export type HostTask = z.infer<typeof taskSchema>;
+
+const fromBase64 = (text: string): string => Buffer.from(text, "base64").toString().trim();
 
 export const hostReportSchema = z.object({
   /** The name and node id that the last `init` gave it; empty before the first. */
@@ -138,6 +141,12 @@ export const hostReportSchema = z.object({
   bootId: z.string(),
   now: z.number(),
   diskPercent: z.number(),
+  /** The highest generation that it has been given. Absent if its runner is from before generations. */
+  generation: z.number().optional(),
+  /** The generation of the last `init` that has succeeded since it booted. */
+  prepared: z.number().nullish(),
+  /** The `init` of its `generation` has failed `count` times, last at `at`, and has not succeeded since. */
+  failure: z.object({ count: z.number(), at: z.number(), message: z.base64().transform(fromBase64) }).optional(),
   /** A job has ended on a notice, and Google still says that it is taking this host back. */
   preempted: z.boolean().optional(),
   jobs: z.array(jobRecordSchema),
