@@ -49,8 +49,17 @@ json_text() {
   text=${text//\"/\\\"}
 }
 
+# Sets $content to the whole of a file, which is empty if there is none.
+slurp() { content='' && IFS= read -r -d '' content <"$1"; } 2>/dev/null
+
 # holds FILE TEXT
-holds() { [[ -f $1 && $(<"$1") == "$2" ]]; }
+holds() {
+  local content
+  slurp "$1"
+  [[ $content == "$2"$'\n' ]]
+}
+
+renew() { holds "$@" || replace "$@"; }
 
 # exec_with NAME=VALUE... -- PROGRAM...: becomes the program, with those variables added.
 # `env -S` fills them in from numbered carriers, so they are in no argument list and cannot affect this shell.

@@ -19,7 +19,7 @@ look_up_tag() {
 
 # builds SECONDS: for the one job of a request, prints the build that it is staged with here, and the one that its tag names.
 command_builds() {
-  local identity logins='' wanted='' specs=() receipt tag latest='' wanted_hash
+  local identity logins='' wanted='' specs=() request tag latest='' wanted_hash
   read_request
   parse_spec "${specs[0]}"
   tag=$image wanted_hash=$hash

@@ -52,7 +52,7 @@ exec_container() {
     program=(-c "$best_shell" "$command")
     ((!strict)) || program=(/run/tpu-fleet-shell/command.sh)
   fi
-  ((spec_version == 1)) || options+=(-v "$root/shell:/run/tpu-fleet-shell:ro" -v "$tpu_logs:/run/tpu-fleet-logs")
+  options+=(-v "$root/shell:/run/tpu-fleet-shell:ro" -v "$tpu_logs:/run/tpu-fleet-logs")
   exec_docker "${multiline[@]}" -- run --name "$container" --sig-proxy=false \
     --label "tpu-fleet.home=$HOME" --label "tpu-fleet.replica=$replica" \
     --init --shm-size 32g --ulimit core=0 --ulimit "nofile=$(ulimit -Sn)" \

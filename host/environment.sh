@@ -63,10 +63,7 @@ job_environment() {
     [[ $entry != "$1":* ]] || own+=("${entry#*:}")
   done
   own+=("FLEET_ATTEMPT=${record[attempt]-0}" "FLEET_HEARTBEAT=$heartbeat")
-  environment=(PYTHONUNBUFFERED=1 "${job_env[@]}" "${own[@]}")
-  ((spec_version > 1)) || return 0
-
-  for entry in "${environment[@]}"; do
+  for entry in "${job_env[@]}" "${own[@]}"; do
     [[ $entry != FLEET_* ]] || fleet_variables[${entry%%=*}]=${entry#*=}
   done
   users_path=PATH=$folder/.venv/bin:${users_path#PATH=}

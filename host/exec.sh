@@ -6,8 +6,6 @@ select_running_job() {
   [[ $chosen ]] || for file in "$root"/jobs/*/spec; do
     job=${file%/*}
     load_spec || continue
-    # A sweep's next point.
-    ! { [[ $point ]] && read_record && [[ ${record[state]} == staged ]]; } || continue
     if [[ -z $chosen ]] || ((uses_chips)); then chosen=$replica; fi
   done
   select_job "$chosen"

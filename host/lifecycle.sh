@@ -44,6 +44,7 @@ refuse_attempt() {
 begin_attempt() {
   end_attempt
   make_room
+  mask_old_logs
   [[ -d $logs && -d $tpu_logs ]] || mkdir -p "$logs" "$tpu_logs"
   rm -rf "$job"/{beat/heartbeat,cause,finished}
   remove_started_containers
@@ -55,26 +56,19 @@ begin_attempt() {
   start_supervisor "$1"
 }
 
-run_ready() {
-  [[ -z $image ]] || exec_in_container -- "$ready"
-  exec_beside_job "$ready"
+is_settled() {
+  check_fence
+  ! load_record || [[ ${record[state]}:${record[unready]-} != running:true ]]
 }
 
+# await_ready MILLISECONDS
 await_ready() {
-  local began=$SECONDS
-  while load_record; do
-    case ${record[state]}:${record[exitCode]} in
-      running:*) bounded 30 run_ready &>/dev/null && return ;;
-      ended:0) return ;;
-      *)
-        excerpt 0 "attempt ${record[attempt]}"
-        die "$replica ended before it was ready (exit code ${record[exitCode]/null/unknown})"
-        ;;
-    esac
-    ((SECONDS - began < ready_seconds)) || die "$replica is not ready after $ready_seconds seconds; if it needs longer, raise its readyTimeout"
-    if ((SECONDS - began < 60)); then nap 0.25; else nap 2; fi
-  done
-  die "$replica was retired before it was ready"
+  within "$1" is_settled
+  [[ ${record[hash]-} == "$hash" ]] || die "$replica was retired before it was ready"
+  [[ ${record[unready]-} && ${record[state]}:${record[exitCode]} != ended:0 ]] || return 0
+  [[ ${record[state]} != running ]] || die "$replica is not ready after $((($1 + 999) / 1000)) seconds; if it needs longer, raise its readyTimeout"
+  excerpt 0 "attempt ${record[attempt]}"
+  die "$replica ended before it was ready (exit code ${record[exitCode]/null/unknown})"
 }
 
 # Sets $file to where the job's run has its latest attempt noted, which outlasts the record.
@@ -101,24 +95,33 @@ keep_past() {
   [[ ${record[exitCode]}:${record[stopped]}:${record[noticeAt]} != 0:false:null ]] || mv -f "$job/record" "$job/finished"
 } 2>/dev/null
 
-# start REPLICA HASH ATTEMPT [RECEIPT]
+# has_finished HASH ATTEMPT: whether that attempt, or a later one at the same work, has exited 0 and been retired.
+has_finished() {
+  read_record finished && ((record[attempt] >= $2)) || return
+  if [[ $work && ${record[work]-} ]]; then [[ ${record[work]} == "$work" ]]; else [[ ${record[hash]} == "$1" ]]; fi
+}
+
+# start REPLICA HASH ATTEMPT GENERATION [MILLISECONDS]
 command_start() {
+  local generation=$4 hash='' work=''
   select_job "$1"
-  if ! { [[ -d $job ]] && lock_job && load_spec && load_record && [[ $hash == "$2" ]]; }; then
-    die "$1 is not set up on this host with spec $2" 3
-  fi
+  raise_fence
+  [[ -d $job ]] || die "$1 is not set up on this host with spec $2" 3
+  lock_job
+  check_fence
+  load_spec && [[ $hash == "$2" ]] || work=
+  ! has_finished "$2" "$3" || return 0
+  { load_record && [[ $hash == "$2" ]]; } || die "$1 is not set up on this host with spec $2" 3
   if ((record[attempt] < $3)); then
-    [[ -d $folder ]] || { unlock_job && command_retire "$1" && die "the folder of $1 has been deleted from this host" 3; }
-    ((spec_version == 1)) || is_set_up || is_past_setting_up || die "the setup of $1 has not run since this host was rebooted" 3
+    [[ -d $folder ]] || { unlock_job && retire_job && die "the folder of $1 has been deleted from this host" 3; }
+    is_set_up || is_past_setting_up || die "the setup of $1 has not run since this host was rebooted" 3
     number_attempt "$3"
     note_work
     begin_attempt "$attempt" || die "cannot write $job/record"
     begin_results
   fi
   unlock_job
-  (($# > 3)) || return 0
-  [[ -z $ready ]] || await_ready
-  printf '\n%s\n' "$4"
+  (($# == 4)) || await_ready "$5"
 }
 
 # stop REPLICA HASH ATTEMPT
@@ -131,13 +134,24 @@ command_stop() {
   await_devices
 }
 
-command_retire() {
-  select_job "$1"
+# Another point's `setup` may overwrite what this point's has made. An init has $named the jobs that stay, edited or not.
+retire_job() {
+  local point='' marks=()
   has_files || await_forgotten_jobs || exit
   [[ -d $job ]] || return 0
   lock_job
+  check_fence
   if load_spec && load_record; then end_attempt && keep_past; fi
-  rm -f "$job/spec" "$job/record" "$job"/env.* "$job/setup-failures" || die "cannot retire $replica"
+  [[ (-z $point && ! -e $job/point) || ${named-} == *" $replica "* ]] || marks=("$job"/{point,setup-{done,inputs,passed}})
+  rm -f "${marks[@]}" "$job/spec" "$job/record" "$job"/env.* "$job/setup-failures" || die "cannot retire $replica"
   unlock_job
   wake_watchers
+}
+
+# retire REPLICA GENERATION
+command_retire() {
+  local generation=$2
+  raise_fence
+  select_job "$1"
+  retire_job
 }

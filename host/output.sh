@@ -14,6 +14,7 @@ list_secrets() {
 # remember_secrets SPEC...: a secret outlives its job in the host's files, from which any later job may print it.
 remember_secrets() {
   local staged lines
+  [[ $* == *' secrets=('* || ! -f $root/prepared ]] || return 0
   mapfile -t staged < <(cat "$root"/jobs/*/spec 2>/dev/null)
   lines=$(list_secrets "$@" "${staged[@]}" | PERL_BADLANG=0 perl -ne 'print if /\S/ and not $seen{$_}++')
   [[ -z $lines ]] || replace "$root/secrets" "$(head -n "$secret_lines_kept" <<<"$lines")"
@@ -38,28 +39,27 @@ recent() {
   printf '%s\n' "${text#$'\n'}"
 }
 
-# A few short lines for an error message. A spec of version 1 does not say which of its values are secret.
-# shellcheck disable=SC2030 # For this pump alone.
-excerpt() (
-  local entry
-  ((spec_version > 1)) || for entry in "${job_env[@]}"; do [[ $entry == FLEET_* ]] || secrets+=("${entry#*=}"); done
-  recent "$1" 16384 "$2" | pump_to /dev/stdout | tail -n 20 | cut -c 1-300 >&2
-)
+# A few short lines for an error message.
+excerpt() { recent "$1" 16384 "$2" | pump_to /dev/stdout | tail -n 20 | cut -c 1-300 >&2; }
 
-# mask_old_logs SPEC: the job of version 1 that this spec replaces wrote its logs unmasked, perhaps with other values.
-# shellcheck disable=SC2031 # As in excerpt.
-mask_old_logs() (
-  local entry file variables=' '
-  parse_spec "$1"
-  is_staged && exit
+# Release 0.1.0 logged the selected job's secrets unmasked, perhaps with other values, which its spec still has.
+note_unmasked_logs() {
+  local entry variables=' '
+  ((${#secrets[@]})) && read_record && is_from_first_release || return 0
   for entry in "${job_env[@]}"; do ! is_secret "${entry#*=}" || variables+="${entry%%=*} "; done
-  [[ $variables != ' ' ]] && load_spec && ((spec_version == 1)) || exit 0
-  command_retire "$replica"
-  for entry in "${job_env[@]}"; do [[ $variables != *" ${entry%%=*} "* ]] || secrets+=("${entry#*=}"); done
+  : >"$logs/unmasked"
+  (load_spec && for entry in "${job_env[@]}"; do [[ $variables != *" ${entry%%=*} "* ]] || printf '%s\n' "${entry#*=}"; done) >>"$root/secrets"
+}
+
+# Only while no job writes to the logs.
+mask_old_logs() {
+  local file
+  [[ -e $logs/unmasked ]] || return 0
   for file in "$logs"/*.log{,.1}; do
     (log_bytes=$((1 << 40)) pump_to "$file.new" <"$file") && mv -f "$file.new" "$file"
   done
-)
+  rm -f "$logs/unmasked"
+}
 
 # Becomes a command on the host, in the job's folder and environment.
 exec_beside_job() {

@@ -20,7 +20,6 @@ try_install() {
 install_packages() {
   problem="cannot install $*: that takes apt-get, and sudo without a password"
   type -P apt-get >/dev/null && sudo -n true &>/dev/null || return
-  doing setup "$replica"
   announce "installing $*"
   retry 300 "install $*" try_install "$@"
 }

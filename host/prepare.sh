@@ -4,9 +4,8 @@ most_tpu_logs_kb=$((256 * 1024))
 
 # A container may run as any user.
 install_shell() {
-  mkdir -p "$root/shell" &&
-    replace "$root/shell/command.sh" "$command_sh" && replace "$root/shell/strict.sh" "$strict_sh" &&
-    chmod -R a+rX "$root/shell"
+  holds "$root/shell/command.sh" "$command_sh" && holds "$root/shell/strict.sh" "$strict_sh" && return
+  (umask 022 && mkdir -p "$root/shell" && replace "$root/shell/command.sh" "$command_sh" && replace "$root/shell/strict.sh" "$strict_sh")
 }
 
 # Otherwise systemd removes the user's shared memory when the last login ends.

@@ -1,3 +1,5 @@
+import { createHash } from "node:crypto";
+import type { JobAttempt } from "../control/ports.ts";
 import { parseJson } from "../fleet/collections.ts";
 import {
   type Env,
@@ -30,20 +32,27 @@ const REPORT = "tpu-fleet-report ";
 const BARE = `echo ${REPORT}bare`;
 /** A job whose files were deleted with the runner is stopping. Its supervisor has the home folder locked until then. */
 const NO_JOB_LEFT = "flock -w 900 ~ true";
-const NOT_SET_UP = "{ echo tpu-fleet: this host is not set up >&2; exit 3; }";
+const NO_RUNNER = "this host is not set up";
+const NOT_SET_UP = `{ echo tpu-fleet: ${NO_RUNNER} >&2; exit 3; }`;
+/** The runner's own limit on an init, and a margin. */
+const longestInitMs = 1_830_000;
 
 function runner(words: readonly (string | number)[], withoutRunner: string, prefix = ""): HostCall {
   const args = words.map((each) => quote(String(each))).join(" ");
   return { command: `[ -f ${RUNNER} ] && exec ${prefix}bash ${RUNNER} ${args}; ${withoutRunner}`, stdin: "" };
 }
 
-/** Replaces the runner in one step. Running jobs keep the copy that they started with. */
+/** Whether a call's output says that the host has no runner. */
+export const lacksRunner = (output: string): boolean => output.includes(NO_RUNNER);
+
+/** Replaces the runner in one step, unless it is the same, which a full disk cannot refuse. Running jobs keep the copy that they started with. */
 export function installRunner(): HostCall {
   const stdin = runnerScript();
   const steps = [
     "umask 077",
     "mkdir -p ~/.tpu-fleet/watchers",
     "cd ~/.tpu-fleet",
+    `{ [ "$(sha256sum runner 2>&1)" != "${createHash("sha256").update(stdin).digest("hex")}  runner" ] || exec cat >/dev/null; }`,
     "cat >runner.$$",
     `[ $(wc -c <runner.$$) = ${Buffer.byteLength(stdin)} ]`,
     "mv -f runner.$$ runner",
@@ -51,29 +60,17 @@ export function installRunner(): HostCall {
   return { command: `${steps.join(" && ")} || { rm -f ${RUNNER}.$$; exit 1; }`, stdin };
 }
 
-/** Fetches what the jobs need, retires every other job and stages these. Starts nothing. Prints `receipt` last. */
-export function init(setup: HostSetup, receipt: string): HostCall {
-  return { ...runner(["init"], NOT_SET_UP, "timeout -k 10 1800 "), stdin: initRequest(setup, receipt) };
+/**
+ * Fetches what the jobs need, retires every other job and stages these. Starts nothing. It goes on without its caller,
+ * and exits 0 if it is still at work after `waitMs`. Like `start` and `retire`, it exits 0 if it is superseded.
+ */
+export function init(setup: HostSetup, waitMs = longestInitMs): HostCall {
+  return { ...runner(["init", setup.generation, Math.ceil(waitMs)], NOT_SET_UP), stdin: initRequest(setup) };
 }
-
-/** The same in the background, waited for only so long. After a trial the host holds off repairs for a while. */
-export function initTask(setup: HostSetup, waitMs: number, isTrial = false): HostCall {
-  const words = ["task", "init", isTrial ? "trial" : "init", waitMs, "init", "as-task"];
-  return { ...runner(words, NOT_SET_UP), stdin: initRequest(setup, "done") };
-}
-
-/** Runs the job's `ready` command in the background until it succeeds, and is waited for only so long. */
-export function readyTask({ replica, hash }: JobName, attempt: number, waitMs: number): HostCall {
-  const name = `ready-${plain(replica).replaceAll("/", ".")}`;
-  return runner(["task", name, "ready", waitMs, "start", replica, hash, attempt, "done"], NOT_SET_UP);
-}
-
-/** Whether a task has ended. One that has failed exits with its own code. */
-export const isDone = (stdout: string): boolean => !stdout.includes("tpu-fleet-at-work");
 
 /** Asks, for up to `patienceMs`, which build the job's image tag names. It pulls nothing. */
 export function builds(job: JobSpec, logins: readonly RegistryLogin[], patienceMs: number): HostCall {
-  const stdin = initRequest({ host: "", node: "", logins, jobs: [{ ...job, build: undefined }], keep: [] }, "");
+  const stdin = initRequest({ host: "", node: "", logins, jobs: [{ ...job, build: undefined }], keep: [] });
   return { ...runner(["builds", Math.ceil(patienceMs / 1000)], NOT_SET_UP), stdin };
 }
 
@@ -84,22 +81,21 @@ export function parseBuilds(stdout: string): { staged?: string; latest?: string 
 }
 
 /**
- * Starts that attempt unless it or a later one has begun. Exits 3 if the spec is not staged.
- * With a receipt, it waits for the job's `ready` command, if there is one, and prints the receipt last.
+ * Starts that attempt unless it or a later one has begun, or has finished the same work. Exits 3 if the spec is not staged.
+ * With `wait`, it waits so long for the job to be ready, and fails if the job is not.
  */
 export function start(
-  job: JobName & Pick<JobSpec, "readyMs">,
-  attempt: number,
-  options?: { readonly receipt: string },
+  { replica, hash, attempt }: JobAttempt,
+  generation: number,
+  wait?: { readonly readyMs: number },
 ): HostCall {
-  const words = ["start", plain(job.replica), job.hash, attempt, ...(options ? [options.receipt] : [])];
-  return runner(words, NOT_SET_UP, `timeout -k 10 ${1800 + Math.ceil((job.readyMs ?? 0) / 1000)} `);
+  const waiting = wait ? [Math.ceil(wait.readyMs)] : [];
+  const limit = `timeout -k 10 ${1800 + Math.ceil((wait?.readyMs ?? 0) / 1000)} `;
+  return runner(["start", plain(replica), hash, attempt, generation, ...waiting], NOT_SET_UP, limit);
 }
 
 /** The `work` of a host with no job. */
-export function idle(receipt: string): HostCall {
-  return { command: `printf '\\n%s\\n' ${quote(receipt)}`, stdin: "" };
-}
+export const idle = (): HostCall => ({ command: "true", stdin: "" });
 
 /** Exits 0 once nothing is left of that attempt or an earlier one. Leaves a later attempt or another spec alone. */
 export function stop(job: JobName, attempt: number): HostCall {
@@ -107,17 +103,21 @@ export function stop(job: JobName, attempt: number): HostCall {
 }
 
 /** Stops the replica and unstages it, so that a late `start` cannot revive it. */
-export function retire(replica: string): HostCall {
-  return runner(["retire", plain(replica)], NO_JOB_LEFT);
+export function retire(replica: string, generation: number): HostCall {
+  return runner(["retire", plain(replica), generation], `echo ${NO_RUNNER}; ${NO_JOB_LEFT}`);
 }
 
 export function report(): HostCall {
   return runner(["report"], BARE);
 }
 
-/** Reports at once, on each change and at that interval, until a report cannot be delivered. */
+/** Reports at once, on each change and at that interval, until a report cannot be delivered or the runner is deleted. */
 export function watch(everySeconds: number): HostCall {
-  return runner(["watch", everySeconds.toFixed(3)], BARE);
+  const nap = Math.min(0.5, everySeconds);
+  const untilInstalled = `exec 3<> <(:); until [ -f ${RUNNER} ]; do
+    ((naps++ % ${Math.floor(everySeconds / nap)})) || ${BARE} || exit; read -t ${nap.toFixed(3)} -u 3; done; exit 0`;
+  const { command, stdin } = runner(["watch", everySeconds.toFixed(3)], BARE);
+  return { command: `[ -f ${RUNNER} ] || bash --norc -c ${quote(untilInstalled)} || exit; ${command}`, stdin };
 }
 
 /** "bare" is a host with no runner. Any other line, such as a login's greeting, gives undefined. */

@@ -15,7 +15,7 @@ lock_job() {
 
 unlock_job() { exec {job_lock}>&-; }
 
-# A spec is one line of assignments, written by request.ts. One of version 1 runs as it did under release 0.1.0.
+# A spec is one line of assignments, written by request.ts.
 parse_spec() {
   spec_version='' hash='' command='' image='' build='' bucket='' object='' setup='' on_error='' ready=''
   privileged=0 uses_chips=0 on_notice=signal grace_ms=0 processes=1 strict=0 work='' results='' setup_key='' point=''
@@ -40,6 +40,7 @@ is_forgotten=0
 new_record() {
   record=([hash]=$hash [work]=$work [attempt]=$1 [state]=$2 [bootId]=$boot_id [pid]=null [pidStart]=null
     [startedAt]=null [endedAt]=null [exitCode]=null [stopped]=false [noticeAt]=null [firstEndedAt]=null [detached]=null)
+  [[ $2 == staged || -z $ready ]] || record[unready]=true
 }
 
 # Sets $json to the record, left open for more fields.
@@ -50,6 +51,7 @@ format_record() {
   for key in attempt pid pidStart startedAt endedAt exitCode stopped noticeAt firstEndedAt detached; do
     json+=",\"$key\":${record[$key]-null}"
   done
+  json+=${record[unready]:+',"unready":true'}
 }
 
 # On a full disk there is no room for a second file, so the record is overwritten where it is.
@@ -60,10 +62,11 @@ save_record() {
   wake_watchers
 }
 
+# read_record [FILE]
 read_record() {
   local line pair
   record=()
-  { read -r line <"$job/record"; } 2>/dev/null || return
+  { read -r line <"$job/${1-record}"; } 2>/dev/null || return
   line=${line//[\{\}\"]/}
   while [[ $line ]]; do
     pair=${line%%,*}
@@ -71,6 +74,9 @@ read_record() {
     line=${line:${#pair}+1}
   done
 }
+
+# Release 0.1.0 named no work, and masked no secret in a job's log.
+is_from_first_release() { [[ -z ${record[work]-} ]]; }
 
 supervisor_alive() {
   [[ ${record[bootId]} == "$boot_id" ]] && alive "${record[pid]}" && [[ $process_start == "${record[pidStart]}" ]]

@@ -19,9 +19,7 @@ make_room() {
 find_first_error() {
   local files=("$job"/error.*) at file is_traced text
   raised=
-  ((${#files[@]})) && [[ ${record[startedAt]} != null ]] || return 0
-  # The log of a spec of version 1 is not masked.
-  read -r text <"$job/spec" && [[ $text != 'spec_version=1 '* ]] || return 0
+  ((${#files[@]})) && [[ ${record[startedAt]} != null ]] && ! is_from_first_release || return 0
   while read -r at file; do
     # A file's time comes from a coarser clock.
     ((${at//[.,]/} > record[startedAt] - 10)) || continue
@@ -33,8 +31,22 @@ find_first_error() {
   done < <(stat -c '%.3Y %n' "${files[@]}" | sort -n)
 } 2>/dev/null
 
+# Sets $inits to the fields that say how the latest inits have ended.
+describe_inits() {
+  local boot='' prepared failed='' count at message
+  [[ ! -f $root/prepared ]] || read -r boot prepared <"$root/prepared"
+  [[ $boot == "$boot_id" ]] || prepared=null
+  inits="\"generation\":$fence,\"prepared\":$prepared"
+  { read -r failed count at message <"$root/failure"; } 2>/dev/null
+  [[ $failed != "$fence" ]] || inits+=",\"failure\":{\"count\":$count,\"at\":$at,\"message\":\"$message\"}"
+}
+
+# The order of the reads matters: no part of a report is older than its generation, and no job older than `prepared`.
 command_report() {
-  local file jobs='' retired='' line port beat cause raised preempted=false tasks unsaved identity='"host":"","node":""'
+  local file jobs='' retired='' line port beat cause raised preempted=false tasks inits unsaved identity='"host":"","node":""'
+  read_fence
+  list_tasks
+  describe_inits
   for file in "$root"/jobs/*/record; do
     job=${file%/*}
     load_record || continue
@@ -48,18 +60,19 @@ command_report() {
     if [[ ${record[state]} == ended && ${record[noticeAt]} != null ]] && is_preempted; then preempted=true; fi
     port=null
     { read -r line <"$job/spec"; } 2>/dev/null && [[ $line =~ [\ \(]0:FLEET_PORT=([0-9]+) ]] && port=${BASH_REMATCH[1]}
+    [[ ${record[state]}:${record[unready]-} != running:true ]] ||
+      tasks+=",{\"step\":\"ready\",\"since\":${record[startedAt]},\"replica\":\"$replica\",\"line\":\"\"}"
     find_first_error
     format_record
     jobs+=",$json,\"heartbeatAt\":${beat//[.,]/},\"cause\":\"$cause\",\"port\":$port$raised}"
   done
   for file in "$root"/jobs/*/finished; do { read -r line <"$file"; } 2>/dev/null && retired+=,$line; done
   [[ ! -f $root/identity ]] || read -r identity <"$root/identity"
-  list_tasks
   list_unsaved
   measure_disk
   clock
-  printf 'tpu-fleet-report {%s,"bootId":"%s","now":%d,"diskPercent":%d,"preempted":%s,"jobs":[%s],"retired":[%s],"tasks":[%s],"unsaved":[%s]}\n' \
-    "$identity" "$boot_id" "$now" "$disk_percent" "$preempted" "${jobs#,}" "${retired#,}" "${tasks#,}" "${unsaved#,}"
+  printf 'tpu-fleet-report {%s,%s,"bootId":"%s","now":%d,"diskPercent":%d,"preempted":%s,"jobs":[%s],"retired":[%s],"tasks":[%s],"unsaved":[%s]}\n' \
+    "$identity" "$inits" "$boot_id" "$now" "$disk_percent" "$preempted" "${jobs#,}" "${retired#,}" "${tasks#,}" "${unsaved#,}"
 }
 
 # A closed connection shows as a failed write.

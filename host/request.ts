@@ -31,7 +31,7 @@ function mountWords(mount: Mount): string[] {
 /** The line that `parse_spec` in record.sh reads. Empty fields are left out, since this is kept in state. */
 function specLine(job: JobSpec): string {
   const texts = {
-    spec_version: job.version,
+    spec_version: 2,
     replica: plain(job.replica),
     hash: plain(job.hash),
     command: job.command,
@@ -59,7 +59,7 @@ function specLine(job: JobSpec): string {
     job_env: envWords(job.env),
     process_env: job.processes.flatMap((env, index) => envWords(env, `${index}:`)),
     command_env: job.strict && job.command ? envWords(strictEnv(job.command)) : [],
-    setup_env: job.version > 1 && job.setup ? envWords(strictEnv(job.setup)) : [],
+    setup_env: job.setup ? envWords(strictEnv(job.setup)) : [],
     secrets: job.secrets.map(word),
     mounts: (job.mounts ?? []).flatMap(mountWords).map(word),
     outputs: job.outputs?.map(word) ?? [],
@@ -85,13 +85,13 @@ function credentials(login: RegistryLogin): string[] {
 }
 
 /** What `read_request` in init.sh reads. */
-export function initRequest(setup: HostSetup, receipt: string): string {
+export function initRequest(setup: Omit<HostSetup, "generation">): string {
   return [
     `identity "host":${JSON.stringify(setup.host)},"node":${JSON.stringify(setup.node)}`,
     ...setup.logins.map((login) => `login ${[login.registry, ...credentials(login)].map(word).join(" ")}`),
     ...(setup.puttingBack ? ["put-back"] : []),
     ...setup.keep.map((replica) => `keep ${plain(replica)}`),
     ...setup.jobs.map((job) => `job ${specLine(job)}`),
-    `receipt ${word(receipt)}\n`,
+    "end\n",
   ].join("\n");
 }

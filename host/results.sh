@@ -151,7 +151,7 @@ take_results_turn() { exec {results_lock}>>"$logs/lock" && flock -w 1200 "$resul
 
 # upload_results WITH_OUTPUTS. While `uploads` is there, no one need ask for a copy.
 upload_results() {
-  if [[ $results ]] && fetch_token && send_results upload_part "$1"; then
+  if [[ $results && ! -e $logs/unmasked ]] && fetch_token && send_results upload_part "$1"; then
     : >"$logs/uploads"
     command_saved "$replica" $$
   else
@@ -165,7 +165,6 @@ command_save() {
   local status
   select_job "$1"
   [[ -d $logs ]] || return 0
-  end_old_watches
   take_results_turn || die "cannot lock $logs"
   load_results
   upload_results "$2" && return
@@ -202,7 +201,7 @@ send_in_turn() {
 
 # send REPLICA: follows one attempt. It is no child of the supervisor, whose end would take it along.
 command_send() {
-  local due=$send_seconds fifo=$root/watchers/$$ wake has_finished=0
+  local due=$send_seconds fifo=$root/watchers/$$ wake is_finished=0
   # A shutdown signals every process, and the job's last lines are still to come. The uploads inherit this.
   trap '' TERM HUP
   select_job "$1"
@@ -216,8 +215,8 @@ command_send() {
     fi
     if [[ ${record[noticeAt]-null} == null ]]; then read -r -t 5 -u "$wake" _; else read -r -t 2 -u "$wake" _; fi
   done
-  [[ ${record[attempt]-}:${record[exitCode]-}:${record[stopped]-}:${record[noticeAt]-} != "$attempt:0:false:null" ]] || has_finished=1
-  send_in_turn "$has_finished"
+  [[ ${record[attempt]-}:${record[exitCode]-}:${record[stopped]-}:${record[noticeAt]-} != "$attempt:0:false:null" ]] || is_finished=1
+  send_in_turn "$is_finished"
 }
 
 # Once an attempt has its record.

@@ -24,6 +24,7 @@ function assemble(parts: readonly string[], embedded: readonly string[]): string
 const shared = ["base", "tree", "record", "images", "containers", "environment"];
 const supervising = ["output", "chips", "notices", "prepare", "causes", "started-containers", "signals", "supervise"];
 const commands = [
+  "fence",
   "service",
   "lifecycle",
   "report",

@@ -5,6 +5,7 @@ announce() {
   say "$1"
   note 0 setup
   note 0 "$1"
+  doing setup "$replica"
 }
 
 await_apt() {
@@ -17,7 +18,6 @@ await_apt() {
 exec_setup() {
   export TPU_FLEET_TREE=$job/setup
   raise_limits
-  ((spec_version > 1)) || exec_beside_job "$setup"
   job_environment 0
   cd "$folder" || exit
   exec_with "$users_path" "${environment[@]}" "TPU_FLEET_COMMAND=$setup" "${setup_env[@]}" -- \
@@ -35,11 +35,12 @@ try_setup() {
   local output pumping status oom_kills hint cause
   if runs_apt || ((tries > 1)); then await_apt; fi
   note 0 setup
+  doing setup "$replica"
   count_oom_kills
-  exec {output}> >(pump 0 {init_lock}>&-)
+  exec {output}> >(pump 0)
   pumping=$!
   # Bash would quote this line if the setup were killed.
-  { (exec {init_lock}>&- {output}>&- && exec_setup) >&"$output" 2>&1; } 2>/dev/null
+  { (exec {output}>&- && exec_setup) >&"$output" 2>&1; } 2>/dev/null
   status=$?
   exec {output}>&-
   ((status)) || return 0
@@ -51,42 +52,50 @@ try_setup() {
   return 2
 }
 
-# What `setup` mounted or started does not outlast a reboot, so its mark names the boot. That of version 1 does not.
+# What `setup` mounted or started does not outlast a reboot, so its mark names the boot.
 is_set_up() {
   setup_name="$object $setup. $boot_id"
   [[ $setup_key ]] && holds "$job/setup-inputs" "$setup_key $setup. $boot_id" && return
-  [[ -z $setup ]] || holds "$job/setup-done" "$setup_name" || { ((spec_version == 1)) && [[ -f $job/setup-done && $(<"$job/setup-done") == "$object $setup."* ]]; }
+  [[ -z $setup ]] || holds "$job/setup-done" "$setup_name"
 }
 
-# A job of version 1 that has run in this boot has what its setup made, so its successor need not run the same again.
+# Release 0.1.0 set a job up once for all boots. One that has run in this boot has what its setup made.
 inherit_setup() {
+  local content passed
   [[ -d $folder ]] || rm -f "$job/setup-inputs"
-  is_set_up || ! holds "$job/setup-done" "$object $setup." || ! read_record || [[ ${record[bootId]} != "$boot_id" ]] ||
-    replace "$job/setup-done" "$setup_name"
+  [[ -f $job/setup-done ]] && read_record && is_from_first_release || return 0
+  slurp "$job/setup-done"
+  passed=${content#* }
+  [[ -f $job/setup-passed ]] || replace "$job/setup-passed" "${passed%.*}."
+  is_set_up || [[ $content != "$object $setup."[$' \n']* || ${record[bootId]} != "$boot_id" ]] || renew_marks
+}
+
+has_passed_before() {
+  local content
+  slurp "$job/setup-passed"
+  [[ $'\n'$content == *$'\n'"$setup."$'\n'* ]]
 }
 
 trips_over_earlier_run() {
-  holds "$job/setup-passed" "$setup." || [[ $(recent 0 2048 setup) =~ already\ (exists|mounted|in\ use)|File\ exists ]]
+  has_passed_before || [[ $(recent 0 2048 setup) =~ already\ (exists|mounted|in\ use)|File\ exists ]]
 }
 
 # Both marks are kept current, so that adding or removing `setupInputs` runs no setup beside a live job.
 renew_marks() {
-  holds "$job/setup-done" "$setup_name" || replace "$job/setup-done" "$setup_name"
-  if [[ $setup_key ]]; then replace "$job/setup-inputs" "$setup_key $setup. $boot_id"; else rm -f "$job/setup-inputs"; fi
+  renew "$job/setup-done" "$setup_name"
+  if [[ $setup_key ]]; then renew "$job/setup-inputs" "$setup_key $setup. $boot_id"; else rm -f "$job/setup-inputs"; fi
 }
 
 mark_set_up() {
   renew_marks
-  replace "$job/setup-passed" "$setup."
-  rm -f "$job/setup-running" "$(first_failure_file)"
+  has_passed_before || printf '%s\n' "$setup." >>"$job/setup-passed"
+  rm -f "$job/setup-running" "$job"/setup-failed-*
 }
-
-first_failure_file() { echo "$job/setup-failed-$(cksum <<<"$setup_name" | cut -d ' ' -f 1)"; }
 
 # A later try may only trip over what the first has left, so the first failure of this very setup is the one to show.
 show_first_failure() {
   local first
-  first=$(first_failure_file)
+  first=$job/setup-failed-$(cksum <<<"$setup_name" | cut -d ' ' -f 1)
   if [[ ! -s $first ]]; then
     rm -f "$job"/setup-failed-*
     { printf '%s\n' "${problem//$'\n'/ }" && excerpt 0 setup 2>&1; } >"$first"
@@ -98,19 +107,22 @@ show_first_failure() {
 
 run_setup() {
   if is_set_up; then
-    [[ -z $setup ]] || ((spec_version == 1)) || renew_marks
+    [[ -z $setup ]] || renew_marks
     return 0
   fi
-  # The log of a spec of version 1 is not masked, so no line of it is reported.
-  if ((spec_version > 1)); then doing setup "$replica"; else doing setup; fi
   # An interrupted run may still be going.
   [[ ! -e $job/setup-running ]] || within 20000 killed find_marked "$job/setup"
   rm -f "$job/setup-done" "$job/setup-inputs"
   : >"$job/setup-running"
   if ! retry 1200 "run the setup of $replica" try_setup; then
-    ((putting_back)) || show_first_failure
+    if ((putting_back)) && has_passed_before; then
+      excerpt 0 setup
+      say "$problem; going on, since it has succeeded here before"
+      mark_set_up
+      return
+    fi
+    show_first_failure
     excerpt 0 setup
-    ((!putting_back)) || { say "$problem; going on, since it has succeeded here before" && mark_set_up && return; }
     if trips_over_earlier_run; then
       problem+=". It has run on this host before: setup runs again after a reboot or an edit, so it has to be repeatable"
       problem+=", as in: test -d DIR || git clone URL DIR"

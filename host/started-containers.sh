@@ -3,7 +3,7 @@
 
 label_containers() {
   local docker sudo home=$HOME
-  ((spec_version > 1)) && [[ -z $image ]] && docker=$(type -P docker) || return 0
+  [[ -z $image ]] && docker=$(type -P docker) || return 0
   sudo=$(type -P sudo)
   mkdir -p "$job/bin" &&
     replace "$job/bin/docker" "#!$BASH"$'\n'"$(declare -p job home replica docker sudo)"$'\n'"$label_containers_sh" &&

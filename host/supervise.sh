@@ -70,6 +70,30 @@ launch() {
   helpers+="${pumps[*]} ${running[*]} ${pollers[*]} "
 }
 
+run_ready() {
+  [[ -z $image ]] || exec_in_container -- "$ready"
+  exec_beside_job "$ready"
+}
+
+# Reads the spec for each try, since `init` may change the command.
+check_ready() {
+  until load_spec && { [[ -z $ready ]] || bounded 30 run_ready; }; do
+    if ((SECONDS < 60)); then nap 0.25; elif ((SECONDS < ready_seconds)); then nap 2; else nap 10; fi
+    alive $$ || return
+  done
+  echo ready 1<>"$job/events"
+}
+
+# Keeps a checker at work while the job is unready. One that outlasted the job would be taken for a part of it.
+tend_checker() {
+  if [[ ${record[unready]-} ]] && ((!deadline && ${#running[@]})); then
+    { [[ $checker ]] && alive "$checker"; } || { check_ready {events}>&- & checker=$!; }
+  elif [[ $checker ]]; then
+    if alive "$checker"; then kill -STOP "$checker" && find_descendants "$checker" && send KILL "$checker" "${tree[@]}"; fi
+    checker=
+  fi
+}
+
 # Asks the job to end, and allows it at most $1 milliseconds more.
 wind_down() {
   clock
@@ -165,6 +189,7 @@ handle_next_event() {
       notice) on_notice "${event[1]}" ;;
       withdrawn) unset "notices[${event[1]}]" ;;
       stop) on_stop ;;
+      ready) unset "record[unready]" && save_record ;;
     esac
     return
   fi
@@ -183,11 +208,13 @@ do_chores() {
 }
 
 await_end() {
+  tend_checker
   while ((${#running[@]})) || is_terminating_on_host; do
     do_chores
     handle_next_event
     # Not as an event, since the exit of a shell that the same shutdown has killed may be ahead of that.
     [[ $shutdown != sent ]] || on_shutdown
+    tend_checker
     ((deadline)) || continue
     # Only shells' orphans are left. They may be checkpointing, but not for ever.
     ((${#running[@]})) || wind_down "$checkpoint_ms"
@@ -262,7 +289,7 @@ await_record() {
 
 # supervise REPLICA
 command_supervise() {
-  local running=() pumps=() pollers=() terminators=() shutdown='' all_were_signalled=0 culprit=0 word
+  local running=() pumps=() pollers=() terminators=() shutdown='' all_were_signalled=0 culprit=0 checker='' word
   local deadline=0 never=$((1 << 62)) trap_patience=10 chores_due=0 oom_kills earlier_oom_kills
   local -A notices=()
   select_job "$1"

@@ -1,17 +1,12 @@
-# Slow work that goes on with no one waiting for it, and what the host says of that meanwhile.
-# A task's file has a line for its process, and a second once it has ended. What it printed is beside it.
+# An init is done by a worker that outlives its caller, and the host's reports say how far it has got.
+# $root/init names the latest worker and its request, and $root/init.log has what that worker has said.
 
-# For so long a result is kept for whoever comes back for it. A failure from longer ago may have been put right since.
-result_ms=120000
-
-# doing STEP [REPLICA]: what this process is busy with, until it says otherwise or ends.
+# doing STEP [REPLICA [PID]]: what a process is busy with, for as long as it lives.
 doing() {
-  alive $$
+  alive "${3-$$}"
   clock
   [[ -d $root/doing ]] || mkdir -p "$root/doing"
-  replace "$root/doing/$$" "$boot_id $process_start $now $1 ${2-}"
-  trap 'rm -f "$root/doing/$$"; wake_watchers' EXIT
-  wake_watchers
+  replace "$root/doing/${3-$$}" "$boot_id $process_start $now $1 ${2-}" && wake_watchers
 } 2>/dev/null
 
 # Sets $tasks, for the report.
@@ -26,8 +21,7 @@ list_tasks() {
       continue
     fi
     line=
-    if [[ $step == setup && $replica ]]; then
-      select_job "$replica"
+    if [[ $step == setup && $replica ]] && select_job "$replica" && ! { read_record && is_from_first_release; }; then
       line=$(recent 0 2048 setup | tail -n 1)
       line=${line#\[tpu-fleet *] }
     fi
@@ -36,68 +30,115 @@ list_tasks() {
   done
 }
 
-# Sets $status and $ended_at, which are empty until it has ended. Fails if it died, or was never begun.
-read_task() {
-  local boot='' start='' pid='' is_gone=1
-  { read -r boot start pid <"$task"; } 2>/dev/null
-  alive "$pid" && [[ "$boot $start" == "$boot_id $process_start" ]] && is_gone=0
-  status='' ended_at=''
-  { { read -r _ && read -r status ended_at; } <"$task"; } 2>/dev/null
-  [[ $ended_at ]] || return "$is_gone"
-}
-
-task_is_over() { ! read_task || [[ $ended_at ]]; }
-task_is_forgotten() { [[ ! -e $task ]]; }
-
-# A watch that began under release 0.1.0 would never report a task or a save. Its watchdog dials again.
-end_old_watches() {
-  local fifo script
-  for fifo in "$root"/watchers/*; do
-    # Bash keeps its script open, even one that has been replaced.
-    script=/proc/${fifo##*/}/fd/255
-    [[ $(readlink "$script") != */.tpu-fleet/runner* ]] || grep -qs '^list_unsaved()' "$script" || kill "${fifo##*/}"
-  done
-}
-
-# perform FILE STEP COMMAND ARGUMENT...
-command_perform() {
-  local task=$1 step=$2 result status ready_seconds=0
-  if [[ $step == ready ]]; then doing ready "$4"; else doing "$step"; fi
-  [[ $step != ready ]] || { select_job "$4" && load_spec; }
-  exec {result}>>"$task" 2>"$task.log"
-  alive $$
-  echo "$boot_id $process_start $$" >&"$result"
-  exec >/dev/null
-  (umask "$login_umask" && exec timeout -k 10 $((1800 + ready_seconds)) "$BASH" "$root/runner" "${@:3}" {result}>&-)
-  status=$?
-  clock
-  echo "$status $now" >&"$result"
-  [[ $step == trial ]] || return 0
-  # The ledger does not have the edit yet, so a repair would undo it before `up` came back for the result.
-  doing tried
-  within "$result_ms" task_is_forgotten
-}
-
-# task NAME STEP MILLISECONDS COMMAND ARGUMENT...: begins it, unless it has been begun with this very request.
-command_task() {
-  local request sum task status ended_at lock
-  request=$(cat)
-  sum=$(cksum <<<"$boot_id $2 ${*:4} $request")
-  task=$root/tasks/$1@${sum// /-}
-  { mkdir -p "$root/tasks" && exec {lock}>>"$root/tasks/lock" && flock -w 30 "$lock"; } || die "cannot write to $root"
-  clock
-  if ! read_task || ((now - ${ended_at:-$now} > result_ms)); then
-    end_old_watches
-    rm -f "$root/tasks/$1"@*
-    # It closes its output once its file is written.
-    : "$(umask "$login_umask" && exec setsid -f "$BASH" "$root/runner" perform "$task" "$2" "${@:4}" <<<"$request" {lock}>&-)"
+# An earlier worker with the same jobs may finish its `setup`. One with other jobs is ended, since its `setup` may hang.
+take_turn() {
+  local holder start timer theirs
+  exec {init_lock}>>"$root/lock" || exit
+  if ! flock -n "$init_lock"; then
+    read -r holder start timer theirs <"$root/lock"
+    # After that read, so that the holder is no later worker.
+    check_fence
+    if [[ $theirs != "$1" ]] || ! alive "$timer"; then
+      say "ending an earlier init, whose request is out of date"
+      # A dpkg that is killed must be mended by hand.
+      within 300000 unlocked /var/lib/dpkg/lock{,-frontend}
+      if alive "$holder" && [[ $process_start == "$start" ]]; then find_descendants "$holder" && send KILL "$holder" "${tree[@]}"; fi
+    fi
+    flock "$init_lock" || exit
   fi
-  exec {lock}>&-
-  within "$3" task_is_over || { echo tpu-fleet-at-work && return; }
-  [[ $status != 0 ]] || return 0
-  tail -c 4096 "$task.log" >&2
-  # The next call tries again.
-  rm -f "$task" "$task.log"
-  [[ $status ]] || die "its $2 was cut short"
-  exit "$status"
+  alive $$
+  echo "$$ $process_start $PPID $1" >"$root/lock"
+  check_fence
+}
+
+# Keeps the result before the task goes, so that every report has one or the other.
+end_work() {
+  local status=$? failed='' count=0
+  if holds "$root/init" "$this_init" && read_fence && ((generation == fence)); then
+    if ((status)); then
+      [[ ! -f $root/failure ]] || read -r failed count _ <"$root/failure"
+      [[ $failed == "$generation" ]] || count=0
+      clock
+      replace "$root/failure" "$generation $((count + 1)) $now $(tail -c 4096 "$root/init.log" | base64 -w 0)"
+    else
+      renew "$root/prepared" "$boot_id $generation" && { [[ ! -f $root/failure ]] || rm -f "$root/failure"; } || status=1
+    fi
+  else
+    status=
+  fi
+  rm -f "$root/doing/$$" "$root/doing/$PPID"
+  [[ -z $status ]] || echo "tpu-fleet-exit $status" >&2
+  wake_watchers
+}
+
+# work GENERATION THIS_INIT SUM: the worker. Its child does the work, so that even a child's death has a result.
+command_work() {
+  local identity logins='' wanted=' ' specs=() request putting_back=0 child=''
+  generation=$1 this_init=$2
+  exec >/dev/null
+  trap end_work EXIT
+  trap '[[ -z $child ]] || kill -- "-$child"; die "init did not finish in time, or was interrupted" 124' TERM
+  read_request
+  take_turn "$3"
+  set -m
+  prepare_host </dev/null {init_lock}>&- &
+  set +m
+  child=$!
+  wait "$child"
+}
+
+# Becomes the worker's `timeout`, once the reports list the task and the fence is raised. Prints $this_init then.
+begin_work() {
+  local pid=$BASHPID
+  make_room
+  { renew "$root/identity" "$identity" && doing init '' "$pid"; } || die "cannot write to $root"
+  raise_fence
+  alive "$pid"
+  this_init="$pid $process_start $boot_id $generation $1"
+  { rm -f "$root/init.log" && : >"$root/init.log" && echo "$this_init" >"$root/init"; } || die "cannot write to $root"
+  exec 2>>"$root/init.log" {accepting}>&-
+  echo "$this_init"
+  umask "$login_umask"
+  exec setsid timeout -k 10 1800 "$BASH" "$root/runner" work "$generation" "$this_init" "$1" <<<"$request"
+}
+
+is_at_work() {
+  local pid start boot
+  read -r pid start boot _ <<<"$1"
+  alive "$pid" && [[ "$start $boot" == "$process_start $boot_id" ]]
+}
+
+# Passes on what the worker has said, and exits as it has. Returns only while the worker is at work.
+relay_work() {
+  local line is_alive=0
+  is_at_work "$this_init" && is_alive=1
+  while IFS= read -r -u "$said" line; do
+    [[ $line != 'tpu-fleet-exit '* ]] || exit "${line#* }"
+    printf '%s\n' "$line" >&2
+  done
+  printf %s "$line" >&2
+  ((is_alive)) || { check_fence && die "init was cut short, or cannot write to $root"; }
+  return 1
+}
+
+# init GENERATION MILLISECONDS: joins the worker that has this very request, or begins one, and waits for so long.
+command_init() {
+  local generation=$1 identity logins='' wanted='' specs=() request putting_back sum latest='' accepting said
+  read_request
+  check_fence
+  keep_pulse
+  sum=$(cksum <<<"$request")
+  { exec {accepting}>>"$root/accepting" && flock -w 60 "$accepting"; } || die "cannot lock $root"
+  check_fence
+  [[ ! -f $root/init ]] || read -r latest <"$root/init"
+  if [[ $latest == *" $generation $sum" && -f $root/doing/${latest%% *} ]] && is_at_work "$latest"; then
+    say "waiting for an earlier init to finish"
+  else
+    # A nap on the worker's pipe ends as the worker does.
+    exec {silence}< <(begin_work "$sum")
+    read -r -u "$silence" latest || { check_fence && exit 1; }
+  fi
+  exec {said}<"$root/init.log" {accepting}>&-
+  this_init=$latest
+  within "$2" relay_work || :
 }

@@ -44,11 +44,15 @@ download() {
   return 1
 }
 
+# A sweep's points share a snapshot, so the latest that a point has fetched is kept.
 fetch_snapshot() {
+  local kept=$root/snapshot-$bucket-$object
   [[ $object ]] || return 0
   if [[ -d $folder ]] && holds "$job/snapshot" "$bucket/$object"; then return; fi
+  [[ -f $kept ]] && ln "$kept" "$job/next.tgz" && return
   retry 180 "fetch gs://$bucket/${object//%2F//}" download "$bucket" "$object" "$job/next.tgz" || die "$problem"
   tar -tzf "$job/next.tgz" >/dev/null || die "gs://$bucket/${object//%2F//} is not a whole archive"
+  [[ -z $point ]] || { rm -f "$root"/snapshot-* && ln "$job/next.tgz" "$kept"; }
 }
 
 # Filters a list of paths. A folder of the snapshot may have become a link to a mount.
@@ -66,7 +70,8 @@ unpack_snapshot() {
     done | (cd "$folder" && on_this_disk | xargs -0r rm -df -- 2>/dev/null)
   fi
   tar -tzf "$job/next.tgz" | grep -vE '^/|(^|/)\.\.(/|$)' >"$job/files"
-  (umask "$login_umask" && tar -xzf "$job/next.tgz" --no-same-owner -C "$folder") || die "cannot unpack into $folder"
+  (umask "$login_umask" && tar -xzf "$job/next.tgz" --no-same-owner -C "$folder") ||
+    { rm -f "$root"/snapshot-* && die "cannot unpack into $folder"; }
   replace "$job/snapshot" "$bucket/$object"
   rm -f "$job/next.tgz"
 }

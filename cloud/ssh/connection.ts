@@ -20,6 +20,8 @@ interface RunOptions {
   readonly onStdout?: (chunk: Buffer) => unknown;
   readonly onStderr?: (chunk: Buffer) => unknown;
   readonly keepStdinOpen?: boolean;
+  /** Closes the command's channel, which the command finds out when it next prints. */
+  readonly signal?: AbortSignal;
 }
 
 export interface RunResult {
@@ -134,6 +136,8 @@ export class Connection {
           return;
         }
         opened = channel;
+        if (options.signal?.aborted) channel.close();
+        options.signal?.addEventListener("abort", () => channel.close());
         const stdout = collect(channel, options.onStdout);
         const stderr = collect(channel.stderr, options.onStderr);
         channel.on("error", lose);

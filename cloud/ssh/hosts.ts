@@ -3,8 +3,9 @@
 import pLimit from "p-limit";
 import type { FleetState, Hosts, JobAttempt } from "../../control/ports.ts";
 import { digest } from "../../fleet/collections.ts";
+import { messageOf } from "../../fleet/errors.ts";
 import type { HostStatus, Statuses, Target } from "../../fleet/host-status.ts";
-import { type HostSetup, type JobSpec, usualReadyMs } from "../../fleet/job.ts";
+import type { HostSetup, JobSpec } from "../../fleet/job.ts";
 import type { Desired } from "../../fleet/ledger.ts";
 import { rolesOf } from "../../fleet/roles.ts";
 import * as protocol from "../../host/protocol.ts";
@@ -12,17 +13,16 @@ import type { Workers } from "../api.ts";
 import type { Files } from "../storage/files.ts";
 import { saveResults } from "./copy-results.ts";
 import { Dialer } from "./dialer.ts";
-import { askHost, Monitor, type Pace } from "./monitor.ts";
+import { askHost, isOutdated, Monitor, type Pace } from "./monitor.ts";
 import { Reach } from "./reach.ts";
 
 /** What a stop or a start may take beyond `stopGrace`, waiting for the chips to be let go. */
 const releaseMs = 120_000;
-/** The runner's own limit. */
-const initMs = 1_830_000;
-const taskMarginMs = 60_000;
+const initMarginMs = 90_000;
 const savesAtOnce = 12;
 const mostRemembered = 20_000;
 
+const keyOf = ({ node, host }: Target): string => `${node.id} ${host}`;
 const accessOf = ({ config, privateKey }: Desired): string => digest([config.ssh, privateKey]);
 
 function paceOf({ config }: Desired): Pace {
@@ -37,7 +37,8 @@ function paceOf({ config }: Desired): Pace {
 export class SshHosts implements Hosts {
   private readonly monitor: Monitor;
   private readonly saves = pLimit(savesAtOnce);
-  private readonly installed = new Set<string>();
+  /** By node and host, with the status that the host had then. */
+  private readonly installs = new Map<string, { status?: HostStatus; done: Promise<void> }>();
   private access: string;
   /** The longest that any job has had, since one that is being stopped may be from before an edit. */
   private graceMs = 0;
@@ -66,7 +67,6 @@ export class SshHosts implements Hosts {
     this.desired = desired;
     this.graceMs = Math.max(this.graceMs, ...rolesOf(desired.config).map(({ stopGrace }) => stopGrace));
     this.monitor.pace = paceOf(desired);
-    this.monitor.forgetBare();
   }
 
   follow(targets: readonly Target[], onNews: (status: HostStatus) => void): void {
@@ -80,24 +80,24 @@ export class SshHosts implements Hosts {
 
   async ask(targets: readonly Target[], marginMs: number): Promise<Statuses> {
     const reach = new Reach(this.dialer, marginMs);
-    return new Map(await Promise.all(targets.map(async (at) => [at.host, await askHost(reach, at)] as const)));
+    const ask = (target: Target): Promise<HostStatus> =>
+      askHost(reach, target, this.monitor.standing(target)?.connection);
+    return new Map(await Promise.all(targets.map(async (target) => [target.host, await ask(target)] as const)));
   }
 
-  async installRunner(target: Target): Promise<void> {
-    await this.call(target, protocol.installRunner(), 20_000);
+  installRunner(target: Target): Promise<void> {
+    const status = this.monitor.standing(target)?.status;
+    const last = this.installs.get(keyOf(target));
+    if (last && (last.status === status || !isOutdated(status))) return last.done;
+    const done = this.call(target, protocol.installRunner(), 20_000).then(() => this.monitor.noteInstalled(target));
+    done.catch(() => this.installs.delete(keyOf(target)));
+    if (this.installs.size > mostRemembered) this.installs.clear();
+    this.installs.set(keyOf(target), { status, done });
+    return done;
   }
 
-  init(
-    target: Target,
-    setup: HostSetup,
-    { waitMs, isTrial }: { waitMs?: number; isTrial?: boolean },
-  ): Promise<boolean> {
-    const call = waitMs === undefined ? protocol.init(setup, "done") : protocol.initTask(setup, waitMs, isTrial);
-    return this.call(target, call, waitMs === undefined ? initMs : waitMs + taskMarginMs).then(protocol.isDone);
-  }
-
-  isReady(target: Target, job: JobAttempt, waitMs: number): Promise<boolean> {
-    return this.call(target, protocol.readyTask(job, job.attempt, waitMs), waitMs + taskMarginMs).then(protocol.isDone);
+  async init(target: Target, setup: HostSetup, waitMs: number): Promise<void> {
+    await this.callRunner(target, protocol.init(setup, waitMs), waitMs + initMarginMs);
   }
 
   async builds(
@@ -107,41 +107,49 @@ export class SshHosts implements Hosts {
     patienceMs: number,
   ): ReturnType<Hosts["builds"]> {
     return protocol.parseBuilds(
-      await this.call(target, protocol.builds(job, logins, patienceMs), 2 * patienceMs + 30_000),
+      await this.callRunner(target, protocol.builds(job, logins, patienceMs), 2 * patienceMs + 30_000),
     );
   }
 
-  async start(target: Target, job: JobAttempt, { untilReady = false } = {}): Promise<void> {
-    const call = protocol.start(job, job.attempt, untilReady ? { receipt: "ready" } : undefined);
-    await this.call(target, call, this.graceMs + releaseMs + (untilReady ? (job.readyMs ?? usualReadyMs) : 0));
+  async start(target: Target, job: JobAttempt, generation: number): Promise<void> {
+    await this.callRunner(target, protocol.start(job, generation), this.graceMs + releaseMs);
   }
 
   async stop(target: Target, job: JobAttempt): Promise<void> {
     await this.call(target, protocol.stop(job, job.attempt), this.graceMs + releaseMs);
   }
 
-  async retire(target: Target, replica: string): Promise<void> {
-    await this.call(target, protocol.retire(replica), this.graceMs + releaseMs);
+  async retire(target: Target, replica: string, generation: number): Promise<void> {
+    await this.callRunner(target, protocol.retire(replica, generation), this.graceMs + releaseMs);
   }
 
   async evidence(target: Target, replica: string): Promise<{ onError: string; log: string }> {
     return protocol.parseEvidence(await this.call(target, protocol.evidence(replica), 80_000));
   }
 
-  save(target: Target, replica: string, withOutputs: boolean): Promise<void> {
-    return this.saves(async () => {
-      // The one there may be from a release that saved nothing. A host is given it once.
-      const runner = `${target.node.id} ${target.host}`;
-      if (!this.installed.has(runner)) await this.installRunner(target);
-      await this.monitor.use(target, (ssh) => saveResults(ssh, { replica, withOutputs }, this.store, this.desired));
-      if (this.installed.size > mostRemembered) this.installed.clear();
-      this.installed.add(runner);
-    });
+  async save(target: Target, replica: string, withOutputs: boolean): Promise<void> {
+    const save = (): Promise<void> =>
+      this.monitor.use(target, (ssh) => saveResults(ssh, { replica, withOutputs }, this.store, this.desired));
+    await this.saves(() => this.withRunner(target, save));
   }
 
   close(): void {
     this.monitor.close();
     this.dialer.close();
+  }
+
+  /** Installs the runner first, and once more if the work finds that the runner has been deleted since. */
+  private async withRunner<T>(target: Target, work: () => Promise<T>): Promise<T> {
+    await this.installRunner(target);
+    const first = work();
+    if (!protocol.lacksRunner(await first.then(String, messageOf))) return first;
+    this.installs.delete(keyOf(target));
+    await this.installRunner(target);
+    return work();
+  }
+
+  private callRunner(target: Target, call: protocol.HostCall, timeoutMs: number): Promise<string> {
+    return this.withRunner(target, () => this.call(target, call, timeoutMs));
   }
 
   private call(target: Target, call: protocol.HostCall, timeoutMs: number): Promise<string> {

@@ -5,7 +5,7 @@ import { doubledMs } from "../../fleet/backoff.ts";
 import { messageOf, SshError } from "../../fleet/errors.ts";
 import type { HostStatus, Target } from "../../fleet/host-status.ts";
 import { parseReport, report, watch } from "../../host/protocol.ts";
-import type { Connection } from "./connection.ts";
+import type { Connection, RunResult } from "./connection.ts";
 import type { Dialer } from "./dialer.ts";
 import type { Reach } from "./reach.ts";
 
@@ -25,10 +25,11 @@ function statusIn(node: string, line: string): HostStatus | undefined {
 }
 
 /** One report, for those who do not stay. */
-export async function askHost(reach: Reach, target: Target): Promise<HostStatus> {
+export async function askHost(reach: Reach, target: Target, standing?: Connection): Promise<HostStatus> {
   const began = Date.now();
+  const ask = (connection: Connection): Promise<string> => connection.check(report(), 10_000);
   try {
-    const stdout = await reach.visit(target, (connection) => connection.check(report(), 10_000));
+    const stdout = await (standing ? ask(standing) : reach.visit(target, ask));
     const status = stdout.split("\n").flatMap((line) => statusIn(target.node.id, line) ?? []);
     return status[0] ?? failedStatus(target.node.id, "its runner gave no report", began);
   } catch (error) {
@@ -40,6 +41,7 @@ export async function askHost(reach: Reach, target: Target): Promise<HostStatus>
 function essenceOf(status: HostStatus | undefined): string {
   return status?.kind === "report"
     ? JSON.stringify([
+        [status.report.node, status.report.generation, status.report.prepared, status.report.failure?.count],
         status.report.jobs.map((job) => ({ ...job, heartbeatAt: 0 })),
         status.report.tasks?.map(({ step }) => step),
         status.report.unsaved?.map(({ replica }) => replica),
@@ -47,9 +49,15 @@ function essenceOf(status: HostStatus | undefined): string {
     : `${status?.kind}`;
 }
 
+/** The host has no runner, or one from before generations. */
+export const isOutdated = (status: HostStatus | undefined): boolean =>
+  status?.kind === "bare" || (status?.kind === "report" && status.report.generation === undefined);
+
 class Link {
   status?: HostStatus;
   connection?: Connection;
+  /** Gives up the current watch for a new one on the same connection. */
+  watchAfresh = (): void => {};
   private readonly stopped = new AbortController();
 
   constructor(
@@ -70,8 +78,7 @@ class Link {
       const dialledAt = Date.now();
       try {
         this.connection = await this.monitor.dialer.connect(this.target, this.monitor.pace.dialMs);
-        if (!signal.aborted) await this.listen(this.connection);
-        failures = 0;
+        while (!signal.aborted) await this.listen(this.connection);
       } catch (error) {
         failures = Date.now() - dialledAt > 60_000 ? 1 : failures + 1;
         const failed = failedStatus(this.target.node.id, error, Date.now());
@@ -79,16 +86,18 @@ class Link {
       }
       this.connection?.close();
       this.connection = undefined;
-      await systemClock.sleep(Math.min(this.monitor.pace.reportMs, doubledMs(500, failures, 4000) || 5000), signal);
+      await systemClock.sleep(Math.min(this.monitor.pace.reportMs, doubledMs(500, failures, 4000)), signal);
     }
   }
 
-  /** Returns if the host has no runner. Throws when it stops reporting. */
+  /** Returns when the host's runner has been deleted or replaced. Throws when it stops reporting. */
   private async listen(connection: Connection): Promise<void> {
     const { reportMs, dialMs } = this.monitor.pace;
     const overdue = setTimeout(() => connection.close(), reportMs + dialMs);
+    const replaced = new AbortController();
     let partial = "";
     const onStdout = (chunk: Buffer): void => {
+      if (replaced.signal.aborted) return;
       const lines = (partial + chunk).split("\n");
       partial = lines.pop()?.slice(-(2 ** 20)) ?? "";
       for (const status of lines.flatMap((line) => statusIn(this.target.node.id, line) ?? [])) {
@@ -96,8 +105,13 @@ class Link {
         this.see(status);
       }
     };
-    const { stderr } = await connection.run(watch(reportMs / 1000), { onStdout }).finally(() => clearTimeout(overdue));
-    if (this.status?.kind !== "bare") throw new Error(`its runner stopped reporting. ${stderr.trim().slice(-200)}`);
+    const result = await new Promise<RunResult | undefined>((resolve, reject) => {
+      this.watchAfresh = () => resolve(undefined);
+      connection.run(watch(reportMs / 1000), { onStdout, signal: replaced.signal }).then(resolve, reject);
+    }).finally(() => clearTimeout(overdue));
+    if (!result) replaced.abort();
+    else if (result.code !== 0 || this.status?.kind !== "bare")
+      throw new Error(`its runner stopped reporting. ${result.stderr.trim().slice(-200)}`);
   }
 
   private see(status: HostStatus): void {
@@ -129,20 +143,27 @@ export class Monitor {
     for (const target of targets) if (!this.links.has(target.host)) this.links.set(target.host, new Link(target, this));
   }
 
-  /** After a Pulumi run, what a host without a runner last said is no longer news. They are dialled afresh. */
-  forgetBare(): void {
-    this.drop(({ status }) => status?.kind === "bare");
-  }
-
   statuses(): Map<string, HostStatus> {
     return new Map([...this.links].flatMap(([host, { status }]) => (status ? [[host, status]] : [])));
   }
 
+  /** The link to that host, if the host is answering on it. */
+  standing({ host, node }: Target): Link | undefined {
+    const link = this.links.get(host);
+    const isAnswering = link?.status?.kind === "report" || link?.status?.kind === "bare";
+    return isAnswering && link.target.node.id === node.id ? link : undefined;
+  }
+
   /** Over the standing connection if there is one, which saves a handshake on every restart. */
   use<T>(target: Target, work: (connection: Connection) => Promise<T>): Promise<T> {
-    const link = this.links.get(target.host);
-    const standing = link?.target.node.id === target.node.id && link.status?.kind === "report" && link.connection;
-    return standing ? work(standing) : this.dialer.visit(target, work);
+    const connection = this.standing(target)?.connection;
+    return connection ? work(connection) : this.dialer.visit(target, work);
+  }
+
+  /** A watch goes on with the runner that it began with, even a watch that has not reported yet. */
+  noteInstalled({ host }: Target): void {
+    const link = this.links.get(host);
+    if (link && (link.status?.kind !== "report" || isOutdated(link.status))) link.watchAfresh();
   }
 
   close(): void {

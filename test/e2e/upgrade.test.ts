@@ -53,7 +53,7 @@ describe.each(readdirSync(fixtures))("release %s", (release) => {
     const record = JSON.parse(read("job-record"));
 
     call(installRunner());
-    call(start(record, record.attempt));
+    call(start(record, 0));
     // Its supervisor is long gone, and only the runner needs to know when that began.
     const { pidStart: _, ...told } = record;
     expect(parseReport(call(report()))).toMatchObject({ jobs: [{ ...told, state: "lost" }] });

@@ -3,9 +3,8 @@
 import { mkdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { start } from "../../host/protocol.ts";
 import { renewBootId } from "../../sandbox/hosts/boot-id.ts";
-import { eventually, localHost, spec } from "./local-host.ts";
+import { eventually, localHost, spec, start } from "./local-host.ts";
 
 test("variables are expanded as far as the manual says, and no further", async () => {
   const host = await localHost();

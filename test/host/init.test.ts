@@ -2,8 +2,7 @@ import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { once } from "../../fleet/memo.ts";
-import { start } from "../../host/protocol.ts";
-import { eventually, isAlive, localHost, snapshot, spec } from "./local-host.ts";
+import { eventually, isAlive, localHost, snapshot, spec, start } from "./local-host.ts";
 
 const FOLDER = ".tpu-fleet/work/lab.train.0";
 
@@ -126,8 +125,8 @@ test("a corrected init does not wait for one whose setup hangs", async () => {
   const repeat = host.open(hanging);
   await eventually(() => expect(repeat.output.stderr).toContain("waiting for an earlier init"));
   await host.ok(host.initCall([spec({ hash: "h2", setup: "true" })]));
-  expect((await hung.done).code).not.toBe(0);
-  expect((await repeat.done).stderr).toContain("a later init has replaced this one");
+  for (const { done } of [hung, repeat])
+    expect(await done).toMatchObject({ code: 0, stderr: expect.stringContaining("superseded") });
   expect([isAlive(pid), (await host.record()).hash]).toEqual([false, "h2"]);
 });
 

@@ -3,20 +3,20 @@ import { readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import type { HostReport } from "../../fleet/job.ts";
+import { evidence, idle, installRunner, parseEvidence, parseReport, report, stop, watch } from "../../host/protocol.ts";
 import {
-  evidence,
-  idle,
-  installRunner,
-  parseEvidence,
-  parseReport,
-  readyTask,
-  report,
+  AWKWARD,
+  commandLines,
+  drive,
+  eventually,
+  isAlive,
+  localHost,
+  patiently,
   retire,
+  snapshot,
+  spec,
   start,
-  stop,
-  watch,
-} from "../../host/protocol.ts";
-import { AWKWARD, commandLines, drive, eventually, isAlive, localHost, snapshot, spec } from "./local-host.ts";
+} from "./local-host.ts";
 
 const ESCAPE = `(setsid env -i sh -c 'echo $$ >escaped; exec sleep 600' &); until [ -s escaped ]; do sleep 0.02; done`;
 const RECORD = ".tpu-fleet/jobs/lab.train.0/record";
@@ -24,7 +24,7 @@ const RECORD = ".tpu-fleet/jobs/lab.train.0/record";
 test("init stages, start runs each attempt once, and the record tells the exit", async () => {
   const host = await localHost();
   const job = spec({ command: "echo $FLEET_ATTEMPT >>runs; exit 7" });
-  expect(await host.ok(host.initCall([job]))).toMatch(/\nreceipt\n$/);
+  await host.ok(host.initCall([job]));
   expect(await host.report()).toMatchObject({ host: "alpha-1", node: "42", jobs: [{ state: "staged", attempt: 0 }] });
   await Promise.all([1, 1, 1].map((attempt) => host.ok(start(job, attempt))));
   expect(await host.ended()).toMatchObject({ attempt: 1, exitCode: 7, stopped: false, noticeAt: null });
@@ -183,6 +183,7 @@ test("a new runner leaves a job running and can retire it, after which a late st
   const job = await host.launch({ command: "echo $$ >pid; sleep 600" });
   const pid = await host.read("pid");
   const install = installRunner();
+  host.editRunner("chores_seconds=10", "chores_seconds=9");
   expect((await host.run({ ...install, stdin: install.stdin.slice(0, 999) })).code).toBe(1);
   await host.ok(install);
   expect((await host.record()).state).toBe("running");
@@ -196,13 +197,11 @@ test("a new runner leaves a job running and can retire it, after which a late st
 test("a job has its own time to get ready, and every limit around that wait grows with it", async () => {
   const host = await localHost();
   const job = await host.launch({ command: "sleep 600", ready: "false", readyMs: 1000 });
-  expect((await host.run(start(job, 1, { receipt: "done" }))).stderr).toContain("not ready after 1 seconds");
+  expect((await host.run(start(job, 1, { ...patiently, readyMs: 1000 }))).stderr).toContain(
+    "not ready after 1 seconds",
+  );
 
-  const slow = { ...job, readyMs: 7_200_000 };
-  await host.ok(host.initCall([slow]));
-  expect(start(slow, 1).command).toContain("timeout -k 10 9000 ");
-  await host.ok(readyTask(slow, 1, 100));
-  await eventually(() => expect(commandLines().join()).toContain("timeout\0-k\x0010\x009000\0"));
+  expect(start(job, 1, { ...patiently, readyMs: 7_200_000 }).command).toContain("timeout -k 10 9000 ");
   expect(await host.record()).toMatchObject({ state: "running", attempt: 1 });
 });
 
@@ -211,11 +210,11 @@ test("work waits until the job is ready, and fails early if it dies", async () =
   const job = spec({ command: "sleep 0.3; touch $FLAG; sleep 600", ready: "test -e $FLAG", env: { FLAG: "flag" } });
   const dying = spec({ replica: "lab/dying/0", command: "echo no data; exit 4", ready: "false" });
   await host.ok(host.initCall([job, dying]));
-  expect(await host.ok(start(job, 1, { receipt: "it's done" }))).toMatch(/\nit's done\n$/);
+  await host.ok(start(job, 1, patiently));
   expect(host.has("flag")).toBe(true);
-  const failed = await host.run(start(dying, 1, { receipt: "done" }));
+  const failed = await host.run(start(dying, 1, patiently));
   expect(failed).toMatchObject({ code: 1, stdout: "", stderr: expect.stringMatching(/no data.*exit code 4/s) });
-  expect(await host.ok(idle("a b"))).toMatch(/\na b\n$/);
+  await host.ok(idle());
 });
 
 test("each attempt starts without a heartbeat", async () => {
@@ -297,7 +296,7 @@ test("what runs beside a job has the job's folder and programs, whatever ~/.bash
   const where = 'echo "$PWD $(cut -d : -f 1 <<<$PATH)"';
   const job = spec({ command: "sleep 600", onError: where, ready: `${where} >~/ready` });
   await overSsh.ok(host.initCall([job]));
-  await overSsh.ok(start(job, 1, { receipt: "ready" }));
+  await overSsh.ok(start(job, 1, patiently));
   const expected = `${host.home} ${host.home}/.venv/bin`;
   const inJob = await overSsh.exec({ command: `bash -c '${where}'`, env: {}, inJob: true }).done;
   expect([await host.read("ready"), inJob.stdout]).toEqual([`${expected}\n`, `hello\n${expected}\n`]);

@@ -11,9 +11,8 @@ export const AWKWARD = `it's "quoted" \\n $(touch injected) \`id\` \${HOME} * h√
 
 export function spec(fields: Partial<JobSpec> = {}): JobSpec {
   return {
-    version: 2,
     strict: true,
-    work: "w1",
+    work: (fields.hash ?? "h1").replace("h", "w"),
     secrets: [],
     replica: "lab/train/0",
     hash: "h1",
@@ -27,6 +26,11 @@ export function spec(fields: Partial<JobSpec> = {}): JobSpec {
     ...fields,
   };
 }
+
+export const patiently = { readyMs: 60_000 };
+export const start = (job: JobSpec, attempt: number, wait?: typeof patiently, generation = 1) =>
+  protocol.start({ ...job, attempt }, generation, wait);
+export const retire = (replica: string, generation = 1) => protocol.retire(replica, generation);
 
 /** Packs those files into the bucket. */
 export function snapshot({ objects }: Awaited<ReturnType<typeof startGoogle>>, files: Record<string, string>) {
@@ -79,7 +83,7 @@ export function drive(home: string, shell: (command: string) => ReturnType<typeo
     return result.stdout;
   }
   const initCall = (jobs: JobSpec[], more: Partial<HostSetup> = {}) =>
-    protocol.init({ host: "alpha-1", node: "42", logins: [], keep: [], jobs, ...more }, "receipt");
+    protocol.init({ host: "alpha-1", node: "42", generation: 1, logins: [], keep: [], jobs, ...more });
   const report = async () => protocol.parseReport(await ok(protocol.report())) as HostReport;
   const record = async (job = spec()) =>
     (await report()).jobs.find((each) => each.replica === job.replica) as JobRecord;
@@ -95,7 +99,7 @@ export function drive(home: string, shell: (command: string) => ReturnType<typeo
     async launch(fields: Partial<JobSpec>, more?: Partial<HostSetup>) {
       const job = spec(fields);
       await ok(initCall([job], more));
-      await ok(protocol.start(job, 1));
+      await ok(start(job, 1, undefined, more?.generation));
       return job;
     },
     ended: (job = spec()) =>

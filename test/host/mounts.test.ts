@@ -3,12 +3,12 @@ import { execFileSync } from "node:child_process";
 import { copyFileSync, existsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
-import { installRunner, start } from "../../host/protocol.ts";
+import { installRunner } from "../../host/protocol.ts";
 import { runOn, tpuApi } from "../sandbox/support.ts";
 import { needs, unavailable, which } from "../support/programs.ts";
 import { canRunRealHost, IMAGE, REGISTRY, REGISTRY_LOGIN, type RealHost, startRealHost } from "../support/real-host.ts";
 import { useSandbox } from "../support/sandbox.ts";
-import { type drive, spec } from "./local-host.ts";
+import { type drive, spec, start } from "./local-host.ts";
 import { logIn } from "./ssh-host.ts";
 
 const canMount = () =>

@@ -2,8 +2,8 @@ import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
-import { start, stop } from "../../host/protocol.ts";
-import { eventually, localHost } from "./local-host.ts";
+import { stop } from "../../host/protocol.ts";
+import { eventually, localHost, start } from "./local-host.ts";
 
 const MAINTENANCE = ["maintenance-event", "TERMINATE_ON_HOST_MAINTENANCE"] as const;
 const TRAINER = `trap "echo TERM >>signals" TERM; echo up >up; until [ -e finish ]; do sleep 0.05; done; echo saved`;

@@ -1,8 +1,8 @@
 import { readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { evidence, logs, parseEvidence, start } from "../../host/protocol.ts";
-import { eventually, localHost, spec } from "./local-host.ts";
+import { evidence, logs, parseEvidence } from "../../host/protocol.ts";
+import { eventually, localHost, spec, start } from "./local-host.ts";
 
 test("200 MB on one line leaves bounded logs and evidence", async () => {
   const host = await localHost();

@@ -1,8 +1,8 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { retire, watch } from "../../host/protocol.ts";
-import { eventually, localHost } from "./local-host.ts";
+import { watch } from "../../host/protocol.ts";
+import { eventually, localHost, retire } from "./local-host.ts";
 
 test("one writer keeps the pulse changing: it outlives jobs, and is started again if it dies", async () => {
   const host = await localHost();

@@ -1,20 +1,19 @@
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import type { JobSpec, RegistryLogin } from "../../fleet/job.ts";
-import {
-  builds,
-  installRunner,
-  logs,
-  parseBuilds,
-  parseReport,
-  report,
-  retire,
-  start,
-  stop,
-  watch,
-} from "../../host/protocol.ts";
+import { builds, installRunner, logs, parseBuilds, parseReport, report, stop, watch } from "../../host/protocol.ts";
 import { canRunRealHost, IMAGE, REGISTRY, REGISTRY_LOGIN, type RealHost, startRealHost } from "../support/real-host.ts";
 import { startGoogle, TOKEN } from "./google.ts";
-import { AWKWARD, commandLines, type drive, eventually, snapshot, spec } from "./local-host.ts";
+import {
+  AWKWARD,
+  commandLines,
+  type drive,
+  eventually,
+  patiently,
+  retire,
+  snapshot,
+  spec,
+  start,
+} from "./local-host.ts";
 import { logIn } from "./ssh-host.ts";
 
 const KEY = '{"type": "service_account", "private_key": "k3y"}';
@@ -124,7 +123,7 @@ describe.runIf(canRunRealHost())("on real OpenSSH, sudo and Docker", () => {
       ready: "test -e /workdir/env",
     });
     await host.ok(host.initCall([job], { logins }));
-    await host.ok(start(job, 1, { receipt: "ready" }));
+    await host.ok(start(job, 1, patiently));
     const seen = (await host.read(".tpu-fleet/work/lab.train.0/env")).split("\0");
     const expected = { ...env, GCE_METADATA_IP: google.env.GCE_METADATA_IP, FLEET_ATTEMPT: "1" };
     expect(seen).toEqual(expect.arrayContaining(Object.entries(expected).map((pair) => pair.join("="))));

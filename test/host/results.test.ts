@@ -16,8 +16,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { saveResults } from "../../cloud/ssh/copy-results.ts";
 import { FolderStore } from "../../cloud/storage/folder.ts";
 import { savedLogs } from "../../fleet/results.ts";
-import { start } from "../../host/protocol.ts";
-import { localHost, spec } from "./local-host.ts";
+import { localHost, spec, start } from "./local-host.ts";
 
 async function hostAndStore() {
   const host = await localHost();

@@ -2,12 +2,12 @@
 import { copyFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { installRunner, retire, start, stop } from "../../host/protocol.ts";
+import { installRunner, stop } from "../../host/protocol.ts";
 import { runOn, tpuApi } from "../sandbox/support.ts";
 import { needs, which } from "../support/programs.ts";
 import { canRunSystemd, IMAGE, REGISTRY, REGISTRY_LOGIN, type RealHost, startRealHost } from "../support/real-host.ts";
 import { useSandbox } from "../support/sandbox.ts";
-import { eventually, spec } from "./local-host.ts";
+import { eventually, retire, spec, start } from "./local-host.ts";
 import { logIn } from "./ssh-host.ts";
 
 const TRAINER = `
