@@ -63,6 +63,7 @@ save_record() {
 }
 
 # read_record [FILE]
+# shellcheck disable=SC2120 # lifecycle.sh names another file.
 read_record() {
   local line pair
   record=()

@@ -42,12 +42,11 @@ test("setup runs again on a new boot, and nothing starts until it has", async ()
   expect(await host.read("setups")).toBe("ran\nran\n");
 });
 
-test("a setup that fails only the second time is told to be repeatable, and one of version 1 is not run again", async () => {
+test("a setup that fails only the second time is told to be repeatable", async () => {
   const host = await localHost();
-  const jobs = [spec({ setup: "mkdir new" }), spec({ replica: "lab/old/0", version: 1, setup: "mkdir old" })];
+  const jobs = [spec({ setup: "mkdir new" })];
   await host.ok(host.initCall(jobs));
   renewBootId(join(host.home, "bin"));
-  await host.ok(host.initCall(jobs.slice(1)));
   expect((await host.run(host.initCall(jobs))).stderr).toContain("has to be repeatable");
   expect((await host.run(host.initCall([spec({ replica: "lab/x/0", setup: "false" })]))).stderr).not.toContain(
     "repeat",

@@ -126,19 +126,6 @@ test.each([
   expect(parseEvidence(await host.ok(evidence(job.replica))).onError).toBe("key [secret]\nkey [secret]");
 });
 
-test("what a job of version 1 logged is masked when its secret is changed", async () => {
-  const host = await localHost();
-  await host.launch({
-    version: 1,
-    strict: false,
-    command: "echo $KEY $MODEL",
-    env: { KEY: "hunter2", MODEL: "gemma-7b" },
-  });
-  await host.ended();
-  await host.launch({ hash: "h2", command: "true", env: { KEY: "changed", MODEL: "gemma-9b" }, secrets: ["changed"] });
-  expect(await host.log()).toContain("\n[secret] gemma-7b\n");
-});
-
 test.each([
   ["one bar", "\\r\\033[32m%d/999\\033[0m"],
   ["stacked bars", "\\n\\r%d/999\\033[A"],

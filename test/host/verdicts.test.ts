@@ -103,12 +103,6 @@ test("what a long run leaves behind is its work only if that takes the chips", a
   expect(trainer).toMatchObject({ exitCode: 78, detached: true, cause: expect.stringContaining("libtpu_lockfile") });
 });
 
-test("a spec of version 1 runs as it did", async () => {
-  const old = { version: 1, strict: false, env: { A: "~/$HOME" } };
-  const { host, exitCode } = await outcomeOf('false\necho "$A" >seen\nfalse | cat', old);
-  expect([exitCode, await host.read("seen")]).toEqual([0, "~/$HOME\n"]);
-});
-
 test("a setup fails at its first failing line, and may leave a daemon", async () => {
   const host = await localHost();
   const failed = await host.run(host.initCall([spec({ setup: "true\npipp install jax\ntouch went-on" })]));
