@@ -3,15 +3,14 @@ import * as pulumi from "@pulumi/pulumi";
 import { projectFromEnvironment } from "../cloud/google.ts";
 import { generatePrivateKey, publicKeyOf } from "../cloud/ssh/keys.ts";
 import type { Files } from "../cloud/storage/files.ts";
-import type { FirstRead } from "../control/run.ts";
 import { describeAuthors, lastApplied } from "../fleet/authors.ts";
-import { digest, isRecord } from "../fleet/collections.ts";
+import { isRecord } from "../fleet/collections.ts";
 import { parseConfig } from "../fleet/config/parse.ts";
 import type { Config } from "../fleet/config/schema.ts";
 import { nameOf } from "../fleet/config/tree.ts";
 import { messageOf, UserError } from "../fleet/errors.ts";
-import { type Desired, desiredDigest } from "../fleet/ledger.ts";
-import { onlyDeployments, type Written, withKeptCode } from "../fleet/partial.ts";
+import type { Desired } from "../fleet/ledger.ts";
+import { onlyDeployments, type Written } from "../fleet/partial.ts";
 import { formerSecretsOf, secretsOf } from "../fleet/secrets.ts";
 import { readIntent } from "../stack/intent.ts";
 import { readStackFile } from "../stack/repair-config.ts";
@@ -20,13 +19,9 @@ import type { Unwrapped } from "./outputs.ts";
 import { asMeant } from "./stack-config.ts";
 import { type Shipment, withWorkdirs } from "./workdirs.ts";
 
-export async function readDesired(
-  { value, secrets: marked }: Unwrapped,
-  before: Desired | undefined,
-  first: FirstRead | undefined,
-): Promise<Shipment> {
+export async function readDesired({ value, secrets: marked }: Unwrapped, before: Desired | undefined): Promise<Shipment> {
   const { project: given, ...keys } = isRecord(value) ? value : {};
-  if (before && !first)
+  if (before)
     for (const line of describeAuthors(lastApplied(before), Date.now())) await pulumi.log.info(line);
   const intent = readIntent();
   const only = intent.deployments;
@@ -47,12 +42,9 @@ export async function readDesired(
   const formerSecrets = formerSecretsOf({ ...merged, config }, before);
   const code = { snapshots: {}, commits: {}, oldRules: {} };
   const desired = { ...merged, ...code, config, project, privateKey, managed, formerSecrets };
-  const fileDigest = digest([privateKey, file.written]);
-  const shipment = first
-    ? asFirstRead(desired, before, first, only, fileDigest)
-    : await withProgram(await withWorkdirs(desired, before, only), before);
+  const shipment = await withProgram(await withWorkdirs(desired, before, only), before);
   const left = passedOver.length > 0 ? [`${leftAsTheyWere(passedOver)}.`] : [];
-  return signed({ ...shipment, fileDigest, warnings: [...left, ...(shipment.warnings ?? [])] }, before, intent, taken);
+  return signed({ ...shipment, warnings: [...left, ...(shipment.warnings ?? [])] }, before, intent, taken);
 }
 
 const leftAsTheyWere = (parts: readonly string[]): string =>
@@ -65,19 +57,6 @@ function checked({ written, secrets }: Written, passedOver: readonly string[]): 
     if (!(error instanceof UserError) || passedOver.length === 0) throw error;
     throw new UserError(`${error.message}\n${leftAsTheyWere(passedOver)}.`);
   }
-}
-
-/** Between two runs of one `up`, a colleague may have applied the deployments that it does not name. */
-function asFirstRead(
-  bare: Desired,
-  before: Desired | undefined,
-  first: FirstRead,
-  only: readonly string[],
-  fileDigest: string,
-): Shipment {
-  const desired = { ...bare, ...withKeptCode(first, before, only), program: first.program };
-  if (only.length > 0 ? fileDigest === first.fileDigest : desiredDigest(desired) === first.digest) return { desired };
-  throw new UserError("The config has changed since this up began, so it goes no further. Run up again.");
 }
 
 const oldCopiesDeleted =

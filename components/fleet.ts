@@ -3,8 +3,9 @@ import * as pulumi from "@pulumi/pulumi";
 import { Router } from "../cloud/router.ts";
 import { SshHosts } from "../cloud/ssh/hosts.ts";
 import { systemClock } from "../control/clock.ts";
-import { type AppliedPlan, type Ran, runProgram } from "../control/program.ts";
-import { firstRead, type Run } from "../control/run.ts";
+import { type AppliedPlan, runProgram } from "../control/program.ts";
+import { readPlan } from "../control/stored-plan.ts";
+import type { Run } from "../control/run.ts";
 import { ownerOf } from "../fleet/cloud.ts";
 import type { ConfigInput } from "../fleet/config/schema.ts";
 import { UserError } from "../fleet/errors.ts";
@@ -16,7 +17,7 @@ import { backendIdentity } from "../stack/location.ts";
 import { types } from "../stack/resources.ts";
 import { readRun, writeResult } from "../stack/run-folder.ts";
 import { readState } from "../stack/state.ts";
-import { openStore } from "../stack/store.ts";
+import { storeOf } from "../stack/store.ts";
 import { endRunWithLease } from "../stack/watcher.ts";
 import { readDesired } from "./desired.ts";
 import { declareWholly } from "./guard.ts";
@@ -93,6 +94,7 @@ export class Fleet extends pulumi.ComponentResource {
 /** Gives the program its real ports, and runs it. */
 async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, run: Run): Promise<AppliedPlan> {
   const stack = [pulumi.getOrganization(), pulumi.getProject(), pulumi.getStack()] as const;
+  const isEdit = run.kind === "plain" || run.kind === "up";
   const [state, given] = await Promise.all([readState(stack.join("/")), unwrap(run.kind === "repair" ? {} : inputs)]);
   const stored = state.ledger?.desired;
   // Pulumi masks only the secrets that are in the stack's config now.
@@ -101,30 +103,30 @@ async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, r
       error.message = mask(error.message, [...given.secrets, ...(stored ? secretsOf(stored) : [])]);
     throw error;
   };
-  const shipment: Shipment | undefined =
-    run.kind === "repair"
-      ? stored && { desired: stored }
-      : await readDesired(given, stored, "read" in run ? run.read : undefined).catch(rethrowMasked);
-  if (!shipment) return conclude({ outcome: "outdated", failures: [] });
+  const shipment: Shipment | undefined = isEdit
+    ? await readDesired(given, stored).catch(rethrowMasked)
+    : stored && { desired: stored };
+  if (!shipment) throw new UserError("The fleet has been destroyed meanwhile.");
 
   const { desired } = shipment;
-  const ledger =
+  const found =
     state.ledger ?? newLedger(randomUUID(), pulumi.getStack(), ownerOf(await backendIdentity(), ...stack), desired);
-  const slices = new Router(ledger, desired);
-  const store = await openStore(stack[1], stack[2], slices.google, { ...desired.config, owner: ledger.owner });
+  const slices = new Router(found, desired);
+  const store = await storeOf(stack[1], { ...found, desired }, slices.google);
+  if (found.isRebuilt && !store.isShared)
+    throw new UserError(
+      `The fleet's plan is not in ${store.location}, but on the machine that last ran up. To share it, set tpu-fleet:bucket.`,
+    );
+  // On some backends a new `bucket` moves the Store, and the plan with it.
+  const isMoving = state.ledger && (await storeOf(stack[1], found, slices.google)).location !== store.location;
+  const ledger = isMoving ? await readPlan(store, found) : found;
   const hosts = new SshHosts(slices, store, ledger.desired, state);
   if (run.kind === "repair" && run.lease && store.isShared) void endRunWithLease(store, run.lease);
   const means = { fleet, run, state, ledger, shipment, api: slices, hosts, store, sources: given.sources };
   const resources = new FleetResources({ ...means, transform: transform?.vm });
   const ports = { clock: systemClock, slices, hosts, store };
   const running = withShortTraces(() => runProgram({ ...ports, run, resources, state, ledger, desired }));
-  const read = firstRead.parse({ ...desired, digest: desiredDigest(desired), fileDigest: shipment.fileDigest });
-  return conclude({ ...(await running.catch(rethrowMasked).finally(() => hosts.close())), read });
-}
-
-/** A run that has not declared the whole fleet has to fail, since only then does Pulumi delete nothing. */
-function conclude({ applied, ...result }: Ran): AppliedPlan {
-  writeResult(result);
-  if (!applied) throw new UserError("This run stops here, and tpu-fleet goes on with another.");
+  const { failures, ...applied } = await running.catch(rethrowMasked).finally(() => hosts.close());
+  writeResult({ outcome: "applied", failures, edit: desiredDigest(desired) });
   return applied;
 }

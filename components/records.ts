@@ -78,8 +78,9 @@ export function declareLedger(
 class LedgerRecord extends pulumi.ComponentResource {
   constructor(ledger: Ledger, opts: pulumi.ComponentResourceOptions) {
     super(types.ledger, "ledger", {}, opts);
-    const stored = storeLedger(ledger);
+    const { version, entries, ...rest } = storeLedger(ledger);
+    const secrets = Object.entries(rest).flatMap(([name, text]) => (text ? [[name, pulumi.secret(text)]] : []));
     // No await may come before this: the SDK would register empty outputs first, and those would be kept.
-    this.registerOutputs({ ...stored, order: pulumi.secret(stored.order) });
+    this.registerOutputs({ version, entries, ...Object.fromEntries(secrets) });
   }
 }

@@ -11,18 +11,15 @@ import type { Cloud, TpuNode } from "../fleet/cloud.ts";
 import { releaseAnnouncement } from "../fleet/expiry.ts";
 import type { Target } from "../fleet/host-status.ts";
 import { locate, poolNameOf } from "../fleet/layout.ts";
-import { type Ledger, storeLedger } from "../fleet/ledger.ts";
+import { once } from "../fleet/memo.ts";
+import type { Ledger } from "../fleet/ledger.ts";
 import { describeCosts } from "../fleet/plan/costs.ts";
 import { addressWarnings } from "../fleet/plan/places.ts";
 import { describePlan } from "../fleet/plan/summary.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
-import { revisionOf } from "../fleet/repair.ts";
 import { resultsFolder } from "../fleet/results.ts";
-import { Backend } from "../stack/backend.ts";
 import { types } from "../stack/resources.ts";
-import { skipsCheckpoints } from "../stack/run-folder.ts";
 import type { StackState } from "../stack/state.ts";
-import { holdCommands } from "./held.ts";
 import { Host } from "./host.ts";
 import { type Claim, claimed, claimOf, isClaimed } from "./node-settings.ts";
 import { urnOf } from "./outputs.ts";
@@ -50,13 +47,11 @@ export class FleetResources implements Resources {
   readonly isPreview = pulumi.runtime.isDryRun();
   private readonly claim: Claim;
   private readonly slices = new Map<string, TpuSlice>();
-  private readonly hosts = new Map<string, Host>();
   /** What must outlast every node in a destroy. */
   private readonly sweep: pulumi.Resource[] = [];
-  private ledger: Ledger;
+  private copy?: pulumi.Resource;
 
   constructor(private readonly args: FleetResourcesArgs) {
-    this.ledger = args.ledger;
     this.claim = claimOf(args.ledger.owner, args.shipment.desired);
   }
 
@@ -71,8 +66,8 @@ export class FleetResources implements Resources {
   }
 
   async describe(plan: Plan, cloud: Cloud): Promise<void> {
-    const { fleet, ledger, state, shipment, api } = this.args;
-    const costs = [...describeCosts(plan, ledger, state), ...releaseAnnouncement(plan.ledger)];
+    const { fleet, ledger, shipment, api } = this.args;
+    const costs = [...describeCosts(plan, ledger), ...releaseAnnouncement(plan.ledger)];
     await pulumi.log.info([describePlan(plan), ...costs].join("\n"), fleet);
     const places = [await bucketWarning(shipment.desired.config, api.google), ...addressWarnings(plan, cloud)];
     for (const warnings of [[parallelWarning(plan), ...places, ...plan.warnings], shipment.warnings ?? []])
@@ -101,23 +96,15 @@ export class FleetResources implements Resources {
     if (run.kind === "plain") await refuseTargetedEdit(ledger, sweep);
   }
 
-  async saveLedger(ledger: Ledger): Promise<void> {
-    const { run, state, api } = this.args;
-    const { revision = "", hasPlan } = state;
-    const backend = (): Promise<Backend> => Backend.open(pulumi.getProject(), pulumi.getStack(), api.google);
-    this.ledger = ledger;
-    if (run.kind === "repair" && skipsCheckpoints() && revisionOf(ledger) !== revisionOf(this.args.ledger))
-      await (await backend()).savePlan(revision, storeLedger(ledger).entries);
-    // By then a checkpoint has this ledger, and nothing of ours runs later.
-    if (run.kind === "plain" && hasPlan && !this.isPreview && !skipsCheckpoints())
-      process.once("beforeExit", async () => (await backend()).removePlan(revision));
-    await urnOf(declareLedger(ledger, { parent: this.args.fleet, dependsOn: this.sweep }, state));
+  async keepCopy(ledger: Ledger): Promise<void> {
+    const { fleet, state } = this.args;
+    this.copy ??= declareLedger(ledger, { parent: fleet, dependsOn: this.sweep }, state);
+    await urnOf(this.copy);
   }
 
-  async slice(plan: SlicePlan, mayChange: boolean): Promise<TpuNode | undefined> {
+  async slice(plan: SlicePlan, { desired, slices }: Ledger, mayChange: boolean): Promise<TpuNode | undefined> {
     const { fleet, run, state, api, transform } = this.args;
     const { name } = plan;
-    const { desired, slices } = this.ledger;
     const pool = desired.config.quota[poolNameOf(name)];
     if (!pool) return undefined;
     const args: TpuSliceArgs = {
@@ -128,7 +115,7 @@ export class FleetResources implements Resources {
       mayChange,
       managed: desired.managed[poolNameOf(name)] ?? [],
       claim: this.claim,
-      asked: slices[name]?.asked,
+      isQueued: Boolean(slices[name]?.asked),
       createMs: patienceOf[run.kind].createMs,
       isFollowedUp: run.kind !== "plain",
       parts: state.parts.get(name) ?? [],
@@ -138,16 +125,18 @@ export class FleetResources implements Resources {
     };
     const slice = new TpuSlice(name, args, { parent: fleet });
     this.slices.set(name, slice);
-    if (plan.hiddenIn) holdCommands(name, slice, state);
     return slice.node;
   }
 
-  command(target: Target, step: string, command: HostCommand): ReturnType<Resources["command"]> {
-    const { slice } = locate(target.host);
-    const epoch = this.ledger.slices[slice]?.epoch ?? 0;
-    const args = { target, epoch, dialer: this.args.hosts.dialer, receipts: this.args.state.receipts };
-    const host = this.hosts.get(target.host) ?? new Host(target.host, args, { parent: this.slices.get(slice) });
-    this.hosts.set(target.host, host);
-    return host.command(step, command);
+  command(target: Target, step: string, command: HostCommand): Promise<boolean> {
+    return this.hostNamed(target.host).run(target, step, command);
   }
+
+  holdCommand(host: string, name: string): void {
+    this.hostNamed(host).hold(name);
+  }
+
+  private readonly hostNamed = once(
+    (name: string) => new Host(name, this.args.hosts.dialer, { parent: this.slices.get(locate(name).slice) }),
+  );
 }

@@ -30,8 +30,8 @@ export interface TpuSliceArgs {
   readonly managed: readonly string[];
   readonly claim: Claim;
   readonly api: Router;
-  /** How many times the queue has been asked for this slice. */
-  readonly asked?: number;
+  /** Whether the queue has ever been asked for this slice. */
+  readonly isQueued: boolean;
   /** Whether this run may change the slice: false in a preview, and outside a repair's scope. */
   readonly mayChange: boolean;
   /** How long to wait for a create. The node keeps coming, and a later run takes it on. */
@@ -97,10 +97,10 @@ export class TpuSlice extends pulumi.ComponentResource {
       await api.patchNode(node, claimed(node, claim));
 
     const after = [...args.after];
-    if (args.asked && (action === "request" || plan.request || plan.hiddenIn)) {
+    if (args.isQueued && (action === "request" || plan.request || plan.hiddenIn)) {
       const body =
         action === "request" ? requestBody(args.pool, claim, api.project, { zone, name: nodeName }) : undefined;
-      const request = { project: api.project, zone, name: nodeName, owner: claim.owner, body, serial: args.asked };
+      const request = { project: api.project, zone, name: nodeName, owner: claim.owner, body, serial: Date.now() };
       await asking(async () => {
         const queued = new QueuedRequest(name, request, { parent: this, dependsOn: [...args.after] });
         after.push(queued);

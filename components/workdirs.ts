@@ -21,8 +21,6 @@ export interface Shipment {
   readonly desired: Desired;
   /** What will not arrive as its author would expect. */
   readonly warnings?: readonly string[];
-  /** Of the config in this person's file, which `desired` may have only in part. */
-  readonly fileDigest?: string;
   readonly store?: (google: Google, store: Files) => Promise<void>;
 }
 

@@ -1,9 +1,10 @@
-// The last chance for results on slices that a person is giving up.
+// The last chance for results on slices that are being given up.
 
 import { messageOf, UserError } from "../fleet/errors.ts";
 import type { Statuses, Target } from "../fleet/host-status.ts";
 import { jobsOn, reportOf } from "../fleet/host-status.ts";
 import { locate } from "../fleet/layout.ts";
+import type { Ledger } from "../fleet/ledger.ts";
 import { unsavedOn } from "../fleet/results.ts";
 import { span } from "../fleet/text.ts";
 import type { Ports } from "./ports.ts";
@@ -14,6 +15,7 @@ const patienceMs = 5 * 60_000;
 /** Ends every job on these hosts, with its time to save, and saves what it has left. Returns why not, by slice. */
 export async function bringHome(
   { hosts, clock }: Pick<Ports, "hosts" | "clock">,
+  { generations }: Ledger,
   targets: readonly Target[],
   statuses: Statuses,
 ): Promise<Map<string, string>> {
@@ -22,8 +24,7 @@ export async function bringHome(
   const clear = async (target: Target): Promise<void> => {
     if (!reportOf(target, statuses)) throw new UserError("it does not answer");
     const running = jobsOn(target, statuses).filter(({ state }) => state === "running");
-    // Retired and not stopped, since a watchdog would start it again.
-    await Promise.allSettled(running.map(({ replica }) => hosts.retire(target, replica)));
+    await Promise.allSettled(running.map(({ replica }) => hosts.retire(target, replica, generations[target.host] ?? 0)));
     const saves = unsavedOn(target, statuses).map(({ replica }) => hosts.save(target, replica, true));
     for (const save of await Promise.allSettled(saves)) if (save.status === "rejected") throw save.reason;
   };

@@ -7,7 +7,8 @@ import type { HostStatus, Statuses, Target } from "../fleet/host-status.ts";
 import type { HostSetup, JobSpec } from "../fleet/job.ts";
 import type { Desired, Ledger } from "../fleet/ledger.ts";
 import type { Published } from "../fleet/published.ts";
-import type { Applied, Receipt } from "../fleet/receipt.ts";
+import type { Applied } from "../fleet/applied.ts";
+import type { JobAttempt } from "../fleet/next-step.ts";
 import type { Reason } from "../fleet/shortage.ts";
 import type { RepairRun, RunResult } from "./run.ts";
 
@@ -50,13 +51,6 @@ export interface Slices {
   patchNode(at: Located, fields: Pick<TpuNode, "labels" | "metadata">): Promise<void>;
   /** By worker. An entry is undefined if that worker has never published one. */
   pulses(node: TpuNode): Promise<(string | undefined)[]>;
-}
-
-/** One attempt at one spec of a replica. */
-export interface JobAttempt {
-  readonly replica: string;
-  readonly hash: string;
-  readonly attempt: number;
 }
 
 /** The runner's calls; host/protocol.ts says what each does. One that does not get through throws an `SshError`. */
@@ -117,14 +111,12 @@ export interface Store {
 
 /** What the fleet needs to know of Pulumi's state. */
 export interface FleetState extends Applied {
-  /** Absent before the first `up`, and from the moment that a destroy begins. */
+  /** Its copy of the plan, or the Store's plan if that has been read. Absent if the stack has no fleet. */
   readonly ledger?: Ledger;
-  /** By the Command's name. */
-  readonly receipts: ReadonlyMap<string, Receipt>;
+  /** An earlier release wrote that copy, and would still act on it. So the plan must not change until a run has. */
+  readonly needsMigrating: boolean;
   /** Those that the Commands were last given, by node id and host. */
   readonly hostKeys: ReadonlyMap<string, string>;
-  /** The slices that have a component. */
-  readonly slices: ReadonlySet<string>;
   /** What the program's other resources were told of the fleet by the last `up`. */
   readonly published: readonly Published[];
 }

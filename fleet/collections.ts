@@ -52,6 +52,17 @@ export function copyOf<T>(value: T): T {
   return copy as T;
 }
 
+/** Whether both would be the same JSON, whatever the order of their keys. */
+export function isSameJson(one: unknown, other: unknown): boolean {
+  if (one === other) return true;
+  if (Array.isArray(one) && Array.isArray(other))
+    return one.length === other.length && one.every((item, i) => isSameJson(item, other[i]));
+  if (!isRecord(one) || !isRecord(other)) return false;
+  for (const key in one) if (!isSameJson(one[key], other[key])) return false;
+  for (const key in other) if (other[key] !== undefined && one[key] === undefined) return false;
+  return true;
+}
+
 /** Independent of key order, which neither Pulumi's config nor its state keeps. */
 export function digest(value: unknown): string {
   const json = JSON.stringify(value, (_, inner: unknown) =>

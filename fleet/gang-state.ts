@@ -7,6 +7,7 @@ import { reportOf, type Statuses, type Target } from "./host-status.ts";
 import { type HostReport, hasFinished, type JobRecord } from "./job.ts";
 import type { Ledger } from "./ledger.ts";
 import { memo } from "./memo.ts";
+import { workByRole } from "./plan/memory.ts";
 import type { Role } from "./roles.ts";
 import { wiringOf } from "./specs.ts";
 import { span } from "./text.ts";
@@ -34,6 +35,10 @@ export interface GangView {
   /** Its hosts in rank order, if all their nodes are up. */
   readonly targets?: readonly Target[];
   readonly hash?: string;
+  /** That is the hash of what its hosts have, since it is held or its new spec cannot be worked out yet. */
+  readonly isKept?: boolean;
+  /** Its `ready` command has not succeeded on every host. */
+  readonly unready?: boolean;
   /** The highest on any host; 0 if none has started. */
   readonly attempt: number;
   /** How long that attempt has worked, or did. */
@@ -99,52 +104,59 @@ export function jobsAnsweringOn(
   );
 }
 
+type Nodes = ReadonlyMap<string, TpuNode>;
+
 /** `nodes` has the slices that are up. */
-export function assessGangs(
-  ledger: Ledger,
-  nodes: ReadonlyMap<string, TpuNode>,
-  statuses: Statuses,
-): Map<string, GangView> {
-  const gangs = memo(ledger, "gangs", () => gangsOf(ledger));
-  const wantedHash = hasher(gangs, ledger, nodes);
-  const views = [...gangs.values()].map((gang): GangView => {
+export function assessGangs(ledger: Ledger, nodes: Nodes, statuses: Statuses): Map<string, GangView> {
+  const assess = assessor(ledger, nodes, statuses);
+  return new Map([...gangsOf(ledger)].map(([replica, gang]) => [replica, assess(gang)]));
+}
+
+/** The same, one gang at a time. */
+export function assessor(ledger: Ledger, nodes: Nodes, statuses: Statuses): (gang: Gang) => GangView {
+  const wantedHash = hasher(gangsOf(ledger), ledger, nodes);
+  return (gang) => {
     const targets = targetsOfGang(gang, (slice) => nodes.get(slice));
-    if (!targets) return { gang, attempt: 0, ranMs: 0, state: "waiting" };
+    if (!targets) return { gang, attempt: 0, ranMs: 0, state: "waiting", isKept: true };
     const reports = targets.map((target) => ({ host: target.host, report: reportOf(target, statuses) }));
     const parts = reports.flatMap(({ host, report }) => {
       const record = typeof report === "object" ? report.jobs.find((job) => job.replica === gang.replica) : undefined;
       return typeof report === "object" && record ? { host, report, record } : [];
     });
     // While a role that it needs is being replaced, a gang runs on with the addresses that it has.
-    const wanted = wantedHash(gang);
-    const hash = wanted ?? parts[0]?.record.hash;
+    const [wanted, own] = [wantedHash(gang), parts[0]?.record.hash];
+    const isKept = !wanted || (gang.isHeld && own !== wanted && !parts.every(({ record }) => hasFinished(record)));
+    const hash = isKept ? own : wanted;
     const started = parts.filter(({ record }) => record.hash === hash && record.attempt > 0);
     const attempt = Math.max(0, ...started.map(({ record }) => record.attempt));
+    const view = { gang, targets, hash, isKept, attempt, ranMs: 0 };
 
-    if (reports.some(({ report }) => !report)) return { gang, targets, hash, attempt, ranMs: 0, state: "unknown" };
-    if (started.length === 0) return { gang, targets, hash, attempt, ranMs: 0, state: wanted ? "pending" : "waiting" };
-    const ranMs = Math.min(...started.map(workedMs));
+    if (reports.some(({ report }) => !report)) return { ...view, state: "unknown" };
+    const work = workByRole(ledger.desired).get(gang.role.id);
+    // It has left these hosts and come back, or has been given other work, before they were cleared.
+    const isLeftOver = ({ record }: Part): boolean =>
+      hasFinished(record) ? (record.work || work) !== work : record.state !== "running" && attempt < gang.attempt;
+    if (started.every(isLeftOver)) return { ...view, attempt: 0, state: isKept ? "waiting" : "pending" };
     return {
-      gang,
-      targets,
-      hash,
-      attempt,
-      ranMs,
+      ...view,
+      ranMs: Math.min(...started.map(workedMs)),
       ageMs: Math.max(
         ...started.map(({ record, report }) => (record.endedAt ?? report.now) - (record.startedAt ?? report.now)),
       ),
       quietMs: Math.max(...started.map(quietMs)),
+      unready: started.some(({ record }) => record.unready && !hasFinished(record)),
       ...judge(gang, started, attempt),
+      // Its hosts start one by one.
+      ...(started.length < parts.length && parts.length === targets.length && { uneven: true }),
     };
-  });
-  return new Map(views.map((view) => [view.gang.replica, view]));
+  };
 }
 
 /** A gang's hash changes only with its own addresses, and with those of the roles that it needs. */
 function hasher(
   gangs: ReadonlyMap<string, Gang>,
   ledger: Ledger,
-  nodes: ReadonlyMap<string, TpuNode>,
+  nodes: Nodes,
 ): (gang: Gang) => string | undefined {
   const addressesOf = (gang: Gang | undefined): string =>
     `${gang && slicesOf(gang).map((slice) => nodes.get(slice)?.workers.map(({ internal }) => internal))}`;

@@ -1,4 +1,5 @@
 import type { TpuNode } from "./cloud.ts";
+import { groupBy } from "./collections.ts";
 import type { Target } from "./host-status.ts";
 import { bySlice, layoutOf, locate, type Slice } from "./layout.ts";
 import type { Ledger, Placement } from "./ledger.ts";
@@ -17,6 +18,8 @@ export interface Gang extends Placement {
   readonly wiredTo: readonly string[];
   /** Those of them that have not finished, and so must be ready first. */
   readonly needs: readonly string[];
+  /** It is to go on as it is, since the last edit has not reached it yet. */
+  readonly isHeld: boolean;
 }
 
 export function enabledRoles({ desired }: Ledger): Role[] {
@@ -27,14 +30,24 @@ export function doneReplicas(ledger: Ledger): Set<string> {
   return withIdleHelpers(new Set(Object.keys(ledger.finished)), enabledRoles(ledger));
 }
 
-export function gangsOf(ledger: Ledger, placements = ledger.placements): Map<string, Gang> {
+export const gangsOf = (ledger: Ledger): ReadonlyMap<string, Gang> => memo(ledger, "gangs", () => listGangs(ledger));
+
+/** By host. */
+export const gangsByHost = (ledger: Ledger): ReadonlyMap<string, readonly { gang: Gang; rank: number }[]> =>
+  memo(ledger, "gangs by host", () => {
+    const seats = [...gangsOf(ledger).values()].flatMap((gang) => gang.hosts.map((host, rank) => ({ gang, host, rank })));
+    return groupBy(seats, ({ host }) => host);
+  });
+
+function listGangs(ledger: Ledger): Map<string, Gang> {
+  const held = new Set(ledger.held);
   const layout = layoutOf(ledger.desired.config);
   const roles = enabledRoles(ledger);
   const done = doneReplicas(ledger);
   const gangs = new Map<string, Gang>();
   for (const role of roles) {
     for (const replica of role.replicas) {
-      const placement = placements[replica];
+      const placement = ledger.placements[replica];
       if (!placement) continue;
       const members = placement.hosts.flatMap((host) => {
         const slice = layout.get(locate(host).slice);
@@ -46,7 +59,7 @@ export function gangsOf(ledger: Ledger, placements = ledger.placements): Map<str
       const exists = (other: string): boolean => other in ledger.placements || !isHelper(other, roles);
       const wiredTo = neededReplicas(role, replica, roles).filter((other) => done.has(other) || exists(other));
       const needs = wiredTo.filter((other) => !done.has(other));
-      gangs.set(replica, { ...placement, replica, role, members, slice, wiredTo, needs });
+      gangs.set(replica, { ...placement, replica, role, members, slice, wiredTo, needs, isHeld: held.has(replica) });
     }
   }
   return gangs;
@@ -67,6 +80,10 @@ export const slicesInUse = ({ placements }: Ledger): ReadonlySet<string> =>
     "slices",
     () => new Set(Object.values(placements).flatMap(({ hosts }) => [...bySlice(hosts).keys()])),
   );
+
+/** Whether the plan has let it start. Only its hosts know whether it has. */
+export const mayHaveStarted = ({ placements, slices }: Ledger, replica: string): boolean =>
+  placements[replica]?.hosts.every((host) => slices[locate(host).slice]?.node) ?? false;
 
 export const slicesOf = ({ members }: Gang): string[] => [...new Set(members.map(({ slice }) => slice.name))];
 

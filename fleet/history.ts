@@ -127,6 +127,8 @@ const fleetRepairs = z.object({
   abortedRun: z.number().optional(),
   /** Pulumi runs that failed as a whole, in a row. */
   runs: tries.optional(),
+  /** The last write of the plan, and how many have failed in a row. */
+  writes: tries.optional(),
 });
 
 const storedSchema = fleetRepairs.extend({
@@ -144,6 +146,7 @@ const storedSchema = fleetRepairs.extend({
     )
     .default({}),
   trustedSince: z.number().optional(),
+  starts: z.record(z.string(), tries).default({}),
 });
 type Stored = z.infer<typeof storedSchema>;
 
@@ -158,17 +161,20 @@ export interface History {
   /** By replica. */
   readonly jobs: Record<string, ReplicaHistory>;
   readonly repairs: z.infer<typeof fleetRepairs> & { bySlice: Record<string, SliceRepairs> };
+  /** By host, replica or role, the last step that was taken toward a start, and how often that has failed. */
+  readonly starts: Stored["starts"];
   /** What the event log has been told, so that nothing is said twice. */
   readonly announced: { incidents: Stored["incidents"]; phases: Record<string, z.infer<typeof loggedPhase>> };
 }
 
 /** The stored form has all that is known of a slice in one entry. */
 export function openHistory(stored: unknown): History {
-  const { version: _, fleet, slices, replicas, incidents, trustedSince, ...repairs } = storedSchema.parse(stored);
+  const { version: _, fleet, slices, replicas, incidents, trustedSince, starts, ...repairs } = storedSchema.parse(stored);
   const history: History = {
     fleet,
     slices: { byName: {}, trustedSince },
     jobs: replicas,
+    starts,
     repairs: { ...repairs, bySlice: {} },
     announced: { incidents, phases: {} },
   };
@@ -180,13 +186,14 @@ export function openHistory(stored: unknown): History {
   return history;
 }
 
-export function storeHistory({ fleet, slices, jobs, repairs: { bySlice, ...repairs }, announced }: History): object {
+export function storeHistory({ fleet, slices, jobs, starts, announced, ...history }: History): object {
+  const { bySlice, ...repairs } = history.repairs;
   const entries = Object.entries(slices.byName).map(([name, entry]) => [
     name,
     { ...entry, ...bySlice[name], phase: announced.phases[name] },
   ]);
   const rest = { incidents: announced.incidents, trustedSince: slices.trustedSince };
-  return { version: 1, fleet, slices: Object.fromEntries(entries), replicas: jobs, ...repairs, ...rest };
+  return { version: 1, fleet, slices: Object.fromEntries(entries), replicas: jobs, starts, ...repairs, ...rest };
 }
 
 export const newHistory = (fleet: string): History => openHistory({ version: 1, fleet });

@@ -53,5 +53,19 @@ export function tasksOn(target: Target, statuses: Statuses): readonly HostTask[]
   return (typeof report === "object" && report.tasks) || [];
 }
 
+export const isBeingSetUp = (target: Target, statuses: Statuses): boolean =>
+  tasksOn(target, statuses).some(({ step }) => step !== "ready");
+
+/** The highest that the host has been given, even if it was never set up. Undefined unless a runner answers. */
+export function generationOf(status: HostStatus | undefined): number | undefined {
+  return status?.kind === "report" ? (status.report.generation ?? 0) : undefined;
+}
+
+/** Whether it has all that it needs for that generation's jobs. What 0.2.0 set up is generation 0. */
+export function isPrepared(target: Target, statuses: Statuses, generation = 0): boolean {
+  const report = reportOf(target, statuses);
+  return typeof report === "object" && (report.generation === undefined ? 0 : report.prepared) === generation;
+}
+
 export const targetsOn = (node: TpuNode, slice: string): Target[] =>
   hostNames(slice, node.workers.length).map((host) => ({ host, node }));

@@ -5,18 +5,16 @@ import type { Copy, Entry, Seen } from "./copies.ts";
 import { ageOf, attemptOf, copiesOf, isRunning, isWhole } from "./copies.ts";
 import { portsPerProcess } from "./frameworks.ts";
 import { assessGangs, type Views } from "./gang-state.ts";
-import { slicesOf } from "./gangs.ts";
 import type { History } from "./history.ts";
-import { jobsOn, reportOf } from "./host-status.ts";
 import { hasFinished } from "./job.ts";
-import { bySlice, locate, sliceOf } from "./layout.ts";
+import { bySlice, locate } from "./layout.ts";
 import type { Placement } from "./ledger.ts";
 import { type Ledger, workMark } from "./ledger.ts";
 import { markOf, workByRole } from "./plan/memory.ts";
-import { type Facts, noFacts, withMoves } from "./repair.ts";
+import { type Facts, withMoves } from "./facts.ts";
 import { roleIdOf } from "./roles.ts";
 
-/** The facts, and each gang's state once the ledger has been put right. */
+/** The facts, and each gang's state once the plan has been put right. */
 export function learn(seen: Seen): { facts: Facts; gangs: Views } {
   const current = copiesOf(seen, ({ jobs }) => jobs);
   const all = [...current, ...copiesOf(seen, ({ retired = [] }) => retired)];
@@ -24,23 +22,33 @@ export function learn(seen: Seen): { facts: Facts; gangs: Views } {
     replica,
     attemptOf(copies.flatMap(({ entries }) => entries)),
   ]);
-  const facts = { ...noFacts, ...locateCopies(current, seen), attempts: Object.fromEntries(attempts) };
-  const gangs = assessGangs(withMoves(seen.ledger, facts), seen.nodes, seen.statuses);
+  const located = locateCopies(current, seen);
+  const gangs = assessGangs(withMoves(seen.ledger, located), seen.nodes, seen.statuses);
   const last = seen.going?.size ? copiesOf({ ...seen, nodes: seen.going }, ({ jobs }) => jobs) : [];
-  return { facts: { ...facts, finished: finishesOf([...all, ...last], current, gangs, seen) }, gangs };
+  const finished = finishesOf([...all, ...last], current, seen);
+  for (const [replica, { gang, state }] of gangs)
+    if (state === "finished") finished[replica] = markOf(gang.role.id, seen.ledger.desired);
+  return { facts: { ...located, attempts: Object.fromEntries(attempts), finished }, gangs };
+}
+
+/** Whether the hosts of these nodes say that the replica has finished the work that the plan has for it. */
+export function hasJustFinished(replica: string, seen: Seen): boolean {
+  const current = copiesOf(seen, ({ jobs }) => jobs);
+  const all = [...current, ...copiesOf(seen, ({ retired = [] }) => retired)];
+  return finishesOf(all, current, seen)[replica] === markOf(roleIdOf(replica), seen.ledger.desired);
 }
 
 /** A sole copy is adopted where it is. Of several, the oldest is, since it has the most to lose. */
 function locateCopies(
   copies: readonly Copy[],
   { ledger, nodes, statuses }: Seen,
-): Pick<Facts, "moved" | "strays" | "setUp"> {
+): Pick<Facts, "moved" | "strays"> {
   const isLeaving = ({ replica, hosts }: Copy): boolean =>
     ledger.pendingStops.some((each) => each.replica === replica && each.hosts.some((host) => hosts.includes(host)));
   const isAt = ({ hosts, role }: Copy, placement: Placement | undefined): boolean =>
     role.slices > 1 ? `${placement?.hosts}` === `${hosts}` : placement?.hosts[0] === hosts[0];
-  const moved: Facts["moved"] = {};
-  // The watchdog starts a point that is lined up, and only then has that recorded.
+  const moved: Record<string, Placement | null> = {};
+  // A seat takes the next point of its queue before the plan says so.
   for (const copy of copies) {
     const next = ledger.lineUp[copy.replica];
     if (next && isAt(copy, next) && attemptOf(copy.entries) > 0) moved[copy.replica] = next;
@@ -48,7 +56,10 @@ function locateCopies(
   const placementOf = (replica: string): Placement | undefined => moved[replica] ?? ledger.placements[replica];
   const isPlanned = (copy: Copy): boolean => isAt(copy, placementOf(copy.replica));
   const running = copies.filter((copy) => copy.entries.some(isRunning) && (isPlanned(copy) || !isLeaving(copy)));
-  const strays: Facts["strays"] = [];
+  const strays: Facts["strays"][number][] = [];
+  // Its hosts have yet to hear of a later plan, or have said this before they did.
+  const isOutdated = (copy: Copy): boolean =>
+    !isPlanned(copy) && copy.entries.some(({ host, report }) => (report.generation ?? 0) < (ledger.generations[host] ?? 0));
   const isUnheard = (host: string): boolean => {
     const node = nodes.get(locate(host).slice);
     return node !== undefined && statuses.get(host)?.node !== node.id;
@@ -57,7 +68,7 @@ function locateCopies(
   for (const [replica, rivals] of groupBy(running, (copy) => copy.replica)) {
     const planned = placementOf(replica)?.hosts ?? [];
     if (rivals.every(isPlanned) || planned.some(isUnheard)) continue;
-    const [kept] = sortBy(rivals.filter(isWhole), (copy) => [-ageOf(copy)]);
+    const [kept] = sortBy(rivals.filter((copy) => isWhole(copy) && !isOutdated(copy)), (copy) => [-ageOf(copy)]);
     const staying = kept?.hosts ?? planned;
     const others = rivals.flatMap((copy) =>
       copy === kept ? [] : copy.hosts.filter((host) => !staying.includes(host)),
@@ -74,14 +85,13 @@ function locateCopies(
   const present = new Set(copies.filter(isPlanned).map(({ replica }) => replica));
   for (const [replica, { hosts }] of Object.entries(ledger.placements))
     if (!(replica in moved) && !present.has(replica) && hosts.some((host) => taken.has(host))) moved[replica] = null;
-  return { moved, strays, setUp: strays.map(({ hosts }) => sliceOf(hosts)) };
+  return { moved, strays };
 }
 
 /** Only those that the ledger lacks. */
 function finishesOf(
   copies: readonly Copy[],
   current: readonly Copy[],
-  gangs: Views,
   { ledger, desired }: Seen,
 ): Facts["finished"] {
   const finished: Facts["finished"] = {};
@@ -96,12 +106,10 @@ function finishesOf(
     const past = ledger.past[replica];
     // Another host may have finished other work since.
     const isOld = (replica in ledger.finished || past?.finished) && attempt <= (past?.attempt ?? 0);
-    const isWanted = [ledger.desired, desired].some((each) => workByRole(each).get(role.id) === work);
+    const isWanted = [ledger.desired, desired, ledger.former].some((each) => each && workByRole(each).get(role.id) === work);
     const mark = workMark(work, ledger.desired);
     if (isWanted && !isOld && ledger.finished[replica] !== mark) finished[replica] = mark;
   }
-  for (const [replica, { gang, state }] of gangs)
-    if (state === "finished") finished[replica] = markOf(gang.role.id, ledger.desired);
   return finished;
 }
 
@@ -116,32 +124,3 @@ export function withHistory(facts: Facts, jobs: History["jobs"], ledger: Ledger)
   return { ...facts, attempts, finished };
 }
 
-/**
- * For a person's run, which would otherwise pass over every Command that the state has as done. The watchdog has rules
- * of its own for these, since it first saves evidence and backs off.
- */
-export function withSetUp(facts: Facts, gangs: Views, { ledger, nodes, statuses }: Seen): Facts {
-  const setUp = new Set(facts.setUp);
-  const restart = [...facts.restart];
-  const meant = new Set(
-    Object.entries(ledger.lineUp).flatMap(([replica, { hosts }]) => hosts.map((host) => `${host} ${replica}`)),
-  );
-  for (const [replica, { gang, targets, hash, state, uneven }] of gangs) {
-    for (const host of gang.hosts) meant.add(`${host} ${replica}`);
-    if (!targets || replica in facts.finished || state === "waiting") continue;
-    const reports = targets.map((target) => reportOf(target, statuses));
-    const records = targets.map((target) => jobsOn(target, statuses).find((job) => job.replica === replica));
-    const isOutOfStep = state === "unset" || uneven || reports.some((report, rank) => report && !records[rank]);
-    const isOutdated = records.some((record) => record && (record.hash !== hash || record.attempt === 0));
-    if (isOutOfStep || isOutdated) for (const slice of slicesOf(gang)) setUp.add(slice);
-    // All its ranks must start anew, or one would start alone.
-    if (isOutOfStep) restart.push(replica);
-  }
-  for (const host of statuses.keys()) {
-    const { slice } = locate(host);
-    const node = nodes.get(slice);
-    const report = node && reportOf({ host, node }, statuses);
-    if (report === "bare" || report?.jobs.some(({ replica }) => !meant.has(`${host} ${replica}`))) setUp.add(slice);
-  }
-  return { ...facts, setUp: [...setUp], restart };
-}

@@ -1,12 +1,14 @@
-// What the last run decided. It lives in the stack's state, and holds intent only: never health or a live address.
+// The plan: what is wanted, and where each replica goes. It holds intent only, never health or a live address.
+// The Store has the one that counts, and the stack's state has a copy.
+import { createHmac } from "node:crypto";
 import { z } from "zod";
 import { authorsSchema } from "./authors.ts";
-import { digest, isRecord } from "./collections.ts";
+import { digest, isRecord, isSameJson } from "./collections.ts";
 import { type Config, configSchema } from "./config/schema.ts";
 import { UserError } from "./errors.ts";
-import { rolesOf } from "./roles.ts";
+import { memo } from "./memo.ts";
 
-const ledgerVersion = 2;
+export const ledgerVersion = 3;
 
 /** The desired state: all that a person's `up` supplied. A repair runs on this, never on the files. Stored as a secret. */
 export const desiredSchema = z.object({
@@ -46,11 +48,15 @@ export type Desired = z.infer<typeof desiredSchema> & { readonly config: Config 
 
 const sliceEntry = z.object({
   zone: z.string(),
-  /** Goes up whenever its hosts must be set up again. */
-  epoch: z.number(),
-  /** A digest of what its hosts are to run. */
-  duty: z.string(),
-  /** How many times the queue has been asked for it. */
+  /** The numeric id of the node that its replicas may be running on. Nothing starts on a node until it is named here. */
+  node: z.string().optional(),
+  /** The id of a node that is to be deleted, and so is given no work. */
+  deleting: z.string().optional(),
+  /** A person's run of Pulumi means to do that itself. */
+  isRunDeleting: z.boolean().optional(),
+  /** The id of a node that a person has asked to have replaced. */
+  toReplace: z.string().optional(),
+  /** Not zero once the queue has been asked for it. */
   asked: z.number().optional(),
   /** The numeric id of a node that a config change has condemned. */
   replacing: z.string().optional(),
@@ -61,9 +67,9 @@ const sliceEntry = z.object({
 });
 export type SliceEntry = z.infer<typeof sliceEntry>;
 
-export const placementSchema = z.object({
+const placementSchema = z.object({
   hosts: z.array(z.string()),
-  /** The attempt that `work` starts. Raising it starts the whole gang anew. */
+  /** The least number that its next start here may have. */
   attempt: z.number(),
   /** The first of `ports` ports that no other replica has. */
   port: z.number(),
@@ -75,11 +81,11 @@ export type Placement = z.infer<typeof placementSchema>;
  * Hosts of one slice that may still be running a replica that has left them. `node` is the numeric id of their node.
  * `*` stands for any replica, and an empty id for any node.
  */
-const pendingStop = z.object({ replica: z.string(), node: z.string(), hosts: z.array(z.string()), epoch: z.number() });
+const pendingStop = z.object({ replica: z.string(), node: z.string(), hosts: z.array(z.string()) });
 export type PendingStop = z.infer<typeof pendingStop>;
 
 /** A replica that was ended for good, and has given up its seat. `mark` is its role's `failureMark` then. */
-export const failureSchema = z.object({
+const failureSchema = z.object({
   mark: z.string(),
   /** Its last. */
   attempt: z.number().optional(),
@@ -92,6 +98,8 @@ export type Failure = z.infer<typeof failureSchema>;
 const entriesSchema = z.object({
   /** Tells this fleet from an earlier one in the same stack. */
   id: z.string(),
+  /** Goes up with every write to the Store, and is 0 before the first. */
+  serial: z.number().default(0),
   stack: z.string(),
   /** The value of our label on its nodes. */
   owner: z.string(),
@@ -103,8 +111,24 @@ const entriesSchema = z.object({
   /** A person's run has announced that a replica which is given up on loses its slice under `idle: release`. */
   releasesFailed: z.boolean().optional(),
   placements: z.record(z.string(), placementSchema),
-  /** Points that are staged on the hosts of another, to start when that has finished. */
-  lineUp: z.record(z.string(), placementSchema).default({}),
+  /** Points that are queued for the hosts of another. Each has the generation that those hosts take on with it. */
+  lineUp: z.record(z.string(), placementSchema.extend({ generation: z.number().default(0) })).default({}),
+  /** By host. It goes up whenever the host's work changes, and the runner refuses whoever comes with a lower one. */
+  generations: z.record(z.string(), z.number()).default({}),
+  /** The highest that has been given out. */
+  generation: z.number().default(0),
+  /** An edit that has yet to work on its canaries. `releaseAt` is from before the edit. */
+  trial: z
+    .object({ roles: z.array(z.string()), canaries: z.array(z.string()), releaseAt: z.string().optional() })
+    .optional(),
+  /** Running replicas that have not been given the last edit yet. */
+  held: z.array(z.string()).default([]),
+  /** Why the last edit failed its trial and was undone, and the hosts that have yet to get their old job back. */
+  dropped: z.object({ why: z.string(), hosts: z.array(z.string()) }).optional(),
+  /** The fleet is being taken down. */
+  isGoing: z.boolean().optional(),
+  /** The Store had lost the plan, so this is from an old copy, and no person has confirmed it since. */
+  isRebuilt: z.boolean().optional(),
   failed: z.record(z.string(), failureSchema).default({}),
   /** Called `pendingStops` in a `Ledger`. */
   departures: z.array(pendingStop),
@@ -117,21 +141,35 @@ const entriesSchema = z.object({
   /** Where each finished replica that another role needs was listening. To forget that would restart the other. */
   lastEndpoints: z.record(z.string(), z.array(z.object({ address: z.string(), port: z.number() }))).default({}),
 });
-export type Ledger = Omit<z.infer<typeof entriesSchema>, "departures"> & {
+export type Ledger = Readonly<Omit<z.infer<typeof entriesSchema>, "departures">> & {
   readonly desired: Desired;
+  /** What a failed `trial` goes back to. */
+  readonly former?: Desired;
   readonly pendingStops: readonly PendingStop[];
+  /** The secret that the plan is sealed with in the Store. */
+  readonly key: string;
+  /** The Store's stamp of the plan that this one was made from, and may replace. */
+  readonly stamp?: string;
 };
 
-interface StoredLedger {
-  readonly version: number;
-  readonly entries: string;
-  /** The desired state, to be kept secret. */
-  readonly order: string;
-}
+const storedSchema = z.object({
+  version: z.number(),
+  entries: z.string(),
+  /** The desired state. This and the next two are kept secret. */
+  order: z.string(),
+  former: z.string().optional(),
+  key: z.string().optional(),
+});
+export type StoredLedger = z.infer<typeof storedSchema>;
+
+/** Made from a secret that every release has kept in the state, so an upgrade has no key to save first. */
+const keyOf = (id: string, { privateKey }: Desired): string =>
+  createHmac("sha256", privateKey).update(id).digest("hex");
 
 export function newLedger(id: string, stack: string, owner: string, desired: Desired): Ledger {
-  const empty = { slices: {}, formerZones: [], placements: {}, finished: {}, past: {}, builds: {}, lastEndpoints: {} };
-  return { id, stack, owner, ...empty, lineUp: {}, failed: {}, desired, pendingStops: [] };
+  const entries = entriesSchema.parse({ id, stack, owner, slices: {}, placements: {}, departures: [], finished: {} });
+  const { departures: pendingStops, ...rest } = entries;
+  return { ...rest, pendingStops, desired, key: keyOf(id, desired) };
 }
 
 /** Wherever the fleet may have something, or may want it. */
@@ -140,31 +178,39 @@ export function zonesOf(config: Config, { slices, formerZones }: Ledger): string
   return [...new Set([...configured, ...Object.values(slices).map(({ zone }) => zone), ...formerZones])].sort();
 }
 
+const textOf = (desired: Desired): string => memo(desired, "text", () => JSON.stringify(desiredSchema.parse(desired)));
+
 /** As JSON text, which Pulumi neither reorders nor inflates. */
-export function storeLedger({ desired, pendingStops, ...entries }: Ledger): StoredLedger {
+export function storeLedger({ desired, former, key, pendingStops, ...entries }: Ledger): StoredLedger {
   return {
     version: ledgerVersion,
     entries: JSON.stringify(entriesSchema.parse({ ...entries, departures: pendingStops })),
-    order: JSON.stringify(desiredSchema.parse(desired)),
+    order: textOf(desired),
+    former: former && textOf(former),
+    key,
   };
 }
 
-export function openLedger(stored: unknown): Ledger {
+/** What has been worked out for the desired state of a `known` plan is kept, if this one has the same. */
+export function openLedger(stored: unknown, known?: Ledger): Ledger {
   if (isRecord(stored) && Number(stored.version) > ledgerVersion)
     throw new UserError(
       `This stack was written by a newer tpu-fleet (ledger format ${stored.version}). Upgrade this one.`,
     );
-  const texts = z.object({ version: z.number(), entries: z.string(), order: z.string() }).parse(stored);
-  const desired = desiredSchema.parse(JSON.parse(texts.order));
+  const open = (text: string): Desired => {
+    if (known && text === textOf(known.desired)) return known.desired;
+    const desired = desiredSchema.parse(JSON.parse(text));
+    return { ...desired, config: configSchema.parse(desired.written) };
+  };
+  const texts = storedSchema.parse(stored);
+  const [desired, former] = [open(texts.order), texts.former ? open(texts.former) : undefined];
   const { departures: pendingStops, ...entries } = entriesSchema.parse(JSON.parse(texts.entries));
-  const ledger = { ...entries, pendingStops, desired: { ...desired, config: configSchema.parse(desired.written) } };
-  return texts.version === 1 ? fromVersion1(ledger) : ledger;
+  return { ...entries, pendingStops, desired, former, key: texts.key ?? keyOf(entries.id, desired) };
 }
 
-function fromVersion1({ desired, finished, ...entries }: Ledger): Ledger {
-  const oldRules = Object.fromEntries(rolesOf(desired.config).map(({ id }) => [id, "all" as const]));
-  const marks = Object.entries(finished).map(([replica, work]) => [replica, workMark(work, desired)]);
-  return { ...entries, finished: Object.fromEntries(marks), desired: { ...desired, oldRules } };
+export function isSamePlan(one: Ledger, other: Ledger): boolean {
+  const essence = ({ desired, former, ...rest }: Ledger): unknown => [textOf(desired), former && textOf(former), rest];
+  return isSameJson(essence(one), essence(other));
 }
 
 /** A role's `workOf` as it may be stored in plain text. Without the key, a short secret in `env` could be guessed from it. */

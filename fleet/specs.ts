@@ -60,8 +60,7 @@ export const buildKey = (role: Role, desired: Desired): string =>
   memo(desired, `build of ${role.id}`, () => digest([desired.privateKey, restartingSettings(role, desired)]));
 
 /** Whether its image is named by a tag, which can move, and it has to be held to one build. */
-export const hasMovingTag = ({ id, image }: Role, { oldRules }: Desired): boolean =>
-  image !== undefined && !image.includes("@") && oldRules[id] !== "all";
+export const hasMovingTag = ({ image }: Role): boolean => image !== undefined && !image.includes("@");
 
 /** Only those that the job is given: a host must not learn another role's. */
 function secretValuesOf(role: Role, env: Env, { config, secrets }: Desired): string[] {
@@ -152,7 +151,6 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
   if (!node || !wiring) return undefined;
   const { endpoints, needed, hash } = wiring;
   const { desired } = ledger;
-  const version = desired.oldRules[role.id] === "all" ? 1 : 2;
   const commit = desired.commits[role.id];
 
   const shared: Env = {
@@ -171,7 +169,7 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
     FLEET_RUN_ID: [ledger.stack, role.deployment, role.name, indexOf(replica), role.runId].join("-"),
     ...(commit && { FLEET_COMMIT: commit }),
   };
-  const sinceVersion2 = version > 1 && {
+  const onEveryHost = {
     secrets: secretValuesOf(role, shared, desired),
     work: workOf(role, desired),
     point: pointLabel(role, replica, desired),
@@ -191,7 +189,6 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
       endpoints,
       head: needed.get(role.id)?.[0],
       seed: desired.privateKey,
-      version,
     });
     const processes = range(role.processes).map((localRank): Env => {
       const rank = hostRank * role.processes + localRank;
@@ -206,10 +203,8 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
     });
     const { image, dockerArgs, privileged, setup, onError, ready, onNotice } = role;
     return {
-      version,
-      strict: version > 1 && !launch.command,
-      secrets: [],
-      ...sinceVersion2,
+      ...onEveryHost,
+      strict: !launch.command,
       replica,
       hash,
       image,

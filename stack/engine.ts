@@ -6,10 +6,9 @@ import type { FolderStore } from "../cloud/storage/folder.ts";
 import type { Engine } from "../control/ports.ts";
 import type { RepairRun, RunResult } from "../control/run.ts";
 import { errorOf } from "../control/run.ts";
-import { digest } from "../fleet/collections.ts";
+import { readPlan } from "../control/stored-plan.ts";
 import { messageOf } from "../fleet/errors.ts";
 import { layoutOf } from "../fleet/layout.ts";
-import { noRepairFacts, revisionOf } from "../fleet/repair.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
 import { Backend } from "./backend.ts";
 import { mendState } from "./mend.ts";
@@ -17,7 +16,7 @@ import { projectRoot } from "./project.ts";
 import { readStackFile, repairConfig } from "./repair-config.ts";
 import { targetPatterns } from "./resources.ts";
 import { runUp } from "./run-program.ts";
-import { readState, removeVoidPlan, type StackState } from "./state.ts";
+import { readState, type StackState } from "./state.ts";
 
 export class PulumiEngine implements Engine {
   private opened?: Backend;
@@ -33,18 +32,12 @@ export class PulumiEngine implements Engine {
   ) {}
 
   async stamp(): Promise<string> {
-    const backend = await this.backend();
-    const [before, stamp] = [this.lastStamp, await backend.stamp()];
-    this.lastStamp = stamp;
-    // A repair that was killed has left the state as it was, and its plan beside it.
-    const plan = stamp === before && (await backend.readPlan(this.state.revision ?? ""));
-    return plan ? `${stamp} ${digest(plan)}` : stamp;
+    this.lastStamp = await (await this.backend()).stamp();
+    return this.lastStamp;
   }
 
   async readState(): Promise<StackState> {
-    const before = this.state;
     this.state = await readState(this.stack);
-    await removeVoidPlan(await this.backend(), before, this.state);
     return this.state;
   }
 
@@ -54,19 +47,18 @@ export class PulumiEngine implements Engine {
 
   /** A preview of a repair of nothing. It needs all that a real one does, and changes nothing. */
   rehearse(signal: AbortSignal): Promise<RunResult> {
-    const revision = this.state.ledger ? revisionOf(this.state.ledger) : "";
-    const repair = { ...noRepairFacts, revision, scope: [], nodes: [] };
-    return this.repair({ kind: "repair", shortages: {}, repair }, signal, true);
+    return this.repair({ kind: "repair", scope: [], nodes: [] }, signal, true);
   }
 
   async repair(run: RepairRun, signal: AbortSignal, isPreview = false): Promise<RunResult> {
     const { stack } = this;
-    const { ledger, needsMending, providerSettings } = this.state;
+    const { needsMending, providerSettings, ledger: known } = this.state;
+    const ledger = known && (await readPlan(this.store, known));
     if (!ledger || (needsMending && !isPreview && !(await mendState(stack, this))))
       return { outcome: "busy", failures: [] };
     const layout = layoutOf(ledger.desired.config);
-    const targets = run.repair.scope.flatMap((slice) =>
-      targetPatterns({ slice, pod: layout.get(slice)?.hosts.length !== 1, node: run.repair.nodes.includes(slice) }),
+    const targets = run.scope.flatMap((slice) =>
+      targetPatterns({ slice, pod: layout.get(slice)?.hosts.length !== 1, node: run.nodes.includes(slice) }),
     );
     const config = repairConfig(readStackFile(stack), ledger.desired.program?.stackFile, providerSettings ?? {});
     const backend = await this.backend();

@@ -1,5 +1,5 @@
 // The types and names of the fleet's resources. Changing one would replace what users have.
-import { commandName } from "../fleet/receipt.ts";
+import { commandName } from "../fleet/applied.ts";
 
 export const types = {
   fleet: "tpu-fleet:index:Fleet",

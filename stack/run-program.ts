@@ -73,8 +73,7 @@ async function runOnce(
     "--json",
     "--color=never",
     `--parallel=${parallel}`,
-    // The run that stopped has just done it.
-    `--refresh=${run.kind !== "resume" && !isRefreshed}`,
+    `--refresh=${!isRefreshed}`,
     "--message",
     run.kind === "repair" ? "tpu-fleet repair" : "tpu-fleet up",
     ...stackFlag(stack),
@@ -107,15 +106,14 @@ async function runOnce(
       const message = `Pulumi could not refresh the state: ${why}${loginHint(why)}`;
       return { outcome: "failed", failures: [{ kind: "run", message }], refreshFailed };
     }
-    const { outcome, read, trials, failures: onHosts = [] } = (await readResult(folder)) ?? {};
-    if (events.wasOvertaken && !killed) return { outcome: "busy", read, failures };
-    if (ok) return { outcome: "done", read, failures: [...failures, ...onHosts] };
-    if (outcome && outcome !== "applied" && outcome !== "outdated" && !killed)
-      return { outcome, read, trials, failures: onHosts };
+    const { outcome, edit, failures: onHosts = [] } = (await readResult(folder)) ?? {};
+    if (events.wasOvertaken && !killed) return { outcome: "busy", edit, failures };
+    if (ok) return { outcome: "done", edit, failures: [...failures, ...onHosts] };
+    if (outcome === "needs-checkpoints" && !killed) return { outcome, failures: [] };
     if (killed || failures.length === 0)
       failures.push({ kind: "run", message: stderr.slice(-2000) || "pulumi was killed" });
-    const isBusy = outcome === "outdated" || failures.some(({ message }) => lockedWords.test(message));
-    return { outcome: isBusy ? "busy" : "failed", read, failures: [...failures, ...onHosts] };
+    const isBusy = failures.some(({ message }) => lockedWords.test(message));
+    return { outcome: isBusy ? "busy" : "failed", edit, failures: [...failures, ...onHosts] };
   } finally {
     rmSync(folder, { recursive: true, force: true });
   }

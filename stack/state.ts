@@ -4,11 +4,12 @@ import { hostKeyId } from "../cloud/ssh/dialer.ts";
 import type { FleetState } from "../control/ports.ts";
 import { groupBy, isRecord } from "../fleet/collections.ts";
 import type { Guard, Guards } from "../fleet/guards.ts";
-import { openLedger, storeLedger } from "../fleet/ledger.ts";
+import { ledgerVersion, openLedger } from "../fleet/ledger.ts";
 import { publishedSchema } from "../fleet/published.ts";
-import { appliedBy, type Receipt, readReceipt } from "../fleet/receipt.ts";
-import { revisionOf } from "../fleet/repair.ts";
-import { Backend } from "./backend.ts";
+import { migrate, type OldState } from "./migrations.ts";
+import { storeOf } from "./store.ts";
+import { Google } from "../cloud/google.ts";
+import { readPlan } from "../control/stored-plan.ts";
 import { findBackend } from "./location.ts";
 import { exportState } from "./pulumi.ts";
 import { handoverUrnEnd, isDefaultProvider, isInFleet, nodeTypes, partTypes, sweepUrnEnd, types } from "./resources.ts";
@@ -47,10 +48,6 @@ export interface Part {
 
 export interface StackState extends FleetState {
   readonly pulumiProject?: string;
-  /** Of the ledger that the state itself holds. */
-  readonly revision?: string;
-  /** `ledger` is a repair's plan, from beside the state. */
-  readonly hasPlan?: boolean;
   readonly fleetUrn?: string;
   /** The input of the sweep's Command, which outlasts the ledger in a destroy. */
   readonly sweep?: string;
@@ -83,38 +80,29 @@ export async function readState(stack: string | undefined): Promise<StackState> 
   return openState(exported);
 }
 
-/** The state, with the ledger of any repair that has saved its plan and has not written the state since. */
+/** The state, with the Store's plan in place of its own copy. */
 export async function openState(exported: string): Promise<StackState> {
-  const state = parseState(exported);
-  const { ledger, revision, pulumiProject = "" } = state;
-  if (!ledger || !revision) return state;
-  const entries = await (await Backend.open(pulumiProject, ledger.stack)).readPlan(revision);
-  return entries === undefined
-    ? state
-    : { ...state, hasPlan: true, ledger: openLedger({ ...storeLedger(ledger), entries }) };
+  const { old, ...state } = parseState(exported);
+  const { ledger: copy, pulumiProject = "" } = state;
+  if (!copy) return state;
+  const store = await storeOf(pulumiProject, copy, new Google(copy.desired.project));
+  return { ...state, ledger: await readPlan(store, old ? await migrate(old, store) : copy) };
 }
 
-/** Once the state has moved on from `before`. An import of that older state would otherwise bring its plan back. */
-export async function removeVoidPlan(backend: Backend, before: StackState, now: StackState): Promise<void> {
-  if (before.revision && before.revision !== now.revision) await backend.removePlan(before.revision);
-}
-
-export function parseState(exported: string): StackState {
+export function parseState(exported: string): StackState & { readonly old?: OldState } {
   const { deployment } = exportSchema.parse(JSON.parse(exported));
   const resources = (deployment?.resources ?? []).filter((resource) => !resource.delete);
   const ofType = (type: string): typeof resources => resources.filter((resource) => resource.type === type);
   const nameOf = (urn: string): string => urn.slice(urn.lastIndexOf("::") + 2);
 
-  const receipts = new Map<string, Receipt>();
-  const hostKeys = new Map<string, string>();
-  for (const { urn, inputs, outputs } of ofType(types.remote).filter(({ urn }) => urn.includes(types.host))) {
-    const receipt = readReceipt(String(reveal(outputs?.stdout)));
-    if (!receipt) continue;
-    const [host = "", step] = nameOf(urn).split(".");
-    receipts.set(nameOf(urn), receipt);
+  const [commands, hostKeys, outputs] = [new Map<string, string>(), new Map<string, string>(), new Map<string, string>()];
+  for (const { urn, inputs, outputs: printed } of ofType(types.remote).filter(({ urn }) => urn.includes(types.host))) {
+    const [[host = "", step], node] = [nameOf(urn).split("."), String(reveal(inputs?.triggers))];
+    commands.set(nameOf(urn), node);
     if (step !== "init") continue;
     const connection = reveal(inputs?.connection);
-    if (isRecord(connection)) hostKeys.set(hostKeyId(receipt.node, host), String(reveal(connection.hostKey)));
+    if (isRecord(connection)) hostKeys.set(hostKeyId(node, host), String(reveal(connection.hostKey)));
+    outputs.set(host, String(reveal(printed?.stdout)));
   }
 
   const inSlices = (some: readonly string[]): typeof resources =>
@@ -128,8 +116,10 @@ export function parseState(exported: string): StackState {
     const [slice = "", version = ""] = nameOf(urn).split(".");
     return { slice, type, version };
   });
-  const stored = ofType(types.ledger)[0]?.outputs;
-  const ledger = stored?.version === undefined ? undefined : openLedger({ ...stored, order: reveal(stored.order) });
+  const copy = Object.entries(ofType(types.ledger)[0]?.outputs ?? {}).map(([key, value]) => [key, reveal(value)]);
+  const stored = Object.fromEntries(copy);
+  const ledger = stored.version === undefined ? undefined : openLedger(stored);
+  const needsMigrating = stored.version < ledgerVersion;
   const halfReplaced = vms.filter((vm) => vm.pendingReplacement).flatMap(({ id }) => id ?? []);
   const protectedUrns = resources.filter(({ urn, protect }) => protect && isInFleet(urn)).map(({ urn }) => urn);
   const isProtected = new Set<string | undefined>(protectedUrns);
@@ -142,7 +132,8 @@ export function parseState(exported: string): StackState {
   const hasNeighbours = resources.some(({ urn, type }) => !/^(pulumi|tpu-fleet):/.test(type) && !isInFleet(urn));
   return {
     ledger,
-    revision: ledger && revisionOf(ledger),
+    needsMigrating,
+    old: needsMigrating ? { stored, outputs } : undefined,
     pulumiProject: resources[0]?.urn.split("::")[1],
     // A run that has renamed the Fleet has put the new one in the state by the time that it reads this.
     fleetUrn: ofType(types.slice)[0]?.parent ?? ofType(types.fleet)[0]?.urn,
@@ -163,8 +154,7 @@ export function parseState(exported: string): StackState {
     needsMending: halfReplaced.length > 0 || Boolean(deployment?.pending_operations?.length),
     guards,
     protectedUrns,
-    receipts,
-    ...appliedBy(receipts),
+    commands,
     hostKeys,
     halfReplaced,
   };

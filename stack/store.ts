@@ -4,6 +4,7 @@ import type { Google } from "../cloud/google.ts";
 import { Bucket } from "../cloud/storage/bucket.ts";
 import type { Files } from "../cloud/storage/files.ts";
 import { FolderStore } from "../cloud/storage/folder.ts";
+import type { Ledger } from "../fleet/ledger.ts";
 import { findBackend } from "./location.ts";
 import { homeOf } from "./project.ts";
 import { takeOver } from "./take-over.ts";
@@ -35,3 +36,6 @@ export async function openStore(
   await takeOver(home, store).catch(() => {});
   return store;
 }
+
+export const storeOf = (pulumiProject: string, { stack, owner, desired }: Ledger, google: Google): Promise<Files> =>
+  openStore(pulumiProject, stack, google, { bucket: desired.config.bucket, owner });

@@ -3,11 +3,15 @@
 import pLimit from "p-limit";
 import { saveEvidence } from "../control/evidence.ts";
 import { beginRemoval } from "../control/removal.ts";
-import { onEveryHost, restartInPlace } from "../control/restart.ts";
+import { bringHome } from "../control/bring-home.ts";
+import { pinBuild } from "../control/builds.ts";
+import { onEveryHost } from "../control/gang-calls.ts";
+import { writePlan } from "../control/stored-plan.ts";
+import { targetsOn } from "../fleet/host-status.ts";
 import { within } from "../control/retry.ts";
 import { errorOf, maskedResult, type RunResult } from "../control/run.ts";
 import type { Session } from "../control/session.ts";
-import { messageOf, UserError } from "../fleet/errors.ts";
+import { messageOf } from "../fleet/errors.ts";
 import { locate } from "../fleet/layout.ts";
 import type { Desired } from "../fleet/ledger.ts";
 import { memo } from "../fleet/memo.ts";
@@ -48,11 +52,25 @@ async function perform(
       await onEveryHost(targets, (target) => hosts.stop(target, action));
       return found[targets.findIndex(({ host }) => host === culprit)] ?? {};
     }
-    case "start": {
-      const { replica } = action;
-      const failure = await restartInPlace(hosts, [{ replica, needs: [], last: action }]).get(replica);
-      if (failure) throw new UserError(failure);
+    case "start":
+    case "retire": {
+      const { targets, generations, replica } = action;
+      await onEveryHost(targets, (target) => {
+        const generation = generations[targets.indexOf(target)] ?? 0;
+        return action.kind === "start" ? hosts.start(target, action, generation) : hosts.retire(target, replica, generation);
+      });
       return {};
+    }
+    case "prepare":
+      // The host's reports say how it goes.
+      await hosts.init(action.target, action.setup, 0);
+      return {};
+    case "pin":
+      await pinBuild(session, ledger, action.target, action);
+      return {};
+    case "write-plan": {
+      const written = await writePlan(session.store, action.ledger);
+      return { ledger: written, calledOff: !written };
     }
     case "save": {
       const saves = action.jobs.map(({ target, replica, withOutputs }) => hosts.save(target, replica, withOutputs));
@@ -64,7 +82,7 @@ async function perform(
       await postToWebhook(ledger.desired.config.watchdog.webhook ?? "", action.text, session.clock, signal);
       return {};
     case "delete":
-      // What it was decided on must not be lost with this watchdog. A run is told all that it needs.
+      // What it was decided on must not be lost with this watchdog.
       await session.journal.flushed();
       return remove(action, session);
     case "repair": {
@@ -81,7 +99,8 @@ export function outcomeOfRun(ran: RunResult, desired: Desired): Result {
 
 async function remove(action: DeleteAction, session: Session): Promise<Result> {
   const { slices, hosts, clock } = session;
-  const { why, evidenceFrom = [] } = action;
+  const { why, evidenceFrom = [], drains, node, slice } = action;
+  if (drains && node?.phase === "up") await bringHome(session, session.ledger, targetsOn(node, slice), hosts.statuses());
   const saving = evidenceFrom.flatMap(({ replica, target }) => [
     saveEvidence(session, target, replica, why),
     hosts.save(target, replica, true),

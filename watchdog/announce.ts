@@ -18,7 +18,6 @@ interface Fleet {
   readonly jobs: History["jobs"];
 }
 
-const longLockMs = 15 * 60_000;
 /** Events that may stand for the opening of an incident. */
 const openers = ["preempted", "vanished", "crashed", "hung", "gave-up"];
 /** The keys of incidents whose end is logged. */
@@ -66,7 +65,7 @@ function withPoint({ replica = "", message }: EventDraft, { gangs, ledger }: Sit
 
 /** What keeps the watchdog itself from working. One failed call is no incident. */
 function flagOwnTroubles(draft: Announcing): void {
-  const { readFailure, leaseFailure, cloud, findings, settings, lockHolder, lockedSince } = draft.seen;
+  const { readFailure, leaseFailure, cloud, findings, settings } = draft.seen;
   const hasLasted = (since: number): boolean => draft.isDue(since + 2 * settings.poll);
   if (readFailure && (!cloud || hasLasted(readFailure.since))) {
     const { message: reason, since } = readFailure;
@@ -81,7 +80,7 @@ function flagOwnTroubles(draft: Announcing): void {
   if (leaseFailure) {
     const [reason, next] = [
       `the lease cannot be renewed: ${leaseFailure}`,
-      "until it is, jobs are only restarted in place",
+      "until it is, no job moves and no slice is replaced",
     ];
     draft.troubles.push({ key: "lease", kind: "lease", reason, next });
   }
@@ -90,11 +89,6 @@ function flagOwnTroubles(draft: Announcing): void {
     const next = "nothing there is created, deleted or moved until it can be read; other zones go on";
     draft.troubles.push({ key: `zone/${zone}`, kind: "unreadable", reason, next, since, provisional });
   }
-  // A lock that was left on another machine cannot be proved dead, so only a person can end the wait.
-  if (lockedSince === undefined || draft.troubles.length === 0 || !draft.isDue(lockedSince + longLockMs)) return;
-  const reason = `no slice can be repaired while ${lockHolder} holds the stack's lock`;
-  const next = "if that run is dead, run pulumi cancel";
-  draft.troubles.push({ key: "lock", kind: "locked", reason, next, since: lockedSince });
 }
 
 /** An incident is announced when it opens. A change of its kind is only logged. */

@@ -1,16 +1,17 @@
 import { type History, historyOf } from "../fleet/history.ts";
 import { learn } from "../fleet/learn.ts";
 import { findSlices, upNodes } from "../fleet/plan/findings.ts";
-import { noRepairFacts } from "../fleet/repair.ts";
+import { noFacts } from "../fleet/facts.ts";
 import { maskFields, secretsOf } from "../fleet/secrets.ts";
 import { announce } from "./announce.ts";
 import type { Situation } from "./rules/draft.ts";
 import { reduceJobs } from "./rules/jobs/reducer.ts";
 import { reduceRepairs } from "./rules/repairs/reducer.ts";
 import { deadNodes, reduceSlices } from "./rules/slices/reducer.ts";
+import { reduceStarts } from "./rules/starts.ts";
 import type { Decision, Observation } from "./types.ts";
 
-/** What to restart, what to delete and whether to run Pulumi. Pure: it changes none of its arguments. */
+/** What to plan, start and delete, and whether to run Pulumi. Pure: it changes none of its arguments. */
 export function decide(observation: Observation, history: History, now: number): Decision {
   const decision = judge(situationOf(observation, historyOf(observation.ledger.id, history), now));
   // Every command, the event log and `notify` take their words from these.
@@ -31,11 +32,14 @@ function judge(seen: Situation): Decision {
   const jobs = reduceJobs(seen, slices);
   const repairs = reduceRepairs(seen, seen.cloud, slices, jobs);
   const { plan, facts } = repairs;
-  const { announced, ...told } = announce(seen, [slices, jobs, repairs], { plan, jobs: jobs.history });
+  const starts = reduceStarts(seen, plan, jobs);
+  const decided = [slices, jobs, repairs, starts];
+  const { announced, ...told } = announce(seen, decided, { plan, jobs: jobs.history });
+  const parts = { slices: slices.history, jobs: jobs.history, repairs: repairs.history, starts: starts.history };
   return {
     ...told,
-    actions: [...slices.actions, ...jobs.actions, ...repairs.actions, ...told.actions],
-    history: { fleet: seen.ledger.id, slices: slices.history, jobs: jobs.history, repairs: repairs.history, announced },
+    actions: [...decided, told].flatMap(({ actions }) => actions),
+    history: { fleet: seen.ledger.id, ...parts, announced },
     gangs: seen.gangs,
     plan,
     facts,
@@ -43,12 +47,15 @@ function judge(seen: Situation): Decision {
 }
 
 function situationOf(seen: Observation, before: History, now: number): Situation {
-  const { ledger, applied, cloud, statuses } = seen;
+  const { ledger: stored, applied, cloud, statuses, running } = seen;
+  // What is being written may already have taken a point out of a seat's queue, so that seat must not take it.
+  const writing = running.find((action) => action.kind === "write-plan")?.ledger;
+  const ledger = writing && writing.stamp === stored.stamp ? writing : stored;
   const { desired } = ledger;
-  const repair = { ...noRepairFacts, dead: deadNodes(before.slices) };
+  const repair = { ...noFacts, dead: deadNodes(before.slices) };
   const findings = cloud ? findSlices({ desired, cloud, ledger, applied, shortages: {}, now, repair }) : [];
   const nodes = upNodes(findings, ledger.owner, cloud);
   const going = new Map(findings.flatMap(({ name, node }) => (node?.phase === "deleting" ? [[name, node]] : [])));
   const { facts: learnt, gangs } = learn({ ledger, desired, nodes, going, statuses });
-  return { ...seen, now, settings: desired.config.watchdog, before, findings, nodes, gangs, learnt };
+  return { ...seen, ledger, stored, now, settings: desired.config.watchdog, before, findings, nodes, gangs, learnt };
 }

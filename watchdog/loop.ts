@@ -16,8 +16,6 @@ export interface LoopOptions {
   readonly lease: Lease;
   /** Is given each round before anything is done about it. */
   readonly record?: (round: Round) => void;
-  /** The kinds of action that it may take. By default, all. */
-  readonly may?: readonly Action["kind"][];
   /** What came of the person's `up` that it is seeing through. */
   readonly afterUp?: Outcome;
 }
@@ -25,8 +23,8 @@ export interface LoopOptions {
 /** Reports come in bursts, which one round should take together. */
 const leastGapMs = 20;
 
-/** Safe beside another watchdog, because the runner stops and starts by attempt number. */
-const inPlace: readonly Action["kind"][] = ["stop", "start"];
+/** Safe beside another watchdog, because the runner goes by generation and attempt. */
+const onHosts: readonly Action["kind"][] = ["prepare", "retire", "stop", "start"];
 
 /** Yields each round once its actions have begun. Ends when the fleet is destroyed, on `signal`, or with the lease. */
 export async function* runLoop(session: Session, options: LoopOptions): AsyncGenerator<Round> {
@@ -36,9 +34,9 @@ export async function* runLoop(session: Session, options: LoopOptions): AsyncGen
       const round = await loop.observeAndDecide();
       if (!round) return;
       options.record?.(round);
-      const may = round.seen.leaseFailure ? inPlace : options.may;
-      if (round.seen.leaseFailure) loop.begin({ kind: "abort", why: "the lease was not renewed" });
-      for (const action of round.decision.actions) if (may?.includes(action.kind) ?? true) loop.begin(action);
+      const { leaseFailure } = round.seen;
+      if (leaseFailure) loop.begin({ kind: "abort", why: "the lease was not renewed" });
+      for (const action of round.decision.actions) if (!leaseFailure || onHosts.includes(action.kind)) loop.begin(action);
       yield round;
       await loop.sleep(round.decision.wakeAt);
     }
@@ -95,9 +93,12 @@ class Loop {
       const [seen, at] = [{ ...observer.take(), ...own, ...standing }, clock.now()];
       return { at, seen, decision: decide(seen, this.history, at) };
     };
-    const isFresh = outcomes.some(({ action }) => changesFleet(action)) || clock.now() >= observer.pollAt;
+    for (const { ledger } of outcomes) if (ledger) observer.adopt(ledger);
+    const isNews = ({ action, calledOff }: Outcome): boolean =>
+      changesFleet(action) || action.kind === "pin" || (action.kind === "write-plan" && Boolean(calledOff));
+    const isFresh = outcomes.some(isNews) || observer.isDue;
     let round = await look(isFresh);
-    // Restarts need no fresh view, because the runner checks them. Anything that changes the fleet does.
+    // Jobs need no fresh view, because the runner and the Store check each step. Deletes and repairs do.
     if (!isFresh && round.decision.actions.some(changesFleet)) round = await look(true);
     if (observer.isDestroyed) return undefined;
 

@@ -6,6 +6,9 @@ import type { Api } from "../fleet/accelerators.ts";
 import { apisOf } from "../fleet/apis.ts";
 import { type Cloud, isSpot, ownerLabel, remembering, type TpuNode } from "../fleet/cloud.ts";
 import { messageOf } from "../fleet/errors.ts";
+import { generationOf } from "../fleet/host-status.ts";
+import type { Ledger } from "../fleet/ledger.ts";
+import { readPlan } from "../control/stored-plan.ts";
 import { once } from "../fleet/memo.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
 import type { Refusal } from "../fleet/shortage.ts";
@@ -27,6 +30,7 @@ export class Observer {
   isDestroyed = false;
   pollAt = 0;
   private polledAt = 0;
+  private heardOf = 0;
   private readonly view: {
     -readonly [Key in "cloud" | "reclaimed" | "readFailure" | "lockHolder" | "lockedSince"]?: Observation[Key];
   } = {};
@@ -51,10 +55,13 @@ export class Observer {
       const holder = ownRun ? undefined : await engine.lockHolder();
       if (holder !== view.lockHolder) view.lockedSince = holder ? clock.now() : undefined;
       view.lockHolder = holder;
-      const isNew = !ownRun && (await this.readState(stale));
+      const known = this.session.ledger;
+      const isNewState = !ownRun && (await this.readState(stale));
       if (this.isDestroyed) return;
-      const { ledger } = this.session;
-      const cloud = await survey(slices, ledger.desired.config, ledger, isNew ? undefined : view.cloud);
+      const ledger = await this.readPlan(isNewState);
+      const cloud = await survey(slices, ledger.desired.config, ledger, isNewState || ledger !== known ? undefined : view.cloud);
+      // Only now, since an older view of the cloud may lack a node that this plan has given work.
+      this.adopt(ledger);
       if (this.wantsReasons(cloud))
         this.refusals.push(...(await recentRefusals(this.session, ledger.desired.config, ledger, cloud)));
       view.reclaimed = await this.findReclaimed(cloud);
@@ -79,6 +86,23 @@ export class Observer {
     });
   }
 
+  /** Takes a plan that we have written, or have read the cloud after. */
+  adopt(ledger: Ledger): void {
+    const { state, hosts, ledger: known } = this.session;
+    if (ledger.serial < known.serial) return;
+    this.session = { ...this.session, ledger };
+    if (ledger.desired !== known.desired) hosts.signIn(ledger.desired, state);
+  }
+
+  /** Whether it is time to poll. A host that is ahead of the plan shows that someone has written another. */
+  get isDue(): boolean {
+    const { clock, hosts, ledger } = this.session;
+    const highest = Math.max(0, ...[...hosts.statuses().values()].map((status) => generationOf(status) ?? 0));
+    const isAhead = highest > Math.max(ledger.generation, this.heardOf);
+    this.heardOf = Math.max(highest, this.heardOf);
+    return isAhead || clock.now() >= this.pollAt;
+  }
+
   hurryIfExpecting({ expecting, phases }: Decision): void {
     if (expecting) this.hurry(Math.max(eagerPollMs, eagerPollMsPerSlice * phases.size));
   }
@@ -89,8 +113,8 @@ export class Observer {
 
   /** The refusals are handed over once. */
   take(): Observed {
-    const { ledger, state, hosts } = this.session;
-    return { ...this.view, ledger, applied: state, statuses: hosts.statuses(), refusals: this.refusals.splice(0) };
+    const { ledger, state: applied, hosts, store } = this.session;
+    return { ...this.view, ledger, applied, writeGapMs: store.writeGapMs, statuses: hosts.statuses(), refusals: this.refusals.splice(0) };
   }
 
   /** Each node is asked about until there is an answer. */
@@ -123,7 +147,7 @@ export class Observer {
 
   /** Returns whether there is a new one. */
   private async readState(force: boolean): Promise<boolean> {
-    const { engine, hosts, slices } = this.session;
+    const { engine, slices } = this.session;
     const stamp = await engine.stamp();
     if (stamp === this.stamp && !force) return false;
     const state = await engine.readState();
@@ -131,8 +155,14 @@ export class Observer {
     this.stamp = stamp;
     this.isDestroyed = ledger?.id !== this.session.ledger.id || ledger.desired.project !== slices.project;
     if (!ledger || this.isDestroyed) return false;
-    this.session = { ...this.session, state, ledger };
-    hosts.signIn(ledger.desired, state);
+    this.session = { ...this.session, state };
     return true;
+  }
+
+  /** An edit can move the Store, and the state then says where to. */
+  private async readPlan(isNewState: boolean): Promise<Ledger> {
+    const { store, state, ledger } = this.session;
+    const isNewer = state.ledger && (state.ledger.serial > ledger.serial || (isNewState && ledger.serial === 0));
+    return isNewer && state.ledger ? state.ledger : readPlan(store, ledger);
   }
 }

@@ -36,7 +36,7 @@ export async function lookOnce(session: Session, hosts: readonly string[], margi
     session.hosts.ask(targets, marginMs),
   ]);
   return judge(
-    { cloud, refusals, statuses, ledger, applied: state, lockHolder },
+    { cloud, refusals, statuses, ledger, applied: state, lockHolder, writeGapMs: 0 },
     await journal.loadHistory(),
     clock.now(),
   );
@@ -53,7 +53,7 @@ export async function* keepLooking(
   let loaded = { at: 0, history: newHistory("") };
   while (!signal?.aborted) {
     if (clock.now() >= loaded.at + store.writeGapMs) loaded = { at: clock.now(), history: await journal.loadHistory() };
-    if (clock.now() >= observer.pollAt) await observer.poll();
+    if (observer.isDue) await observer.poll();
     if (observer.isDestroyed) throw new UserError("The fleet has been destroyed.");
     const observed = observer.take();
     if (!observed.cloud) throw new UserError(observed.readFailure?.message);

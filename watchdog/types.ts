@@ -2,7 +2,8 @@
 
 import type { FleetState } from "../control/ports.ts";
 import type { Removal } from "../control/removal.ts";
-import type { GangAttempt } from "../control/restart.ts";
+import type { HostSetup } from "../fleet/job.ts";
+import type { GangAttempt, Unpinned } from "../fleet/next-step.ts";
 import type { RepairRun, RunFailure } from "../control/run.ts";
 import type { Cloud } from "../fleet/cloud.ts";
 import type { FleetEvent, Phase } from "../fleet/events.ts";
@@ -11,7 +12,6 @@ import type { History } from "../fleet/history.ts";
 import type { Statuses, Target } from "../fleet/host-status.ts";
 import type { Ledger } from "../fleet/ledger.ts";
 import type { Plan, PlanInput } from "../fleet/plan/types.ts";
-import type { Applied } from "../fleet/receipt.ts";
 import type { Refusal } from "../fleet/shortage.ts";
 
 /** One read of the guest attribute that a host keeps changing. `at` is by our clock. */
@@ -23,8 +23,10 @@ export interface PulseReading {
 }
 
 export interface Observation {
+  /** As it is stored. The view of the cloud is from after anyone else's last write. */
   readonly ledger: Ledger;
-  readonly applied: Applied & Pick<FleetState, "slices" | "published">;
+  readonly writeGapMs: number;
+  readonly applied: FleetState;
   /** As last read. Absent if it never was. */
   readonly cloud?: Cloud;
   /** The cloud or the state cannot be read just now, so both may be out of date. */
@@ -60,6 +62,8 @@ export interface DeleteAction extends Removal {
   readonly silent?: readonly string[];
   /** By host, its pulse as last read. One whose pulse has changed is not silent. */
   readonly pulses?: Readonly<Record<string, string | undefined>>;
+  /** Whatever still runs there is ended first, with its time to save. */
+  readonly drains?: boolean;
   /** Jobs whose evidence is saved first. */
   readonly evidenceFrom?: readonly { readonly replica: string; readonly target: Target }[];
 }
@@ -67,8 +71,14 @@ export interface DeleteAction extends Removal {
 export type Action =
   /** Ends that attempt on every host. With a `culprit`, `onError` runs and evidence is saved first. */
   | ({ readonly kind: "stop"; readonly outage: string; readonly why: string; readonly culprit?: string } & GangAttempt)
-  /** Starts the attempt after that one. */
-  | ({ readonly kind: "start" } & GangAttempt)
+  /** `generations` are those of the `targets`. */
+  | ({ readonly kind: "start"; readonly generations: readonly number[] } & GangAttempt)
+  | ({ readonly kind: "retire"; readonly generations: readonly number[] } & Pick<GangAttempt, "replica" | "targets">)
+  | { readonly kind: "prepare"; readonly target: Target; readonly setup: HostSetup }
+  /** Asks that host which build an image's tag names, and puts the answer in the plan. */
+  | ({ readonly kind: "pin"; readonly target: Target } & Unpinned)
+  /** It `drops` an edit that has failed its trial. */
+  | { readonly kind: "write-plan"; readonly ledger: Ledger; readonly drops: boolean }
   /** Makes the results on one slice safe. */
   | {
       readonly kind: "save";
@@ -90,8 +100,10 @@ export interface Outcome {
   /** Of a stop: the end of the culprit's log, and what `onError` printed there. */
   readonly log?: string;
   readonly diagnosis?: string;
-  /** A silent host answered after all, or a repair met another run or was aborted. */
+  /** A silent host answered after all, a repair met another run or was aborted, or another wrote the plan first. */
   readonly calledOff?: boolean;
+  /** The plan that has been written. */
+  readonly ledger?: Ledger;
   /** Of a repair. */
   readonly failures?: readonly RunFailure[];
 }

@@ -49,8 +49,8 @@ export async function* watchFleet(session: Session, options: WatchOptions): Asyn
   }
 }
 
-export const hasFailedSetUp = ({ history }: Decision, slice: string): boolean =>
-  Boolean(history.repairs.bySlice[slice]?.repairs?.error);
+const hasFailedSetUp = ({ troubles }: Decision, slice: string): boolean =>
+  troubles.some((trouble) => trouble.kind === "set-up-failed" && trouble.slice === slice);
 
 /** The replicas that are down, and that wait out a back-off before the next step. */
 export function backingOff({ at, decision }: Round): { replica: string; dueAt: number; why: string }[] {

@@ -1,7 +1,7 @@
 // A failed replica that has given up its seat is tried again by taking its failure out of the ledger.
 
 import { UserError } from "../../fleet/errors.ts";
-import { revisionOf } from "../../fleet/repair.ts";
+import { revisionOf } from "../../fleet/facts.ts";
 import { foldNames } from "../../fleet/text.ts";
 import { awaitTurn } from "../../stack/turn.ts";
 import { act } from "../../watchdog/act.ts";

@@ -10,7 +10,7 @@ import type { Session } from "../../control/session.ts";
 import { PulumiEngine } from "../../stack/engine.ts";
 import { homeOf } from "../../stack/project.ts";
 import { openState, type StackState } from "../../stack/state.ts";
-import { openStore } from "../../stack/store.ts";
+import { storeOf } from "../../stack/store.ts";
 
 export interface LiveSession extends Session {
   readonly state: StackState;
@@ -32,9 +32,8 @@ export async function connectTo(stack: string | undefined, state: StackState): P
   if (!ledger) return undefined;
   const slices = new Router(ledger);
   const { pulumiProject = "" } = state;
-  const [{ bucket }, { owner }] = [ledger.desired.config, ledger];
   const home = homeOf(pulumiProject, ledger.stack);
-  const store = await openStore(pulumiProject, ledger.stack, slices.google, { bucket, owner });
+  const store = await storeOf(pulumiProject, ledger, slices.google);
   const hosts = new SshHosts(slices, store, ledger.desired, state);
   const engine = new PulumiEngine(stack ?? ledger.stack, state, home, store, slices.google);
   const journal = new Journal(store, systemClock);

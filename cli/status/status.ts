@@ -5,7 +5,7 @@ import type { Store } from "../../control/ports.ts";
 import { lastApplied } from "../../fleet/authors.ts";
 import { layoutOf, locate } from "../../fleet/layout.ts";
 import { memo } from "../../fleet/memo.ts";
-import { noFacts, withMoves } from "../../fleet/repair.ts";
+import { noFacts, withMoves } from "../../fleet/facts.ts";
 import { roleIdOf } from "../../fleet/roles.ts";
 import { withoutSecrets } from "../../fleet/secrets.ts";
 import { selectHosts } from "../../fleet/selector.ts";

@@ -5,7 +5,7 @@ import type { Session } from "../../control/session.ts";
 import { surveyOf } from "../../control/survey.ts";
 import { type Cloud, ownerLabel } from "../../fleet/cloud.ts";
 import { layoutOf, nodePrefix } from "../../fleet/layout.ts";
-import { noRepairFacts } from "../../fleet/repair.ts";
+import { noRepairFacts } from "../../fleet/facts.ts";
 import { plural } from "../../fleet/text.ts";
 import { harmless } from "../../host/terminal-text.ts";
 import { readWatcher } from "../../stack/watcher.ts";

@@ -62,7 +62,7 @@ export function inPlaceOfMetadata(site: LaunchSite, localRank: number): Env {
     TPU_ACCELERATOR_TYPE: apparentSlice(site).type,
     TPU_CHIPS_PER_HOST_BOUNDS: block.join(","),
     ...(grid && { TPU_HOST_BOUNDS: grid }),
-    ...(site.version > 1 && { TPU_TOPOLOGY_WRAP: wrapOf(apparentSlice(site)).join(",") }),
+    TPU_TOPOLOGY_WRAP: wrapOf(apparentSlice(site)).join(","),
   };
 }
 

@@ -25,7 +25,6 @@ export interface LaunchSite {
   /** A secret of the fleet's, from which to derive others. */
   readonly seed: string;
   /** That of the job's spec. */
-  readonly version: JobSpec["version"];
 }
 
 export interface Launch {

@@ -41,11 +41,21 @@ function refusedAt({ poolName }: Slice, zone: string, { shortages }: PlanInput):
 /** The zone refused longest ago, or never, so that one that stays empty cannot starve the others. */
 function bestZone(slice: Slice, grant: Grant, input: PlanInput, replacing?: Use): string | undefined {
   const affordable = slice.pool.zone.filter((zone) => grant.fits({ ...slice.pool, zone }, replacing));
-  return sortBy(affordable, (zone) => [Number(!isRead(slice, zone, input)), refusedAt(slice, zone, input)])[0];
+  const begun = input.repair && input.isUnderWay ? input.ledger.slices[slice.name]?.zone : undefined;
+  const order = (zone: string): number[] => [
+    Number(zone !== begun),
+    Number(!isRead(slice, zone, input)),
+    refusedAt(slice, zone, input),
+  ];
+  return sortBy(affordable, order)[0];
 }
 
 const isRead = ({ name }: Slice, zone: string, { cloud, desired }: PlanInput): boolean =>
   !unreadZone(cloud, zone, nodePrefix(desired.config) + name);
+
+/** Whether its node is to be deleted whatever this plan makes of it. */
+export const isCondemned = ({ name, node }: Finding, { ledger, repair, isUnderWay }: PlanInput): boolean =>
+  Boolean(node && (repair?.condemned.includes(name) || (isUnderWay && ledger.slices[name]?.deleting === node.id)));
 
 export function offersOf(findings: readonly Finding[], input: PlanInput): Map<string, Offer> {
   const grant = grantAfter(
@@ -53,9 +63,10 @@ export function offersOf(findings: readonly Finding[], input: PlanInput): Map<st
     input,
   );
   const unfit = new Set(input.repair?.unfit);
-  const delayOf = ({ name, slice, condition, node, request, holds }: Finding): Offer["delay"] => {
+  const delayOf = (finding: Finding): Offer["delay"] => {
+    const { name, slice, condition, node, request, holds } = finding;
     // A slice that does not answer yet is no nearer than one that is still being created.
-    if (condition === "ready") return [unfit.has(name) ? 1 : 0, 0];
+    if (condition === "ready") return isCondemned(finding, input) ? undefined : [unfit.has(name) ? 1 : 0, 0];
     if (!slice || condition === "foreign" || condition === "unread" || (["busy", "dead"].includes(condition) && holds))
       return undefined;
     if (node?.phase === "creating" || request?.phase === "granting") return [1, 0];
@@ -77,6 +88,13 @@ function holdsResults({ name, condition }: Finding, { repair, learnt, ledger }: 
   return condition === "ready" && (unsaved ? unsaved.includes(name) : ledger.slices[name]?.unsaved === true);
 }
 
+/** While the plan may yet be taken back, it costs no live slice. */
+export function whyNothingGoes({ ledger, repair, rollout = ledger }: PlanInput): string | undefined {
+  if (repair && ledger.isGoing) return undefined;
+  if (repair && ledger.isRebuilt) return "the plan has been rebuilt from an old copy";
+  return rollout.trial && "the edit is still on trial";
+}
+
 export function chooseActions(
   findings: readonly Finding[],
   working: ReadonlySet<string>,
@@ -89,8 +107,10 @@ export function chooseActions(
   // Being idle is no one's wish to delete it, so a slice with a guard stays as a spare.
   const isIdle = (finding: Finding): boolean =>
     !keepsSpare(finding, input) && !working.has(finding.name) && guardOn(finding) === undefined;
+  const isGoing = input.repair && input.ledger.isGoing;
+  const doubt = whyNothingGoes(input);
   const isWanted = (finding: Finding): boolean =>
-    finding.slice !== undefined && (!isIdle(finding) || holdsResults(finding, input));
+    finding.slice !== undefined && !isGoing && (!isIdle(finding) || holdsResults(finding, input));
   // Pulumi creates before it deletes, so slices on their way out still count against what may be created now.
   const grantNow = grantAfter(findings, input);
   const grantAtEnd = grantAfter(
@@ -111,8 +131,11 @@ export function chooseActions(
       // Even one that could be adopted: it becomes ours to delete only once it has been put to use.
       if (!inState && (node ?? request)?.labels[ownerLabel] !== input.ledger.owner) continue;
       const unsettled = ["creating", "deleting", "granting"].includes((node ?? request)?.phase ?? "");
-      const action = condition === "foreign" || unsettled ? "wait" : "release";
-      plans.set(finding.name, { ...finding, zone, action, unwanted: true, clear: action === "release" && !inState });
+      const action = condition === "foreign" || unsettled || doubt ? "wait" : "release";
+      const clear = action === "release" && !inState;
+      plans.set(finding.name, { ...finding, reason: finding.reason ?? doubt, zone, action, unwanted: true, clear });
+    } else if (doubt && condition === "outdated") {
+      plans.set(finding.name, { ...finding, zone, action: "wait", clear: false, reason: doubt });
     } else if (needsCreate(finding)) {
       const replacing = useOf(finding);
       const zoneNow = bestZone(slice, grantNow, input, replacing);

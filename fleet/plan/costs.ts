@@ -1,8 +1,7 @@
 // What a plan takes away: the live TPUs that it deletes, and the running jobs that it stops.
 import type { TpuNode } from "../cloud.ts";
-import { doneReplicas, enabledRoles, type Gang, gangsOf, slicesOf } from "../gangs.ts";
+import { doneReplicas, enabledRoles, type Gang, gangsOf, mayHaveStarted, slicesOf } from "../gangs.ts";
 import type { Ledger } from "../ledger.ts";
-import type { Applied } from "../receipt.ts";
 import { roleIdOf } from "../roles.ts";
 import { launchDigest, wiringOf } from "../specs.ts";
 import { awaitedStages } from "../stages.ts";
@@ -15,9 +14,9 @@ export const isRemoved = ({ action, clear }: SlicePlan): boolean =>
   clear || action === "replace" || action === "release";
 
 /** Lines for a preview. `before` is the ledger that the plan was made from. */
-export function describeCosts(plan: Plan, before: Ledger, applied: Applied): string[] {
+export function describeCosts(plan: Plan, before: Ledger): string[] {
   const lost = plan.slices.filter((slice) => isLive(slice) && isRemoved(slice));
-  const { stopped, restarted } = stopsOf(plan, before, applied);
+  const { stopped, restarted } = stopsOf(plan, before);
   const roles = enabledRoles(plan.ledger);
   const done = doneReplicas(plan.ledger);
   const waits = (replica: string): boolean =>
@@ -39,8 +38,8 @@ export function describeCosts(plan: Plan, before: Ledger, applied: Applied): str
     });
 }
 
-/** A job counts as running if it was started on a slice that is still there, and is not known to have finished. */
-function stopsOf(plan: Plan, before: Ledger, applied: Applied): { stopped: string[]; restarted: string[] } {
+/** A job counts as running if it may have been started on a slice that is still there, and is not known to have finished. */
+function stopsOf(plan: Plan, before: Ledger): { stopped: string[]; restarted: string[] } {
   const slices = new Map(plan.slices.map((slice) => [slice.name, slice]));
   const [was, will] = [gangsOf(before), gangsOf(plan.ledger)];
   const nodeNow = (name: string): TpuNode | undefined => slices.get(name)?.node;
@@ -49,7 +48,7 @@ function stopsOf(plan: Plan, before: Ledger, applied: Applied): { stopped: strin
     return slice && !isRemoved(slice) ? slice.node : undefined;
   };
   const goesOn = (gang: Gang, next: Gang | undefined): boolean => {
-    if (!next || next.attempt !== gang.attempt || String(next.hosts) !== String(gang.hosts)) return false;
+    if (!next || String(next.hosts) !== String(gang.hosts)) return false;
     if (!slicesOf(gang).every(nodeAfter)) return false;
     const [old, fresh] = [wiringOf(gang, was, before, nodeNow), wiringOf(next, will, plan.ledger, nodeAfter)];
     if (old || fresh) return old?.hash === fresh?.hash;
@@ -67,6 +66,7 @@ function stopsOf(plan: Plan, before: Ledger, applied: Applied): { stopped: strin
     (name) => plan.ledger.past[name]?.finished === markOf(roleIdOf(name), before.desired),
   );
   const finished = new Set([...doneReplicas(before), ...doneReplicas(plan.ledger), ...justFinished]);
-  const all = [...new Set([...ending, ...leaving])].filter((name) => applied.attempts.has(name) && !finished.has(name));
+  const hasBegun = (name: string): boolean => mayHaveStarted(before, name) || Boolean(before.past[name]?.attempt);
+  const all = [...new Set([...ending, ...leaving])].filter((name) => hasBegun(name) && !finished.has(name));
   return { stopped: all.filter((name) => !will.has(name)), restarted: all.filter((name) => will.has(name)) };
 }

@@ -126,7 +126,7 @@ export function editedMismatches(build: Build, before: Pool, after: Pool): (keyo
 }
 
 /** By slice. Jobs in a zone that cannot be read are still restarted where they last were, which the runner checks. */
-export function upNodes(findings: readonly Finding[], owner: string, cloud: Cloud | undefined): Map<string, TpuNode> {
+export function upNodes(findings: readonly Finding[], owner: string, cloud?: Cloud): Map<string, TpuNode> {
   const remembered = (cloud ? lastSeenNodes(cloud) : []).filter(
     ({ phase, labels }) => phase === "up" && labels[ownerLabel] === owner,
   );

@@ -1,45 +1,44 @@
-// Each seat of a sweep has its next point staged behind the one that runs, so that it starts with no Pulumi run.
+// Each seat of a sweep has a queue of points, so that it can take the next one before the plan has been written again.
+import { groupBy, range, sortBy } from "../collections.ts";
 import { bySlice } from "../layout.ts";
-import type { Ledger } from "../ledger.ts";
 import type { Role } from "../roles.ts";
-import { lastAttempt } from "./memory.ts";
-import type { Finding, PlanInputWithFacts } from "./types.ts";
+import type { Finding, PlanInput } from "./types.ts";
 
 type Seats = ReadonlyMap<string, readonly string[]>;
 
-/** By point, the hosts on which it is to be staged. `sweeps` are the roles that are not paused. */
+/** Enough one-second points to last from one write of the plan to the next. */
+const queueLength = 4;
+
+/** By point, in order, the hosts that it is queued for. `sweeps` are the roles that are not paused. */
 export function lineUpOf(
   sweeps: readonly Role[],
   seats: Seats,
   needsSeat: (replica: string) => boolean,
   findings: ReadonlyMap<string, Finding>,
-  input: PlanInputWithFacts,
+  { ledger, repair }: PlanInput,
 ): Seats {
-  const { ledger, repair } = input;
   const lineUp = new Map<string, readonly string[]>();
   const isReady = (hosts: readonly string[]): boolean =>
     [...bySlice(hosts).keys()].every((slice) => findings.get(slice)?.condition === "ready");
-  // One that has to wait for others is started in their order, which only a run keeps.
-  for (const role of sweeps.filter(({ points, needs, ready }) => points && needs.length === 0 && !ready)) {
-    const seated = role.replicas.filter((replica) => seats.has(replica));
-    if (seated.length > (role.count ?? Number.POSITIVE_INFINITY)) continue;
+  const stopping = new Set(ledger.pendingStops.map(({ replica }) => replica));
+  for (const role of sweeps.filter(({ points }) => points)) {
+    const taken = role.replicas.flatMap((replica) => (seats.has(replica) ? [seats.get(replica) ?? []] : []));
+    if (taken.length > (role.count ?? Number.POSITIVE_INFINITY)) continue;
     const waiting = role.replicas.filter((replica) => !seats.has(replica) && needsSeat(replica));
-    const staged = new Map(
-      waiting.flatMap((point) => (ledger.lineUp[point] ? [[`${ledger.lineUp[point].hosts}`, point]] : [])),
+    const inOrder = sortBy(
+      waiting.filter((point) => point in ledger.lineUp),
+      (point) => [ledger.lineUp[point]?.generation ?? 0],
     );
-    const fresh = waiting.filter((point) => isNowhere(point, ledger)).values();
-    for (const replica of seated) {
-      const hosts = seats.get(replica) ?? [];
-      const stays = `${ledger.placements[replica]?.hosts}` === `${hosts}`;
-      // Only a watchdog can make use of it. Its `setup` must not hold up the start of the one before.
-      const mayAdd =
-        repair && stays && isReady(hosts) && lastAttempt(replica, input) >= (ledger.placements[replica]?.attempt ?? 1);
-      const next = staged.get(`${hosts}`) ?? (mayAdd ? fresh.next().value : undefined);
-      if (next && stays) lineUp.set(next, hosts);
-    }
+    const queues = groupBy(inOrder, (point) => `${ledger.lineUp[point]?.hosts}`);
+    const fresh = waiting
+      .filter((point) => !(point in ledger.placements || point in ledger.lineUp || stopping.has(point)))
+      .values();
+    for (const turn of range(queueLength))
+      for (const hosts of taken) {
+        // Only a watchdog can make use of a queue.
+        const next = queues.get(`${hosts}`)?.[turn] ?? (repair && isReady(hosts) ? fresh.next().value : undefined);
+        if (next) lineUp.set(next, hosts);
+      }
   }
   return lineUp;
 }
-
-const isNowhere = (point: string, { placements, lineUp, pendingStops }: Ledger): boolean =>
-  !(point in placements || point in lineUp || pendingStops.some(({ replica }) => replica === point));

@@ -3,6 +3,8 @@
 import { digest } from "../collections.ts";
 import type { Failure } from "../ledger.ts";
 import { type Desired, type Ledger, type Placement, workMark } from "../ledger.ts";
+import { mayHaveStarted } from "../gangs.ts";
+import { locate } from "../layout.ts";
 import { memo } from "../memo.ts";
 import type { Role } from "../roles.ts";
 import { roleIdOf, rolesOf, workOf } from "../roles.ts";
@@ -54,10 +56,9 @@ export const failedLast = (failure: Failure | undefined, latestAttempt = 0): boo
 /** A failure stands until its role is edited, or a person has it tried again. */
 export function failedOf({ desired, ledger, facts }: Input): Ledger["failed"] {
   const roles = new Map(rolesOf(desired.config).map((role) => [role.id, role]));
-  const retried = new Set(facts.retry);
   const stands = ([replica, failure]: [string, Failure]): boolean => {
     const role = roles.get(roleIdOf(replica));
-    const isRetried = retried.has(replica) || !failedLast(failure, facts.attempts[replica]);
+    const isRetried = !failedLast(failure, facts.attempts[replica]);
     return role !== undefined && failure.mark === failureMark(role, desired) && !isRetried;
   };
   const standing = new Map(Object.entries({ ...ledger.failed, ...facts.failed }).filter(stands));
@@ -66,8 +67,15 @@ export function failedOf({ desired, ledger, facts }: Input): Ledger["failed"] {
   return Object.fromEntries(standing);
 }
 
-export function lastAttempt(replica: string, { ledger, applied, facts }: Input): number {
-  return Math.max(applied.attempts.get(replica) ?? 0, ledger.past[replica]?.attempt ?? 0, facts.attempts[replica] ?? 0);
+/** Where its hosts cannot say, it is taken to have had the start that the plan allowed. */
+export function lastAttempt(replica: string, { ledger, facts, statuses }: Input): number {
+  const { hosts = [], attempt = 0 } = ledger.placements[replica] ?? {};
+  const isHeard = (host: string): boolean => {
+    const status = statuses?.get(host);
+    return status?.kind === "report" && status.node === ledger.slices[locate(host).slice]?.node;
+  };
+  const presumed = mayHaveStarted(ledger, replica) && !hosts.every(isHeard) ? attempt : 0;
+  return Math.max(presumed, ledger.past[replica]?.attempt ?? 0, facts.attempts[replica] ?? 0);
 }
 
 export function pastOf(
@@ -87,14 +95,10 @@ export function pastOf(
   return Object.fromEntries(past.slice(-mostRemembered));
 }
 
-/** A build is learnt from a host, after the ledger is saved. So it comes here through the receipts. */
-export function buildsOf({
-  desired,
-  ledger,
-  applied,
-}: Pick<Input, "desired" | "ledger" | "applied">): Ledger["builds"] {
-  const keys = new Set(rolesOf(desired.config).flatMap((role) => (role.image ? buildKey(role, desired) : [])));
-  if (keys.size === 0) return {};
-  const known = [...[...applied.inits.values()].map(({ builds }) => builds ?? {}), ledger.builds];
-  return Object.fromEntries(known.flatMap((builds) => Object.entries(builds)).filter(([key]) => keys.has(key)));
+/** Those of the roles that run now, or would again if the edit on trial failed. */
+export function buildsOf({ builds }: Ledger, wanted: readonly (Desired | undefined)[]): Ledger["builds"] {
+  const keysOf = (desired: Desired): string[] =>
+    rolesOf(desired.config).flatMap((role) => (role.image ? buildKey(role, desired) : []));
+  const keys = new Set(wanted.flatMap((desired) => (desired ? keysOf(desired) : [])));
+  return Object.fromEntries(Object.entries(builds).filter(([key]) => keys.has(key)));
 }

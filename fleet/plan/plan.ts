@@ -1,17 +1,18 @@
 import { ownerLabel, unreadZone } from "../cloud.ts";
-import { digest, groupBy } from "../collections.ts";
 import { portsPerProcess } from "../frameworks.ts";
-import { bySlice, layoutOf, sliceOf } from "../layout.ts";
-import type { Ledger, PendingStop, Placement, SliceEntry } from "../ledger.ts";
-import { memo } from "../memo.ts";
-import { givenBy } from "../mounts.ts";
+import { reportOf } from "../host-status.ts";
+import { bySlice, layoutOf, locate } from "../layout.ts";
+import { isSamePlan, type Ledger, type Placement, type SliceEntry } from "../ledger.ts";
 import { place } from "../placement.ts";
-import { noFacts, withMoves } from "../repair.ts";
+import { noFacts, withMoves } from "../facts.ts";
 import { type Role, roleIdOf, rolesOf, servedReplica, withIdleHelpers } from "../roles.ts";
-import { lastEndpointsOf, launchDigest } from "../specs.ts";
+import { lastEndpointsOf } from "../specs.ts";
 import { awaitedStages, blockedRoles, isPaused } from "../stages.ts";
-import { chooseActions, needsCreate, offersOf } from "./actions.ts";
+import { chooseActions, isCondemned, needsCreate, offersOf } from "./actions.ts";
 import { condemningChanges, findSlices } from "./findings.ts";
+import { isRemoved } from "./costs.ts";
+import { generationsOf } from "./generations.ts";
+import { pendingStopsOf } from "./stops.ts";
 import { lineUpOf } from "./line-up.ts";
 import { buildsOf, failedOf, finishedOf, lastAttempt, pastOf } from "./memory.ts";
 import { refusalsOf, warningsOf } from "./objections.ts";
@@ -25,7 +26,7 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
   const facts = given.repair ?? given.learnt ?? noFacts;
   const input = { ...given, facts, ledger: withMoves(given.ledger, facts) };
   const { desired, ledger } = input;
-  const roles = rolesOf(desired.config).filter((role) => role.enabled);
+  const roles = rolesOf(desired.config).filter((role) => role.enabled && !(input.repair && ledger.isGoing));
   const findings = new Map(found.map((finding) => [finding.name, finding]));
 
   const finished = finishedOf(input);
@@ -47,42 +48,37 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
   const working = new Set([...seats.values()].flatMap((hosts) => [...bySlice(hosts).keys()]));
   const { slices, excesses } = chooseActions(found, working, input);
 
-  const next = lineUpOf(
-    roles.filter((role) => !paused.has(role)),
-    seats,
-    needsSeat,
-    findings,
-    input,
-  );
-  const staged = placementsOf(new Map([...seats, ...next]), roles, findings, input);
+  const sweeps = roles.filter((role) => !paused.has(role));
+  const next = lineUpOf(sweeps, seats, needsSeat, findings, input);
+  const assigned = placementsOf(new Map([...seats, ...next]), roles, findings, input);
   const among = (some: ReadonlyMap<string, unknown>): Record<string, Placement> =>
-    Object.fromEntries(Object.entries(staged).filter(([replica]) => some.has(replica)));
-  const [placements, lineUp] = [among(seats), among(next)];
-  const entries = entriesOf(slices, staged, lineUp, finished, roles, input);
-  const pendingStops = pendingStopsOf(staged, entries, findings, input);
-  const formerZones = formerZonesOf(slices, input);
-  const releaseAt = input.repair ? ledger.releaseAt : desired.config.limits.expires;
-  const announced = { releaseAt, releasesFailed: input.repair ? ledger.releasesFailed : true };
-  const remembered = {
+    Object.fromEntries(Object.entries(assigned).filter(([replica]) => some.has(replica)));
+  const placements = among(seats);
+  const { trial, former, held, dropped, releaseAt } = { ...ledger, ...input.rollout };
+  const confirmed = {
+    releaseAt: desired.config.limits.expires,
+    releasesFailed: true,
+    isGoing: undefined,
+    isRebuilt: undefined,
+  };
+  const draft = {
+    ...ledger,
+    ...{ desired, trial, former, dropped, held: held.filter((replica) => replica in placements) },
+    ...(input.repair ? { releaseAt } : confirmed),
+    slices: entriesOf(slices, input),
+    formerZones: formerZonesOf(slices, input),
+    placements,
     finished,
     failed,
     lastEndpoints,
     past: pastOf(placements, finished, input),
-    builds: buildsOf(input),
+    builds: buildsOf(ledger, [desired, former]),
   };
+  const numbered = { ...draft, ...generationsOf(draft, among(next), given) };
+  const planned = { ...numbered, pendingStops: pendingStopsOf(numbered, findings, given, facts) };
   return {
     slices,
-    ledger: {
-      ...ledger,
-      desired,
-      ...announced,
-      slices: entries,
-      formerZones,
-      placements,
-      lineUp,
-      pendingStops,
-      ...remembered,
-    },
+    ledger: isSamePlan(planned, given.ledger) ? given.ledger : planned,
     refusals: [...refusalsOf(slices, input), ...excesses],
     warnings: [...warningsOf(slices, input)],
   };
@@ -111,8 +107,7 @@ function placementsOf(
   findings: Findings,
   input: Input,
 ): Record<string, Placement> {
-  const { ledger, facts } = input;
-  const restart = new Set(facts.restart);
+  const { ledger, statuses = new Map() } = input;
   const perHost = new Map(roles.map((role) => [role.id, role.processes * portsPerProcess(role)]));
   const sizes = new Map(
     [...seats].map(([replica, hosts]) => [replica, hosts.length * (perHost.get(roleIdOf(replica)) ?? 1)]),
@@ -123,12 +118,17 @@ function placementsOf(
     const finding = findings.get(slice);
     return finding?.holds === true && !needsCreate(finding);
   };
+  // A host numbers a job's attempts on from its last, unless it has lost its disk or is new.
+  const isBlank = (host: string): boolean => {
+    const { node } = findings.get(locate(host).slice) ?? {};
+    return node !== undefined && reportOf({ host, node }, statuses) === "bare";
+  };
   return Object.fromEntries(
     [...seats].map(([replica, hosts]) => {
       const before = earlier[replica];
       const stays = `${before?.hosts}` === `${hosts}` && [...bySlice(hosts).keys()].every(goesOn);
-      const afterLast = stays && !restart.has(replica) ? 1 : lastAttempt(replica, input) + 1;
-      const attempt = Math.max(before?.attempt ?? 1, afterLast);
+      const last = !stays ? lastAttempt(replica, input) : hosts.every(isBlank) ? input.facts.attempts[replica] : 0;
+      const attempt = Math.max(before?.attempt ?? 1, (last ?? 0) + 1);
       return [
         replica,
         { hosts: [...hosts], attempt, port: firstPorts.get(replica) ?? 0, ports: sizes.get(replica) ?? 0 },
@@ -137,65 +137,33 @@ function placementsOf(
   );
 }
 
-/**
- * Any change of duty raises the slice's epoch, so that all its Commands run again. Their inputs alone would not do:
- * after a change that was half applied and then undone, some would look done when they are not.
- */
-function entriesOf(
-  slices: readonly SlicePlan[],
-  placements: Readonly<Record<string, Placement>>,
-  lineUp: Ledger["lineUp"],
-  finished: Ledger["finished"],
-  roles: readonly Role[],
-  input: Input,
-): Record<string, SliceEntry> {
-  const { desired, ledger, facts } = input;
-  const launches = memo(
-    desired,
-    "launches",
-    () => new Map(roles.map((role) => [role.id, launchDigest(role, desired)])),
+function entriesOf(slices: readonly SlicePlan[], input: Input): Record<string, SliceEntry> {
+  const { ledger, applied, repair, isUnderWay } = input;
+  const entries = slices.map((plan): [string, SliceEntry] => {
+    const { name, zone, node, request, action, condition, holds, hiddenIn, unsaved } = plan;
+    const before = ledger.slices[name];
+    // Nothing new is known of where it is.
+    if (hiddenIn && before) return [name, before];
+    const occupied = (node ?? request)?.zone;
+    const isGoing = isRemoved(plan) || isCondemned(plan, input);
+    const entry = {
+      zone,
+      node: condition === "ready" ? node?.id : holds && !needsCreate(plan) ? before?.node : undefined,
+      deleting: isGoing ? node?.id : undefined,
+      isRunDeleting: (repair ? isUnderWay && before?.isRunDeleting : isRemoved(plan)) || undefined,
+      toReplace: before?.toReplace === node?.id ? before?.toReplace : undefined,
+      asked: before?.asked ?? (action === "request" ? 1 : undefined),
+      replacing: node && condemningChanges(node, name, input).length > 0 ? node.id : undefined,
+      leaving: occupied === zone ? undefined : occupied,
+      unsaved,
+    };
+    return [name, entry];
+  });
+  // A create may still bring a node, and a run has to take what has gone out of the state.
+  const lingering = Object.entries(ledger.slices).flatMap(([name, { zone, asked }]): [string, SliceEntry][] =>
+    repair && (isUnderWay || applied.slices.has(name)) ? [[name, { zone, asked }]] : [],
   );
-  const setUp = new Set(facts.setUp);
-  const shares = Object.entries(placements).flatMap(([replica, placement]) =>
-    [...bySlice(placement.hosts).keys()].map((slice) => {
-      return {
-        slice,
-        replica,
-        placement: { ...placement, finished: replica in finished, isNext: replica in lineUp || undefined },
-      };
-    }),
-  );
-  const duties = groupBy(shares, ({ slice }) => slice);
-  return Object.fromEntries(
-    slices.map(({ name, slice, zone, node, request, action, hiddenIn, unsaved }) => {
-      const before = ledger.slices[name];
-      const occupied = (node ?? request)?.zone;
-      const placed = duties.get(name) ?? [];
-      const dutyOf = (): string => {
-        const jobs = placed.map(({ replica, placement }) => [
-          replica,
-          { ...placement, launch: launches.get(roleIdOf(replica)) },
-        ]);
-        // The key salts it: this is stored in plain text, and a pool's env may hold secrets.
-        return digest([desired.privateKey, jobs.length > 0 && slice && givenBy(slice.pool), Object.fromEntries(jobs)]);
-      };
-      const duty = memo(desired, `duty of ${name}`, dutyOf, JSON.stringify(placed));
-      const again = before?.duty !== duty || setUp.has(name);
-      const entry: SliceEntry = {
-        zone,
-        duty,
-        epoch: (before?.epoch ?? input.applied.inits.get(slice?.hosts[0] ?? "")?.epoch ?? 0) + (again ? 1 : 0),
-        asked: action === "request" ? (before?.asked ?? 0) + 1 : before?.asked,
-        replacing: node && condemningChanges(node, name, input).length > 0 ? node.id : undefined,
-        leaving: occupied === zone ? undefined : occupied,
-        unsaved,
-      };
-      // Nothing new is known of where it is.
-      if (hiddenIn && before)
-        Object.assign(entry, { zone: before.zone, replacing: before.replacing, leaving: before.leaving });
-      return [name, entry];
-    }),
-  );
+  return Object.fromEntries([...lingering, ...entries]);
 }
 
 /** The ledger is saved before anything is deleted. Without these, a run that stopped there would lose sight of it. */
@@ -209,36 +177,3 @@ function formerZonesOf(slices: readonly SlicePlan[], { cloud, ledger }: PlanInpu
   return [...new Set([...left, ...hiding, ...ledger.formerZones.filter((zone) => unreadZone(cloud, zone))])].sort();
 }
 
-/** A stop is pending until its node is dead or gone, or its hosts have run a later `init`. */
-function pendingStopsOf(
-  placements: Readonly<Record<string, Placement>>,
-  entries: Readonly<Record<string, SliceEntry>>,
-  findings: Findings,
-  { ledger, applied, facts }: Input,
-): PendingStop[] {
-  const leaving = (replica: string, all: readonly string[]): PendingStop[] =>
-    [...bySlice(all)].map(([slice, hosts]) => {
-      return { replica, node: findings.get(slice)?.node?.id ?? "", hosts, epoch: entries[slice]?.epoch ?? 0 };
-    });
-  const moved = Object.entries({ ...ledger.lineUp, ...ledger.placements }).flatMap(([replica, { hosts }]) => {
-    const kept = new Set(placements[replica]?.hosts);
-    const left = hosts.filter((host) => !kept.has(host));
-    return leaving(replica, left);
-  });
-  // Our own nodes that the ledger does not know, as after the state was lost, could be running anything.
-  const strangers = [...findings.values()]
-    .filter(
-      ({ name, node, hiddenIn }) =>
-        (hiddenIn || node?.labels[ownerLabel] === ledger.owner) && !(name in ledger.slices) && name in entries,
-    )
-    .flatMap(({ slice }) => leaving("*", slice?.hosts ?? []));
-  const strays = facts.strays.flatMap(({ replica, hosts }) => leaving(replica, hosts));
-  const all = [...ledger.pendingStops, ...moved, ...strangers, ...strays];
-  return [...new Map(all.map((each) => [`${each.replica} ${each.node} ${each.hosts}`, each])).values()].filter(
-    ({ node, hosts, epoch }) => {
-      const finding = findings.get(sliceOf(hosts));
-      const stands = finding?.holds && (finding.hiddenIn || node === "" || finding.node?.id === node);
-      return stands && hosts.some((host) => (applied.inits.get(host)?.epoch ?? -1) < epoch);
-    },
-  );
-}

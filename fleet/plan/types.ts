@@ -1,8 +1,9 @@
 import type { Cloud, QueuedRequest, TpuNode } from "../cloud.ts";
 import type { Slice } from "../layout.ts";
 import type { Desired, Ledger } from "../ledger.ts";
-import type { Applied } from "../receipt.ts";
-import type { Facts, Repair } from "../repair.ts";
+import type { Applied } from "../applied.ts";
+import type { Statuses } from "../host-status.ts";
+import type { Facts, WatchdogFacts } from "../facts.ts";
 import type { Shortages } from "../shortage.ts";
 
 export interface PlanInput {
@@ -13,11 +14,18 @@ export interface PlanInput {
   readonly applied: Applied;
   readonly shortages: Shortages;
   readonly now: number;
+  readonly statuses?: Statuses;
   /** What a person's run has learnt from the hosts. */
   readonly learnt?: Facts;
   /** Absent in a person's run. */
-  readonly repair?: Omit<Repair, "revision" | "scope" | "nodes">;
+  readonly repair?: WatchdogFacts;
+  /** How far the last edit is to get. By default, as far as in `ledger`. */
+  readonly rollout?: Rollout;
+  /** Someone may be creating and deleting just as `ledger` says, so that is not taken back. */
+  readonly isUnderWay?: boolean;
 }
+
+export type Rollout = Pick<Ledger, "trial" | "former" | "held" | "dropped"> & Partial<Pick<Ledger, "releaseAt">>;
 
 export type PlanInputWithFacts = PlanInput & { readonly facts: Facts };
 

@@ -4,7 +4,7 @@ import { parseConfig } from "../../fleet/config/parse.ts";
 import { openLedger, storeLedger } from "../../fleet/ledger.ts";
 import { describeCosts } from "../../fleet/plan/costs.ts";
 import { addressWarnings, transferWarning } from "../../fleet/plan/places.ts";
-import { sameIntent } from "../../fleet/repair.ts";
+import { sameIntent } from "../../fleet/facts.ts";
 import { desiredOf } from "../simulation/model/world.ts";
 import { configOf } from "../watchdog/scene.ts";
 import { actionsOf, marksOf, Planner, placesOf, pods, repair, vms, zoneA, zoneB } from "./planning.ts";

@@ -7,8 +7,9 @@ import type { Config } from "../../fleet/config/schema.ts";
 import type { EventDraft } from "../../fleet/events.ts";
 import type { Views } from "../../fleet/gang-state.ts";
 import type { History } from "../../fleet/history.ts";
+import type { Ledger } from "../../fleet/ledger.ts";
 import type { Finding } from "../../fleet/plan/types.ts";
-import type { Facts } from "../../fleet/repair.ts";
+import type { Facts } from "../../fleet/facts.ts";
 import type { Action, Observation, Trouble } from "../types.ts";
 
 /** After this long without a fault, the counts of earlier ones are forgotten. */
@@ -16,6 +17,9 @@ export const healthySpellMs = 10 * 60_000;
 
 /** What every reducer is told. None may change it. */
 export interface Situation extends Observation {
+  /** With any change that is being written just now, which `stored` lacks. */
+  readonly ledger: Ledger;
+  readonly stored: Ledger;
   readonly now: number;
   readonly settings: Config["watchdog"];
   /** The whole history, as the last round left it. */
@@ -60,9 +64,8 @@ export class Draft<Part> implements Decided<Part> {
   }
 }
 
-/** Deleting and repairing need a fresh view and the lease, and must not cross a person's run. */
-export const mayChangeFleet = ({ readFailure, leaseFailure, lockHolder }: Observation): boolean =>
-  !readFailure && !leaseFailure && !lockHolder;
+/** Writing the plan, deleting and repairing need a fresh view and the lease. */
+export const mayChangeFleet = ({ readFailure, leaseFailure }: Observation): boolean => !readFailure && !leaseFailure;
 
 export const repairUnderWay = ({ running }: Observation): Extract<Action, { kind: "repair" }> | undefined =>
   running.find((action) => action.kind === "repair");

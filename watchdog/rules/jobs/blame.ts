@@ -6,8 +6,7 @@ import type { History, Outage, ReplicaHistory } from "../../../fleet/history.ts"
 import { locate } from "../../../fleet/layout.ts";
 import type { Role } from "../../../fleet/roles.ts";
 
-/** Failures on one node before it is set up again, and before it is replaced. */
-const setUpAfter = 3;
+/** Failures on one node before it is replaced. */
 const replaceAfter = 4;
 /** If a new slice does not help, the fault was not the machine's. */
 const replacementsAllowed = 1;
@@ -71,6 +70,5 @@ export function nextStep(
   const spent = past.failures > restarts;
   const isProven = suspect && (Boolean(points) || (past.here?.deviceErrors ?? 0) >= deviceErrorsNeeded);
   if (isProven && past.replacements < replacementsAllowed && (here >= replaceAfter || spent)) return "replace";
-  if (spent) return "give-up";
-  return suspect && here === setUpAfter ? "set-up" : "restart";
+  return spent ? "give-up" : "restart";
 }

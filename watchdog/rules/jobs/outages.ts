@@ -1,13 +1,13 @@
 // A gang that is down is stopped everywhere, judged, and only then started again.
 
-import { type GangAttempt, lastAttemptOf } from "../../../control/restart.ts";
+import { lastReached } from "../../../fleet/applied.ts";
+import { type GangAttempt, lastAttemptOf } from "../../../fleet/next-step.ts";
 import { backoffMs } from "../../../fleet/backoff.ts";
 import type { GangView } from "../../../fleet/gang-state.ts";
 import type { Outage, ReplicaHistory } from "../../../fleet/history.ts";
 import { reportOf } from "../../../fleet/host-status.ts";
 import { locate } from "../../../fleet/layout.ts";
 import { isOwnHead } from "../../../fleet/roles.ts";
-import { isBeingSetUp } from "../../../fleet/tasks.ts";
 import { plural, span } from "../../../fleet/text.ts";
 import type { Outcome } from "../../types.ts";
 import { healthySpellMs, type Situation } from "../draft.ts";
@@ -53,9 +53,6 @@ export function tendOutage(draft: JobsDraft, view: GangView, past: ReplicaHistor
   if (state === "pending" && !past.down) noteWipe(draft, last, past);
   if (!past.outage) {
     if (state !== "crashed" && state !== "hung" && state !== "interrupted" && state !== "unset") return;
-    // A person's run starts a gang's hosts one by one, and they take up an edit's trial one by one.
-    const isChanging = seen.lockHolder || last.targets.some((target) => isBeingSetUp(target, seen.statuses));
-    if (state === "unset" && isChanging) return;
     if (past.unevenSince !== undefined && !draft.isDue(past.unevenSince + unevenMs)) {
       draft.expecting = true;
       return;
@@ -73,17 +70,19 @@ export function tendOutage(draft: JobsDraft, view: GangView, past: ReplicaHistor
   const isFinal = past.outage.step === "replace" || past.outage.kind === "timed-out";
   if (state === "unset" && past.outage.step && !isFinal) past.outage.step = "set-up";
   const { key, step, dueAt } = past.outage;
-  if (!draft.isDue(dueAt)) return;
-  if (!step) draft.actions.push({ kind: "stop", ...last, outage: key, why: past.outage.why, culprit: view.culprit });
-  else if (step === "restart" && !view.preempted && needsAreUp(view, seen))
-    draft.actions.push({ kind: "start", ...last });
+  if (!step && draft.isDue(dueAt))
+    draft.actions.push({ kind: "stop", ...last, outage: key, why: past.outage.why, culprit: view.culprit });
 }
 
-/** Where no host has a record left, there is nothing to stop, and the next repair sets the gang up. */
+export function isRestartDue(draft: JobsDraft, view: GangView, { outage }: ReplicaHistory): boolean {
+  return (outage?.step === "restart" || outage?.step === "set-up") && !view.preempted && draft.isDue(outage.dueAt);
+}
+
+/** Where no host has a record left, there is nothing to stop. */
 function noteWipe({ seen, events }: JobsDraft, { replica, targets }: GangAttempt, past: ReplicaHistory): void {
   const wiped = targets.find(
     (target) =>
-      seen.applied.inits.get(target.host)?.node === target.node.id && reportOf(target, seen.statuses) === "bare",
+      lastReached(seen.applied, target.host) === target.node.id && reportOf(target, seen.statuses) === "bare",
   );
   if (!wiped) return;
   past.down = { since: seen.now, cause: "unset" };
@@ -115,9 +114,7 @@ export function takeOutcome(draft: JobsDraft, view: GangView, past: ReplicaHisto
   const { outage } = past;
   const { replica, slice } = view.gang;
   if (!outage) return;
-  if (error) outage.dueAt = now + Math.max(1000, settings.backoff);
-  // The hosts report a start at once. This only keeps a report that is on its way from causing a second one.
-  else if (action.kind === "start") outage.dueAt = now + 1000;
+  if (error && action.kind === "stop") outage.dueAt = now + Math.max(1000, settings.backoff);
   if (error || action.kind !== "stop" || action.outage !== outage.key || outage.step) return;
 
   const hasFailed = outage.kind === "crashed" || outage.kind === "hung";

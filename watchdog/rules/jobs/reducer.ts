@@ -1,31 +1,28 @@
-// What has become of each replica, and which need their hosts set up again.
+// What has become of each replica, and which are due to start again.
 
 import { digest } from "../../../fleet/collections.ts";
 import type { GangView } from "../../../fleet/gang-state.ts";
-import { enabledRoles, slicesOf } from "../../../fleet/gangs.ts";
+import { enabledRoles, mayHaveStarted, slicesOf } from "../../../fleet/gangs.ts";
 import { type History, newReplicaHistory, type ReplicaHistory } from "../../../fleet/history.ts";
 import { sliceOf } from "../../../fleet/layout.ts";
 import type { Ledger } from "../../../fleet/ledger.ts";
 import { memo } from "../../../fleet/memo.ts";
 import { failedLast, markOf } from "../../../fleet/plan/memory.ts";
 import { launchDigest } from "../../../fleet/specs.ts";
-import { cannotStartYet } from "../../../fleet/tasks.ts";
 import { foldNames, span } from "../../../fleet/text.ts";
-import { type Decided, Draft, repairUnderWay, type Situation } from "../draft.ts";
+import { type Decided, Draft, type Situation } from "../draft.ts";
 import type { SlicesDecided } from "../slices/reducer.ts";
 import { failureOf, flagFailures } from "./failures.ts";
-import { closeOutage, forgetFaults, noteSetback, renewBudget, takeOutcome, tendOutage } from "./outages.ts";
+import { closeOutage, forgetFaults, isRestartDue, noteSetback, renewBudget, takeOutcome, tendOutage } from "./outages.ts";
 import { noteRunTime, noteTimeout } from "./run-time.ts";
 import { stopSurvivors } from "./survivors.ts";
 import { flagJobTroubles } from "./troubles.ts";
 
 export interface JobsDecided extends Decided<History["jobs"]> {
-  /** Replicas that a repair should set up and start anew. */
-  readonly restart: readonly string[];
+  /** By replica, an attempt that is due to be followed by another. */
+  readonly restarts: ReadonlyMap<string, number>;
   /** Replicas that were ended for good, and should give up their seat. */
   readonly failed: Ledger["failed"];
-  /** Slices with a gang that has lost a host and is not yet stopped. A run there would start that host's part alone. */
-  readonly awaitingGangStop: ReadonlySet<string>;
 }
 
 export type JobsDraft = Draft<History["jobs"]>;
@@ -47,7 +44,6 @@ export function reduceJobs(seen: Situation, { lost, ending }: SlicesDecided): Jo
     draft.troubles.push({ key: `twice/${replica}`, kind: "twice", replica, slice: sliceOf(hosts), reason, next });
   }
   const busy = new Set(running.flatMap((action) => ("replica" in action ? action.replica : [])));
-  const repairing = new Set(repairUnderWay(seen)?.repair.scope);
   const ended = new Map(outcomes.flatMap((o) => ("replica" in o.action ? [[o.action.replica, o] as const] : [])));
   const silenced = new Set(
     outcomes.flatMap(({ action, error, calledOff }) =>
@@ -56,16 +52,16 @@ export function reduceJobs(seen: Situation, { lost, ending }: SlicesDecided): Jo
   );
 
   const failed: Ledger["failed"] = {};
+  const restarts = new Map<string, number>();
   for (const [replica, view] of gangs) {
     const past = draft.history[replica];
     const slices = slicesOf(view.gang);
     if (!past || (slices.some((slice) => ending.has(slice)) && view.state !== "finished")) continue;
     for (const slice of slices)
       noteLoss(seen, view, past, lost.get(slice) ?? (silenced.has(slice) ? "silent" : undefined));
-    const isInHand = busy.has(replica) || slices.some((slice) => repairing.has(slice));
+    const isInHand = busy.has(replica);
     past.unevenSince = view.uneven && !isInHand ? (past.unevenSince ?? seen.now) : undefined;
-    // The run that records a failure also clears its job away, which is no new start.
-    if (!failedLast(repairUnderWay(seen)?.repair.failed?.[replica], past.attempt)) closeOutage(view, past);
+    closeOutage(view, past);
     noteRunTime(draft, view, past);
     noteTimeout(draft, view, past);
     const outcome = ended.get(replica);
@@ -75,12 +71,13 @@ export function reduceJobs(seen: Situation, { lost, ending }: SlicesDecided): Jo
     if (view.state === "running" && !past.outage) noteRunning(draft, view, past);
     else if (view.state === "finished") noteFinished(draft, view, past);
     else if (!isInHand) (view.targets ? tendOutage : stopSurvivors)(draft, view, past);
+    if (isRestartDue(draft, view, past)) restarts.set(replica, view.attempt);
     flagJobTroubles(draft, view, past);
     const failure = failureOf(draft, view, past);
     if (failure) failed[replica] = failure;
   }
   flagFailures(draft);
-  return Object.assign(draft, setUpsOf(draft), { failed });
+  return Object.assign(draft, { restarts, failed });
 }
 
 /** The counts start again when a person changes a role. */
@@ -105,12 +102,12 @@ function currentJobs({ ledger, gangs, learnt, before: { jobs: before } }: Situat
 }
 
 function noteLoss(
-  { now, applied }: Situation,
+  { now, ledger }: Situation,
   { gang, state }: GangView,
   past: ReplicaHistory,
   cause: string | undefined,
 ): void {
-  if (!cause || state === "running" || !(past.attempt || applied.attempts.has(gang.replica))) return;
+  if (!cause || state === "running" || !(past.attempt || mayHaveStarted(ledger, gang.replica))) return;
   past.down ??= { since: now, cause };
   // What began as maintenance has turned out to be a loss.
   if (past.down.cause === "maintenance" && cause === "preempted") past.down.cause = cause;
@@ -138,20 +135,4 @@ function noteFinished({ seen, events }: JobsDraft, view: GangView, past: Replica
     down: undefined,
   });
   events.push({ kind: "finished", replica, slice: slice.name, message: `${replica} finished: every rank exited 0` });
-}
-
-function setUpsOf(draft: JobsDraft): Pick<JobsDecided, "restart" | "awaitingGangStop"> {
-  const unfinished = [...draft.seen.gangs.values()].filter(({ gang }) => !draft.history[gang.replica]?.finished);
-  const isDue = ({ gang, state }: GangView): boolean => {
-    const outage = draft.history[gang.replica]?.outage;
-    return state === "pending" || (state !== "unknown" && outage?.step === "set-up" && draft.isDue(outage.dueAt));
-  };
-  const awaitingGangStop = new Set(
-    unfinished.flatMap((view) => (view.state === "unset" && !isDue(view) ? slicesOf(view.gang) : [])),
-  );
-  const due = unfinished.filter(
-    (view) => !slicesOf(view.gang).some((slice) => awaitingGangStop.has(slice)) && isDue(view),
-  );
-  const mustWait = cannotStartYet(draft.seen.gangs, draft.seen.statuses);
-  return { restart: due.flatMap(({ gang: { replica } }) => (mustWait(replica) ? [] : replica)), awaitingGangStop };
 }

@@ -9,13 +9,17 @@ import type { DeleteAction, Outcome } from "../../types.ts";
 import { mayChangeFleet, occupantKey, repairUnderWay } from "../draft.ts";
 import type { RepairsDraft } from "./reducer.ts";
 
+/** A person's run may have found the same slice. It says so in the plan within this time, and deletes it within that. */
+export const lockPatienceMs = 30_000;
+const runDeletesWithinMs = 15 * 60_000;
+
 /** Unless Pulumi forbids it, or one is under way or has just failed. Returns whether it asked. */
 export function askDelete(
   draft: RepairsDraft,
   finding: Finding,
   details: Omit<DeleteAction, "kind" | "slice">,
 ): boolean {
-  const { ledger, applied, now } = draft.seen;
+  const { ledger, stored, applied, now } = draft.seen;
   const { name, node, request } = finding;
   const [past, key, occupant] = [draft.of(name), occupantKey(finding), node ?? request];
   if (occupant?.labels[ownerLabel] !== ledger.owner) return false;
@@ -26,6 +30,9 @@ export function askDelete(
     draft.troubles.push({ key: `guard/${name}`, kind: "protected", slice: name, reason, next });
     return false;
   }
+  // Until the mark is stored, someone else may still give the slice work.
+  const isMarked = [ledger, stored].every(({ slices }) => slices[name]?.deleting === node?.id);
+  if (finding.condition === "ready" && !isMarked) return false;
   if (!mayChangeFleet(draft.seen) || draft.deleting.has(name) || !draft.mayTry(past.deletes, key)) return false;
   if (details.pulses && past.deletes?.key !== key) past.silentNodes++;
   past.deletes = draft.tried(past.deletes, key);
@@ -48,9 +55,13 @@ export function takeDeleteOutcome(draft: RepairsDraft, { action, error, calledOf
 /** A slice that the cloud calls dead is lost already, so nothing holds its replacement back. */
 export function deleteLostAndUnwanted(draft: RepairsDraft, slices: readonly SlicePlan[]): void {
   const { seen, history } = draft;
-  const inUse = slicesInUse(seen.ledger);
+  const { stored, lockedSince = 0 } = seen;
+  const inUse = slicesInUse(stored);
   for (const plan of slices) {
     const { name, slice, condition, action, node, request, zone, reason: why = "" } = plan;
+    if (condition !== "dead" && condition !== "outdated" && action !== "release") continue;
+    const patienceMs = stored.slices[name]?.isRunDeleting ? runDeletesWithinMs : lockPatienceMs;
+    if (seen.lockHolder && !draft.isDue(lockedSince + patienceMs)) continue;
     if (condition === "dead") {
       if (!askDelete(draft, plan, { why }) || !slice) continue;
       const key = shortageKey(slice.poolName, zone);
@@ -60,13 +71,12 @@ export function deleteLostAndUnwanted(draft: RepairsDraft, slices: readonly Slic
       const reason = failed?.failure ?? { kind: "rejected", message: why };
       if (failed) history.shortages = withRefusals(history.shortages, [{ slice, zone, reason, at: seen.now }]);
     }
-    // A live TPU goes only on what the saved ledger says, and never while a run of ours may be giving it work.
-    if (!(name in seen.ledger.slices) || repairUnderWay(seen)) continue;
-    if (condition === "outdated" && action !== "release")
-      askDelete(draft, plan, { why: `the last up left it to be replaced (${why})` });
-    if (action === "release" && !inUse.has(name))
-      askDelete(draft, plan, {
-        why: slice ? "it has no work, and its pool has idle: release" : "the last up released it",
-      });
+    // A live TPU goes only on what the stored plan says, and never while a run of ours may be taking it into the state.
+    if (!(name in stored.slices) || repairUnderWay(seen) || stored.trial) continue;
+    if (condition === "outdated" && action !== "release" && !stored.isRebuilt)
+      askDelete(draft, plan, { why: `the last up left it to be replaced (${why})`, drains: true });
+    if (action !== "release" || inUse.has(name)) continue;
+    const cause = slice ? "it has no work, and its pool has idle: release" : "the last up released it";
+    askDelete(draft, plan, { why: stored.isGoing ? "the fleet is being taken down" : cause, drains: true });
   }
 }

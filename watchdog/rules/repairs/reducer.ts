@@ -1,28 +1,27 @@
-// Everything that changes the fleet: deletes, and Pulumi runs.
+// Everything that changes the fleet: the plan, deletes, and Pulumi runs.
 
 import { backoffMs } from "../../../fleet/backoff.ts";
 import type { Cloud } from "../../../fleet/cloud.ts";
-import { slicesOf } from "../../../fleet/gangs.ts";
+import type { WatchdogFacts } from "../../../fleet/facts.ts";
+import { guardOf } from "../../../fleet/guards.ts";
+import { advanceRollout } from "../../../fleet/plan/rollout.ts";
 import type { History, SliceRepairs, Tries } from "../../../fleet/history.ts";
-import { reportOf } from "../../../fleet/host-status.ts";
 import { withHistory } from "../../../fleet/learn.ts";
 import { planFleet } from "../../../fleet/plan/plan.ts";
-import type { Plan, PlanInput } from "../../../fleet/plan/types.ts";
+import type { Plan } from "../../../fleet/plan/types.ts";
 import { shortageKey, withRefusals } from "../../../fleet/shortage.ts";
-import { type Decided, Draft, type Situation } from "../draft.ts";
+import { type Decided, Draft, repairUnderWay, type Situation } from "../draft.ts";
 import type { JobsDecided } from "../jobs/reducer.ts";
 import { deadNodes, type SlicesDecided } from "../slices/reducer.ts";
 import { askDelete, deleteLostAndUnwanted, takeDeleteOutcome } from "./deletes.ts";
-import { handOver } from "./hand-over.ts";
+import { savePlan, takeSaveOutcome } from "./saves.ts";
 import { scheduleRepair, takeRunOutcome } from "./runs.ts";
 import { flagBlockedMoves, flagSlice, flagStaleResources } from "./troubles.ts";
 
 export interface RepairsDecided extends Decided<History["repairs"]> {
   readonly plan: Plan;
-  readonly facts: RepairFacts;
+  readonly facts: WatchdogFacts;
 }
-
-export type RepairFacts = NonNullable<PlanInput["repair"]>;
 
 const refusedAgainMs = 5 * 60_000;
 
@@ -49,49 +48,44 @@ export class RepairsDraft extends Draft<History["repairs"]> {
 
 export function reduceRepairs(seen: Situation, cloud: Cloud, slices: SlicesDecided, jobs: JobsDecided): RepairsDecided {
   const draft = new RepairsDraft(seen, seen.before.repairs);
-  const { ledger, applied, now, findings } = seen;
+  const { ledger, applied, now, findings, statuses } = seen;
   for (const name of slices.proven) draft.of(name).silentNodes = 0;
   for (const outcome of seen.outcomes) {
     takeDeleteOutcome(draft, outcome);
     takeRunOutcome(draft, outcome);
+    takeSaveOutcome(draft, outcome);
   }
   noteShortages(draft, slices);
-  for (const { finding, ...details } of slices.condemned) askDelete(draft, finding, details);
 
   const facts = factsOf(draft, slices, jobs);
-  const { shortages } = draft.history;
-  const plan = planFleet({ desired: ledger.desired, cloud, ledger, applied, shortages, now, repair: facts }, findings);
+  const { desired, rollout } = advanceRollout(ledger, seen.gangs, statuses, now);
+  const isUnderWay = Boolean(seen.lockHolder || repairUnderWay(seen));
+  const input = { desired, cloud, ledger, applied, statuses, shortages: draft.history.shortages, now };
+  const plan = planFleet({ ...input, rollout, isUnderWay, repair: facts }, desired === ledger.desired ? findings : undefined);
+  savePlan(draft, plan.ledger);
+
+  for (const { finding, ...details } of slices.condemned) askDelete(draft, finding, details);
   const staying = plan.slices.filter(({ name }) => !slices.ending.has(name));
   deleteLostAndUnwanted(draft, staying);
   for (const slice of staying) flagSlice(draft, slice, slices.history.byName[slice.name] ?? {});
   flagBlockedMoves(draft, plan);
   flagStaleResources(draft, plan);
-  scheduleRepair(draft, plan, facts, slices.history, handOver(draft, plan, facts));
+  scheduleRepair(draft, plan, facts, slices.history);
   draft.history.bySlice = Object.fromEntries(plan.slices.map(({ name }) => [name, draft.of(name)]));
   return Object.assign(draft, { plan, facts });
 }
 
 /** What the plan cannot see from the cloud and the state alone. */
-function factsOf(
-  { seen, deleting }: RepairsDraft,
-  slices: SlicesDecided,
-  { history, restart, failed, awaitingGangStop }: JobsDecided,
-): RepairFacts {
-  const { learnt, gangs, findings, statuses, ledger } = seen;
-  const bare = findings.filter(
-    ({ slice, node, condition }) =>
-      node && condition === "ready" && slice?.hosts.some((host) => reportOf({ host, node }, statuses) === "bare"),
-  );
-  const restarting = restart.flatMap((replica) => gangs.get(replica)?.gang ?? []).flatMap(slicesOf);
-  const setUp = new Set([...learnt.setUp, ...restarting, ...bare.map(({ name }) => name)]);
+function factsOf({ seen, deleting }: RepairsDraft, slices: SlicesDecided, { history, failed }: JobsDecided): WatchdogFacts {
+  const { ledger, applied, learnt } = seen;
+  const deletable = slices.condemned.filter(({ finding }) => !guardOf(finding.node, ledger.desired.project, applied.guards));
   return {
     ...withHistory(learnt, history, ledger),
-    restart: [...restart],
     failed,
-    setUp: [...setUp].filter((name) => !awaitingGangStop.has(name)),
     dead: deadNodes(slices.history),
     unsaved: [...slices.unsaved],
-    unfit: [...slices.unfit, ...slices.ending, ...awaitingGangStop, ...deleting],
+    unfit: [...slices.unfit],
+    condemned: [...deletable.map(({ finding }) => finding.name), ...slices.ending, ...deleting],
   };
 }
 

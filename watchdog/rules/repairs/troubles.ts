@@ -5,7 +5,8 @@ import type { SliceHistory } from "../../../fleet/history.ts";
 import { sliceOf } from "../../../fleet/layout.ts";
 import type { Plan, SlicePlan } from "../../../fleet/plan/types.ts";
 import { staleSlices } from "../../../fleet/published.ts";
-import { unconfirmedStop } from "../../../fleet/repair.ts";
+import { lastReached } from "../../../fleet/applied.ts";
+import { unconfirmedStop } from "../../../fleet/plan/stops.ts";
 import { explain, shortageKey } from "../../../fleet/shortage.ts";
 import { foldNames, span } from "../../../fleet/text.ts";
 import { deleteErrorOf } from "../draft.ts";
@@ -24,7 +25,7 @@ export function flagSlice(draft: RepairsDraft, plan: SlicePlan, past: Readonly<S
   const [kind, why, next] = troubleOf(draft, plan, past, open) ?? [];
   if (!kind || !next) return;
   // A slice that is new, or that a person is replacing, is no one's loss.
-  const isIntended = lockHolder || ledger.slices[name]?.replacing || !applied.inits.has(slice?.hosts[0] ?? "");
+  const isIntended = lockHolder || ledger.slices[name]?.replacing || !lastReached(applied, slice?.hosts[0]);
   const isInDoubt =
     kind === "maintenance" && node?.phase === "up" && isSpot(node) && !draft.isDue((past.lostAt ?? 0) + verdictMs);
   const provisional = !open && (isInDoubt || (kind === "lost" && condition !== "dead" && Boolean(isIntended)));

@@ -1,6 +1,9 @@
 // What has become of each slice's node, and which of those that are still up should go.
 
+import { lastReached } from "../../../fleet/applied.ts";
 import type { History, SliceHistory } from "../../../fleet/history.ts";
+import { isChanging } from "../../../fleet/cloud.ts";
+import { jobsAnsweringOn } from "../../../fleet/gang-state.ts";
 import { locate } from "../../../fleet/layout.ts";
 import type { Ledger } from "../../../fleet/ledger.ts";
 import type { Finding } from "../../../fleet/plan/types.ts";
@@ -69,9 +72,17 @@ export function reduceSlices(seen: Situation): SlicesDecided {
   for (const finding of staying()) {
     draft.of(finding.name).savingSince = undefined;
     tendSpotNode(draft, finding);
+    tendReplacement(draft, finding);
   }
   tendSickness(draft);
   return draft;
+}
+
+function tendReplacement({ seen, condemned }: SlicesDraft, finding: Finding): void {
+  const { name, node } = finding;
+  if (!node || isChanging(node) || seen.ledger.slices[name]?.toReplace !== node.id) return;
+  const evidenceFrom = jobsAnsweringOn(node, seen.gangs, seen.statuses);
+  condemned.push({ finding, why: "someone ran tpu-fleet replace", evidenceFrom });
 }
 
 export function deadNodes({ byName }: History["slices"]): string[] {
@@ -80,8 +91,8 @@ export function deadNodes({ byName }: History["slices"]): string[] {
 
 /** A run saves its plan before it deletes, so this holds even if no watchdog saw that run. */
 function isLetGo({ name, slice }: Finding, nodeId: string | undefined, { slices, placements }: Ledger): boolean {
-  const { replacing, unsaved } = slices[name] ?? {};
-  if (replacing && replacing === nodeId) return true;
+  const { replacing, deleting, unsaved } = slices[name] ?? {};
+  if (nodeId && [replacing, deleting].includes(nodeId)) return true;
   const hasWork = Object.values(placements).some(({ hosts }) => hosts.some((host) => locate(host).slice === name));
   return slice?.pool.idle === "release" && !hasWork && !unsaved;
 }
@@ -91,7 +102,7 @@ function noteNode(draft: SlicesDraft, finding: Finding): void {
   const { name, slice, node, request, condition } = finding;
   const { now, ledger, applied, lockHolder } = draft.seen;
   const past = draft.of(name);
-  const setUpOn = applied.inits.get(slice?.hosts[0] ?? "")?.node;
+  const setUpOn = lastReached(applied, slice?.hosts[0]);
   const lose = (kind: string, what: string): void => {
     draft.events.push({ kind, slice: name, zone: node?.zone ?? ledger.slices[name]?.zone, message: `${name} ${what}` });
     draft.lost.set(name, kind);

@@ -21,7 +21,7 @@ export function release(draft: SlicesDraft, finding: Finding, why: string): void
   if (error) draft.troubles.push({ ...about, reason: `${name}: ${error}`, next: "it is tried again" });
   else draft.expecting = true;
   const occupant = node ?? request;
-  // A person's run may be moving the date, and a run of ours may be starting a job.
+  // A run of ours may be starting a job.
   if (!occupant || isChanging(occupant) || !mayChangeFleet(seen) || repairUnderWay(seen)) return;
   if (node?.phase !== "up" || hasSaved(draft, finding, node, why)) draft.condemned.push({ finding, why });
 }

@@ -3,9 +3,9 @@
 import { backoffMs, scatter } from "../../../fleet/backoff.ts";
 import { slicesInUse } from "../../../fleet/gangs.ts";
 import type { Target } from "../../../fleet/host-status.ts";
-import { jobsOn, reportOf, targetsOn } from "../../../fleet/host-status.ts";
+import { isBeingSetUp, jobsOn, reportOf, targetsOn } from "../../../fleet/host-status.ts";
 import { unsavedOn } from "../../../fleet/results.ts";
-import { isBeingSetUp } from "../../../fleet/tasks.ts";
+import { lastReached } from "../../../fleet/applied.ts";
 import type { SlicesDraft } from "./reducer.ts";
 
 const copyEveryMs = 30_000;
@@ -34,7 +34,7 @@ function tendSlice(draft: SlicesDraft, slice: string, targets: Target[], isSavin
   const past = draft.of(slice);
   const held = targets.flatMap((target) => unsavedOn(target, statuses).map((each) => ({ ...each, target })));
   if (held.length > 0 || targets.every((target) => reportOf(target, statuses))) past.unsaved = held.length > 0;
-  else past.unsaved = isInUse || (past.unsaved ?? applied.inits.get(targets[0]?.host ?? "")?.node === past.node);
+  else past.unsaved = isInUse || (past.unsaved ?? lastReached(applied, targets[0]?.host) === past.node);
   if (past.unsaved) draft.unsaved.add(slice);
   if (held.length === 0) past.saves = undefined;
 

@@ -1,0 +1,71 @@
+// The plan in the Store. Every change is a write that succeeds only if no one else has written since it was read.
+import { createCipheriv, createDecipheriv, randomBytes } from "node:crypto";
+import { gunzipSync, gzipSync } from "node:zlib";
+import { z } from "zod";
+import { apisOf } from "../fleet/apis.ts";
+import { parseJson } from "../fleet/collections.ts";
+import { UserError } from "../fleet/errors.ts";
+import { isSamePlan, type Ledger, openLedger, storeLedger } from "../fleet/ledger.ts";
+import type { Ports, Store } from "./ports.ts";
+import { tries } from "./retry.ts";
+
+const [cipher, ivBytes, tagBytes] = ["aes-256-gcm", 12, 16] as const;
+
+/** The zones are in clear, since a destroy looks for nodes after the key has left the state. */
+const fileSchema = z.object({ zones: z.array(z.string()), computeZones: z.array(z.string()), sealed: z.string() });
+
+/** Named for its fleet, so that one whose key has been lost with the state is simply left aside. */
+export const planFile = ({ id }: Pick<Ledger, "id">): string => `plans/${id}.json`;
+
+/** The plan holds the config's secrets, and whoever can write to the Store must not be able to change it. */
+function seal(ledger: Ledger): string {
+  const iv = randomBytes(ivBytes);
+  const sealer = createCipheriv(cipher, Buffer.from(ledger.key, "hex"), iv);
+  const packed = gzipSync(JSON.stringify(storeLedger(ledger)), { level: 1 });
+  const sealed = Buffer.concat([iv, sealer.update(packed), sealer.final(), sealer.getAuthTag()]).toString("base64");
+  const { tpu: zones, compute: computeZones } = apisOf(ledger.desired.config, ledger).zones;
+  return JSON.stringify({ zones, computeZones, sealed } satisfies z.infer<typeof fileSchema>);
+}
+
+/** Undefined if it is damaged. */
+function unseal(text: string, key: string): unknown {
+  return parseJson((file) => {
+    const bytes = Buffer.from(fileSchema.parse(file).sealed, "base64");
+    const opener = createDecipheriv(cipher, Buffer.from(key, "hex"), bytes.subarray(0, ivBytes));
+    opener.setAuthTag(bytes.subarray(-tagBytes));
+    const packed = Buffer.concat([opener.update(bytes.subarray(ivBytes, -tagBytes)), opener.final()]);
+    return JSON.parse(gunzipSync(packed).toString());
+  }, text);
+}
+
+/** `known` is the last that was read, or the state's copy. It stands in for one that has been lost or set back. */
+export async function readPlan(store: Store, known: Ledger): Promise<Ledger> {
+  const { text = "", stamp } = (await store.get(planFile(known))) ?? {};
+  if (stamp === known.stamp && (stamp || known.serial === 0 || known.isRebuilt)) return known;
+  const stored = unseal(text, known.key);
+  const found = stored === undefined ? undefined : openLedger(stored, known);
+  return found && found.serial >= known.serial ? { ...found, stamp } : { ...known, stamp, isRebuilt: true };
+}
+
+/** Undefined if someone else has written since the plan that this one was made from. */
+export async function writePlan(store: Store, ledger: Ledger): Promise<Ledger | undefined> {
+  const next = { ...ledger, serial: ledger.serial + 1 };
+  const stamp = await store.putIfUnchanged(planFile(next), seal(next), next.stamp);
+  return stamp === undefined ? undefined : { ...next, stamp };
+}
+
+/** Makes the change to whatever plan is the latest, and returns the plan that is then stored. */
+export async function updatePlan(
+  { store, clock }: Pick<Ports, "store" | "clock">,
+  known: Ledger,
+  change: (latest: Ledger) => Ledger | Promise<Ledger>,
+): Promise<Ledger> {
+  let latest = known;
+  for await (const _ of tries(clock, { firstMs: 50, mostMs: 700, withinMs: 120_000 })) {
+    latest = await readPlan(store, latest);
+    const next = await change(latest);
+    const stored = latest.stamp && isSamePlan(next, latest) ? latest : await writePlan(store, next);
+    if (stored) return stored;
+  }
+  throw new UserError(`Others kept changing the plan in ${store.location}, so this change was not made. Try again.`);
+}
