@@ -19,10 +19,12 @@ import type { Unwrapped } from "./outputs.ts";
 import { asMeant } from "./stack-config.ts";
 import { type Shipment, withWorkdirs } from "./workdirs.ts";
 
-export async function readDesired({ value, secrets: marked }: Unwrapped, before: Desired | undefined): Promise<Shipment> {
+export async function readDesired(
+  { value, secrets: marked }: Unwrapped,
+  before: Desired | undefined,
+): Promise<Shipment> {
   const { project: given, ...keys } = isRecord(value) ? value : {};
-  if (before)
-    for (const line of describeAuthors(lastApplied(before), Date.now())) await pulumi.log.info(line);
+  if (before) for (const line of describeAuthors(lastApplied(before), Date.now())) await pulumi.log.info(line);
   const intent = readIntent();
   const only = intent.deployments;
   const file = { ...(await asMeant(keys, before)), secrets: marked };

@@ -11,6 +11,10 @@ import * as protocol from "../host/protocol.ts";
 import { types } from "../stack/resources.ts";
 import { settledValue } from "./outputs.ts";
 
+export interface HostArgs {
+  readonly dialer: Dialer;
+}
+
 /** The provider does not say when its handshake is over, and a script may run for half an hour. */
 const handshakeAllowanceMs = 2000;
 
@@ -30,7 +34,7 @@ function callOf(command: HostCommand): protocol.HostCall {
 export class Host extends pulumi.ComponentResource {
   constructor(
     private readonly name: string,
-    private readonly dialer: Dialer,
+    private readonly args: HostArgs,
     opts?: pulumi.ComponentResourceOptions,
   ) {
     super(types.host, name, {}, opts);
@@ -43,6 +47,7 @@ export class Host extends pulumi.ComponentResource {
 
   /** Declares a Command that will run, and resolves to whether it has succeeded. */
   async run(target: Target, step: string, what: HostCommand): Promise<boolean> {
+    const { dialer } = this.args;
     const { command, stdin } = callOf(what);
     const create = runMark + command;
     const declareWith = async (connection: Login): Promise<boolean> => {
@@ -59,9 +64,9 @@ export class Host extends pulumi.ComponentResource {
       // One that has failed, or was not targeted, keeps the script that it had.
       return (await settledValue(resource, resource.create)) === create || pulumi.runtime.isDryRun();
     };
-    if (pulumi.runtime.isDryRun()) return declareWith(this.dialer.login(target));
-    const { done } = await this.dialer.inTurn(this.name, async () => {
-      const running = this.dialer.lend(target, declareWith);
+    if (pulumi.runtime.isDryRun()) return declareWith(dialer.login(target));
+    const { done } = await dialer.inTurn(this.name, async () => {
+      const running = dialer.lend(target, declareWith);
       await Promise.race([running, sleep(handshakeAllowanceMs, undefined, { ref: false })]);
       return { done: running };
     });

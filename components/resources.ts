@@ -11,8 +11,8 @@ import type { Cloud, TpuNode } from "../fleet/cloud.ts";
 import { releaseAnnouncement } from "../fleet/expiry.ts";
 import type { Target } from "../fleet/host-status.ts";
 import { locate, poolNameOf } from "../fleet/layout.ts";
-import { once } from "../fleet/memo.ts";
 import type { Ledger } from "../fleet/ledger.ts";
+import { once } from "../fleet/memo.ts";
 import { describeCosts } from "../fleet/plan/costs.ts";
 import { addressWarnings } from "../fleet/plan/places.ts";
 import { describePlan } from "../fleet/plan/summary.ts";
@@ -137,6 +137,7 @@ export class FleetResources implements Resources {
   }
 
   private readonly hostNamed = once(
-    (name: string) => new Host(name, this.args.hosts.dialer, { parent: this.slices.get(locate(name).slice) }),
+    (name: string) =>
+      new Host(name, { dialer: this.args.hosts.dialer }, { parent: this.slices.get(locate(name).slice) }),
   );
 }

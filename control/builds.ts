@@ -25,7 +25,10 @@ export async function pinBuild(
   const { staged, latest } = await ports.hosts.builds(target, job, loginsFor([role], ledger.desired), firstLookMs);
   const build = { [buildKey(role, ledger.desired)]: staged ?? latest ?? "" };
   // With no stamp, the plan is read afresh and this copy's own changes are never written.
-  return updatePlan(ports, { ...ledger, stamp: undefined }, (plan) => ({ ...plan, builds: { ...build, ...plan.builds } }));
+  return updatePlan(ports, { ...ledger, stamp: undefined }, (plan) => ({
+    ...plan,
+    builds: { ...build, ...plan.builds },
+  }));
 }
 
 /** Warnings for a person's run. A moved tag restarts nothing by itself. */

@@ -109,10 +109,16 @@ export class Edit {
       const { ledger, slices: findings } = plan;
       if (!ledger.trial && ledger.held.length === 0) break;
       const hosts = new Set(given.flatMap((replica) => ledger.placements[replica]?.hosts ?? []));
-      const targets = findings.flatMap(({ name, node }) => (node ? targetsOn(node, name) : [])).filter(({ host }) => hosts.has(host));
+      const targets = findings
+        .flatMap(({ name, node }) => (node ? targetsOn(node, name) : []))
+        .filter(({ host }) => hosts.has(host));
       const hasFailed = ({ host }: Target): boolean => {
         const status = this.statuses.get(host);
-        return status?.kind === "report" && status.report.generation === ledger.generations[host] && Boolean(status.report.failure);
+        return (
+          status?.kind === "report" &&
+          status.report.generation === ledger.generations[host] &&
+          Boolean(status.report.failure)
+        );
       };
       // The watchdog tries a set-up again, and backs off.
       if (targets.some(hasFailed) && !ledger.trial) break;
@@ -133,7 +139,9 @@ export class Edit {
 
   /** Saves the results on slices that the plan deletes. Where that fails, one that is merely idle is kept. */
   async drain(plan: Plan): Promise<Plan> {
-    const targets = plan.slices.filter(isRemoved).flatMap(({ name, node }) => (node?.phase === "up" ? targetsOn(node, name) : []));
+    const targets = plan.slices
+      .filter(isRemoved)
+      .flatMap(({ name, node }) => (node?.phase === "up" ? targetsOn(node, name) : []));
     const failures = await bringHome(this.program, plan.ledger, targets, this.statuses);
     const heard = targets.filter((target) => reportOf(target, this.statuses));
     for (const { host } of heard) if (failures.has(locate(host).slice)) this.unsaved.add(locate(host).slice);
@@ -141,7 +149,9 @@ export class Edit {
     await this.ask(heard);
     const spared = heard.length > 0 ? await this.change(() => this.plan(this.ledger.desired)) : plan;
     for (const [slice, why] of [...failures].slice(0, 20)) {
-      const next = spared.ledger.slices[slice]?.unsaved ? "it is kept until they are, and bills" : "it goes all the same";
+      const next = spared.ledger.slices[slice]?.unsaved
+        ? "it is kept until they are, and bills"
+        : "it goes all the same";
       const warning = `The results on ${slice} are not saved (${why}); ${next}.`;
       await this.program.resources.warn(withoutSecrets(warning, plan.ledger.desired));
     }

@@ -62,7 +62,9 @@ export class Launch extends Reconciler {
     const { declared } = this.launch;
     const { resources, state } = this.program;
     const hosts = [...declared.keys()].flatMap((name) => this.plans.get(name)?.slice?.hosts ?? []);
-    const gangs = [...gangsOf(this.ledger).values()].filter((gang) => slicesOf(gang).some((name) => declared.has(name)));
+    const gangs = [...gangsOf(this.ledger).values()].filter((gang) =>
+      slicesOf(gang).some((name) => declared.has(name)),
+    );
     if (resources.isPreview) await Promise.all(hosts.map((host) => this.preview(host)));
     else await Promise.all([...hosts.map(this.prepare), ...gangs.map(({ replica }) => this.settle(replica))]);
 
@@ -131,7 +133,8 @@ export class Launch extends Reconciler {
     }
     // It has been asked once, and a preview or an unchanged up must not wait for it again.
     const isSilent = this.statuses.get(host)?.node === node.id && !reportOf(target, this.statuses);
-    if (isSilent && !resources.isPreview) await resources.warn(`${host} does not answer, so its jobs were not checked.`);
+    if (isSilent && !resources.isPreview)
+      await resources.warn(`${host} does not answer, so its jobs were not checked.`);
     return !isSilent && super.wantsInit(target);
   }
 

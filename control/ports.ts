@@ -1,14 +1,14 @@
 // All that the program, the watchdog and the commands know of the world outside. The adapters in cloud/ and stack/
 // give these for real, and the simulation gives them from a model.
 import type { Api } from "../fleet/accelerators.ts";
+import type { Applied } from "../fleet/applied.ts";
 import type { Located, QueuedRequest, TpuNode } from "../fleet/cloud.ts";
 import type { Config } from "../fleet/config/schema.ts";
 import type { HostStatus, Statuses, Target } from "../fleet/host-status.ts";
 import type { HostSetup, JobSpec } from "../fleet/job.ts";
 import type { Desired, Ledger } from "../fleet/ledger.ts";
-import type { Published } from "../fleet/published.ts";
-import type { Applied } from "../fleet/applied.ts";
 import type { JobAttempt } from "../fleet/next-step.ts";
+import type { Published } from "../fleet/published.ts";
 import type { Reason } from "../fleet/shortage.ts";
 import type { RepairRun, RunResult } from "./run.ts";
 

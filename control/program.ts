@@ -2,6 +2,7 @@
 
 import type { Cloud, TpuNode } from "../fleet/cloud.ts";
 import { ApiError, refusal, UserError } from "../fleet/errors.ts";
+import { noFacts } from "../fleet/facts.ts";
 import { assessGangs } from "../fleet/gang-state.ts";
 import { slicesInUse } from "../fleet/gangs.ts";
 import type { Target } from "../fleet/host-status.ts";
@@ -9,7 +10,6 @@ import type { Desired, Ledger } from "../fleet/ledger.ts";
 import { chooseActions } from "../fleet/plan/actions.ts";
 import { findSlices, upNodes } from "../fleet/plan/findings.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
-import { noFacts } from "../fleet/facts.ts";
 import { Edit } from "./edit.ts";
 import { type HostCommand, Launch } from "./launch.ts";
 import type { FleetState, Ports } from "./ports.ts";
@@ -85,7 +85,9 @@ export async function runProgram(program: Program): Promise<Ran> {
   if (run.kind === "up" && run.founds) return { plan, nodes: new Map(), failures: [] };
 
   // A watchdog has rules of its own for these, since it first saves evidence and backs off.
-  const views = edit.isWatched ? [] : assessGangs(plan.ledger, upNodes(plan.slices, ledger.owner), edit.statuses).values();
+  const views = edit.isWatched
+    ? []
+    : assessGangs(plan.ledger, upNodes(plan.slices, ledger.owner), edit.statuses).values();
   const outOfStep = [...views].filter(({ state, uneven }) => state === "unset" || uneven);
   const restarts = new Map(outOfStep.map(({ gang, attempt }) => [gang.replica, attempt]));
   return carryOut(program, plan, { statuses: edit.statuses, restarts });
@@ -108,7 +110,11 @@ async function repair(program: Program): Promise<Ran> {
   return carryOut(program, plan, { statuses: new Map() });
 }
 
-async function carryOut(program: Program, plan: Plan, heard: Pick<ReconcileOptions, "statuses" | "restarts">): Promise<Ran> {
+async function carryOut(
+  program: Program,
+  plan: Plan,
+  heard: Pick<ReconcileOptions, "statuses" | "restarts">,
+): Promise<Ran> {
   const { run, resources, slices, clock, state } = program;
   const scope = run.kind === "repair" ? new Set(run.scope) : undefined;
   const inScope = (slice: string): boolean => scope?.has(slice) ?? true;

@@ -157,7 +157,7 @@ export class Reconciler implements Outlook {
   }
 
   /** Resolves to the last step that was taken, which is a start if all went well. */
-  private readonly begin: (replica: string) => Promise<Step> = once(async (replica) => {
+  private readonly begin: (replica: string) => Promise<Step> = once(async (replica): Promise<Step> => {
     const gang = gangsOf(this.ledger).get(replica);
     if (!gang) return { kind: "none" };
     const stops = this.ledger.pendingStops.filter((stop) => stop.replica === replica || stop.replica === "*");
@@ -173,7 +173,9 @@ export class Reconciler implements Outlook {
     if (failure) return { kind: "wait", why: failure };
     await this.hear(this.viewOf(replica)?.targets ?? []);
     if (this.stepOf(replica).kind === "none") return { kind: "none" };
-    await Promise.all(gang.needs.map((other) => (isOwnHead(replica, other) ? this.awaitStart : this.awaitReady)(other)));
+    await Promise.all(
+      gang.needs.map((other) => (isOwnHead(replica, other) ? this.awaitStart : this.awaitReady)(other)),
+    );
     return this.takeSteps(gang, stops);
   });
 

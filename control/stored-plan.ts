@@ -12,7 +12,8 @@ import { tries } from "./retry.ts";
 const [cipher, ivBytes, tagBytes] = ["aes-256-gcm", 12, 16] as const;
 
 /** The zones are in clear, since a destroy looks for nodes after the key has left the state. */
-const fileSchema = z.object({ zones: z.array(z.string()), computeZones: z.array(z.string()), sealed: z.string() });
+const zoneList = z.array(z.string()).readonly();
+const fileSchema = z.object({ zones: zoneList, computeZones: zoneList, sealed: z.string() });
 
 /** Named for its fleet, so that one whose key has been lost with the state is simply left aside. */
 export const planFile = ({ id }: Pick<Ledger, "id">): string => `plans/${id}.json`;

@@ -153,11 +153,7 @@ export function assessor(ledger: Ledger, nodes: Nodes, statuses: Statuses): (gan
 }
 
 /** A gang's hash changes only with its own addresses, and with those of the roles that it needs. */
-function hasher(
-  gangs: ReadonlyMap<string, Gang>,
-  ledger: Ledger,
-  nodes: Nodes,
-): (gang: Gang) => string | undefined {
+function hasher(gangs: ReadonlyMap<string, Gang>, ledger: Ledger, nodes: Nodes): (gang: Gang) => string | undefined {
   const addressesOf = (gang: Gang | undefined): string =>
     `${gang && slicesOf(gang).map((slice) => nodes.get(slice)?.workers.map(({ internal }) => internal))}`;
   const needed = new Map<Role, string>();

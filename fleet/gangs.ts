@@ -35,7 +35,9 @@ export const gangsOf = (ledger: Ledger): ReadonlyMap<string, Gang> => memo(ledge
 /** By host. */
 export const gangsByHost = (ledger: Ledger): ReadonlyMap<string, readonly { gang: Gang; rank: number }[]> =>
   memo(ledger, "gangs by host", () => {
-    const seats = [...gangsOf(ledger).values()].flatMap((gang) => gang.hosts.map((host, rank) => ({ gang, host, rank })));
+    const seats = [...gangsOf(ledger).values()].flatMap((gang) =>
+      gang.hosts.map((host, rank) => ({ gang, host, rank })),
+    );
     return groupBy(seats, ({ host }) => host);
   });
 

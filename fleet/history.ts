@@ -169,7 +169,16 @@ export interface History {
 
 /** The stored form has all that is known of a slice in one entry. */
 export function openHistory(stored: unknown): History {
-  const { version: _, fleet, slices, replicas, incidents, trustedSince, starts, ...repairs } = storedSchema.parse(stored);
+  const {
+    version: _,
+    fleet,
+    slices,
+    replicas,
+    incidents,
+    trustedSince,
+    starts,
+    ...repairs
+  } = storedSchema.parse(stored);
   const history: History = {
     fleet,
     slices: { byName: {}, trustedSince },

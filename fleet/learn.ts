@@ -3,6 +3,7 @@
 import { groupBy, sortBy } from "./collections.ts";
 import type { Copy, Entry, Seen } from "./copies.ts";
 import { ageOf, attemptOf, copiesOf, isRunning, isWhole } from "./copies.ts";
+import { type Facts, withMoves } from "./facts.ts";
 import { portsPerProcess } from "./frameworks.ts";
 import { assessGangs, type Views } from "./gang-state.ts";
 import type { History } from "./history.ts";
@@ -11,7 +12,6 @@ import { bySlice, locate } from "./layout.ts";
 import type { Placement } from "./ledger.ts";
 import { type Ledger, workMark } from "./ledger.ts";
 import { markOf, workByRole } from "./plan/memory.ts";
-import { type Facts, withMoves } from "./facts.ts";
 import { roleIdOf } from "./roles.ts";
 
 /** The facts, and each gang's state once the plan has been put right. */
@@ -39,10 +39,7 @@ export function hasJustFinished(replica: string, seen: Seen): boolean {
 }
 
 /** A sole copy is adopted where it is. Of several, the oldest is, since it has the most to lose. */
-function locateCopies(
-  copies: readonly Copy[],
-  { ledger, nodes, statuses }: Seen,
-): Pick<Facts, "moved" | "strays"> {
+function locateCopies(copies: readonly Copy[], { ledger, nodes, statuses }: Seen): Pick<Facts, "moved" | "strays"> {
   const isLeaving = ({ replica, hosts }: Copy): boolean =>
     ledger.pendingStops.some((each) => each.replica === replica && each.hosts.some((host) => hosts.includes(host)));
   const isAt = ({ hosts, role }: Copy, placement: Placement | undefined): boolean =>
@@ -59,7 +56,8 @@ function locateCopies(
   const strays: Facts["strays"][number][] = [];
   // Its hosts have yet to hear of a later plan, or have said this before they did.
   const isOutdated = (copy: Copy): boolean =>
-    !isPlanned(copy) && copy.entries.some(({ host, report }) => (report.generation ?? 0) < (ledger.generations[host] ?? 0));
+    !isPlanned(copy) &&
+    copy.entries.some(({ host, report }) => (report.generation ?? 0) < (ledger.generations[host] ?? 0));
   const isUnheard = (host: string): boolean => {
     const node = nodes.get(locate(host).slice);
     return node !== undefined && statuses.get(host)?.node !== node.id;
@@ -68,7 +66,10 @@ function locateCopies(
   for (const [replica, rivals] of groupBy(running, (copy) => copy.replica)) {
     const planned = placementOf(replica)?.hosts ?? [];
     if (rivals.every(isPlanned) || planned.some(isUnheard)) continue;
-    const [kept] = sortBy(rivals.filter((copy) => isWhole(copy) && !isOutdated(copy)), (copy) => [-ageOf(copy)]);
+    const [kept] = sortBy(
+      rivals.filter((copy) => isWhole(copy) && !isOutdated(copy)),
+      (copy) => [-ageOf(copy)],
+    );
     const staying = kept?.hosts ?? planned;
     const others = rivals.flatMap((copy) =>
       copy === kept ? [] : copy.hosts.filter((host) => !staying.includes(host)),
@@ -89,11 +90,7 @@ function locateCopies(
 }
 
 /** Only those that the ledger lacks. */
-function finishesOf(
-  copies: readonly Copy[],
-  current: readonly Copy[],
-  { ledger, desired }: Seen,
-): Facts["finished"] {
+function finishesOf(copies: readonly Copy[], current: readonly Copy[], { ledger, desired }: Seen): Facts["finished"] {
   const finished: Facts["finished"] = {};
   const busy = new Set(current.flatMap(({ replica, entries }) => (entries.some(isRunning) ? replica : [])));
   for (const copy of sortBy(copies, ({ entries }) => [attemptOf(entries)])) {
@@ -106,7 +103,9 @@ function finishesOf(
     const past = ledger.past[replica];
     // Another host may have finished other work since.
     const isOld = (replica in ledger.finished || past?.finished) && attempt <= (past?.attempt ?? 0);
-    const isWanted = [ledger.desired, desired, ledger.former].some((each) => each && workByRole(each).get(role.id) === work);
+    const isWanted = [ledger.desired, desired, ledger.former].some(
+      (each) => each && workByRole(each).get(role.id) === work,
+    );
     const mark = workMark(work, ledger.desired);
     if (isWanted && !isOld && ledger.finished[replica] !== mark) finished[replica] = mark;
   }
@@ -123,4 +122,3 @@ export function withHistory(facts: Facts, jobs: History["jobs"], ledger: Ledger)
   }
   return { ...facts, attempts, finished };
 }
-

@@ -90,7 +90,13 @@ export function nextStep(view: GangView, outlook: Outlook, restartOf = 0): Step 
   const isRunning = (target: Target): boolean =>
     jobsOn(target, statuses).some(({ replica, state }) => replica === gang.replica && state === "running");
   if (last.targets.length > 1 && last.targets.some(isRunning)) return { kind: "stop", ...last };
-  return { kind: "start", ...last, attempt: Math.max(gang.attempt, view.attempt + 1) };
+  // A host does not repeat an attempt at which its own part has finished.
+  const retired = last.targets.flatMap((target) => {
+    const report = reportOf(target, statuses);
+    return (typeof report === "object" && report.retired?.filter(({ replica }) => replica === gang.replica)) || [];
+  });
+  const attempts = [view, ...retired].map(({ attempt }) => attempt + 1);
+  return { kind: "start", ...last, attempt: Math.max(gang.attempt, ...attempts) };
 }
 
 /** A Ray head may not be ready until its workers have joined, and they wait for it by themselves. */
@@ -147,11 +153,16 @@ export function setupOf({ host, node }: Target, outlook: Outlook): { setup: Host
     host,
     node: node.id,
     generation: ledger.generations[host] ?? 0,
-    logins: loginsFor(here.map(({ role }) => role), ledger.desired),
+    logins: loginsFor(
+      here.map(({ role }) => role),
+      ledger.desired,
+    ),
     jobs: staged.map(({ job }) => job),
     keep: here.flatMap(({ replica, job }) => (job ? [] : replica)),
     puttingBack: ledger.dropped?.hosts.includes(host),
   };
-  const unpinned = staged.filter(({ role }) => hasMovingTag(role) && !(buildKey(role, ledger.desired) in ledger.builds));
+  const unpinned = staged.filter(
+    ({ role }) => hasMovingTag(role) && !(buildKey(role, ledger.desired) in ledger.builds),
+  );
   return { setup, unpinned };
 }

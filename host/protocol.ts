@@ -1,5 +1,4 @@
 import { createHash } from "node:crypto";
-import type { JobAttempt } from "../control/ports.ts";
 import { parseJson } from "../fleet/collections.ts";
 import {
   type Env,
@@ -9,6 +8,7 @@ import {
   type JobSpec,
   type RegistryLogin,
 } from "../fleet/job.ts";
+import type { JobAttempt } from "../fleet/next-step.ts";
 import { envWords, initRequest, plain, word } from "./request.ts";
 import { bareSource, execScript, quote, runnerScript } from "./scripts.ts";
 import { asDrawn } from "./terminal-text.ts";

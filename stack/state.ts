@@ -1,18 +1,18 @@
 // Reads what the fleet needs to know out of the stack's state.
 import { z } from "zod";
+import { Google } from "../cloud/google.ts";
 import { hostKeyId } from "../cloud/ssh/dialer.ts";
 import type { FleetState } from "../control/ports.ts";
+import { readPlan } from "../control/stored-plan.ts";
 import { groupBy, isRecord } from "../fleet/collections.ts";
 import type { Guard, Guards } from "../fleet/guards.ts";
 import { ledgerVersion, openLedger } from "../fleet/ledger.ts";
 import { publishedSchema } from "../fleet/published.ts";
-import { migrate, type OldState } from "./migrations.ts";
-import { storeOf } from "./store.ts";
-import { Google } from "../cloud/google.ts";
-import { readPlan } from "../control/stored-plan.ts";
 import { findBackend } from "./location.ts";
+import { migrate, type OldState } from "./migrations.ts";
 import { exportState } from "./pulumi.ts";
 import { handoverUrnEnd, isDefaultProvider, isInFleet, nodeTypes, partTypes, sweepUrnEnd, types } from "./resources.ts";
+import { storeOf } from "./store.ts";
 
 const properties = z.record(z.string(), z.unknown());
 const exportSchema = z.object({
@@ -95,7 +95,11 @@ export function parseState(exported: string): StackState & { readonly old?: OldS
   const ofType = (type: string): typeof resources => resources.filter((resource) => resource.type === type);
   const nameOf = (urn: string): string => urn.slice(urn.lastIndexOf("::") + 2);
 
-  const [commands, hostKeys, outputs] = [new Map<string, string>(), new Map<string, string>(), new Map<string, string>()];
+  const [commands, hostKeys, outputs] = [
+    new Map<string, string>(),
+    new Map<string, string>(),
+    new Map<string, string>(),
+  ];
   for (const { urn, inputs, outputs: printed } of ofType(types.remote).filter(({ urn }) => urn.includes(types.host))) {
     const [[host = "", step], node] = [nameOf(urn).split("."), String(reveal(inputs?.triggers))];
     commands.set(nameOf(urn), node);

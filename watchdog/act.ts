@@ -1,17 +1,17 @@
 // Carries out what `decide` has chosen.
 
 import pLimit from "p-limit";
-import { saveEvidence } from "../control/evidence.ts";
-import { beginRemoval } from "../control/removal.ts";
 import { bringHome } from "../control/bring-home.ts";
 import { pinBuild } from "../control/builds.ts";
+import { saveEvidence } from "../control/evidence.ts";
 import { onEveryHost } from "../control/gang-calls.ts";
-import { writePlan } from "../control/stored-plan.ts";
-import { targetsOn } from "../fleet/host-status.ts";
+import { beginRemoval } from "../control/removal.ts";
 import { within } from "../control/retry.ts";
 import { errorOf, maskedResult, type RunResult } from "../control/run.ts";
 import type { Session } from "../control/session.ts";
+import { writePlan } from "../control/stored-plan.ts";
 import { messageOf } from "../fleet/errors.ts";
+import { targetsOn } from "../fleet/host-status.ts";
 import { locate } from "../fleet/layout.ts";
 import type { Desired } from "../fleet/ledger.ts";
 import { memo } from "../fleet/memo.ts";
@@ -57,7 +57,9 @@ async function perform(
       const { targets, generations, replica } = action;
       await onEveryHost(targets, (target) => {
         const generation = generations[targets.indexOf(target)] ?? 0;
-        return action.kind === "start" ? hosts.start(target, action, generation) : hosts.retire(target, replica, generation);
+        return action.kind === "start"
+          ? hosts.start(target, action, generation)
+          : hosts.retire(target, replica, generation);
       });
       return {};
     }
@@ -100,7 +102,8 @@ export function outcomeOfRun(ran: RunResult, desired: Desired): Result {
 async function remove(action: DeleteAction, session: Session): Promise<Result> {
   const { slices, hosts, clock } = session;
   const { why, evidenceFrom = [], drains, node, slice } = action;
-  if (drains && node?.phase === "up") await bringHome(session, session.ledger, targetsOn(node, slice), hosts.statuses());
+  if (drains && node?.phase === "up")
+    await bringHome(session, session.ledger, targetsOn(node, slice), hosts.statuses());
   const saving = evidenceFrom.flatMap(({ replica, target }) => [
     saveEvidence(session, target, replica, why),
     hosts.save(target, replica, true),

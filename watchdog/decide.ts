@@ -1,7 +1,7 @@
+import { noFacts } from "../fleet/facts.ts";
 import { type History, historyOf } from "../fleet/history.ts";
 import { learn } from "../fleet/learn.ts";
 import { findSlices, upNodes } from "../fleet/plan/findings.ts";
-import { noFacts } from "../fleet/facts.ts";
 import { maskFields, secretsOf } from "../fleet/secrets.ts";
 import { announce } from "./announce.ts";
 import type { Situation } from "./rules/draft.ts";

@@ -36,7 +36,8 @@ export async function* runLoop(session: Session, options: LoopOptions): AsyncGen
       options.record?.(round);
       const { leaseFailure } = round.seen;
       if (leaseFailure) loop.begin({ kind: "abort", why: "the lease was not renewed" });
-      for (const action of round.decision.actions) if (!leaseFailure || onHosts.includes(action.kind)) loop.begin(action);
+      for (const action of round.decision.actions)
+        if (!leaseFailure || onHosts.includes(action.kind)) loop.begin(action);
       yield round;
       await loop.sleep(round.decision.wakeAt);
     }

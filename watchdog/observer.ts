@@ -1,6 +1,7 @@
 // Keeps a view of the state, the cloud and the hosts up to date, at the least cost.
 
 import { type Session, targetsOf } from "../control/session.ts";
+import { readPlan } from "../control/stored-plan.ts";
 import { recentRefusals, survey } from "../control/survey.ts";
 import type { Api } from "../fleet/accelerators.ts";
 import { apisOf } from "../fleet/apis.ts";
@@ -8,7 +9,6 @@ import { type Cloud, isSpot, ownerLabel, remembering, type TpuNode } from "../fl
 import { messageOf } from "../fleet/errors.ts";
 import { generationOf } from "../fleet/host-status.ts";
 import type { Ledger } from "../fleet/ledger.ts";
-import { readPlan } from "../control/stored-plan.ts";
 import { once } from "../fleet/memo.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
 import type { Refusal } from "../fleet/shortage.ts";
@@ -59,7 +59,12 @@ export class Observer {
       const isNewState = !ownRun && (await this.readState(stale));
       if (this.isDestroyed) return;
       const ledger = await this.readPlan(isNewState);
-      const cloud = await survey(slices, ledger.desired.config, ledger, isNewState || ledger !== known ? undefined : view.cloud);
+      const cloud = await survey(
+        slices,
+        ledger.desired.config,
+        ledger,
+        isNewState || ledger !== known ? undefined : view.cloud,
+      );
       // Only now, since an older view of the cloud may lack a node that this plan has given work.
       this.adopt(ledger);
       if (this.wantsReasons(cloud))
@@ -114,7 +119,14 @@ export class Observer {
   /** The refusals are handed over once. */
   take(): Observed {
     const { ledger, state: applied, hosts, store } = this.session;
-    return { ...this.view, ledger, applied, writeGapMs: store.writeGapMs, statuses: hosts.statuses(), refusals: this.refusals.splice(0) };
+    return {
+      ...this.view,
+      ledger,
+      applied,
+      writeGapMs: store.writeGapMs,
+      statuses: hosts.statuses(),
+      refusals: this.refusals.splice(0),
+    };
   }
 
   /** Each node is asked about until there is an answer. */

@@ -2,15 +2,15 @@
 
 import type { FleetState } from "../control/ports.ts";
 import type { Removal } from "../control/removal.ts";
-import type { HostSetup } from "../fleet/job.ts";
-import type { GangAttempt, Unpinned } from "../fleet/next-step.ts";
 import type { RepairRun, RunFailure } from "../control/run.ts";
 import type { Cloud } from "../fleet/cloud.ts";
 import type { FleetEvent, Phase } from "../fleet/events.ts";
 import type { Views } from "../fleet/gang-state.ts";
 import type { History } from "../fleet/history.ts";
 import type { Statuses, Target } from "../fleet/host-status.ts";
+import type { HostSetup } from "../fleet/job.ts";
 import type { Ledger } from "../fleet/ledger.ts";
+import type { GangAttempt, Unpinned } from "../fleet/next-step.ts";
 import type { Plan, PlanInput } from "../fleet/plan/types.ts";
 import type { Refusal } from "../fleet/shortage.ts";
 

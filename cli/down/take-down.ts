@@ -113,7 +113,9 @@ async function saveResults(
   const targets = targetsOf(ledger, { nodes, requests: [] });
   if (targets.length === 0) return;
   say("Stopping the jobs, and saving their logs and outputs for tpu-fleet fetch.");
-  const failures = await bringHome(session, targets, await hosts.ask(targets, 3000)).finally(() => hosts.close());
+  const failures = await bringHome(session, ledger, targets, await hosts.ask(targets, 3000)).finally(() =>
+    hosts.close(),
+  );
   for (const [slice, why] of [...failures].slice(0, 20))
     say(withoutSecrets(harmless(`warning: the results on ${slice} are not saved (${why}).`), ledger.desired));
 }

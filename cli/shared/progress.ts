@@ -1,4 +1,5 @@
 // What hosts are doing before their jobs run, as `status` and `up` show it.
+import { lastReached } from "../../fleet/applied.ts";
 import { groupBy, sortBy } from "../../fleet/collections.ts";
 import { reportOf } from "../../fleet/host-status.ts";
 import type { HostTask } from "../../fleet/job.ts";
@@ -31,7 +32,7 @@ export function progressOf({ at, seen, decision }: Round): Map<string, Progress>
         const lastLine = withoutSecrets(harmless(task.line), seen.ledger.desired) || null;
         // By how long it has been, since the host's clock may be wrong.
         progress.set(host, { step: task.step, since: new Date(at - report.now + task.since).toISOString(), lastLine });
-      } else if (node.phase === "creating" || (isUnheard && seen.applied.inits.get(host)?.node !== node.id))
+      } else if (node.phase === "creating" || (isUnheard && lastReached(seen.applied, host) !== node.id))
         progress.set(host, { step: "booting", since: new Date(node.createdAt).toISOString(), lastLine: null });
     }
   }

@@ -3,9 +3,9 @@
 import type { Holder } from "../../control/lease.ts";
 import type { Store } from "../../control/ports.ts";
 import { lastApplied } from "../../fleet/authors.ts";
+import { noFacts, withMoves } from "../../fleet/facts.ts";
 import { layoutOf, locate } from "../../fleet/layout.ts";
 import { memo } from "../../fleet/memo.ts";
-import { noFacts, withMoves } from "../../fleet/facts.ts";
 import { roleIdOf } from "../../fleet/roles.ts";
 import { withoutSecrets } from "../../fleet/secrets.ts";
 import { selectHosts } from "../../fleet/selector.ts";

@@ -1,12 +1,13 @@
 // The runner's calls, over SSH.
 
 import pLimit from "p-limit";
-import type { FleetState, Hosts, JobAttempt } from "../../control/ports.ts";
+import type { FleetState, Hosts } from "../../control/ports.ts";
 import { digest } from "../../fleet/collections.ts";
 import { messageOf } from "../../fleet/errors.ts";
 import type { HostStatus, Statuses, Target } from "../../fleet/host-status.ts";
 import type { HostSetup, JobSpec } from "../../fleet/job.ts";
 import type { Desired } from "../../fleet/ledger.ts";
+import type { JobAttempt } from "../../fleet/next-step.ts";
 import { rolesOf } from "../../fleet/roles.ts";
 import * as protocol from "../../host/protocol.ts";
 import type { Workers } from "../api.ts";

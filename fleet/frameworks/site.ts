@@ -1,5 +1,5 @@
 import type { Accelerator } from "../accelerators.ts";
-import type { Env, JobSpec } from "../job.ts";
+import type { Env } from "../job.ts";
 import type { Role } from "../roles.ts";
 
 /** A process's internal address, and the first of its ports. */

@@ -72,7 +72,11 @@ export function generationsOf(
   const seenOn = (host: string): number => generationOf(statuses.get(host)) ?? 0;
   const fresh = Math.max(before.generation, ...[...statuses.keys()].map(seenOn)) + 1;
   const layout = layoutOf(next.desired.config);
-  const hosts = [...Object.keys(next.slices).flatMap((name) => layout.get(name)?.hosts ?? []), ...was.keys(), ...kept.keys()];
+  const hosts = [
+    ...Object.keys(next.slices).flatMap((name) => layout.get(name)?.hosts ?? []),
+    ...was.keys(),
+    ...kept.keys(),
+  ];
   const generations: Record<string, number> = {};
   for (const host of hosts.filter((each) => locate(each).slice in next.slices)) {
     const own = kept.get(host) ?? (was.has(host) || will.has(host) ? -1 : 0);

@@ -1,10 +1,10 @@
 // What the ledger remembers of work that has been done: finishes, attempts and image builds.
 
 import { digest } from "../collections.ts";
-import type { Failure } from "../ledger.ts";
-import { type Desired, type Ledger, type Placement, workMark } from "../ledger.ts";
 import { mayHaveStarted } from "../gangs.ts";
 import { locate } from "../layout.ts";
+import type { Failure } from "../ledger.ts";
+import { type Desired, type Ledger, type Placement, workMark } from "../ledger.ts";
 import { memo } from "../memo.ts";
 import type { Role } from "../roles.ts";
 import { roleIdOf, rolesOf, workOf } from "../roles.ts";

@@ -1,22 +1,22 @@
 import { ownerLabel, unreadZone } from "../cloud.ts";
+import { noFacts, withMoves } from "../facts.ts";
 import { portsPerProcess } from "../frameworks.ts";
 import { reportOf } from "../host-status.ts";
 import { bySlice, layoutOf, locate } from "../layout.ts";
 import { isSamePlan, type Ledger, type Placement, type SliceEntry } from "../ledger.ts";
 import { place } from "../placement.ts";
-import { noFacts, withMoves } from "../facts.ts";
 import { type Role, roleIdOf, rolesOf, servedReplica, withIdleHelpers } from "../roles.ts";
 import { lastEndpointsOf } from "../specs.ts";
 import { awaitedStages, blockedRoles, isPaused } from "../stages.ts";
 import { chooseActions, isCondemned, needsCreate, offersOf } from "./actions.ts";
-import { condemningChanges, findSlices } from "./findings.ts";
 import { isRemoved } from "./costs.ts";
+import { condemningChanges, findSlices } from "./findings.ts";
 import { generationsOf } from "./generations.ts";
-import { pendingStopsOf } from "./stops.ts";
 import { lineUpOf } from "./line-up.ts";
 import { buildsOf, failedOf, finishedOf, lastAttempt, pastOf } from "./memory.ts";
 import { refusalsOf, warningsOf } from "./objections.ts";
 import { assignPorts } from "./ports.ts";
+import { pendingStopsOf } from "./stops.ts";
 import type { Finding, PlanInputWithFacts as Input, Plan, PlanInput, SlicePlan } from "./types.ts";
 
 type Findings = ReadonlyMap<string, Finding>;
@@ -176,4 +176,3 @@ function formerZonesOf(slices: readonly SlicePlan[], { cloud, ledger }: PlanInpu
   );
   return [...new Set([...left, ...hiding, ...ledger.formerZones.filter((zone) => unreadZone(cloud, zone))])].sort();
 }
-

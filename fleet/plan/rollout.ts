@@ -45,7 +45,9 @@ export function beginRollout({ ledger, slices }: Plan, before: Ledger, statuses:
   const nodes = new Map(slices.map(({ name, condition, node }) => [name, condition === "ready" ? node : undefined]));
   const targetsOf = (gang: Gang): Target[] => targetsOfGang(gang, (slice) => nodes.get(slice)) ?? [];
   const runningOn = (gang: Gang): string[] =>
-    targetsOf(gang).flatMap((target) => jobsOn(target, statuses).flatMap((job) => (job.state === "running" ? job.replica : [])));
+    targetsOf(gang).flatMap((target) =>
+      jobsOn(target, statuses).flatMap((job) => (job.state === "running" ? job.replica : [])),
+    );
   const answers = (gang: Gang): boolean => targetsOf(gang).every((target) => reportOf(target, statuses));
   const stays = ({ replica, hosts }: Gang): boolean => `${before.placements[replica]?.hosts}` === `${hosts}`;
 
@@ -62,7 +64,10 @@ export function beginRollout({ ledger, slices }: Plan, before: Ledger, statuses:
       !role.serves && runningOn(gang).some((other) => other !== gang.replica && !helpers.has(roleIdOf(other)));
     // A free seat stops nothing. One where the replica is placed and does not run may be at fault itself.
     const order = (gang: Gang): number[] => [!stays(gang) ? 0 : runningOn(gang).includes(gang.replica) ? 1 : 2];
-    return sortBy(seats.filter((gang) => answers(gang) && !isTaken(gang)), order).slice(0, 1);
+    return sortBy(
+      seats.filter((gang) => answers(gang) && !isTaken(gang)),
+      order,
+    ).slice(0, 1);
   });
 
   // To undo a change of login would lock the fleet out of the nodes that have been given the new key.
@@ -100,7 +105,9 @@ export function whyUnready({ gang: { replica, role }, state, unready, ageMs = 0,
 
 /** The replicas of its role that have the edit and do not serve yet, for which a held one waits. */
 export const awaitedByHeld = (role: Role, gangs: Views): GangView[] =>
-  role.replicas.flatMap((replica) => gangs.get(replica) ?? []).filter((view) => view.targets && !view.gang.isHeld && !isServing(view));
+  role.replicas
+    .flatMap((replica) => gangs.get(replica) ?? [])
+    .filter((view) => view.targets && !view.gang.isHeld && !isServing(view));
 
 /** The next step of the rollout, and what is wanted from then on. */
 export function advanceRollout(
@@ -117,7 +124,10 @@ export function advanceRollout(
   const without = (some: readonly (GangView | undefined)[]): string[] =>
     held.flatMap((view) => (some.includes(view) ? [] : view.gang.replica));
   const nextOf = (role: Role): GangView | undefined =>
-    sortBy(held.filter(({ gang }) => gang.role === role), ({ state }) => [Number(state === "unknown")])[0];
+    sortBy(
+      held.filter(({ gang }) => gang.role === role),
+      ({ state }) => [Number(state === "unknown")],
+    )[0];
   const goOn = (): { desired: Desired; rollout: Rollout } => {
     const isClear = (role: Role): boolean =>
       awaitedByHeld(role, gangs).length === 0 && ledger.held.length === held.length;
@@ -153,7 +163,10 @@ export function advanceRollout(
   const hasPassed = (view: GangView): boolean =>
     !view.gang.isHeld && (mustServe(view) ? isServing(view) : isStaged(view, ledger, statuses));
   if (canaries.every(hasPassed)) return goOn();
-  return { desired, rollout: { trial: { ...trial, canaries: names }, former, held: without(canaries), dropped: undefined } };
+  return {
+    desired,
+    rollout: { trial: { ...trial, canaries: names }, former, held: without(canaries), dropped: undefined },
+  };
 }
 
 function whyNotStaged({ targets = [] }: GangView, ledger: Ledger, statuses: Statuses, now: number): string | undefined {

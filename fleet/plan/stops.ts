@@ -32,7 +32,10 @@ export function pendingStopsOf(
   const left = [ledger.lineUp, ledger.placements, moved].flatMap(Object.entries).flatMap(([replica, at]) => {
     const kept = (next.placements[replica] ?? next.lineUp[replica])?.hosts ?? [];
     const hosts: string[] = `${at?.hosts}` === `${kept}` ? [] : (at?.hosts ?? []);
-    return leaving(replica, hosts.filter((host) => !kept.includes(host)));
+    return leaving(
+      replica,
+      hosts.filter((host) => !kept.includes(host)),
+    );
   });
   // Our own nodes that the plan does not know, as after the state was lost, could be running anything.
   const strangers = [...findings.values()]
@@ -43,9 +46,11 @@ export function pendingStopsOf(
     .flatMap(({ slice }) => leaving("*", slice?.hosts ?? []));
   const twice = strays.flatMap(({ replica, hosts }) => leaving(replica, hosts));
   const all = [...ledger.pendingStops, ...left, ...strangers, ...twice];
-  return [...new Map(all.map((each) => [`${each.replica} ${each.node} ${each.hosts}`, each])).values()].filter((stop) => {
-    const finding = findings.get(sliceOf(stop.hosts));
-    const stands = finding?.holds && (finding.hiddenIn || stop.node === "" || finding.node?.id === stop.node);
-    return stands && unacknowledged(stop, next, statuses).length > 0;
-  });
+  return [...new Map(all.map((each) => [`${each.replica} ${each.node} ${each.hosts}`, each])).values()].filter(
+    (stop) => {
+      const finding = findings.get(sliceOf(stop.hosts));
+      const stands = finding?.holds && (finding.hiddenIn || stop.node === "" || finding.node?.id === stop.node);
+      return stands && unacknowledged(stop, next, statuses).length > 0;
+    },
+  );
 }

@@ -1,9 +1,9 @@
+import type { Applied } from "../applied.ts";
 import type { Cloud, QueuedRequest, TpuNode } from "../cloud.ts";
+import type { Facts, WatchdogFacts } from "../facts.ts";
+import type { Statuses } from "../host-status.ts";
 import type { Slice } from "../layout.ts";
 import type { Desired, Ledger } from "../ledger.ts";
-import type { Applied } from "../applied.ts";
-import type { Statuses } from "../host-status.ts";
-import type { Facts, WatchdogFacts } from "../facts.ts";
 import type { Shortages } from "../shortage.ts";
 
 export interface PlanInput {

@@ -1,10 +1,10 @@
 import { describe, expect, test } from "vitest";
 import { ownerLabel } from "../../fleet/cloud.ts";
 import { parseConfig } from "../../fleet/config/parse.ts";
+import { sameIntent } from "../../fleet/facts.ts";
 import { openLedger, storeLedger } from "../../fleet/ledger.ts";
 import { describeCosts } from "../../fleet/plan/costs.ts";
 import { addressWarnings, transferWarning } from "../../fleet/plan/places.ts";
-import { sameIntent } from "../../fleet/facts.ts";
 import { desiredOf } from "../simulation/model/world.ts";
 import { configOf } from "../watchdog/scene.ts";
 import { actionsOf, marksOf, Planner, placesOf, pods, repair, vms, zoneA, zoneB } from "./planning.ts";

@@ -2,10 +2,10 @@
 
 import { phaseOf } from "../../cloud/tpu-api/wire.ts";
 import { nodePath, ownerLabel } from "../../fleet/cloud.ts";
+import { noFacts } from "../../fleet/facts.ts";
 import { newLedger, workMark, zonesOf } from "../../fleet/ledger.ts";
 import { workByRole } from "../../fleet/plan/memory.ts";
 import { planFleet } from "../../fleet/plan/plan.ts";
-import { noFacts } from "../../fleet/facts.ts";
 import { roleIdOf } from "../../fleet/roles.ts";
 import { epoch } from "../simulation/model/clock.ts";
 import { desiredOf } from "../simulation/model/world.ts";

@@ -5,11 +5,11 @@ import type { TpuNode } from "../../fleet/cloud.ts";
 import { copyOf } from "../../fleet/collections.ts";
 import type { Config } from "../../fleet/config/schema.ts";
 import type { EventDraft } from "../../fleet/events.ts";
+import type { Facts } from "../../fleet/facts.ts";
 import type { Views } from "../../fleet/gang-state.ts";
 import type { History } from "../../fleet/history.ts";
 import type { Ledger } from "../../fleet/ledger.ts";
 import type { Finding } from "../../fleet/plan/types.ts";
-import type { Facts } from "../../fleet/facts.ts";
 import type { Action, Observation, Trouble } from "../types.ts";
 
 /** After this long without a fault, the counts of earlier ones are forgotten. */

@@ -48,7 +48,10 @@ export function reduceStarts(seen: Situation, plan: Plan, jobs: JobsDecided): De
     draft.history[subject] = { key, count: failures + Number(Boolean(error)), at: now, error };
   }
 
-  const views = ledger === seen.ledger && Object.keys(seen.learnt.moved).length === 0 ? seen.gangs : assessGangs(ledger, nodes, statuses);
+  const views =
+    ledger === seen.ledger && Object.keys(seen.learnt.moved).length === 0
+      ? seen.gangs
+      : assessGangs(ledger, nodes, statuses);
   const outlook: Outlook = {
     ledger,
     nodes,
@@ -56,11 +59,15 @@ export function reduceStarts(seen: Situation, plan: Plan, jobs: JobsDecided): De
     viewOf: (replica) => views.get(replica),
     isStored: (host) => {
       const { slice } = locate(host);
-      return (ledger.generations[host] ?? 0) <= stored.generation && ledger.slices[slice]?.node === stored.slices[slice]?.node;
+      return (
+        (ledger.generations[host] ?? 0) <= stored.generation &&
+        ledger.slices[slice]?.node === stored.slices[slice]?.node
+      );
     },
     nodeLeft: ({ hosts }) => findings.find(({ name }) => name === sliceOf(hosts))?.node ?? "out of sight",
   };
-  const generationsOf = (targets: readonly Target[]): number[] => targets.map(({ host }) => ledger.generations[host] ?? 0);
+  const generationsOf = (targets: readonly Target[]): number[] =>
+    targets.map(({ host }) => ledger.generations[host] ?? 0);
   const busy = new Set([...seen.running, ...jobs.actions].map((action) => nameOf(action)?.subject));
   const wanted = new Set<string | undefined>(busy);
   /** Returns why its last try failed. */
@@ -117,7 +124,10 @@ function prepare(
   // Whoever began that try, the back-off counts from when it is seen to have failed.
   const key = `${node.id} ${generation}`;
   if (count > (history[host]?.key === key ? history[host].count : 0)) history[host] = { key, count, at: seen.now };
-  const { setup, unpinned: [first] } = setupOf(target, outlook);
+  const {
+    setup,
+    unpinned: [first],
+  } = setupOf(target, outlook);
   const error = take(first ? { kind: "pin", target, ...first } : { kind: "prepare", target, setup });
   return message ?? error;
 }
@@ -125,7 +135,14 @@ function prepare(
 /** A wrong image or a failing setup would only fail on a new TPU too. */
 function flagSetUp({ seen, troubles }: StartsDraft, slice: string, why: string): void {
   const [reason, next] = [`${slice} could not be set up: ${why}`, "it is tried again, and not replaced"];
-  troubles.push({ key: `set-up/${slice}`, kind: "set-up-failed", slice, reason, next, provisional: Boolean(seen.ledger.trial) });
+  troubles.push({
+    key: `set-up/${slice}`,
+    kind: "set-up-failed",
+    slice,
+    reason,
+    next,
+    provisional: Boolean(seen.ledger.trial),
+  });
 }
 
 function flagHeld(draft: StartsDraft, views: Views): void {

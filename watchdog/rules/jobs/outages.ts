@@ -1,12 +1,12 @@
 // A gang that is down is stopped everywhere, judged, and only then started again.
 
 import { lastReached } from "../../../fleet/applied.ts";
-import { type GangAttempt, lastAttemptOf } from "../../../fleet/next-step.ts";
 import { backoffMs } from "../../../fleet/backoff.ts";
 import type { GangView } from "../../../fleet/gang-state.ts";
 import type { Outage, ReplicaHistory } from "../../../fleet/history.ts";
 import { reportOf } from "../../../fleet/host-status.ts";
 import { locate } from "../../../fleet/layout.ts";
+import { type GangAttempt, lastAttemptOf } from "../../../fleet/next-step.ts";
 import { isOwnHead } from "../../../fleet/roles.ts";
 import { plural, span } from "../../../fleet/text.ts";
 import type { Outcome } from "../../types.ts";
@@ -81,8 +81,7 @@ export function isRestartDue(draft: JobsDraft, view: GangView, { outage }: Repli
 /** Where no host has a record left, there is nothing to stop. */
 function noteWipe({ seen, events }: JobsDraft, { replica, targets }: GangAttempt, past: ReplicaHistory): void {
   const wiped = targets.find(
-    (target) =>
-      lastReached(seen.applied, target.host) === target.node.id && reportOf(target, seen.statuses) === "bare",
+    (target) => lastReached(seen.applied, target.host) === target.node.id && reportOf(target, seen.statuses) === "bare",
   );
   if (!wiped) return;
   past.down = { since: seen.now, cause: "unset" };

@@ -13,7 +13,15 @@ import { foldNames, span } from "../../../fleet/text.ts";
 import { type Decided, Draft, type Situation } from "../draft.ts";
 import type { SlicesDecided } from "../slices/reducer.ts";
 import { failureOf, flagFailures } from "./failures.ts";
-import { closeOutage, forgetFaults, isRestartDue, noteSetback, renewBudget, takeOutcome, tendOutage } from "./outages.ts";
+import {
+  closeOutage,
+  forgetFaults,
+  isRestartDue,
+  noteSetback,
+  renewBudget,
+  takeOutcome,
+  tendOutage,
+} from "./outages.ts";
 import { noteRunTime, noteTimeout } from "./run-time.ts";
 import { stopSurvivors } from "./survivors.ts";
 import { flagJobTroubles } from "./troubles.ts";

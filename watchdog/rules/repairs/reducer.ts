@@ -4,18 +4,18 @@ import { backoffMs } from "../../../fleet/backoff.ts";
 import type { Cloud } from "../../../fleet/cloud.ts";
 import type { WatchdogFacts } from "../../../fleet/facts.ts";
 import { guardOf } from "../../../fleet/guards.ts";
-import { advanceRollout } from "../../../fleet/plan/rollout.ts";
 import type { History, SliceRepairs, Tries } from "../../../fleet/history.ts";
 import { withHistory } from "../../../fleet/learn.ts";
 import { planFleet } from "../../../fleet/plan/plan.ts";
+import { advanceRollout } from "../../../fleet/plan/rollout.ts";
 import type { Plan } from "../../../fleet/plan/types.ts";
 import { shortageKey, withRefusals } from "../../../fleet/shortage.ts";
 import { type Decided, Draft, repairUnderWay, type Situation } from "../draft.ts";
 import type { JobsDecided } from "../jobs/reducer.ts";
 import { deadNodes, type SlicesDecided } from "../slices/reducer.ts";
 import { askDelete, deleteLostAndUnwanted, takeDeleteOutcome } from "./deletes.ts";
-import { savePlan, takeSaveOutcome } from "./saves.ts";
 import { scheduleRepair, takeRunOutcome } from "./runs.ts";
+import { savePlan, takeSaveOutcome } from "./saves.ts";
 import { flagBlockedMoves, flagSlice, flagStaleResources } from "./troubles.ts";
 
 export interface RepairsDecided extends Decided<History["repairs"]> {
@@ -61,7 +61,10 @@ export function reduceRepairs(seen: Situation, cloud: Cloud, slices: SlicesDecid
   const { desired, rollout } = advanceRollout(ledger, seen.gangs, statuses, now);
   const isUnderWay = Boolean(seen.lockHolder || repairUnderWay(seen));
   const input = { desired, cloud, ledger, applied, statuses, shortages: draft.history.shortages, now };
-  const plan = planFleet({ ...input, rollout, isUnderWay, repair: facts }, desired === ledger.desired ? findings : undefined);
+  const plan = planFleet(
+    { ...input, rollout, isUnderWay, repair: facts },
+    desired === ledger.desired ? findings : undefined,
+  );
   savePlan(draft, plan.ledger);
 
   for (const { finding, ...details } of slices.condemned) askDelete(draft, finding, details);
@@ -76,9 +79,15 @@ export function reduceRepairs(seen: Situation, cloud: Cloud, slices: SlicesDecid
 }
 
 /** What the plan cannot see from the cloud and the state alone. */
-function factsOf({ seen, deleting }: RepairsDraft, slices: SlicesDecided, { history, failed }: JobsDecided): WatchdogFacts {
+function factsOf(
+  { seen, deleting }: RepairsDraft,
+  slices: SlicesDecided,
+  { history, failed }: JobsDecided,
+): WatchdogFacts {
   const { ledger, applied, learnt } = seen;
-  const deletable = slices.condemned.filter(({ finding }) => !guardOf(finding.node, ledger.desired.project, applied.guards));
+  const deletable = slices.condemned.filter(
+    ({ finding }) => !guardOf(finding.node, ledger.desired.project, applied.guards),
+  );
   return {
     ...withHistory(learnt, history, ledger),
     failed,

@@ -47,7 +47,10 @@ export function scheduleRepair(draft: RepairsDraft, plan: Plan, facts: WatchdogF
   const edit = editKey(seen);
   const keyOf = ({ zone, node }: SlicePlan): string => `${edit}/${zone}/${node?.id}`;
   const wanting = plan.slices.filter((slice) => wantsRepair(draft, plan, slice));
-  flagFailedRuns(draft, wanting.filter((slice) => slice.node && draft.of(slice.name).repairs?.key === keyOf(slice)));
+  flagFailedRuns(
+    draft,
+    wanting.filter((slice) => slice.node && draft.of(slice.name).repairs?.key === keyOf(slice)),
+  );
   if (history.runs?.key !== edit) history.runs = undefined;
   if (repairUnderWay(seen)) {
     abortIfStuck(draft, plan, slices);
@@ -91,8 +94,12 @@ function waitForLock(draft: RepairsDraft, chosen: readonly SlicePlan[]): void {
   const missing = chosen.filter(({ node }) => !node);
   draft.expecting ||= isBrief;
   if (isBrief || (missing.length === 0 && !applied.needsMigrating)) return;
-  const what = missing.length > 0 ? `${namesOf(missing)} cannot be created` : "the stack cannot be upgraded, so no job moves,";
-  const [reason, next] = [`${what} while ${lockHolder} holds the stack's lock`, "if that run is dead, run pulumi cancel"];
+  const what =
+    missing.length > 0 ? `${namesOf(missing)} cannot be created` : "the stack cannot be upgraded, so no job moves,";
+  const [reason, next] = [
+    `${what} while ${lockHolder} holds the stack's lock`,
+    "if that run is dead, run pulumi cancel",
+  ];
   draft.troubles.push({ key: "lock", kind: "locked", reason, next, since });
 }
 
@@ -108,7 +115,9 @@ function wantsRepair(draft: RepairsDraft, { ledger }: Plan, { name, slice, node,
   }
   // Waiting for a host is done here, where it does not hold the stack's lock.
   return slice.hosts.every((host) =>
-    action === "import" ? reportOf({ host, node }, statuses) : isPrepared({ host, node }, statuses, ledger.generations[host]),
+    action === "import"
+      ? reportOf({ host, node }, statuses)
+      : isPrepared({ host, node }, statuses, ledger.generations[host]),
   );
 }
 

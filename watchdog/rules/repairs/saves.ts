@@ -13,7 +13,8 @@ const dialMs = 15_000;
 
 export function takeSaveOutcome({ history, seen, events }: RepairsDraft, { action, error, ledger }: Outcome): void {
   if (action.kind !== "write-plan") return;
-  if (ledger?.dropped && action.drops) events.push({ kind: "edit-failed", incident: true, message: ledger.dropped.why });
+  if (ledger?.dropped && action.drops)
+    events.push({ kind: "edit-failed", incident: true, message: ledger.dropped.why });
   const count = error ? (history.writes?.count ?? 0) + 1 : 0;
   history.writes = { key: "", count, at: seen.now, error };
 }

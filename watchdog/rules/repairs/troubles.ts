@@ -1,12 +1,12 @@
 // What a person should know of a slice that is not working, and of what waits for one.
 
+import { lastReached } from "../../../fleet/applied.ts";
 import { isSpot } from "../../../fleet/cloud.ts";
 import type { SliceHistory } from "../../../fleet/history.ts";
 import { sliceOf } from "../../../fleet/layout.ts";
+import { unconfirmedStop } from "../../../fleet/plan/stops.ts";
 import type { Plan, SlicePlan } from "../../../fleet/plan/types.ts";
 import { staleSlices } from "../../../fleet/published.ts";
-import { lastReached } from "../../../fleet/applied.ts";
-import { unconfirmedStop } from "../../../fleet/plan/stops.ts";
 import { explain, shortageKey } from "../../../fleet/shortage.ts";
 import { foldNames, span } from "../../../fleet/text.ts";
 import { deleteErrorOf } from "../draft.ts";

@@ -1,9 +1,9 @@
 // What has become of each slice's node, and which of those that are still up should go.
 
 import { lastReached } from "../../../fleet/applied.ts";
-import type { History, SliceHistory } from "../../../fleet/history.ts";
 import { isChanging } from "../../../fleet/cloud.ts";
 import { jobsAnsweringOn } from "../../../fleet/gang-state.ts";
+import type { History, SliceHistory } from "../../../fleet/history.ts";
 import { locate } from "../../../fleet/layout.ts";
 import type { Ledger } from "../../../fleet/ledger.ts";
 import type { Finding } from "../../../fleet/plan/types.ts";

@@ -1,11 +1,11 @@
 // A slice is not released until its jobs' logs and outputs are safe. A log that a host cannot send is copied meanwhile.
 
+import { lastReached } from "../../../fleet/applied.ts";
 import { backoffMs, scatter } from "../../../fleet/backoff.ts";
 import { slicesInUse } from "../../../fleet/gangs.ts";
 import type { Target } from "../../../fleet/host-status.ts";
 import { isBeingSetUp, jobsOn, reportOf, targetsOn } from "../../../fleet/host-status.ts";
 import { unsavedOn } from "../../../fleet/results.ts";
-import { lastReached } from "../../../fleet/applied.ts";
 import type { SlicesDraft } from "./reducer.ts";
 
 const copyEveryMs = 30_000;
