@@ -14,7 +14,6 @@ list_secrets() {
 # remember_secrets SPEC...: a secret outlives its job in the host's files, from which any later job may print it.
 remember_secrets() {
   local staged lines
-  [[ $* == *' secrets=('* || ! -f $root/prepared ]] || return 0
   mapfile -t staged < <(cat "$root"/jobs/*/spec 2>/dev/null)
   lines=$(list_secrets "$@" "${staged[@]}" | PERL_BADLANG=0 perl -ne 'print if /\S/ and not $seen{$_}++')
   [[ -z $lines ]] || replace "$root/secrets" "$(head -n "$secret_lines_kept" <<<"$lines")"

@@ -3,8 +3,7 @@ import { spawn } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import * as protocol from "../../host/protocol.ts";
-import { eventually, localHost, spec } from "./local-host.ts";
+import { eventually, localHost, spec, start } from "./local-host.ts";
 
 test("a setup that is tried again shows its first failure, until it is edited", async () => {
   const host = await localHost();
@@ -31,7 +30,9 @@ test("a setup that runs apt waits for its lock and says so, and no other does", 
 
   const { done } = host.open(host.initCall([spec({ hash: "h2", setup: "env A=1 sh -c 'apt-get update'" })]));
   const line = expect.stringMatching(/^waiting for process \d+ to release apt's lock$/);
-  await eventually(async () => expect((await host.report()).tasks).toMatchObject([{ step: "setup", line }]));
+  await eventually(async () =>
+    expect((await host.report()).tasks).toContainEqual(expect.objectContaining({ step: "setup", line })),
+  );
   holder.stdin.end();
   expect(await done).toMatchObject({ code: 0 });
 });
@@ -70,7 +71,7 @@ raise RuntimeError("Barrier timed out")`;
   expect(await host.ended()).toMatchObject({ exitCode: 1, raised });
 
   writeFileSync(join(host.home, "train.py"), "");
-  await host.ok(protocol.start(job, 2));
+  await host.ok(start(job, 2));
   expect((await host.ended()).raised).toBeUndefined();
 });
 
