@@ -1,7 +1,7 @@
 // The record that `watch --deploy` leaves in the store, so that any command can tell when that watchdog is missing.
 import { z } from "zod";
-import { parseJson } from "../fleet/collections.ts";
 import type { Store } from "./ports.ts";
+import { readStored, stackFormat } from "./stored.ts";
 
 const file = "deployment.json";
 
@@ -13,14 +13,17 @@ const deploymentSchema = z.object({
   vm: z.string(),
   zone: z.string(),
   usdAMonth: z.number(),
+  format: z.number().optional(),
 });
 export type Deployment = z.infer<typeof deploymentSchema>;
 
-export const saveDeployment = (store: Store, deployment: Deployment): Promise<void> =>
-  store.put(file, JSON.stringify({ version: 1, ...deployment }));
+export async function saveDeployment(store: Store, deployment: Deployment): Promise<void> {
+  await readDeployment(store);
+  await store.put(file, JSON.stringify({ version: 1, format: stackFormat, ...deployment }));
+}
 
 export async function readDeployment(store: Store): Promise<Deployment | undefined> {
-  return parseJson(deploymentSchema.parse, (await store.get(file))?.text);
+  return (await readStored(store, file, deploymentSchema.parse)).value;
 }
 
 export async function removeDeployment(store: Store): Promise<void> {
@@ -36,6 +39,6 @@ export const saveRehearsal = (store: Store, rehearsal: Rehearsal): Promise<void>
   store.put(rehearsalFile, JSON.stringify({ version: 1, ...rehearsal }));
 
 export async function readRehearsal(store: Store, deployment: string): Promise<Rehearsal | undefined> {
-  const found = parseJson(rehearsalSchema.parse, (await store.get(rehearsalFile))?.text);
+  const found = (await readStored(store, rehearsalFile, rehearsalSchema.parse)).value;
   return found?.deployment === deployment ? found : undefined;
 }

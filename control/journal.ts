@@ -8,7 +8,10 @@ import { eventSchema, type FleetEvent } from "../fleet/events.ts";
 import { type History, newHistory, openHistory, storeHistory } from "../fleet/history.ts";
 import { Paced } from "./paced.ts";
 import type { Clock, Store } from "./ports.ts";
+import { readStored } from "./stored.ts";
 
+const historyFile = "history.json";
+const historyVersion = (storeHistory(newHistory("")) as { version: number }).version;
 /** A bucket cannot append. So each writer rewrites a page of its own until that is this long, and then begins another. */
 const pageBytes = 256 * 1024;
 const logBytes = 64 * 2 ** 20;
@@ -34,6 +37,7 @@ export const pageName = (at: number, writer: string): string =>
 export class Journal {
   private history?: History;
   private savedHistory = "";
+  private historyStamp?: string;
   private readonly unwritten: FleetEvent[] = [];
   private page?: { readonly name: string; readonly text: string };
   private evidenceSaved = 0;
@@ -56,7 +60,9 @@ export class Journal {
 
   /** A damaged one only costs the counts, so the watchdog starts without it. */
   async loadHistory(): Promise<History> {
-    return parseJson(openHistory, (await this.store.get("history.json"))?.text) ?? newHistory("");
+    const { value, stamp } = await readStored(this.store, historyFile, openHistory, historyVersion);
+    this.historyStamp = stamp;
+    return value ?? newHistory("");
   }
 
   saveHistory(history: History): Promise<void> {
@@ -104,7 +110,10 @@ export class Journal {
   private async writeHistory(): Promise<boolean> {
     const text = this.history && JSON.stringify(storeHistory(this.history));
     if (!text || (text === this.savedHistory && !this.failures.has("history"))) return false;
-    await this.store.put("history.json", text);
+    const write = (): Promise<string | undefined> => this.store.putIfUnchanged(historyFile, text, this.historyStamp);
+    // Another has written meanwhile. Loading throws if that was a newer release.
+    this.historyStamp = (await write()) ?? (await this.loadHistory().then(write));
+    if (!this.historyStamp) await this.store.put(historyFile, text);
     this.savedHistory = text;
     return true;
   }

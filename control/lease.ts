@@ -3,6 +3,7 @@ import { z } from "zod";
 import { parseJson } from "../fleet/collections.ts";
 import { messageOf } from "../fleet/errors.ts";
 import type { Clock, Ports, Store } from "./ports.ts";
+import { isNewer, isOlder, stackFormat } from "./stored.ts";
 
 const leaseFile = "lease.json";
 
@@ -26,6 +27,7 @@ const holderSchema = z.object({
   birth: z.string(),
   /** The id of the `watch --deploy` that it came from. */
   deployment: z.string().optional(),
+  format: z.number().optional(),
 });
 export type Holder = z.infer<typeof holderSchema>;
 
@@ -33,8 +35,20 @@ const leaseSchema = z.object({
   version: z.literal(1),
   holder: holderSchema.optional(),
   /** A deployed watchdog is standing by. It outranks one on a machine that someone may close. */
+  isClaimed: z.boolean().optional(),
+  /** Always written, for 0.2.0: its holder then lets go, and one that stands by asks for nothing. */
   isWanted: z.boolean().optional(),
 });
+
+/** Nothing is known of it, so nothing can prove it dead or outrank it. */
+const newerHolder: Holder = {
+  id: "",
+  hostname: "a machine with a newer tpu-fleet",
+  machine: "",
+  pid: 0,
+  birth: "",
+  format: stackFormat + 1,
+};
 
 export interface LeaseRecord extends Omit<z.infer<typeof leaseSchema>, "version"> {
   readonly stamp?: string;
@@ -44,13 +58,14 @@ export interface LeaseRecord extends Omit<z.infer<typeof leaseSchema>, "version"
 /** It names no holder once that has let go. An expired one is still named. */
 export async function readLease(store: Store): Promise<LeaseRecord> {
   const { text, stamp, ageMs = 0 } = (await store.get(leaseFile)) ?? {};
-  return { ...parseJson(leaseSchema.parse, text), stamp, ageMs };
+  return { ...(isNewer(text) ? { holder: newerHolder } : parseJson(leaseSchema.parse, text)), stamp, ageMs };
 }
 
 /** Either way, since the clock of a folder can step. */
 export const isExpired = ({ ageMs }: LeaseRecord): boolean => Math.abs(ageMs) > leaseTerms.expiresAfterMs;
 
-const textOf = (holder?: Holder, isWanted?: boolean): string => JSON.stringify({ version: 1, holder, isWanted });
+const textOf = (holder?: Holder, isClaimed?: boolean): string =>
+  JSON.stringify({ version: 1, holder, isClaimed, isWanted: true });
 
 export class Lease {
   private readonly ended = new AbortController();
@@ -73,17 +88,20 @@ export class Lease {
   /** Undefined while another has it. `isDead` must answer true only on proof. */
   static async take(
     { store, clock }: Pick<Ports, "store" | "clock">,
-    me: Holder,
+    who: Holder,
     isDead: (holder: Holder) => boolean,
   ): Promise<Lease | undefined> {
     const found = await readLease(store);
-    const { holder, stamp, isWanted } = found;
+    const { holder, stamp, isClaimed, isWanted } = found;
+    const me = { ...who, format: stackFormat };
     if (holder && !isExpired(found) && !isDead(holder)) {
-      if (me.deployment && !holder.deployment && !isWanted)
-        await store.putIfUnchanged(leaseFile, textOf(holder, true), stamp);
+      // Only once, since each write makes the lease young again.
+      const asks = isOlder(holder) ? !isWanted : me.deployment && !holder.deployment && !isClaimed;
+      if (asks && holder !== newerHolder)
+        await store.putIfUnchanged(leaseFile, textOf(holder, Boolean(me.deployment)), stamp);
       return undefined;
     }
-    if (!holder && isWanted && !me.deployment && !isExpired(found)) return undefined;
+    if (!holder && isClaimed && !me.deployment && !isExpired(found)) return undefined;
     const began = clock.now();
     // With a full disk no one else can take it either, if only this machine has the store.
     const taken = await store
@@ -103,8 +121,9 @@ export class Lease {
     this.ended.abort("it has let go");
     await this.renewing;
     const letGo = async (): Promise<void> => {
-      const { holder, stamp, isWanted } = await readLease(this.store);
-      if (holder?.id === this.holder.id) await this.store.putIfUnchanged(leaseFile, textOf(undefined, isWanted), stamp);
+      const { holder, stamp, isClaimed } = await readLease(this.store);
+      if (holder?.id === this.holder.id)
+        await this.store.putIfUnchanged(leaseFile, textOf(undefined, isClaimed), stamp);
     };
     await letGo().catch(() => {});
   }
@@ -125,8 +144,8 @@ export class Lease {
       this.renewedAt = began;
       return undefined;
     }
-    const { holder, stamp, isWanted } = await readLease(this.store);
-    if (isWanted) this.ended.abort("a deployed watchdog takes over");
+    const { holder, stamp, isClaimed } = await readLease(this.store);
+    if (isClaimed) this.ended.abort("a deployed watchdog takes over");
     else if (holder && holder.id !== this.holder.id) this.ended.abort(`${holder.hostname} has taken over`);
     // The answer to our own last write was lost, or someone has removed the file.
     this.stamp = stamp;

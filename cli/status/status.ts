@@ -15,7 +15,7 @@ import type { Round } from "../../watchdog/types.ts";
 import { progressOf } from "../shared/progress.ts";
 import { replicaStates, timesOf } from "../shared/replicas.ts";
 import { replicasByHost, type Selection, select } from "../shared/selection.ts";
-import { quietDeployment, unsharedStore } from "../shared/watcher.ts";
+import { watchdogNotices } from "../shared/watcher.ts";
 import type { HostRow, ReplicaRow, SliceRow, Status } from "./format.ts";
 import { troublesOf } from "./troubles.ts";
 
@@ -109,10 +109,8 @@ function replicasOf(round: Round, selection: Selection): ReplicaRow[] {
 
 /** With where the watchdog runs, and what is amiss with that. */
 export async function withWatchdog(status: Status, store: Store, watcher: Holder | undefined): Promise<Status> {
-  const notices = { "watchdog-quiet": await quietDeployment(store, watcher), warning: unsharedStore(store) };
-  const troubles = Object.entries(notices).flatMap(([kind, notice]) =>
-    notice ? { kind, slice: null, replica: null, since: null, ...notice } : [],
-  );
+  const notices = await watchdogNotices(store, watcher);
+  const troubles = notices.map((notice) => ({ slice: null, replica: null, since: null, ...notice }));
   return {
     ...status,
     watchdogPid: watcher && isHere(watcher) ? watcher.pid : null,

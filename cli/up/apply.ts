@@ -22,7 +22,7 @@ import type { LiveSession } from "../shared/connect.ts";
 import { eventLine } from "../shared/event-line.ts";
 import { openFleet } from "../shared/open-fleet.ts";
 import { interruption } from "../shared/options.ts";
-import { quietDeployment, unsharedStore } from "../shared/watcher.ts";
+import { watchdogNotices } from "../shared/watcher.ts";
 import { Follower } from "./follow.ts";
 import { describeFailure, followUp } from "./follow-up.ts";
 import { startTried } from "./head-start.ts";
@@ -119,10 +119,9 @@ async function seeTrialThrough(
 
 async function showWatchdog(store: Store, stack: string): Promise<void> {
   const watcher = await readWatcher(store);
-  const quiet = await quietDeployment(store, watcher);
-  for (const notice of [quiet, unsharedStore(store)])
-    if (notice) console.error(`warning: ${notice.reason}; ${notice.next}`);
-  if (!watcher && !quiet)
+  const notices = await watchdogNotices(store, watcher);
+  for (const { reason, next } of notices) console.error(`warning: ${reason}; ${next}`);
+  if (!watcher && !notices.some(({ kind }) => kind === "watchdog-quiet"))
     console.error(
       `Nothing is watching the fleet. To keep it working, run: tpu-fleet watch --stack ${stack} [--deploy]`,
     );
