@@ -13,6 +13,7 @@ import { desiredDigest, newLedger } from "../fleet/ledger.ts";
 import { type FleetSummary, summarize } from "../fleet/plan/summary.ts";
 import type { FleetHost, FleetOutputs, FleetSlice } from "../fleet/published.ts";
 import { mask, secretsOf } from "../fleet/secrets.ts";
+import { Backend } from "../stack/backend.ts";
 import { backendIdentity } from "../stack/location.ts";
 import { types } from "../stack/resources.ts";
 import { readRun, writeResult } from "../stack/run-folder.ts";
@@ -94,6 +95,11 @@ export class Fleet extends pulumi.ComponentResource {
 /** Gives the program its real ports, and runs it. */
 async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, run: Run): Promise<AppliedPlan> {
   const stack = [pulumi.getOrganization(), pulumi.getProject(), pulumi.getStack()] as const;
+  // Without the note, the lock of a run that is killed needs a person.
+  if (run.kind === "plain" && !pulumi.runtime.isDryRun())
+    Backend.open(stack[1], stack[2])
+      .then((backend) => backend.notePlainRun())
+      .catch(() => {});
   const isEdit = run.kind === "plain" || run.kind === "up";
   const [state, given] = await Promise.all([readState(stack.join("/")), unwrap(run.kind === "repair" ? {} : inputs)]);
   const stored = state.ledger?.desired;

@@ -5,17 +5,14 @@ import { z } from "zod";
 import { Google } from "../cloud/google.ts";
 import { Bucket } from "../cloud/storage/bucket.ts";
 import type { Files } from "../cloud/storage/files.ts";
-import { isExpired, readLease } from "../control/lease.ts";
 import type { Store } from "../control/ports.ts";
 import { parseJson } from "../fleet/collections.ts";
 import { findBackend } from "./location.ts";
-import { mayHoldLock } from "./processes.ts";
+import { hasEnded, type Lock, lockSchema, notePlainRun, notesFolder } from "./lock-notes.ts";
 import { askPulumi, runPulumi } from "./pulumi.ts";
 import { backendFolder, storeBesideState } from "./store.ts";
 
-const lockSchema = z.object({ pid: z.number(), username: z.string(), hostname: z.string(), timestamp: z.string() });
-const repairSchema = z.object({ lease: z.string(), pid: z.number(), hostname: z.string(), at: z.number() });
-const lockedWithinMs = 2 * 60_000;
+const keptNotesMs = 90 * 86_400_000;
 const keptStateCopies = 20;
 const keptUpdates = 1000;
 
@@ -75,12 +72,6 @@ export class Backend {
     await this.store?.remove(`plan-${revision}.txt`);
   }
 
-  /** Says that this process is a repair under that lease, so that another machine can tell its lock from a person's. */
-  async noteRepair(lease: string, pid: number): Promise<void> {
-    const repair = { lease, pid, hostname: hostname(), at: Date.now() } satisfies z.infer<typeof repairSchema>;
-    if (this.isBucket) await this.store?.put("repair.json", JSON.stringify(repair));
-  }
-
   /** Changes whenever the state does; failing that, twice a minute. */
   async stamp(): Promise<string> {
     const name = `stacks/${this.path}.json`;
@@ -96,38 +87,40 @@ export class Backend {
       const busy = stacks.some((each) => each.updateInProgress && basename(each.name) === basename(this.path));
       return busy ? "another update" : undefined;
     }
-    const files = (await this.files?.list(`locks/organization/${this.path}/`)) ?? [];
-    for (const { name } of files.filter(({ name }) => name.endsWith(".json"))) {
-      const lock = parseJson(lockSchema.parse, (await this.files?.get(name))?.text);
+    for (const { name, lock } of await this.locks()) {
       if (!lock) return "a run that is just starting or ending";
-      // Laptops often share a name.
-      const isLocal = lock.hostname === hostname() && lock.username === localUser();
-      const isDead = isLocal ? !mayHoldLock(lock.pid, Date.parse(lock.timestamp)) : await this.hasOutlivedLease(lock);
-      if (!isDead) return `${lock.username}@${lock.hostname} (pid ${lock.pid})`;
+      if (!this.files || !(await hasEnded(this.files, this.path, lock)))
+        return `${lock.username}@${lock.hostname} (pid ${lock.pid})`;
       // Not `pulumi cancel`, which would also remove a lock that someone has taken since.
-      await this.files?.remove(name);
-      await this.files?.remove(`${name}.attrs`);
+      await this.files.remove(name);
+      await this.files.remove(`${name}.attrs`);
     }
     return undefined;
   }
 
-  /** Whether the lock is a repair's, which has ended itself because its watchdog has lost the lease. */
-  private async hasOutlivedLease(lock: z.infer<typeof lockSchema>): Promise<boolean> {
-    const repair = parseJson(repairSchema.parse, (await this.store?.get("repair.json"))?.text);
-    if (!this.store || repair?.pid !== lock.pid || repair.hostname !== lock.hostname) return false;
-    // Both times are that machine's. A person's run may get the same id, but hardly within minutes.
-    if (Math.abs(Date.parse(lock.timestamp) - repair.at) > lockedWithinMs) return false;
-    const lease = await readLease(this.store);
-    return lease.holder?.id !== repair.lease || isExpired(lease);
+  /** For our code inside a plain run of Pulumi. Its engine holds the lock, so a lock that stands alone is that one. */
+  async notePlainRun(): Promise<void> {
+    const [only, another] = await this.locks();
+    if (this.files && only?.lock?.hostname === hostname() && !another)
+      await notePlainRun(this.files, this.path, only.lock);
   }
 
-  /** After a run of ours was killed. No other machine could tell that its lock is dead, so it would wait for ever. */
+  private async locks(): Promise<{ name: string; lock?: Lock }[]> {
+    const files = (await this.files?.list(`locks/organization/${this.path}/`)) ?? [];
+    const read = async (name: string) => ({
+      name,
+      lock: parseJson(lockSchema.parse, (await this.files?.get(name))?.text),
+    });
+    return Promise.all(files.flatMap(({ name }) => (name.endsWith(".json") ? read(name) : [])));
+  }
+
+  /** After a run of ours was killed. Others would have to wait for its note to expire, or in Pulumi Cloud for ever. */
   async clearOwnLock({ held }: { held: boolean }): Promise<void> {
     if (!this.hostedStack) await this.lockHolder();
     else if (held) await runPulumi(["cancel", "--yes", "--stack", this.hostedStack]);
   }
 
-  /** Every run leaves a whole copy of the state. */
+  /** Every run leaves a whole copy of the state, and one that fails leaves its note. */
   async pruneHistory(): Promise<void> {
     const files = (await this.files?.list(`history/${this.path}/`)) ?? [];
     const runOf = (name: string): string => /-(\d+)\.(?:checkpoint|history)\.json/.exec(name)?.[1] ?? "";
@@ -136,5 +129,7 @@ export class Backend {
       const age = newestFirst.indexOf(runOf(name));
       if (age >= (name.includes(".checkpoint.json") ? keptStateCopies : keptUpdates)) await this.files?.remove(name);
     }
+    for (const { name, writtenAt } of (await this.files?.list(`${notesFolder}/`)) ?? [])
+      if (Date.now() - writtenAt > keptNotesMs) await this.files?.remove(name);
   }
 }

@@ -62,11 +62,7 @@ export class PulumiEngine implements Engine {
     );
     const config = repairConfig(readStackFile(stack), ledger.desired.program?.stackFile, providerSettings ?? {});
     const backend = await this.backend();
-    const onSpawn = (pid: number): void => {
-      // Without the note, a lock that outlives this machine needs a person, as any other does.
-      if (run.lease) backend.noteRepair(run.lease, pid).catch(() => {});
-    };
-    const options = { stack, home: this.home.location, run, targets, config, signal, onSpawn, isPreview };
+    const options = { stack, home: this.home.location, run, targets, config, signal, isPreview };
     const runIn = (cwd: string): Promise<RunResult> => runUp({ ...options, cwd, checkpoints: !backend.keepsPlans });
 
     // A program may need files from outside its folder, which its copy lacks. The one here is better than no repair.

@@ -12,9 +12,9 @@ async function loggedInUrl(): Promise<string> {
   return z.object({ url: z.string() }).parse(JSON.parse(outputOf(args, await spawnPulumi(args)))).url;
 }
 
-export async function findBackend(): Promise<{ scheme: string; place: string }> {
-  loggedIn ??= process.env.PULUMI_BACKEND_URL ? undefined : loggedInUrl();
-  const url = process.env.PULUMI_BACKEND_URL || (await loggedIn) || "";
+export async function findBackend(given = process.env.PULUMI_BACKEND_URL): Promise<{ scheme: string; place: string }> {
+  loggedIn ??= given ? undefined : loggedInUrl();
+  const url = given || (await loggedIn) || "";
   const [, scheme = "", place = ""] = /^(\w+):\/\/([^?]*)/.exec(url) ?? [];
   return { scheme, place: scheme === "file" ? resolve(place.replace(/^~/, homedir())) : place.replace(/\/+$/, "") };
 }

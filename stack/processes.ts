@@ -1,6 +1,7 @@
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
+import { randomUUID } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
-import { hostname, uptime } from "node:os";
+import { hostname } from "node:os";
 import { sortBy } from "../fleet/collections.ts";
 
 const hasProc = existsSync("/proc/self/stat");
@@ -25,9 +26,17 @@ export function birthOf(pid: number): string {
   return ticks ? `${readProc("sys/kernel/random", "boot_id").slice(0, 8)}x${ticks}` : "";
 }
 
-/** The same for processes that see the same ids. Laptops and containers often share a name. */
+let bootOfMac: string | undefined;
+
+/** The same for processes that see the same ids, and for no others. Laptops and containers often share a name. */
 export function thisMachine(): string {
-  const space = hasProc ? [readProc("sys/kernel/random", "boot_id").trim(), readlinkSync("/proc/self/ns/pid")] : [];
+  if (!hasProc)
+    bootOfMac ??=
+      spawnSync("/usr/sbin/sysctl", ["-n", "kern.bootsessionuuid"], { encoding: "utf8" }).stdout?.trim() ||
+      randomUUID();
+  const space = hasProc
+    ? [readProc("sys/kernel/random", "boot_id").trim(), readlinkSync("/proc/self/ns/pid")]
+    : [bootOfMac];
   return [hostname(), process.getuid?.(), ...space].join(" ");
 }
 
@@ -40,16 +49,6 @@ export function mayBeAlive(pid: number, birth?: string): boolean {
   }
   const now = birthOf(pid);
   return statOf(pid)[0] !== "Z" && !(birth && now && now !== birth);
-}
-
-/**
- * Whether the Pulumi that took a lock may still run. A lock has no birth, and its time proves nothing, since clocks
- * step. So a live process is taken for a stranger only if it is no Pulumi, and the machine has also started since.
- */
-export function mayHoldLock(pid: number, lockedAt: number): boolean {
-  if (!mayBeAlive(pid)) return false;
-  const name = readProc(pid, "comm") + readProc(pid, "cmdline").split("\0")[0];
-  return !name || name.includes("pulumi") || !(lockedAt < Date.now() - 1000 * uptime());
 }
 
 /** The arguments of the processes that led to this one, nearest first. */

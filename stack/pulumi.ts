@@ -14,9 +14,35 @@ export const lockedWords = /currently locked|currently in progress/;
 
 export async function runPulumi(args: readonly string[], options?: PulumiOptions): Promise<PulumiResult> {
   for (let tries = 1; ; tries++) {
-    const result = await spawnPulumi(args, options);
+    const result = await (takesLock(args) ? spawnNoted : spawnPulumi)(args, options);
     if (result.ok || !metEmptySidecar.test(result.stderr) || tries === mostTries) return result;
     await removeEmptySidecars();
+  }
+}
+
+const takesLock = ([verb = "", object]: readonly string[]): boolean =>
+  ["up", "destroy", "refresh", "import"].includes(verb) || (verb === "stack" && object === "import");
+
+/** The run never waits for its note. Until that is written, its lock is only one that no one clears. */
+async function spawnNoted(args: readonly string[], options?: PulumiOptions): Promise<PulumiResult> {
+  const [from, ended] = [Date.now(), new AbortController()];
+  let mayLeaveLock = true;
+  const note = async (pid: number): Promise<void> => {
+    // Google's client is slow to load, and many commands take no lock.
+    const remove = await (await import("./lock-notes.ts")).keepNote(
+      options?.env?.PULUMI_BACKEND_URL,
+      pid,
+      from,
+      ended.signal,
+    );
+    if (!mayLeaveLock) await remove?.();
+  };
+  try {
+    const result = await spawnPulumi(args, { ...options, onSpawn: (pid) => void note(pid).catch(() => {}) });
+    mayLeaveLock = !result.ok && !lockedWords.test(result.stderr);
+    return result;
+  } finally {
+    ended.abort();
   }
 }
 

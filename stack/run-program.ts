@@ -31,7 +31,6 @@ export interface UpOptions extends Listeners {
   readonly intent?: Intent;
   /** The program's folder, if not the current one. */
   readonly cwd?: string;
-  readonly onSpawn?: (pid: number) => void;
   readonly signal?: AbortSignal;
 }
 
@@ -62,7 +61,7 @@ async function runOnce(
   options: UpOptions,
   isRefreshed = false,
 ): Promise<RunResult & { readonly refreshFailed?: boolean }> {
-  const { stack, run, targets, config, signal, cwd, onSpawn } = options;
+  const { stack, run, targets, config, signal, cwd } = options;
   const folder = makeRunFolder(options.home, {
     [runFile]: JSON.stringify(run),
     ...(config && { [configFile]: config }),
@@ -94,7 +93,7 @@ async function runOnce(
   };
 
   const events = new RunEvents(options);
-  const how = { env, signal, deadlineMs, cwd, onSpawn, interrupt: events.stalled };
+  const how = { env, signal, deadlineMs, cwd, interrupt: events.stalled };
   try {
     const { ok, killed, stderr } = await runPulumi(args, { ...how, onLine: (line) => events.take(line) });
     const { failures, refreshFailed } = events;

@@ -2,6 +2,7 @@
 import { z } from "zod";
 import { Estate } from "../cloud/estate.ts";
 import { UserError } from "../fleet/errors.ts";
+import { Backend } from "./backend.ts";
 import { sweptBy } from "./holdings.ts";
 import { ancestors } from "./processes.ts";
 import { readState, type StackState } from "./state.ts";
@@ -20,6 +21,8 @@ type Teardown = z.infer<typeof teardownSchema>;
 /** Before any TPU has left the state. */
 export async function beginTeardown({ stack, ...scope }: Teardown): Promise<void> {
   const state = await readState(stack);
+  // Without the note, the lock of a destroy that is killed needs a person.
+  await (await Backend.open(state.pulumiProject ?? "", stack)).notePlainRun().catch(() => {});
   if (isEnding(state)) await new Estate({ ...scope, ...sweptBy(state), guards: state.guards }).disownRetained();
 }
 

@@ -34,7 +34,7 @@ export async function takeLease(store: Store, home: string): Promise<Lease | und
   return lease;
 }
 
-/** For a repair's program. Kills the whole run before a successor may clear its lock, since its watchdog may be dead. */
+/** For a repair's program. Kills the whole run before a successor may act, since its watchdog may be dead. */
 export async function endRunWithLease(store: Store, id: string): Promise<void> {
   // These timers must not keep a program alive that has done its work.
   const clock = { ...systemClock, now: Date.now, sleep: (ms: number) => sleep(ms, undefined, { ref: false }) };

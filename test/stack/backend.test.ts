@@ -1,17 +1,17 @@
 // A gs:// backend, as Cloud Storage's JSON API shows it.
-import { spawn, spawnSync } from "node:child_process";
+import { spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, readdirSync, rmSync } from "node:fs";
 import { createServer } from "node:http";
-import { hostname, tmpdir, uptime, userInfo } from "node:os";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Backend } from "../../stack/backend.ts";
+import { thisMachine } from "../../stack/processes.ts";
 
 const lockFile = "lab/.pulumi/locks/organization/fleet/prod/1.json";
 const deadPid = spawnSync("true").pid;
 const ago = (ms: number) => new Date(Date.now() - ms).toISOString();
-const longAgo = "2001-01-01T00:00:00Z";
 
 async function backendWith(objects: Map<string, unknown>, ageMs = 0) {
   const server = createServer(({ method, url = "" }, response) => {
@@ -23,6 +23,7 @@ async function backendWith(objects: Map<string, unknown>, ageMs = 0) {
       ? objects.get(name)
       : { items: listed.map((each) => ({ name: each, generation: "1", updated: ago(ageMs) })) };
     response.setHeader("Last-Modified", new Date(ago(ageMs)).toUTCString());
+    if (name && !answer && method === "GET") return void response.writeHead(404).end();
     // Pulumi gives its files no type, so they get the one that is sniffed.
     response.writeHead(200, { "Content-Type": name ? "text/plain" : "application/json" }).end(JSON.stringify(answer));
   });
@@ -37,30 +38,25 @@ async function backendWith(objects: Map<string, unknown>, ageMs = 0) {
   return Backend.open("fleet", "prod");
 }
 
-test.each([
-  ["a dead process of ours", {}, false],
-  ["a live process", { pid: process.pid }, true],
-  ["a live process, after the clock has stepped", { pid: process.pid, timestamp: ago(uptime() * 500) }, true],
-  ["a process from before the last boot, whose id a stranger has", { pid: process.pid, timestamp: longAgo }, false],
-  ["another machine", { hostname: "elsewhere" }, true],
-  ["someone else's machine of the same name", { username: "someone-else" }, true],
-])("the lock of %s", async (_, holder, stays) => {
-  const ours = {
-    pid: deadPid,
-    hostname: hostname(),
-    username: userInfo().username,
-    timestamp: new Date().toISOString(),
-  };
-  const objects = new Map([[lockFile, { ...ours, ...holder }]]);
-  const said = await (await backendWith(objects)).lockHolder();
-  expect([/\(pid \d+\)/.test(said ?? ""), objects.has(lockFile)]).toEqual([stays, stays]);
-});
+const note = { version: 1, hostname: "lab", pid: deadPid, machine: "a namesake", birth: "", isRenewed: true };
 
-test("the lock of a live Pulumi stays, however far the clock has stepped", async () => {
-  const engine = spawn("sleep", ["600"], { argv0: "pulumi" });
-  onTestFinished(() => void engine.kill());
-  const lock = { pid: engine.pid, hostname: hostname(), username: userInfo().username, timestamp: longAgo };
-  expect(await (await backendWith(new Map([[lockFile, lock]]))).lockHolder()).toContain(`pid ${engine.pid}`);
+test.each([
+  ["a dead run on this machine", [{ machine: thisMachine() }], 0, false],
+  ["a run here whose id a stranger has now", [{ machine: thisMachine(), pid: process.pid, birth: "x" }], 0, false],
+  ["a live run here, however old its note", [{ machine: thisMachine(), pid: process.pid }], 60_000, true],
+  ["a run elsewhere that renews its note", [{}], 20_000, true],
+  ["a run on a machine that has gone", [{}], 60_000, false],
+  ["a plain run elsewhere", [{ isRenewed: false }], 60_000, true],
+  ["a run with no note", [], 60_000, true],
+  ["a later run that has got a dead one's id", [{ until: 1 }], 60_000, true],
+  ["one of two namesakes with one id, while the other lives", [{ machine: thisMachine() }, {}], 0, true],
+])("the lock of %s", async (_, changes, ageMs, stays) => {
+  const notes = changes.map((change) => ({ ...note, from: 0, until: Date.now() + 1000, ...change }));
+  const pid = notes[0]?.pid ?? deadPid;
+  const objects = new Map<string, unknown>([[lockFile, { pid, hostname: "lab", username: "ann", timestamp: ago(0) }]]);
+  for (const [index, each] of notes.entries()) objects.set(`lab/.pulumi/tpu-fleet-locks/run.lab.${pid}.${index}`, each);
+  const said = await (await backendWith(objects, ageMs)).lockHolder();
+  expect([said, objects.has(lockFile)]).toEqual([stays ? `ann@lab (pid ${pid})` : undefined, stays]);
 });
 
 test("a plan is saved in a file:// backend with no change to the folder around it, which may be the project", async () => {
@@ -82,22 +78,4 @@ test("pruning keeps the last 20 copies of the state, and their records", async (
   const objects = new Map([...files("checkpoint", runs), ...files("history", runs)].map((name) => [name, {}]));
   await (await backendWith(objects)).pruneHistory();
   expect([...objects.keys()]).toEqual([...files("checkpoint", runs.slice(5)), ...files("history", runs)]);
-});
-
-test.each([
-  ["a repair whose watchdog's lease has expired", {}, "first", 60_000, false],
-  ["a repair whose watchdog has a successor", {}, "second", 0, false],
-  ["a repair whose watchdog lives", {}, "first", 20_000, true],
-  ["a person on the dead watchdog's machine", { pid: 8 }, "second", 0, true],
-  ["a person there whose run has got the same id since", { timestamp: ago(-3_600_000) }, "second", 0, true],
-])("on another machine, the lock of %s", async (_, change, id, ageMs, stays) => {
-  const lock = { pid: 7, hostname: "elsewhere", username: "root", timestamp: ago(0), ...change };
-  const holder = { id, hostname: "elsewhere", machine: "vm", pid: 1, birth: "" };
-  const objects = new Map<string, unknown>([
-    [lockFile, lock],
-    ["lab/.pulumi/tpu-fleet/fleet/prod/repair.json", { lease: "first", pid: 7, hostname: "elsewhere", at: Date.now() }],
-    ["lab/.pulumi/tpu-fleet/fleet/prod/lease.json", { version: 1, holder }],
-  ]);
-  const holds = await (await backendWith(objects, ageMs)).lockHolder();
-  expect([Boolean(holds), objects.has(lockFile)]).toEqual([stays, stays]);
 });
