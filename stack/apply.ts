@@ -32,7 +32,7 @@ export async function applyConfig(options: ApplyOptions): Promise<RunResult> {
   const { stack, home, backend, signal, say } = options;
   let result: RunResult = { outcome: "busy", failures: [] };
   let { resumes } = options;
-  let needsCheckpoints = !backend.keepsPlans;
+  let needsCheckpoints = !backend.showsFiles;
   for await (const _ of tries(systemClock, { firstMs: 100, mostMs: 30_000, times: mostTries, signal })) {
     endOrphanedRuns(home);
     await awaitTurn(backend, signal, say);

@@ -1,4 +1,4 @@
-// What is kept beside the stack's state: its locks, a repair's plan, and the history that nothing else prunes.
+// What is kept beside the stack's state: its locks, and the history that nothing else prunes.
 import { hostname, userInfo } from "node:os";
 import { basename } from "node:path";
 import { z } from "zod";
@@ -49,27 +49,14 @@ export class Backend {
     return new Backend(new Bucket(google, `${url}/.pulumi`), undefined, `${project}/${stack}`);
   }
 
-  /** Whether a plan can be kept here, so that a repair needs no checkpoint. */
-  get keepsPlans(): boolean {
+  /** Whether the store is beside the state. */
+  get showsFiles(): boolean {
     return this.store !== undefined;
   }
 
   /** Whether each checkpoint takes a second, however small the state. */
   get isBucket(): boolean {
     return this.store instanceof Bucket;
-  }
-
-  /** A plan is filed under the revision of the state's ledger, so it is void once any run has written another. */
-  async readPlan(revision: string): Promise<string | undefined> {
-    return (await this.store?.get(`plan-${revision}.txt`))?.text;
-  }
-
-  async savePlan(revision: string, entries: string): Promise<void> {
-    await this.store?.put(`plan-${revision}.txt`, entries);
-  }
-
-  async removePlan(revision: string): Promise<void> {
-    await this.store?.remove(`plan-${revision}.txt`);
   }
 
   /** Changes whenever the state does; failing that, twice a minute. */

@@ -63,7 +63,7 @@ export class PulumiEngine implements Engine {
     const config = repairConfig(readStackFile(stack), ledger.desired.program?.stackFile, providerSettings ?? {});
     const backend = await this.backend();
     const options = { stack, home: this.home.location, run, targets, config, signal, isPreview };
-    const runIn = (cwd: string): Promise<RunResult> => runUp({ ...options, cwd, checkpoints: !backend.keepsPlans });
+    const runIn = (cwd: string): Promise<RunResult> => runUp({ ...options, cwd, checkpoints: !backend.showsFiles });
 
     // A program may need files from outside its folder, which its copy lacks. The one here is better than no repair.
     const root = projectRoot();

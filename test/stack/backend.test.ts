@@ -1,10 +1,7 @@
 // A gs:// backend, as Cloud Storage's JSON API shows it.
 import { spawnSync } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readdirSync, rmSync } from "node:fs";
 import { createServer } from "node:http";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Backend } from "../../stack/backend.ts";
 import { thisMachine } from "../../stack/processes.ts";
@@ -57,19 +54,6 @@ test.each([
   for (const [index, each] of notes.entries()) objects.set(`lab/.pulumi/tpu-fleet-locks/run.lab.${pid}.${index}`, each);
   const said = await (await backendWith(objects, ageMs)).lockHolder();
   expect([said, objects.has(lockFile)]).toEqual([stays ? `ann@lab (pid ${pid})` : undefined, stays]);
-});
-
-test("a plan is saved in a file:// backend with no change to the folder around it, which may be the project", async () => {
-  const folder = mkdtempSync(join(tmpdir(), "fleet-state-"));
-  vi.stubEnv("PULUMI_BACKEND_URL", `file://${folder}`);
-  onTestFinished(() => {
-    vi.unstubAllEnvs();
-    rmSync(folder, { recursive: true });
-  });
-  const backend = await Backend.open("fleet", "prod");
-  await backend.savePlan("r1", "entries");
-  expect([await backend.readPlan("r1"), await backend.readPlan("r2")]).toEqual(["entries", undefined]);
-  expect(readdirSync(folder)).toEqual([".pulumi"]);
 });
 
 test("pruning keeps the last 20 copies of the state, and their records", async () => {
