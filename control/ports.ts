@@ -63,7 +63,7 @@ export interface Hosts {
   statuses(): Statuses;
   /** Asks each once. One that takes `marginMs` longer than its neighbours is silent. */
   ask(targets: readonly Target[], marginMs: number): Promise<Statuses>;
-  /** Gives it today's runner, unless this process has done so and the host still has that. Every call below does too. */
+  /** Gives it today's runner, unless this process has done so and the host still has that. */
   installRunner(target: Target): Promise<void>;
   /** Rejects if it fails within `waitMs`. After that the host goes on alone, and its reports say how that ends. */
   init(target: Target, setup: HostSetup, waitMs: number): Promise<void>;

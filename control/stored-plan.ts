@@ -29,22 +29,22 @@ function seal(ledger: Ledger): string {
 }
 
 /** Undefined if it is damaged. */
-function unseal(text: string, key: string): unknown {
-  return parseJson((file) => {
+export function unsealPlan(text: string, known: Ledger): Ledger | undefined {
+  const stored = parseJson((file) => {
     const bytes = Buffer.from(fileSchema.parse(file).sealed, "base64");
-    const opener = createDecipheriv(cipher, Buffer.from(key, "hex"), bytes.subarray(0, ivBytes));
+    const opener = createDecipheriv(cipher, Buffer.from(known.key, "hex"), bytes.subarray(0, ivBytes));
     opener.setAuthTag(bytes.subarray(-tagBytes));
     const packed = Buffer.concat([opener.update(bytes.subarray(ivBytes, -tagBytes)), opener.final()]);
     return JSON.parse(gunzipSync(packed).toString());
   }, text);
+  return stored && openLedger(stored, known);
 }
 
 /** `known` is the last that was read, or the state's copy. It stands in for one that has been lost or set back. */
 export async function readPlan(store: Store, known: Ledger): Promise<Ledger> {
   const { text = "", stamp } = (await store.get(planFile(known))) ?? {};
   if (stamp === known.stamp && (stamp || known.serial === 0 || known.isRebuilt)) return known;
-  const stored = unseal(text, known.key);
-  const found = stored === undefined ? undefined : openLedger(stored, known);
+  const found = unsealPlan(text, known);
   return found && found.serial >= known.serial ? { ...found, stamp } : { ...known, stamp, isRebuilt: true };
 }
 

@@ -20,7 +20,7 @@ const kinds = Object.keys(blows).filter(
       "a zone never comes back",
       "a bad edit, undone",
       "the state is lost",
-      "an old state is imported",
+      "the plan is lost, or set back",
     ].includes(kind),
 );
 

@@ -66,6 +66,7 @@ export function* shortfalls(world: World): Generator<string> {
     if (!excused.has(replica)) yield `the watchdog still reports: ${reason}`;
   if (world.decision?.expecting) yield "the watchdog still polls eagerly";
   if (stack.run || clock.now - stack.lastRunAt < hour) yield "Pulumi is still being run";
+  if (clock.now - world.planWrittenAt < hour) yield "the plan is still being written";
 }
 
 function* leftAfterGrant(world: World): Generator<string> {

@@ -1,16 +1,27 @@
 // What people do to a stack, as faults.
 
+import type { FleetState } from "../../control/ports.ts";
+import { Reconciler } from "../../control/reconcile.ts";
+import { targetsOf } from "../../control/session.ts";
+import { planFile, updatePlan } from "../../control/stored-plan.ts";
+import { survey } from "../../control/survey.ts";
 import type { ConfigInput } from "../../fleet/config/schema.ts";
-import type { Ledger } from "../../fleet/ledger.ts";
-import { type Fault, faults, up } from "./faults.ts";
+import { UserError } from "../../fleet/errors.ts";
+import { assessGangs } from "../../fleet/gang-state.ts";
+import { desiredDigest, type Ledger } from "../../fleet/ledger.ts";
+import { findSlices, upNodes } from "../../fleet/plan/findings.ts";
+import { type Fault, faults, longestFaultMs, up } from "./faults.ts";
 import type { FleetText } from "./fleets.ts";
 import { minute, second, type Task } from "./model/clock.ts";
+import { ModelHosts } from "./model/hosts.ts";
+import { ModelSlices, ModelStore } from "./model/ports.ts";
 import type { World } from "./model/world.ts";
 
 /** Whether every host can be asked what it runs, and no one is running Pulumi. */
 const isQuiet = ({ stack, cloud, cutOff }: World): boolean =>
   Boolean(stack.ledger) &&
   !stack.run &&
+  !stack.staleLock &&
   !cutOff &&
   !cloud.error &&
   cloud.unreachable.size === 0 &&
@@ -20,6 +31,38 @@ const isQuiet = ({ stack, cloud, cutOff }: World): boolean =>
 
 /** With the config that the stack last had, and not an edit that has since failed. */
 const upAgain = (world: World, { desired }: Ledger): Task<unknown> => world.up(desired.written as ConfigInput);
+
+type Ports = ConstructorParameters<typeof Reconciler>[0];
+
+/** A command that runs no Pulumi. */
+function asPerson(world: World, work: (ports: Ports, state: FleetState, ledger: Ledger) => Promise<unknown>): void {
+  const life = { over: false };
+  const [slices, hosts] = [new ModelSlices(world, "person", life), new ModelHosts(world, "person", life)];
+  const ports = { clock: world.clock.portFor(life), slices, hosts, store: new ModelStore(world, "person", life) };
+  const run = async (): Promise<unknown> => {
+    const state = await world.stack.read(ports.store);
+    return state.ledger && work(ports, state, state.ledger);
+  };
+  world.clock.launch(() => run().catch((error) => error instanceof UserError || Promise.reject(error)), life);
+}
+
+async function restart(ports: Ports, applied: FleetState, ledger: Ledger, replica: string): Promise<void> {
+  const cloud = await survey(ports.slices, ledger.desired.config, ledger);
+  const findings = findSlices({ desired: ledger.desired, cloud, ledger, applied, shortages: {}, now: 0 });
+  const hosts = ledger.placements[replica]?.hosts ?? [];
+  const statuses = await ports.hosts.ask(
+    targetsOf(ledger, cloud).filter(({ host }) => hosts.includes(host)),
+    0,
+  );
+  const { attempt = 0 } = assessGangs(ledger, upNodes(findings, ledger.owner), statuses).get(replica) ?? {};
+  await new Reconciler(ports, {
+    ledger,
+    findings,
+    statuses,
+    restarts: new Map([[replica, attempt]]),
+    waitMs: minute,
+  }).settle(replica);
+}
 
 const isUndoing = new WeakSet<World>();
 
@@ -42,6 +85,64 @@ export const deeds: Record<string, Fault> = {
     await world.clock.advance(world.dice.span(second, 3 * minute));
     world.clock.after(2 * minute, () => world.startWatchdog());
     return `${up(stage)}, after wiping ${wiped}`;
+  },
+  "up, from a laptop that keeps stalling": async (stage) => {
+    const { world } = stage;
+    world.lag = { by: "person", ms: world.dice.span(10 * second, 3 * minute) };
+    world.clock.after(20 * minute, () => Object.assign(world, { lag: undefined }));
+    const edit = up(stage);
+    await world.clock.advance(world.dice.span(second, 2 * minute));
+    return `${edit}, and ${faults[world.dice.chance(0.5) ? "preempt" : "crash"]?.(stage)} is struck`;
+  },
+  "a lock is left on another machine": (stage) => {
+    const { stack, clock, dice } = stage.world;
+    if (stack.run || stack.staleLock) return undefined;
+    stack.staleLock = "someone@elsewhere";
+    stack.written();
+    clock.after(dice.span(minute, longestFaultMs), () => {
+      stack.staleLock = undefined;
+      stack.written();
+    });
+    return `and ${faults.preempt?.(stage)} is lost`;
+  },
+  restart: (stage) => {
+    const { world } = stage;
+    const replica = world.dice.pick([...world.referee.live.keys()]);
+    if (replica) asPerson(world, (ports, state, ledger) => restart(ports, state, ledger, replica));
+    return replica && `${replica}, as ${faults.crash?.(stage)} crashes`;
+  },
+  replace: ({ world }) => {
+    const { id, name } = world.dice.pick(world.nodes())?.seen ?? {};
+    if (!id || !name) return undefined;
+    world.referee.toReplace.add(id);
+    const mark = (plan: Ledger): Ledger =>
+      plan.slices[name]
+        ? { ...plan, slices: { ...plan.slices, [name]: { ...plan.slices[name], toReplace: id } } }
+        : plan;
+    asPerson(world, (ports, _, ledger) => updatePlan(ports, ledger, mark));
+    return name;
+  },
+  "the plan is lost, or set back": async (stage) => {
+    const { world, fleet } = stage;
+    const { ledger } = world.stack;
+    if (!ledger || !isQuiet(world) || fleet.limits?.expires) return undefined;
+    const old = world.dice.chance(0.5) ? world.files.get(planFile(ledger)) : undefined;
+    faults.preempt?.(stage);
+    await world.clock.advance(10 * minute);
+    if (
+      !isQuiet(world) ||
+      !world.stack.ledger ||
+      desiredDigest(world.stack.ledger.desired) !== desiredDigest(ledger.desired)
+    )
+      return undefined;
+    if (old) world.files.set(planFile(ledger), { ...old, stamp: String(++world.writes) });
+    else world.files.delete(planFile(ledger));
+    world.referee.stateWasOverwritten(world.stack.ledger);
+    world.changed();
+    await world.clock.advance(world.dice.span(second, 5 * minute));
+    upAgain(world, ledger);
+    await world.clock.advance(5 * minute);
+    return old ? "set back" : "lost";
   },
   "a bad edit, undone": async (stage) => {
     const { world } = stage;
@@ -75,9 +176,10 @@ export const deeds: Record<string, Fault> = {
     if (!ledger || !isQuiet(world)) return undefined;
     const lost = faults.preempt?.(stage);
     await world.clock.advance(10 * minute);
-    if (!isQuiet(world) || world.stack.ledger?.desired !== ledger.desired) return undefined;
-    world.stack.overwrite(ledger, restore);
-    if (world.dice.chance(0.5)) upAgain(world, ledger);
+    if (!isQuiet(world) || !world.stack.ledger) return undefined;
+    const latest = world.stack.ledger;
+    world.stack.overwrite(restore);
+    if (world.dice.chance(0.5)) upAgain(world, latest);
     await world.clock.advance(5 * minute);
     return `from before ${lost} was lost`;
   },

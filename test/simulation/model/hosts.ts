@@ -1,11 +1,12 @@
 // The Hosts port, on the model's machines.
 
-import type { Hosts, JobAttempt } from "../../../control/ports.ts";
+import type { Hosts } from "../../../control/ports.ts";
 import { SshError, UserError } from "../../../fleet/errors.ts";
 import type { HostStatus, Statuses, Target } from "../../../fleet/host-status.ts";
 import type { HostSetup } from "../../../fleet/job.ts";
+import type { JobAttempt } from "../../../fleet/next-step.ts";
 import { type Life, minute, type Steps, second, Task } from "./clock.ts";
-import { type Actor, atWork, type Machine, type Problem } from "./machine.ts";
+import type { Actor, Machine, Problem } from "./machine.ts";
 import type { World } from "./world.ts";
 
 interface Link {
@@ -16,6 +17,11 @@ interface Link {
   isLive: boolean;
   isDialling: boolean;
   readonly listener: () => void;
+}
+
+function* withRunner(machine: Machine, steps: Steps<Problem>): Steps<Problem> {
+  if (!machine.hasRunner) yield* machine.installRunner();
+  return yield* steps;
 }
 
 export class ModelHosts implements Hosts {
@@ -29,9 +35,7 @@ export class ModelHosts implements Hosts {
     private readonly onAnswer?: () => void,
   ) {}
 
-  signIn(): void {
-    this.drop(({ status }) => status?.kind === "bare");
-  }
+  signIn(): void {}
 
   follow(targets: readonly Target[], onNews: (status: HostStatus) => void): void {
     this.onNews = onNews;
@@ -70,26 +74,16 @@ export class ModelHosts implements Hosts {
   }
 
   installRunner = (target: Target) => this.call(target, (machine) => machine.installRunner());
-  isReady = (target: Target, job: JobAttempt, waitMs: number) =>
-    this.isDone(this.call(target, (machine) => machine.task("ready", job, waitMs)));
   builds = async () => ({});
-  start = (target: Target, job: JobAttempt) => this.call(target, (machine) => machine.start(job, this.by));
+  init = (target: Target, setup: HostSetup, waitMs: number) =>
+    this.call(target, (machine) => withRunner(machine, machine.init(setup, waitMs)), waitMs + minute);
+  start = (target: Target, job: JobAttempt, generation: number) =>
+    this.call(target, (machine) => withRunner(machine, machine.start(job, generation, this.by)));
   stop = (target: Target, job: JobAttempt) => this.call(target, (machine) => machine.stop(job));
-  retire = (target: Target, replica: string) => this.call(target, (machine) => machine.retire(replica));
+  retire = (target: Target, replica: string, generation: number) =>
+    this.call(target, (machine) => withRunner(machine, machine.retire(replica, generation)));
   save = (target: Target, replica: string, withOutputs: boolean) =>
     this.call(target, (machine) => machine.save(replica, withOutputs));
-
-  init(target: Target, setup: HostSetup, { waitMs, isTrial }: { waitMs?: number; isTrial?: boolean }) {
-    const steps = (machine: Machine) =>
-      waitMs ? machine.task(isTrial ? "trial" : "init", setup, waitMs) : machine.init(setup);
-    return this.isDone(this.call(target, steps, waitMs ? minute : 30 * minute));
-  }
-
-  private isDone = (task: Promise<void>) =>
-    task.then(
-      () => true,
-      (error) => (error.message === atWork ? false : Promise.reject(error)),
-    );
 
   async evidence(target: Target, replica: string): Promise<{ onError: string; log: string }> {
     const log = this.world.machineAt(target)?.jobs.get(replica)?.log ?? "";
@@ -102,7 +96,8 @@ export class ModelHosts implements Hosts {
   }
 
   private async call(target: Target, steps: (machine: Machine) => Steps<Problem>, ms = 150 * second): Promise<void> {
-    const { clock } = this.world;
+    const { clock, lag } = this.world;
+    if (lag) await this.world.lagOf(this.by, this.life);
     const machine = this.world.machineAt(target);
     const wasReachable = machine?.reachable;
     const session = clock.within(

@@ -1,16 +1,9 @@
 // One host, its runner, and the jobs on it.
 
 import type { HostCommand } from "../../../control/launch.ts";
-import type { JobAttempt } from "../../../control/ports.ts";
-import {
-  type HostReport,
-  type HostSetup,
-  type HostTask,
-  hasFinished,
-  type JobRecord,
-  type JobSpec,
-} from "../../../fleet/job.ts";
+import { type HostReport, type HostSetup, hasFinished, type JobRecord, type JobSpec } from "../../../fleet/job.ts";
 import { hostNames, locate } from "../../../fleet/layout.ts";
+import type { JobAttempt } from "../../../fleet/next-step.ts";
 import { type Life, minute, type Steps, second, Task } from "./clock.ts";
 import type { World } from "./world.ts";
 
@@ -46,15 +39,13 @@ export type Actor = "watchdog" | "second watchdog" | "person";
 /** What went wrong, if anything did. */
 export type Problem = string | undefined;
 
-interface BackgroundTask extends Pick<HostTask, "since" | "replica"> {
-  readonly step: "init" | "trial" | "ready";
+interface Init {
   readonly request: string;
+  readonly generation: number;
+  readonly since: number;
   readonly work: Task<Problem>;
-  endedAt?: number;
 }
 
-export const atWork = "it is still at work";
-const resultMs = 2 * minute;
 /** A `setup` or `ready` takes as many seconds as it says, as in `sleep 90`. */
 const secondsIn = (command = ""): number => Number(/sleep (\d+)/.exec(command)?.[1] ?? 0) * second;
 
@@ -98,9 +89,13 @@ export class Machine {
   private boot: Life = { over: true };
   private booting: Life = { over: true };
   private boots = 0;
-  private readonly tasks = new Map<string, BackgroundTask>();
   /** The `init` that is at work. A later one with another request ends it. */
-  private turn?: { readonly request: string };
+  private turn?: Init;
+  private generation = 0;
+  private prepared: number | null = null;
+  private failure?: HostReport["failure"];
+  /** By replica and run, the last attempt that was retired here. */
+  private readonly lastAttempts = new Map<string, number>();
   private readonly sessions = new Set<Task<Problem>>();
 
   constructor(
@@ -163,7 +158,7 @@ export class Machine {
     this.frozen = false;
     this.boot.over = true;
     this.booting.over = true;
-    this.tasks.clear();
+    Object.assign(this, { turn: undefined, prepared: null });
     for (const job of this.running) this.endProcess(job, { state: "lost" });
     this.changed();
     this.booting = { over: false };
@@ -175,7 +170,8 @@ export class Machine {
     this.jobs.clear();
     this.retired.clear();
     this.unsaved.clear();
-    this.hasRunner = this.initialized = false;
+    this.lastAttempts.clear();
+    Object.assign(this, { hasRunner: false, initialized: false, generation: 0, failure: undefined });
   }
 
   /** Its jobs run on. */
@@ -216,10 +212,15 @@ export class Machine {
       jobs,
       retired: [...this.retired.values()],
       unsaved: [...this.unsaved].map((replica) => ({ replica, needsCopy: false })),
-      tasks: [...this.tasks.values()].flatMap(({ step, since, replica, endedAt }) => {
-        const isHeld = endedAt !== undefined && step === "trial" && now < endedAt + resultMs;
-        return endedAt === undefined || isHeld ? { step: isHeld ? "tried" : step, since, replica, line: "" } : [];
-      }),
+      generation: this.generation,
+      prepared: this.prepared,
+      failure: this.failure,
+      tasks: [
+        ...(this.turn ? [{ step: "init" as const, since: this.turn.since, replica: "", line: "" }] : []),
+        ...jobs.flatMap(({ unready, state, replica, startedAt }) =>
+          unready && state === "running" ? { step: "ready" as const, since: startedAt ?? 0, replica, line: "" } : [],
+        ),
+      ],
     };
   }
 
@@ -241,6 +242,7 @@ export class Machine {
   *installRunner(): Steps<Problem> {
     yield this.world.delays.ssh();
     this.hasRunner = true;
+    this.changed();
     return undefined;
   }
 
@@ -261,84 +263,94 @@ export class Machine {
 
   *carryOut(command: HostCommand, by: Actor): Steps<Problem> {
     if (command.kind === "idle") return undefined;
-    if (command.kind === "start") return (yield* this.start(command.job, by)) ?? (yield* this.getReady(command.job));
-    // The Command that follows a task finds all its work done.
-    const { request, work } = this.tasks.get("init") ?? {};
-    this.tasks.delete("init");
-    return yield* this.init(command.setup, request === JSON.stringify(command.setup) && work?.done && !work.value);
+    if (command.kind === "init") return yield* this.init(command.setup, command.waitMs ?? 30 * minute);
+    const { job, generation, readyMs } = command;
+    const problem = yield* this.start(job, generation, by);
+    const record = (): JobRecord | undefined => this.jobs.get(job.replica)?.record;
+    for (
+      let waitedMs = 0;
+      readyMs && !problem && record()?.unready && generation === this.generation;
+      waitedMs += second
+    ) {
+      if (record()?.state !== "running")
+        return record()?.exitCode === 0 ? undefined : `${job.replica} ended before it was ready`;
+      if (waitedMs > readyMs) return `${job.replica} is not ready`;
+      yield second;
+    }
+    return problem;
   }
 
-  /** As host/tasks.sh does. */
-  *task(step: BackgroundTask["step"], of: HostSetup | JobAttempt, waitMs: number): Steps<Problem> {
-    const { clock } = this.world;
-    const [replica, request] = ["replica" in of ? of.replica : "", JSON.stringify(of)];
-    const name = replica || "init";
-    let task = this.tasks.get(name);
-    if (task?.request !== request || task.step !== step || clock.now - (task.endedAt ?? clock.now) > resultMs) {
-      const work = clock.spawn("replica" in of ? this.getReady(of) : this.init(of), this.boot);
-      const begun: BackgroundTask = { step, replica, request, work, since: clock.now };
-      work.whenDone(() => {
-        begun.endedAt = clock.now;
-        this.changed();
-        clock.after(resultMs, () => this.changed());
-      });
-      task = begun;
-      this.tasks.set(name, task);
+  /** False if someone has come with a later generation. */
+  private raiseFence(generation: number): boolean {
+    if (generation > this.generation) {
+      Object.assign(this, { generation, failure: undefined });
       this.changed();
     }
-    const result = clock.within(waitMs, task.work, atWork);
+    return generation >= this.generation;
+  }
+
+  /** It goes on alone after `waitMs`. */
+  *init(setup: HostSetup, waitMs: number): Steps<Problem> {
+    const { clock, delays } = this.world;
+    yield delays.ssh();
+    if (!this.hasRunner) return "this host is not set up";
+    if (setup.generation < this.generation) return undefined;
+    const request = JSON.stringify(setup);
+    if (this.turn?.request !== request) {
+      const turn = { request, generation: setup.generation, since: clock.now, work: new Task<Problem>() };
+      Object.assign(this, { turn, initialized: true });
+      this.raiseFence(setup.generation);
+      const isCurrent = (): boolean => this.turn === turn && this.generation === setup.generation;
+      const work = clock.spawn(this.prepare(setup, isCurrent), this.boot);
+      work.whenDone(() => {
+        const failure = work.value && { count: (this.failure?.count ?? 0) + 1, at: clock.now, message: work.value };
+        if (isCurrent())
+          Object.assign(this, failure ? { failure } : { failure: undefined, prepared: setup.generation });
+        turn.work.finish(isCurrent() ? work.value : undefined);
+        if (this.turn === turn) this.turn = undefined;
+        this.changed();
+      });
+      this.changed();
+    }
+    const result = clock.within(waitMs, this.turn?.work ?? new Task<Problem>(), undefined);
     yield result;
-    if (result.value && result.value !== atWork && this.tasks.get(name) === task) this.tasks.delete(name);
-    this.changed();
     return result.value;
   }
 
-  *getReady({ replica }: JobAttempt): Steps<Problem> {
-    const { spec, record } = this.jobs.get(replica) ?? {};
-    const leftMs = (record?.startedAt ?? 0) + secondsIn(spec?.ready) - this.world.clock.now;
-    if (!spec?.ready) return undefined;
-    if (leftMs > 0) yield leftMs;
-    const job = this.jobs.get(replica);
-    return job?.process || job?.record.exitCode === 0 ? undefined : `${replica} ended before it was ready`;
-  }
-
-  *init(request: HostSetup, isRepeat = false): Steps<Problem> {
-    if (!this.hasRunner) return "this host is not set up";
-    const { jobs, keep } = request;
-    if (this.turn?.request !== JSON.stringify(request)) this.turn = { request: JSON.stringify(request) };
-    const { turn } = this;
-    const replaced = "a later init has replaced this one";
+  private *prepare({ jobs, keep }: HostSetup, isCurrent: () => boolean): Steps<Problem> {
     const specs = jobs.map((job) => this.specOf(job));
-    this.initialized = true;
-    this.changed();
-    yield isRepeat ? this.world.delays.ssh() : this.world.delays.init();
-    if (this.turn !== turn) return replaced;
+    const isNew = specs.some(({ replica, hash }) => this.jobs.get(replica)?.spec.hash !== hash);
+    yield isNew ? this.world.delays.init() : this.world.delays.ssh();
     if (specs.some(({ image }) => image === "wrong")) return "manifest unknown";
-    if (this.world.registryDown && specs.some(({ replica, hash }) => this.jobs.get(replica)?.spec.hash !== hash))
-      return "the registry does not answer";
+    if (this.world.registryDown && isNew) return "the registry does not answer";
     for (const [replica, { spec }] of [...this.jobs])
-      if (!keep.includes(replica) && !specs.some(({ hash }) => hash === spec.hash)) yield* this.retire(replica);
-    for (const { replica, setup } of specs) {
-      const mark = `${setup} ${this.boots}`;
-      if (!secondsIn(setup) || this.setUp.get(replica) === mark) continue;
-      yield secondsIn(setup);
-      if (this.turn === turn) this.setUp.set(replica, mark);
+      if (isCurrent() && !keep.includes(replica) && !specs.some(({ hash }) => hash === spec.hash))
+        yield* this.unstage(replica);
+    for (const spec of specs) {
+      const mark = `${spec.setup} ${this.boots}`;
+      if (!isCurrent() || !secondsIn(spec.setup) || this.setUp.get(spec.replica) === mark) continue;
+      this.world.referee.settingUp(spec, this);
+      yield secondsIn(spec.setup);
+      if (isCurrent()) this.setUp.set(spec.replica, mark);
     }
-    if (this.turn !== turn) return replaced;
+    if (!isCurrent()) return undefined;
     if (specs.some(({ setup }) => setup?.startsWith("wrong"))) return "its setup failed";
     for (const spec of specs.filter(({ replica }) => !this.jobs.has(replica)))
       this.jobs.set(spec.replica, { machine: this, spec, record: this.newRecord(spec, 0), log: "" });
-    this.changed();
     return undefined;
   }
 
-  *start({ replica, hash, attempt }: JobAttempt, by: Actor): Steps<Problem> {
+  *start({ replica, hash, attempt }: JobAttempt, generation: number, by: Actor): Steps<Problem> {
     yield this.world.delays.ssh();
-    const job = this.jobs.get(replica);
+    if (!this.raiseFence(generation)) return undefined;
+    const [job, finished] = [this.jobs.get(replica), this.retired.get(replica)];
+    const isSameWork = job?.spec.hash === hash ? finished?.work === job.spec.work : finished?.hash === hash;
+    if (finished && finished.attempt >= attempt && isSameWork) return undefined;
     const isStaged = (): boolean => this.jobs.get(replica) === job && job?.spec.hash === hash;
     if (job && isStaged() && job.record.attempt < attempt) yield* this.endAttempt(job);
     if (!job || !isStaged()) return `${replica} is not set up on this host`;
-    if (job.record.attempt < attempt) this.begin(job, attempt, by);
+    const last = this.lastAttempts.get(`${replica} ${job.spec.runId}`) ?? 0;
+    if (job.record.attempt < attempt) this.begin(job, Math.max(attempt, last + 1), by);
     return undefined;
   }
 
@@ -349,13 +361,19 @@ export class Machine {
     return undefined;
   }
 
-  *retire(replica: string): Steps<Problem> {
+  *retire(replica: string, generation: number): Steps<Problem> {
+    yield this.world.delays.ssh();
+    if (this.raiseFence(generation)) yield* this.unstage(replica);
+    return undefined;
+  }
+
+  private *unstage(replica: string): Steps {
     const job = this.jobs.get(replica);
     while (job?.process) yield* this.endAttempt(job);
     if (job && hasFinished(job.record)) this.retired.set(replica, job.record);
+    if (job?.record.attempt) this.lastAttempts.set(`${replica} ${job.spec.runId}`, job.record.attempt);
     if (this.jobs.get(replica) === job) this.jobs.delete(replica);
     this.changed();
-    return undefined;
   }
 
   exit(job: Job, exitCode: number, log = ""): void {
@@ -397,7 +415,12 @@ export class Machine {
   private begin(job: Job, attempt: number, by: Actor): void {
     const { clock, referee, broken } = this.world;
     const { spec } = job;
-    job.record = { ...this.newRecord(spec, attempt), state: "running", startedAt: clock.now };
+    job.record = {
+      ...this.newRecord(spec, attempt),
+      state: "running",
+      startedAt: clock.now,
+      unready: spec.ready ? true : undefined,
+    };
     job.hungAt = undefined;
     this.retired.delete(spec.replica);
     this.unsaved.add(spec.replica);
@@ -405,6 +428,11 @@ export class Machine {
     referee.started(job, by);
     const exit = (ms: number, code: number, log: string): void =>
       clock.after(ms, () => this.exit(job, code, log), job.process);
+    const getReady = (): void => {
+      job.record = { ...job.record, unready: undefined };
+      this.changed();
+    };
+    if (spec.ready) clock.after(secondsIn(spec.ready) || 10 * second, getReady, job.process);
     const badInput = broken.get(spec.replica);
     const [, code, seconds] = /^exit (\d+) after (\d+)/.exec(spec.command) ?? [];
     if (this.defect && spec.usesChips) exit(3 * second, 1, this.defect);

@@ -99,10 +99,12 @@ export class ModelStore implements Store {
   constructor(
     private readonly world: World,
     private readonly by: Actor,
+    private readonly life: Life,
   ) {}
 
   async get(name: string) {
     const file = this.reach().get(name);
+    await this.takeTime(name);
     return file && { ...file, ageMs: this.world.leaseClock.now() - file.writtenAt };
   }
 
@@ -111,9 +113,13 @@ export class ModelStore implements Store {
   }
 
   async putIfUnchanged(name: string, text: string, stamp: string | undefined) {
+    await this.takeTime(name);
     if (this.reach().get(name)?.stamp !== stamp) return undefined;
     void this.put(name, text);
-    return this.reach().get(name)?.stamp;
+    const written = this.reach().get(name)?.stamp;
+    if (name.startsWith("plans/")) this.world.planWasWritten(this.by, name);
+    await this.takeTime(name);
+    return written;
   }
 
   async list(prefix: string) {
@@ -122,6 +128,11 @@ export class ModelStore implements Store {
   }
 
   remove = async (name: string) => void this.reach().delete(name);
+
+  /** So that others can come between a read of the plan and the write that follows. */
+  private async takeTime(name: string): Promise<void> {
+    if (name.startsWith("plans/")) await this.world.clock.portFor(this.life).sleep(30);
+  }
 
   private reach(): World["files"] {
     const { cutOff, cutFromStore, files } = this.world;

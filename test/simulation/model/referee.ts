@@ -2,11 +2,12 @@
 import { findAccelerator } from "../../../fleet/accelerators.ts";
 import { type Build, isDead, isSpot, ownerLabel, type QueuedRequest } from "../../../fleet/cloud.ts";
 import { sum } from "../../../fleet/collections.ts";
+import type { Config } from "../../../fleet/config/schema.ts";
 import type { Statuses } from "../../../fleet/host-status.ts";
 import type { HostReport, JobRecord } from "../../../fleet/job.ts";
-import { layoutOf, sliceOf } from "../../../fleet/layout.ts";
+import { layoutOf, poolNameOf, sliceOf } from "../../../fleet/layout.ts";
 import type { Ledger } from "../../../fleet/ledger.ts";
-import { rolesOf } from "../../../fleet/roles.ts";
+import { type Role, rolesOf } from "../../../fleet/roles.ts";
 import { hour, minute, second } from "./clock.ts";
 import { keyOf, type Node, type Wanted } from "./cloud.ts";
 import type { Actor, Job, Machine, Spec } from "./machine.ts";
@@ -58,6 +59,8 @@ export class Referee {
   readonly failures = new Map<string, number[]>();
   readonly deleted: { at: number; slice: string; excuse: string }[] = [];
   readonly starts: { at: number; replica: string; host: string; attempt: number }[] = [];
+  /** The ids of the nodes that people have asked to have replaced. */
+  readonly toReplace = new Set<string>();
   onStart?: (job: Job) => void;
   onEnd?: (job: Job) => void;
   /** When it is preempted, and again when it is gone. */
@@ -91,6 +94,12 @@ export class Referee {
     this.starts.push({ at: this.world.clock.now, replica, host: machine.host, attempt: record.attempt });
     this.world.note(`${replica} starts on ${machine.host}, attempt ${record.attempt}`);
     this.onStart?.(job);
+  }
+
+  /** A point's `setup` may overwrite what another point is using. */
+  settingUp({ replica, usesChips }: Spec, machine: Machine): void {
+    const other = machine.running.find(({ spec }) => usesChips && spec.usesChips && spec.replica !== replica);
+    if (other) this.foul(`${replica} was set up on ${machine.host} while ${other.spec.replica} ran there`);
   }
 
   ended(job: Job): void {
@@ -271,22 +280,44 @@ export class Referee {
     return recent.length;
   }
 
+  /** Whether the config's unfinished work needs more of its pool's slices than would be left without this one. */
+  private isNeeded({ seen }: Node, config: Config): boolean {
+    const pool = poolNameOf(seen.name);
+    const roles = rolesOf(config).filter(({ enabled }) => enabled);
+    const hasEnded = (role: Role, replica: string): boolean =>
+      this.finishes.get(replica)?.work === workOf(role) || (this.failures.get(replica)?.length ?? 0) > role.restarts;
+    const isWhole = (name: string): boolean =>
+      roles.some(
+        (role) => role.name === name && role.replicas.every((each) => this.finishes.get(each)?.work === workOf(role)),
+      );
+    const isSound = (name: string): boolean =>
+      roles.some((role) => role.name === name && !role.replicas.some((each) => this.failures.has(each)));
+    const wanted = roles
+      .filter((role) => !role.serves && `${role.pools}` === pool && role.count !== 0)
+      .filter((role) => role.after.every(isWhole) && role.needs.every(isSound) && (!role.points || isSound(role.name)))
+      .map((role) => {
+        const left = role.replicas.filter((replica) => !hasEnded(role, replica)).length;
+        return role.per === "host" ? left / (config.quota[pool]?.acceleratorType.hosts ?? 1) : left * role.slices;
+      });
+    const others = this.world.nodes().filter((other) => poolNameOf(other.seen.name) === pool && other.seen !== seen);
+    return seen.state === "READY" && Math.ceil(sum(wanted)) > others.length;
+  }
+
   /** Why a node is not one that is healthy and wanted. */
-  private excuseFor({ seen, machines, endsAt, isUnbuilt, hasFailed }: Node): string | undefined {
+  private excuseFor(node: Node): string | undefined {
+    const { seen, machines, endsAt, isUnbuilt, hasFailed } = node;
     const { stack, clock } = this.world;
     const { ledger } = stack;
     if (!ledger) return undefined;
     const { config } = ledger.desired;
     const pool = layoutOf(config).get(seen.name)?.pool;
+    if (this.toReplace.has(seen.id)) return "a person wants replaced";
     if (isUnbuilt) return "has been refused";
     if (isDead(seen) || hasFailed) return "is dead";
     if (!pool) return "has left the config";
     const asBuilt = pool.acceleratorType.type === seen.acceleratorType && pool.capacity === seen.capacity;
     if (!asBuilt || !pool.zone.includes(seen.zone)) return "is not what its pool asks for";
-    const hosts = machines.map(({ host }) => host);
-    const hasWork = Object.values(ledger.placements).some((placement) =>
-      placement.hosts.some((host) => hosts.includes(host)),
-    );
+    const hasWork = machines.some(({ running }) => running.length > 0) || this.isNeeded(node, config);
     const holdsResults = seen.phase === "up" && machines.some(({ unsaved }) => unsaved.size > 0);
     if (pool.idle === "release" && !hasWork && !holdsResults) return "is idle";
     const hasSaved = machines.every(({ running }) => running.length === 0);

@@ -3,17 +3,12 @@
 import { reasonOf } from "../../../cloud/tpu-api/reasons.ts";
 import type { HostCommand } from "../../../control/launch.ts";
 import { outliveLease } from "../../../control/lease.ts";
-import type { Clock, Engine, FleetState } from "../../../control/ports.ts";
+import type { Clock, Engine, FleetState, Store } from "../../../control/ports.ts";
 import { type Resources, runProgram } from "../../../control/program.ts";
 import { deleteAndWait, isAsSeen } from "../../../control/removal.ts";
-import {
-  patienceOf,
-  type RepairRun,
-  type Run,
-  type RunFailure,
-  type RunResult,
-  type TrialsSoFar,
-} from "../../../control/run.ts";
+import { patienceOf, type RepairRun, type Run, type RunFailure, type RunResult } from "../../../control/run.ts";
+import { readPlan } from "../../../control/stored-plan.ts";
+import { commandName } from "../../../fleet/applied.ts";
 import { type Located, nodePath, ownerLabel, type TpuNode } from "../../../fleet/cloud.ts";
 import { UserError } from "../../../fleet/errors.ts";
 import type { Guard } from "../../../fleet/guards.ts";
@@ -21,10 +16,9 @@ import type { Target } from "../../../fleet/host-status.ts";
 import { locate } from "../../../fleet/layout.ts";
 import { type Desired, type Ledger, newLedger } from "../../../fleet/ledger.ts";
 import type { Plan, SlicePlan } from "../../../fleet/plan/types.ts";
-import { appliedBy, commandName, type Receipt } from "../../../fleet/receipt.ts";
 import { hour, type Life, type Steps, second, Task } from "./clock.ts";
 import { ModelHosts } from "./hosts.ts";
-import type { Actor, Machine, Problem } from "./machine.ts";
+import type { Actor, Problem } from "./machine.ts";
 import { ModelSlices, ModelStore } from "./ports.ts";
 import type { World } from "./world.ts";
 
@@ -35,13 +29,15 @@ export type How = "pulumi up" | "tpu-fleet up";
 type Result = RunResult & { readonly error?: string };
 
 export class Stack {
-  ledger?: Ledger;
+  /** The state's copy of the plan. */
+  copy?: Ledger;
   /** By slice, where its V2Vm is. */
   vms = new Map<string, Located>();
   /** By slice, the option that its V2Vm has in the state. It goes with the entry. */
   guards = new Map<string, Guard>();
   components = new Set<string>();
-  receipts = new Map<string, Receipt>();
+  /** By name, the node that each Command last ran on. */
+  commands = new Map<string, string>();
   /** The `limits.expires` that a person's run last stored, and so announced. */
   announced?: string;
   /** The run that holds the lock, or who has left one behind. */
@@ -55,15 +51,25 @@ export class Stack {
 
   constructor(private readonly world: World) {}
 
-  read(): FleetState {
+  /** The plan that counts: the Store's, or else the state's copy. */
+  get ledger(): Ledger | undefined {
+    return this.copy && (this.world.storedPlan(this.copy) ?? this.copy);
+  }
+
+  async read(store: Store): Promise<FleetState> {
+    const state = this.export();
+    return { ...state, ledger: state.ledger && (await readPlan(store, state.ledger)) };
+  }
+
+  private export(): FleetState {
     const pathOf = (slice: string): string => nodePath(project, this.vms.get(slice) ?? { zone: "", name: "" });
     return {
-      ledger: this.ledger,
+      ledger: this.copy,
+      needsMigrating: false,
       nodes: new Set([...this.vms.keys()].map(pathOf)),
       guards: new Map([...this.guards].map(([slice, guard]) => [pathOf(slice), guard])),
       slices: new Set(this.components),
-      receipts: new Map(this.receipts),
-      ...appliedBy(this.receipts),
+      commands: new Map(this.commands),
       hostKeys: new Map(),
       published: [],
     };
@@ -71,15 +77,16 @@ export class Stack {
 
   /** Returns what puts the resources back as they are now. */
   checkpoint(): () => void {
-    const copy = { vms: new Map(this.vms), components: new Set(this.components), receipts: new Map(this.receipts) };
-    return () => void Object.assign(this, copy);
+    const { copy, vms, components, commands } = this;
+    const saved = { copy, vms: new Map(vms), components: new Set(components), commands: new Map(commands) };
+    return () => void Object.assign(this, saved);
   }
 
   /** As `pulumi stack import` does, or with nothing to restore, the loss of the state. */
-  overwrite(ledger?: Ledger, restore?: () => void): void {
-    Object.assign(this, { ledger, vms: new Map(), components: new Set(), receipts: new Map() });
+  overwrite(restore?: () => void): void {
+    Object.assign(this, { copy: undefined, vms: new Map(), components: new Set(), commands: new Map() });
     restore?.();
-    this.world.referee.stateWasOverwritten(ledger);
+    this.world.referee.stateWasOverwritten(this.ledger);
     this.written();
   }
 
@@ -88,40 +95,30 @@ export class Stack {
     this.world.changed();
   }
 
-  /** A person's runs, each made once the lock is free. */
+  /** A person's runs, each made once the lock is free, as stack/apply.ts makes them. */
   *up(desired: Desired, how: How): Steps<Result> {
-    for (let trials: TrialsSoFar | undefined; ; ) {
-      while (this.run) yield this.run.result;
-      const run: Run =
-        how === "pulumi up" ? { kind: "plain" } : { kind: "up", shortages: {}, stopsIf: "never", trials };
+    for (let resumes = false; ; resumes = true) {
+      while (this.run || this.staleLock) yield this.run?.result ?? 10 * second;
+      const founds = how === "tpu-fleet up" && !this.copy;
+      const run: Run = how === "pulumi up" ? { kind: "plain" } : resumes ? { kind: "resume" } : { kind: "up", founds };
       const { result } = new ModelRun(this.world, desired, "person", run);
       yield result;
-      const ran = result.value as Result;
-      if (ran.outcome !== "on-trial") return ran;
-      const machinesOf = (slice?: string) =>
-        this.world.nodes().flatMap(({ machines }) => machines.filter(({ host }) => locate(host).slice === slice));
-      const isTrying = (machine: Machine) =>
-        !machine.reachable || machine.report().tasks?.some(({ step }) => step === "trial");
-      for (let silentMs = 0; ran.failures.every(({ slice }) => machinesOf(slice).some(isTrying)); yield second) {
-        const isSilent = ran.failures.some(({ slice }) => machinesOf(slice).some(({ reachable }) => !reachable));
-        silentMs = isSilent ? silentMs + second : 0;
-        if (silentMs > desired.config.watchdog.silence) return { outcome: "failed", failures: [], error: "no answer" };
-      }
-      trials = ran.trials;
+      if (!founds || result.value?.outcome !== "done") return result.value as Result;
     }
   }
 
   portFor(by: Actor, life: Life, onEnd: () => void): Engine {
     const { clock } = this.world;
     const repair = async (run: RepairRun, signal: AbortSignal): Promise<RunResult> => {
-      const begun = !this.run && this.ledger && new ModelRun(this.world, this.ledger.desired, by, run);
+      const begun =
+        !this.run && !this.staleLock && this.ledger && new ModelRun(this.world, this.ledger.desired, by, run);
       if (begun) signal.addEventListener("abort", () => begun.kill());
       const busy: Result = { outcome: "busy", failures: [] };
       return clock.promise(begun ? begun.result : clock.within(second, new Task<Result>(), busy), life).finally(onEnd);
     };
     return {
       stamp: async () => String(this.stamp),
-      readState: async () => this.read(),
+      readState: () => this.read(new ModelStore(this.world, by, life)),
       lockHolder: async () => this.run?.by ?? this.staleLock,
       pruneHistory: async () => {},
       repair,
@@ -138,13 +135,14 @@ class ModelRun implements Resources {
   private readonly failures: RunFailure[] = [];
   /** The names of the slices and Commands that the program has declared. */
   private readonly declared = new Set<string>();
-  /** Our own runs may write all but the ledger only at its end, so a kill loses that. */
+  /** Our own runs write the state only at their end, so a kill loses that. */
   private readonly undo?: () => void;
   private overheadMs = 0;
+  private hasKeptCopy = false;
 
   constructor(
     private readonly world: World,
-    private readonly desired: Desired,
+    private readonly edit: Desired,
     readonly by: Actor,
     private readonly run: Run,
   ) {
@@ -172,12 +170,12 @@ class ModelRun implements Resources {
   addSshKey = async () => {};
   prepare = () => this.clock.sleep(0.2 * this.overheadMs);
 
-  async saveLedger(ledger: Ledger): Promise<void> {
-    const { stack, referee } = this.world;
-    stack.ledger = ledger;
-    if (this.by === "person") stack.announced = ledger.desired.config.limits.expires;
-    referee.recorded(ledger);
-    stack.written();
+  async keepCopy(ledger: Ledger): Promise<void> {
+    if (!this.hasKeptCopy) this.world.stack.copy = { ...ledger, stamp: undefined };
+    this.hasKeptCopy = true;
+    if (this.by === "person") this.world.stack.announced = ledger.desired.config.limits.expires;
+    this.world.referee.recorded(ledger);
+    this.world.stack.written();
   }
 
   /** As components/tpu-slice.ts declares it. */
@@ -186,7 +184,6 @@ class ModelRun implements Resources {
     const { name, action, node, zone } = plan;
     const at = { zone, name: plan.nodeName };
     this.declared.add(name);
-    if (plan.hiddenIn) for (const command of this.commandsOf(name)) this.declared.add(command);
     if (!this.isTarget(name, "nodes")) return action === "keep" ? node : undefined;
     stack.components.add(name);
     if (plan.clear && !(await deleteAndWait(this.slices, plan))) return undefined;
@@ -212,31 +209,29 @@ class ModelRun implements Resources {
     return action === "import" ? node : made.seen.phase === "up" ? made.seen : undefined;
   }
 
-  /** It runs only if the state has no receipt for the same inputs. One that fails keeps the receipt that it had. */
-  command(target: Target, step: string, command: HostCommand): ReturnType<Resources["command"]> {
+  /** One that fails stays as it was. */
+  async command(target: Target, step: string, command: HostCommand): Promise<boolean> {
     const { stack, clock } = this.world;
-    const [name, { slice, worker }] = [commandName(target.host, step), locate(target.host)];
-    const { epoch = 0 } = stack.ledger?.slices[slice] ?? {};
-    const digest = JSON.stringify([target.node.id, target.node.workers[worker], epoch, command]);
-    const isDone = stack.receipts.get(name)?.digest === digest;
-    const declare = async (): Promise<boolean> => {
-      this.declared.add(name);
-      if (isDone) return true;
-      const machine = this.world.machineAt(target);
-      const message = machine
-        ? await clock.promise(machine.ssh(machine.carryOut(command, this.by)), this.life)
-        : "no answer";
-      if (message) return !this.failures.push({ kind: "host", slice, message });
-      stack.receipts.set(name, { node: target.node.id, epoch, digest, ...(command.kind === "start" && command.job) });
-      stack.written();
-      return true;
-    };
-    return { isDone, declare };
+    const [name, { slice }] = [commandName(target.host, step), locate(target.host)];
+    this.declared.add(name);
+    await this.world.lagOf(this.by, this.life);
+    const machine = this.world.machineAt(target);
+    const message = machine
+      ? await clock.promise(machine.ssh(machine.carryOut(command, this.by)), this.life)
+      : "no answer";
+    if (message) return !this.failures.push({ kind: "host", slice, message });
+    stack.commands.set(name, target.node.id);
+    stack.written();
+    return true;
+  }
+
+  holdCommand(_host: string, name: string): void {
+    this.declared.add(name);
   }
 
   private async endWithLease(id: string | undefined): Promise<void> {
     await outliveLease(
-      { store: new ModelStore(this.world, this.by), clock: this.world.leaseClock.portFor(this.life) },
+      { store: new ModelStore(this.world, this.by, this.life), clock: this.world.leaseClock.portFor(this.life) },
       id ?? "",
     );
     this.kill();
@@ -244,7 +239,7 @@ class ModelRun implements Resources {
 
   /** Refreshes, runs the program, and deletes what that has not declared. */
   private async update(): Promise<Result> {
-    const { world, desired, run, clock, slices } = this;
+    const { world, run, clock, slices } = this;
     const { stack, cloud } = world;
     this.overheadMs = world.delays.run();
     await clock.sleep(0.6 * this.overheadMs);
@@ -252,28 +247,24 @@ class ModelRun implements Resources {
     for (const [slice, at] of stack.vms)
       if (!cloud.errorIn(at.zone) && !cloud.get(at) && this.isTarget(slice, "nodes")) stack.vms.delete(slice);
 
-    const state = stack.read();
-    const ledger = state.ledger ?? newLedger(`fleet of ${clock.now()}`, "stack", owner, desired);
-    const ports = {
-      clock,
-      slices,
-      hosts: new ModelHosts(world, this.by, this.life),
-      store: new ModelStore(world, this.by),
-    };
-    const ran = await runProgram({ ...ports, resources: this, run, state, ledger, desired }).catch((error: unknown) => {
+    const store = new ModelStore(world, this.by, this.life);
+    const ports = { clock, slices, store, hosts: new ModelHosts(world, this.by, this.life) };
+    const running = stack.read(store).then((state) => {
+      const desired = (run.kind === "repair" || run.kind === "resume" ? state.ledger?.desired : undefined) ?? this.edit;
+      const ledger = state.ledger ?? newLedger(`fleet of ${clock.now()}`, "stack", owner, desired);
+      return runProgram({ ...ports, resources: this, run, state, ledger, desired });
+    });
+    const ran = await running.catch((error: unknown) => {
       if (error instanceof UserError) return error.message;
       throw error;
     });
     if (typeof ran === "string") return this.failed(ran);
-    if (ran.outcome === "edit-failed") return this.failed(ran.failures[0]?.message ?? "");
-    if (ran.outcome === "on-trial") return { outcome: ran.outcome, failures: ran.failures, trials: ran.trials };
-    if (!ran.applied) return { outcome: "busy", failures: [] };
 
     const isDropped = (name: string): boolean => !this.declared.has(name);
-    for (const name of [...stack.receipts.keys()].filter(isDropped))
-      if (this.isTarget(locate(name.split(".")[0] ?? "").slice, "scope")) stack.receipts.delete(name);
+    for (const name of [...stack.commands.keys()].filter(isDropped))
+      if (this.isTarget(locate(name.split(".")[0] ?? "").slice, "scope")) stack.commands.delete(name);
     const dropped = [...stack.components].filter((slice) => isDropped(slice) && this.isTarget(slice, "nodes"));
-    await Promise.all(dropped.map((slice) => this.release(slice, ran.applied?.plan)));
+    await Promise.all(dropped.map((slice) => this.release(slice, ran.plan)));
     await clock.sleep(0.2 * this.overheadMs);
     return { outcome: this.failures.length > 0 ? "failed" : "done", failures: [...this.failures, ...ran.failures] };
   }
@@ -307,12 +298,8 @@ class ModelRun implements Resources {
     return typeof operation === "string" ? operation : this.world.clock.promise(operation, this.life);
   }
 
-  private commandsOf(slice: string): string[] {
-    return [...this.world.stack.receipts.keys()].filter((name) => locate(name.split(".")[0] ?? "").slice === slice);
-  }
-
   private isTarget(slice: string, of: "scope" | "nodes"): boolean {
-    return this.run.kind !== "repair" || this.run.repair[of].includes(slice);
+    return this.run.kind !== "repair" || this.run[of].includes(slice);
   }
 
   private failed(message: string): Result {

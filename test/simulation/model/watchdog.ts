@@ -57,7 +57,7 @@ export class ModelWatchdog {
         ? Object.assign(this, { isStale: false, polledAt: world.clock.now })
         : world.clock.after(0, this.wake),
     );
-    const [clock, store] = [world.clock.portFor(life), new ModelStore(world, who)];
+    const [clock, store] = [world.clock.portFor(life), new ModelStore(world, who, life)];
     const ports = {
       clock,
       slices,
@@ -74,8 +74,8 @@ export class ModelWatchdog {
       const lease = await Lease.take(leasing, me, isForerunner).catch(() => undefined);
       lease?.over.addEventListener("abort", this.wake);
       for (; lease && !lease.over.aborted; await clock.sleep(15 * second)) {
-        const state = world.stack.read();
-        if (!state.ledger || !(await ports.journal.loadHistory().catch(() => undefined))) continue;
+        const state = await world.stack.read(store).catch(() => undefined);
+        if (!state?.ledger || !(await ports.journal.loadHistory().catch(() => undefined))) continue;
         for await (const round of watchFleet({ ...ports, state, ledger: state.ledger }, { ...options, lease }))
           await this.rest(round);
         this.round = undefined;
@@ -90,7 +90,8 @@ export class ModelWatchdog {
     this.round = round;
     this.world.onRound(round);
     if (decision.events.length + seen.outcomes.length > 0) this.newsAt = clock.now;
-    const mayEndUnheard = ({ kind }: Action): boolean => kind === "delete" || this.answeredAt === clock.now;
+    const mayEndUnheard = ({ kind }: Action): boolean =>
+      ["delete", "write-plan", "pin"].includes(kind) || this.answeredAt === clock.now;
     if (this.isStale || seen.leaseFailure || [...seen.running, ...decision.actions].some(mayEndUnheard)) return;
     // Some rules wait for the next poll without asking to be woken, so a quiet fleet is still judged now and then.
     const lookAgainMs = [11 * minute, 61 * minute].map((ms) => this.newsAt + ms - clock.now).find((ms) => ms > 0);

@@ -1,15 +1,16 @@
 // A cloud, its hosts and a stack on one fake clock, for the shipped watchdog and program to work on.
 
 import type { RunResult } from "../../../control/run.ts";
+import { planFile, unsealPlan } from "../../../control/stored-plan.ts";
 import { ownerLabel } from "../../../fleet/cloud.ts";
 import { parseConfig } from "../../../fleet/config/parse.ts";
 import type { ConfigInput } from "../../../fleet/config/schema.ts";
 import type { FleetEvent } from "../../../fleet/events.ts";
 import type { Target } from "../../../fleet/host-status.ts";
 import { locate } from "../../../fleet/layout.ts";
-import type { Desired } from "../../../fleet/ledger.ts";
+import type { Desired, Ledger } from "../../../fleet/ledger.ts";
 import type { Decision, Outcome, Round } from "../../../watchdog/types.ts";
-import { day, ModelClock, minute, second, type Task } from "./clock.ts";
+import { day, type Life, ModelClock, minute, second, type Task } from "./clock.ts";
 import { ModelCloud, type Node } from "./cloud.ts";
 import { Dice } from "./dice.ts";
 import { LeaseClock } from "./lease-clock.ts";
@@ -68,6 +69,10 @@ export class World {
   /** The store. */
   readonly files = new Map<string, { text: string; stamp: string; writtenAt: number }>();
   writes = 0;
+  planWrittenAt = 0;
+  private opened?: { stamp: string; ledger?: Ledger };
+  /** Someone whose calls to hosts arrive this late, as from a laptop that was suspended while it made them. */
+  lag?: { by: Actor; ms: number };
   /** A watchdog that reaches all but the store. */
   cutFromStore?: Actor;
   readonly leaseClock = new LeaseClock(this.clock);
@@ -88,6 +93,30 @@ export class World {
 
   up(config: ConfigInput, how: How = "tpu-fleet up"): Task<RunResult & { readonly error?: string }> {
     return this.clock.spawn(this.stack.up(desiredOf(config), how));
+  }
+
+  storedPlan(copy: Ledger): Ledger | undefined {
+    const file = this.files.get(planFile(copy));
+    if (file && file.stamp !== this.opened?.stamp)
+      this.opened = {
+        stamp: file.stamp,
+        ledger: unsealPlan(file.text, this.opened?.ledger?.id === copy.id ? this.opened.ledger : copy),
+      };
+    return file && this.opened?.ledger;
+  }
+
+  planWasWritten(by: Actor, file: string): void {
+    this.planWrittenAt = this.clock.now;
+    const { stack, referee } = this;
+    const { ledger } = stack;
+    this.changed();
+    if (!ledger || planFile(ledger) !== file) return;
+    if (by === "person" || ledger.dropped) stack.announced = ledger.desired.config.limits.expires;
+    referee.recorded(ledger);
+  }
+
+  async lagOf(by: Actor, life: Life): Promise<void> {
+    if (this.lag?.by === by) await this.clock.portFor(life).sleep(this.dice.span(0, this.lag.ms));
   }
 
   startWatchdog(who: Actor = "watchdog", afterUp?: Outcome): void {
