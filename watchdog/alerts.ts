@@ -6,25 +6,14 @@ import { roleIdOf } from "../fleet/roles.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
 import { foldNames, naturalOrder } from "../fleet/text.ts";
 import type { Draft } from "./rules/draft.ts";
+import { troubleKinds } from "./trouble-kinds.ts";
 import type { Trouble } from "./types.ts";
 
-const minute = 60_000;
-/** How long an incident of each kind may last before it needs a person. Any other kind needs one at once. */
-const healsWithinMs: Readonly<Record<string, number>> = {
-  failing: Number.POSITIVE_INFINITY,
-  ...Object.fromEntries(["lost", "shortage", "maintenance"].map((kind) => [kind, 60 * minute])),
-  ...Object.fromEntries(
-    [
-      ...["blind", "unreadable", "lease", "repair-failed", "set-up-failed", "delete-failed", "move-blocked"],
-      ...["silent", "faulty", "denied", "stranger", "blocked", "twice"],
-    ].map((kind) => [kind, 15 * minute]),
-  ),
-};
 /** Things that fail together are not found together. A message waits for a lull, but not for ever. */
 const lullMs = 10_000;
-const longestWaitMs = minute;
+const longestWaitMs = 60_000;
 /** Between two messages about the same kind of thing. */
-const quietMs = 10 * minute;
+const quietMs = 10 * 60_000;
 
 const likeness = ({ kind, replica }: Trouble): string => `${kind} ${replica && roleIdOf(replica)}`;
 
@@ -40,7 +29,7 @@ export function alert(draft: Draft<History["announced"]>, troubles: Iterable<Tro
   }
   if (!settings.webhook || duringUp || running.some(({ kind }) => kind === "alert")) return;
 
-  const dueAt = ({ key, kind }: Trouble): number => (incidents[key]?.openedAt ?? 0) + (healsWithinMs[kind] ?? 0);
+  const dueAt = ({ key, kind }: Trouble): number => (incidents[key]?.openedAt ?? 0) + troubleKinds[kind].webhookAfterMs;
   const open = [...troubles].filter(({ key }) => key in incidents);
   const ready = [...groupBy(open, likeness).values()].flatMap((alike) => {
     const due = alike.filter((each) => !incidents[each.key]?.toldAt && draft.isDue(dueAt(each)));

@@ -10,6 +10,7 @@ import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
 import { unreadNotices } from "../fleet/plan/unread.ts";
 import { alert } from "./alerts.ts";
 import { type Decided, Draft, type Situation } from "./rules/draft.ts";
+import { troubleKinds } from "./trouble-kinds.ts";
 import type { Decision, Trouble } from "./types.ts";
 
 type Announcing = Draft<History["announced"]>;
@@ -38,7 +39,9 @@ export function announce(
   const troubles = new Map<string, Trouble>();
   for (const trouble of draft.troubles) {
     const since = open[trouble.key]?.since ?? trouble.since ?? seen.now;
-    if (!troubles.has(trouble.key)) troubles.set(trouble.key, { ...trouble, since });
+    const { notifyAfterMs } = troubleKinds[trouble.kind];
+    const provisional = trouble.provisional || (notifyAfterMs !== undefined && !draft.isDue(since + notifyAfterMs));
+    if (!troubles.has(trouble.key)) troubles.set(trouble.key, { ...trouble, since, provisional });
   }
   const phases = fleet ? notePhases(draft, fleet, troubles) : new Map<string, Phase>();
   noteIncidents(draft, troubles);

@@ -13,6 +13,7 @@ import type { Ledger } from "../fleet/ledger.ts";
 import type { GangAttempt, Unpinned } from "../fleet/next-step.ts";
 import type { Plan, PlanInput } from "../fleet/plan/types.ts";
 import type { Refusal } from "../fleet/shortage.ts";
+import type { TroubleKind } from "./trouble-kinds.ts";
 
 /** One read of the guest attribute that a host keeps changing. `at` is by our clock. */
 export interface PulseReading {
@@ -111,7 +112,7 @@ export interface Outcome {
 /** Something that is wrong now. It is one incident for as long as its key stays. */
 export interface Trouble {
   readonly key: string;
-  readonly kind: string;
+  readonly kind: TroubleKind;
   readonly slice?: string;
   readonly replica?: string;
   readonly reason: string;

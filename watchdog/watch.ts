@@ -9,6 +9,7 @@ import type { Ledger } from "../fleet/ledger.ts";
 import { rolesOf } from "../fleet/roles.ts";
 import { type LoopOptions, runLoop } from "./loop.ts";
 import { notify } from "./notify.ts";
+import { troubleKinds } from "./trouble-kinds.ts";
 import type { Decision, Round } from "./types.ts";
 import { ping } from "./webhook.ts";
 
@@ -23,8 +24,6 @@ export type WatchOptions = Audience & Pick<LoopOptions, "lease" | "afterUp">;
 
 const aliveEveryMs = 10 * 60_000;
 const pingEveryMs = 60_000;
-/** Troubles that keep it from repairing anything. */
-export const cannotWork = ["blind", "lease", "repair-failed"];
 
 /** How long a person waits for a fleet. Its roles may get ready one after another. */
 export const settleDeadlineMs = ({ desired }: Ledger): number =>
@@ -111,7 +110,7 @@ class Log {
     this.append(decision.events);
     if (at - this.loggedAt >= aliveEveryMs) this.say({ kind: "alive", message: "still watching" });
     const { ping: url } = seen.ledger.desired.config.watchdog;
-    const isWell = !seen.duringUp && !decision.troubles.some(({ kind }) => cannotWork.includes(kind));
+    const isWell = !seen.duringUp && !decision.troubles.some(({ kind }) => troubleKinds[kind].haltsRepairs);
     if (url && isWell && Math.abs(at - this.pingedAt) >= pingEveryMs) {
       this.pingedAt = at;
       this.inBackground("the ping", ping(url));

@@ -25,7 +25,7 @@ export function troublesOf(round: Round): Told[] {
     ...flagged,
     ...incompleteGangs(round),
     ...[...unheard(round), ...downGangs(round)].filter(({ slice }) => !slices.has(slice)),
-    ...warnings.map((reason) => ({ kind: "warning", reason, next: "it is left alone" })),
+    ...warnings.map((reason) => ({ kind: "warning" as const, reason, next: "it is left alone" })),
   ];
 }
 

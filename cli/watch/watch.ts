@@ -9,8 +9,9 @@ import type { FleetEvent } from "../../fleet/events.ts";
 import { once } from "../../fleet/memo.ts";
 import { span } from "../../fleet/text.ts";
 import { describeWatcher, readWatcher, takeLease } from "../../stack/watcher.ts";
+import { troubleKinds } from "../../watchdog/trouble-kinds.ts";
 import type { Audience, WatchOptions } from "../../watchdog/watch.ts";
-import { backingOff, cannotWork, watchFleet, watchUntilSettled } from "../../watchdog/watch.ts";
+import { backingOff, watchFleet, watchUntilSettled } from "../../watchdog/watch.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { eventLine } from "../shared/event-line.ts";
 import { findFleet } from "../shared/open-fleet.ts";
@@ -59,7 +60,9 @@ async function watchOnce(stack: string, audience: Audience): Promise<void> {
     );
   }
   if (!settled.last) return;
-  const failure = settled.last.decision.troubles.find(({ kind }) => [...cannotWork, "unreadable"].includes(kind));
+  const failure = settled.last.decision.troubles.find(
+    ({ kind }) => troubleKinds[kind].haltsRepairs || kind === "unreadable",
+  );
   if (failure) throw new UserError(failure.reason);
   const [down] = backingOff(settled.last);
   if (down)

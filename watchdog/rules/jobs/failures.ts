@@ -7,6 +7,7 @@ import type { Failure } from "../../../fleet/ledger.ts";
 import { failedLast, failureMark } from "../../../fleet/plan/memory.ts";
 import { isPaused } from "../../../fleet/stages.ts";
 import { plural } from "../../../fleet/text.ts";
+import type { TroubleKind } from "../../trouble-kinds.ts";
 import { outageKey } from "./blame.ts";
 import type { JobsDraft } from "./reducer.ts";
 
@@ -48,7 +49,7 @@ export function flagFailures({ seen: { ledger }, history, troubles }: JobsDraft)
     const [replica] = failed;
     if (!role.points || !replica) continue;
     const share = `${failed.length} of ${plural(role.replicas.length, "point")} of ${role.id} failed`;
-    const [kind, reason] = isPaused(role, ledger)
+    const [kind, reason]: [TroubleKind, string] = isPaused(role, ledger)
       ? ["paused", `${share} alike and none has finished, so no more are started: ${whyOf(replica)}`]
       : ["gave-up", `${share}${onOneSlice(failed, history)}; see tpu-fleet jobs ${role.id}`];
     troubles.push({ key: `${kind}/${role.id}`, kind, replica, reason, next });

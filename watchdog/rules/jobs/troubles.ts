@@ -3,14 +3,15 @@
 import type { GangView } from "../../../fleet/gang-state.ts";
 import type { ReplicaHistory } from "../../../fleet/history.ts";
 import { plural, span } from "../../../fleet/text.ts";
+import type { TroubleKind } from "../../trouble-kinds.ts";
 import { healthySpellMs } from "../draft.ts";
 import { nextWords } from "./outages.ts";
 import type { JobsDraft } from "./reducer.ts";
 
 /** `status` shows a stall after this long. */
 const stallShownMs = 60_000;
-/** When each becomes an incident. A first compile can take most of an hour. */
-const patienceMs = { stalled: 10 * 60_000, "no-heartbeat": 60 * 60_000, preempted: 10 * 60_000, setback: 2 * 60_000 };
+/** A stop or start that has failed for this long is not about to succeed. */
+const setbackMs = 45_000;
 /** Interruptions with no healthy spell between them, or failures with no long run. */
 const loopAfter = 5;
 
@@ -19,7 +20,7 @@ export function flagJobTroubles(draft: JobsDraft, view: GangView, past: ReplicaH
   const { gang, state, stall } = view;
   const { replica, role, slice } = gang;
   const { outage, failures, setback, interruptions, relapses = 0 } = past;
-  const flag = (kind: string, reason: string, next: string, since?: number, provisional = false): void =>
+  const flag = (kind: TroubleKind, reason: string, next: string, since?: number, provisional = false): void =>
     void draft.troubles.push({
       key: `${kind}/${replica}`,
       kind,
@@ -32,7 +33,7 @@ export function flagJobTroubles(draft: JobsDraft, view: GangView, past: ReplicaH
     });
 
   // A silent host is an incident of its own.
-  if (setback && state !== "unknown" && now - setback.since >= patienceMs.setback) {
+  if (setback && state !== "unknown" && draft.isDue(setback.since + setbackMs)) {
     const next = `it is tried again; if the machine is at fault, run tpu-fleet replace ${slice.name}`;
     flag("restart-failed", `${replica} cannot be restarted: ${setback.error}`, next, setback.since);
   }
@@ -57,12 +58,11 @@ export function flagJobTroubles(draft: JobsDraft, view: GangView, past: ReplicaH
           ]
         : [`no heartbeat has come in the ${span(stall.forMs)} since it started`, "if it is not still compiling"];
     const next = `it is left running; ${doubt}, run tpu-fleet restart ${replica}`;
-    flag(stall.kind, `${replica}: ${reason}`, next, now - stall.forMs, stall.forMs < patienceMs[stall.kind]);
+    flag(stall.kind, `${replica}: ${reason}`, next, now - stall.forMs);
   }
   if (view.preempted && outage) {
     const next = `it starts again once that slice has gone; if it stays, run tpu-fleet replace ${slice.name}`;
-    const isEarly = !draft.isDue(outage.at + patienceMs.preempted);
-    flag("notice", `${replica} has ended on a preemption notice`, next, outage.at, isEarly);
+    flag("notice", `${replica} has ended on a preemption notice`, next, outage.at);
   }
   // Each healthy spell renews its `restarts`, so one that always fails at its first checkpoint is never given up on.
   if (relapses >= loopAfter && outage?.step !== "give-up") {

@@ -9,6 +9,7 @@ import type { Plan, SlicePlan } from "../../../fleet/plan/types.ts";
 import { staleSlices } from "../../../fleet/published.ts";
 import { explain, shortageKey } from "../../../fleet/shortage.ts";
 import { foldNames, span } from "../../../fleet/text.ts";
+import { isTroubleKind, type TroubleKind } from "../../trouble-kinds.ts";
 import { deleteErrorOf } from "../draft.ts";
 import type { RepairsDraft } from "./reducer.ts";
 
@@ -21,7 +22,7 @@ export function flagSlice(draft: RepairsDraft, plan: SlicePlan, past: Readonly<S
   const { ledger, applied, lockHolder, before } = draft.seen;
   const { name, slice, node, condition } = plan;
   const key = `slice/${name}`;
-  const open = before.announced.incidents[key]?.kind;
+  const open = [before.announced.incidents[key]?.kind].find(isTroubleKind);
   const [kind, why, next] = troubleOf(draft, plan, past, open) ?? [];
   if (!kind || !next) return;
   // A slice that is new, or that a person is replacing, is no one's loss.
@@ -36,8 +37,8 @@ function troubleOf(
   draft: RepairsDraft,
   plan: SlicePlan,
   { deletingSince }: Readonly<SliceHistory>,
-  open: string | undefined,
-): [kind: string, why: string, next: string] | undefined {
+  open: TroubleKind | undefined,
+): [kind: TroubleKind, why: string, next: string] | undefined {
   const { now } = draft.seen;
   const { condition, action, node, unwanted, reason = "", retryAt } = plan;
   const mustGo = unwanted || condition === "dead" || condition === "outdated";
@@ -65,7 +66,7 @@ function troubleOf(
     return ["shortage", why, "its group is kept, and bills once Google brings it up"];
   }
   if (node?.phase === "repairing" || (node?.inMaintenance && node.phase !== "deleting"))
-    return ["maintenance", "Google is repairing it", "waiting, then setting it up again"];
+    return ["maintenance", "Google is repairing it", "its jobs start again once it is back"];
   if (condition === "busy" && movingSince === undefined)
     return ["unusable", reason, "it is left alone; tpu-fleet replace would rebuild it"];
   // An incident lasts until the slice is back, and a first create is none.

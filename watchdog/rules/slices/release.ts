@@ -17,7 +17,7 @@ export function release(draft: SlicesDraft, finding: Finding, why: string): void
   const { seen } = draft;
   const { name, node, request } = finding;
   const error = deleteErrorOf(seen.before.repairs, finding);
-  const about = { key: `slice/${name}`, kind: "delete-failed", slice: name };
+  const about = { key: `slice/${name}`, kind: "delete-failed", slice: name } as const;
   if (error) draft.troubles.push({ ...about, reason: `${name}: ${error}`, next: "it is tried again" });
   else draft.expecting = true;
   const occupant = node ?? request;

@@ -111,7 +111,7 @@ function judgeSick(draft: SlicesDraft, health: Health, doubt: string | undefined
     (hold && "held by the brake") ||
     (isSpent && `${silentNodesAllowed} replacements did not help, so it is left alone`) ||
     `it is replaced${error ? `, though the last delete failed: ${error}` : ""}`;
-  const [kind, since] = failing ? ["faulty", undefined] : ["silent", silentSince];
+  const [kind, since] = failing ? (["faulty", undefined] as const) : (["silent", silentSince] as const);
   draft.troubles.push({ key: `slice/${name}`, kind, slice: name, reason: `${name}: ${why}`, next, since });
   if (!whyKept && !hold && !isSpent && (failing || isOverdue(draft, health, countFrom))) condemn(draft, health, why);
 }
