@@ -116,7 +116,7 @@ export class World {
   }
 
   async lagOf(by: Actor, life: Life): Promise<void> {
-    if (this.lag?.by === by) await this.clock.portFor(life).sleep(this.dice.span(0, this.lag.ms));
+    if (this.lag?.by === by) await this.clock.portFor(life).sleep(this.dice.span(100, this.lag.ms));
   }
 
   startWatchdog(who: Actor = "watchdog", afterUp?: Outcome): void {
