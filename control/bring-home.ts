@@ -23,9 +23,9 @@ export async function bringHome(
   const unfinished = new Set(targets);
   const clear = async (target: Target): Promise<void> => {
     if (!reportOf(target, statuses)) throw new UserError("it does not answer");
-    const running = jobsOn(target, statuses).filter(({ state }) => state === "running");
+    // Those that have ended too, which someone with an older plan could start again.
     await Promise.allSettled(
-      running.map(({ replica }) => hosts.retire(target, replica, generations[target.host] ?? 0)),
+      jobsOn(target, statuses).map(({ replica }) => hosts.retire(target, replica, generations[target.host] ?? 0)),
     );
     const saves = unsavedOn(target, statuses).map(({ replica }) => hosts.save(target, replica, true));
     for (const save of await Promise.allSettled(saves)) if (save.status === "rejected") throw save.reason;

@@ -4,7 +4,7 @@ import { isDead, type TpuNode } from "../fleet/cloud.ts";
 import { UserError } from "../fleet/errors.ts";
 import { assessor, type GangView } from "../fleet/gang-state.ts";
 import { type Gang, gangsByHost, gangsOf, slicesOf } from "../fleet/gangs.ts";
-import { type HostStatus, reportOf, type Statuses, type Target } from "../fleet/host-status.ts";
+import { generationOf, type HostStatus, reportOf, type Statuses, type Target } from "../fleet/host-status.ts";
 import type { HostSetup } from "../fleet/job.ts";
 import { locate, sliceOf } from "../fleet/layout.ts";
 import { hasJustFinished } from "../fleet/learn.ts";
@@ -116,7 +116,14 @@ export class Reconciler implements Outlook {
     return onEveryHost(start.targets, (target) => this.ports.hosts.start(target, start, generations[target.host] ?? 0));
   }
 
-  protected async finishStart(_gang: Gang, _start: GangAttempt): Promise<void> {}
+  /** A host that has seen a later plan does nothing, and does not fail. */
+  protected async finishStart({ replica }: Gang, { targets, attempt }: GangAttempt): Promise<void> {
+    await this.ask(targets);
+    const isOvertaken = ({ host }: Target): boolean =>
+      (generationOf(this.statuses.get(host)) ?? 0) > (this.options.ledger.generations[host] ?? 0);
+    if ((this.viewOf(replica)?.attempt ?? 0) < attempt && targets.some(isOvertaken))
+      throw new UserError("the plan has changed meanwhile; see tpu-fleet status");
+  }
 
   protected readonly nodeOf = once(async (slice: string): Promise<TpuNode | undefined> => {
     const node = await this.awaitNode(slice);

@@ -197,6 +197,12 @@ export const faults: Record<string, Fault> = {
     world.saveError = "the store answered 503";
     return lasting(world, () => Object.assign(world, { saveError: undefined }), minute);
   },
+  "the plan cannot be written": (stage) => {
+    const { world } = stage;
+    world.planError = "the store answered 503";
+    const length = lasting(world, () => Object.assign(world, { planError: undefined }), minute);
+    return `${length}, with ${faults[world.dice.chance(0.5) ? "preempt" : "crash"]?.(stage)} struck`;
+  },
   "another stack takes a name": onNode((node, { world }) => {
     const { cloud } = world;
     if (node.seen.request) return;

@@ -164,7 +164,7 @@ describe("the queue", () => {
     const scene = new Scene();
     scene.cloud.setCapacity(zoneA, 0);
     const run = await scene.up(queued);
-    await scene.wait(second);
+    await scene.wait(7 * second);
     expect(run.done).toBe(true);
     expect([(await scene.wait(2 * hour)).cloud.asks.length, scene.incidents()]).toEqual([1, []]);
     scene.cloud.setCapacity(zoneA, undefined);

@@ -62,8 +62,8 @@ test("a protected pool, and a slice with Pulumi's protect, work on with an incid
 
 test("a date that an earlier release stored is only warned of, even after repairs", async () => {
   const scene = await launched(fleet());
-  const { stack } = scene.world;
-  Object.assign(stack, { ledger: { ...stack.ledger, releaseAt: undefined }, announced: undefined }).written();
+  await scene.world.editPlan((plan) => ({ ...plan, releaseAt: undefined }));
+  scene.world.stack.announced = undefined;
   scene.preempt("a-1");
   expect([names(await scene.wait(day)).length, scene.running()]).toEqual([2, 1]);
   expect(scene.troubles()).toEqual([expect.stringMatching(/^grant: The grant ended .* slices are kept/)]);

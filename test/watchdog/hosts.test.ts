@@ -158,8 +158,7 @@ describe("hosts that are alive", () => {
     scene.world.registryDown = true;
     scene.host("a-1").wipe(second);
     await scene.wait(30 * minute);
-    const tries = scene.events.filter(({ kind }) => kind === "repair").map(({ at }) => at);
-    expect(gaps(tries).at(-1)).toBeGreaterThan(5 * minute);
+    expect(gaps(scene.host("a-1").inits).at(-1)).toBeGreaterThan(5 * minute);
     expect([scene.deleted(), scene.incidents()]).toEqual([[], ["set-up-failed"]]);
     scene.world.registryDown = false;
     expect(await scene.until(() => scene.running() === 1)).toBeLessThan(7 * minute);

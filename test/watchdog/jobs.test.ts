@@ -34,12 +34,12 @@ describe("the ladder", () => {
     expect(waits("job/1")).not.toEqual(waits("job/0"));
   });
 
-  test("a bad machine gets two restarts, then a set-up, and only then a new slice", async () => {
+  test("a bad machine gets three restarts, and only then a new slice", async () => {
     const scene = await launched(five());
     scene.host(scene.where("job/2")).spoil();
     await scene.wait(10 * minute);
     const steps = scene.said("crashed").map((line) => /restarting|setting|replaced/.exec(line)[0]);
-    expect(steps).toEqual(["restarting", "restarting", "setting", "replaced"]);
+    expect(steps).toEqual(["restarting", "restarting", "restarting", "replaced"]);
     expect([scene.deleted(), scene.running()]).toEqual([["a-3"], 5]);
   });
 
@@ -206,8 +206,10 @@ describe("finishing", () => {
 
   test("nor if the slice is lost and the watchdog killed before the ledger has the news", async () => {
     const scene = await launched(lone());
+    scene.world.planError = "the store answered 503";
     scene.exit("job/0", 0);
     (await scene.wait(second)).world.killWatchdog();
+    scene.world.planError = undefined;
     scene.preempt("a-1");
     scene.world.startWatchdog();
     expect(scene.world.stack.ledger.finished).toEqual({});

@@ -22,14 +22,14 @@ describe("lost slices", () => {
     expect([scene.running(), scene.referee.starts.length, scene.incidents()]).toEqual([3, 4, [incident]]);
   });
 
-  test("a Ray head that may wait for its other replicas is moved in the same run that tells them where to", async () => {
+  test("a Ray head that may wait for its other replicas is moved, and they are told where to, with no run", async () => {
     const scene = await launched({
       quota: { a: vms(3) },
       roles: { job: { count: 2, framework: "ray", ready: "both" } },
     });
     scene.preempt(scene.where("job/0"));
     await scene.until(() => scene.starts("job/1").length === 2);
-    expect([scene.running(), scene.said("repair").length]).toEqual([2, 1]);
+    expect([scene.running(), scene.said("repair").length]).toEqual([2, 0]);
   });
 
   test("a node stuck in DELETING is never used, is reported with its age, and delays no other repair", async () => {
@@ -52,7 +52,7 @@ describe("lost slices", () => {
     expect(await scene.until(() => scene.running() === 1)).toBeLessThan(5 * minute);
     await scene.until(() => scene.running() === 2);
     expect([scene.deleted(), scene.cloud.asks.length]).toEqual([["a-1", "a-2"], 4]);
-    expect(scene.world.stack.vms.has("a-1")).toBe(true);
+    expect((await scene.wait(minute)).world.stack.vms.has("a-1")).toBe(true);
   });
 
   test("100 slices that are preempted at once all return, and no create meets the rate limit", async () => {
@@ -67,10 +67,11 @@ describe("lost slices", () => {
   });
 
   test("a run that hangs on a slice lost under it is ended, long before its deadline", async () => {
-    const scene = await launched({ quota: { p: pods(1) }, roles: { job: {} } }, { init: () => 30 * second });
-    scene.host("p-1-w0").wipe(second);
-    await scene.until(() => scene.world.stack.run);
-    (await scene.wait(10 * second)).preempt("p-1");
+    const scene = await launched({ quota: { p: pods(1) }, roles: { job: {} } }, { create: () => second });
+    scene.world.delays.init = () => 30 * second;
+    scene.preempt("p-1");
+    await scene.until(() => scene.node("p-1")?.seen.phase === "up" && scene.host("p-1-w0").inits.length > 0);
+    scene.preempt("p-1");
     expect(await scene.until(() => scene.running() === 1)).toBeLessThan(6 * minute);
     expect(scene.said("abort")).toHaveLength(1);
   });
@@ -125,14 +126,14 @@ describe("crashes and company", () => {
     expect(await scene.until(() => scene.said("delete").length > 0)).toBeGreaterThanOrEqual(minute);
   });
 
-  test("it waits for a person's run, and then keeps to what that run asked for", async () => {
+  test("it runs no Pulumi beside a person's run, and keeps to what that run asked for", async () => {
     const scene = await launched(fleet(2));
     scene.world.delays.init = () => 2 * minute;
     const run = await scene.up(fleet(2, { command: "serve new" }), "pulumi up");
     scene.cloud.vanish(scene.node("a-2"));
     scene.preempt("a-1");
     await scene.wait(minute);
-    expect([scene.said("delete"), scene.said("repair"), run.done]).toEqual([[], [], false]);
+    expect([scene.said("repair"), run.done]).toEqual([[], false]);
     scene.world.stack.run.kill();
     await scene.until(() => scene.running() === 2);
     expect(["job/0", "job/1"].map((job) => scene.ranks(job)[0].spec.command)).toEqual(["serve new", "serve new"]);
@@ -217,56 +218,35 @@ describe("decide", () => {
   });
 });
 
-test("a lock that keeps a lost slice from being repaired becomes an incident, but not at once", async () => {
-  const scene = await launched({ quota: { a: vms(1) }, roles: { job: {} } });
-  scene.world.stack.staleLock = "someone@laptop";
-  scene.preempt("a-1");
-  expect((await scene.wait(10 * minute)).incidents()).toEqual(["preempted"]);
-  expect([(await scene.wait(10 * minute)).incidents(), scene.deleted()]).toEqual([["preempted", "locked"], []]);
-});
-
-describe.each(["protect", "retainOnDelete"])("Pulumi's %s", (guard) => {
-  async function guarded(config, slice = "a-2") {
+describe("under a lock that was left on another machine", () => {
+  async function locked(config) {
     const scene = await launched(config);
-    scene.world.stack.guards.set(slice, guard);
+    scene.world.stack.staleLock = "someone@laptop";
     scene.world.stack.written();
-    return await scene.wait(minute);
+    return scene.wait(minute);
   }
 
-  test("keeps a silent slice, with an incident, and does not keep a dead one", async () => {
-    const scene = await guarded(fleet(3));
-    scene.host("a-2").freeze();
-    expect((await scene.wait(hour)).deleted()).toEqual([]);
-    expect(scene.troubles()).toContainEqual(expect.stringContaining(`which Pulumi's ${guard} forbids`));
-    scene.preempt("a-2");
-    expect([(await scene.wait(6 * minute)).running(), scene.deleted()]).toEqual([3, ["a-2"]]);
+  test("a preempted replica reaches its spare at once, and the slice that cannot be created is an incident", async () => {
+    const scene = await locked({ quota: { a: vms(2) }, roles: { job: {} } });
+    expect(scene.incidents()).toEqual([]);
+    scene.preempt("a-1");
+    expect(await scene.until(() => scene.where("job/0") === "a-2")).toBeLessThan(10 * second);
+    expect([(await scene.wait(2 * minute)).incidents(), scene.deleted()]).toEqual([["preempted", "locked"], ["a-1"]]);
   });
 
-  test("keeps an idle slice as a spare", async () => {
-    const scene = await guarded({ quota: { a: vms(2, { idle: "release" }) }, roles: { job: { count: 2 } } });
-    scene.exit("job/0", 0);
-    scene.exit("job/1", 0);
-    expect((await scene.wait(hour)).deleted()).toEqual(["a-1"]);
+  test("a sweep runs to its end, and its slices are released", async () => {
+    const job = { command: "exit 0 after 600", matrix: { N: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12] } };
+    const scene = await locked({ quota: { a: vms(1, { idle: "release" }) }, roles: { job } });
+    await scene.wait(3 * hour);
+    expect([scene.referee.finishes.size, scene.referee.starts.length, scene.world.nodes()]).toEqual([12, 12, []]);
   });
 
-  test("refuses an edit that would rebuild it", async () => {
-    const scene = await guarded(fleet(2));
-    const run = await scene.up({ ...fleet(2), quota: { a: vms(2, { capacity: "on-demand" }) } });
-    expect([(await scene.wait(hour)).deleted(), run.value.error]).toEqual([
-      [],
-      expect.stringContaining(`a-2, which Pulumi's ${guard}`),
-    ]);
-  });
-
-  test("keeps a slice that a failed up has released in the ledger", async () => {
-    const scene = await launched(fleet(2));
-    scene.world.killWatchdog();
-    scene.cloud.remove = () => "refused";
-    scene.world.up(configOf(fleet(1)));
-    delete (await scene.wait(minute)).cloud.remove;
-    expect(scene.world.stack.ledger.desired.config.quota.a.count).toBe(1);
-    scene.world.stack.guards.set("a-2", guard);
-    scene.world.startWatchdog();
-    expect([(await scene.wait(hour)).deleted(), scene.incidents()]).toEqual([[], ["protected"]]);
+  test("the grant's end releases every TPU", async () => {
+    const scene = await locked({
+      quota: { a: vms(2) },
+      roles: { job: {} },
+      limits: { expires: "2030-01-01T01:00:00Z" },
+    });
+    expect((await scene.wait(hour)).world.nodes()).toEqual([]);
   });
 });

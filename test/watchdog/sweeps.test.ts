@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { replicaStates } from "../../cli/shared/replicas.ts";
-import { lastAttemptOf, restartInPlace } from "../../control/restart.ts";
 import { range } from "../../fleet/collections.ts";
+import { lastAttemptOf } from "../../fleet/next-step.ts";
 import { rolesOf } from "../../fleet/roles.ts";
 import { ModelHosts } from "../simulation/model/hosts.ts";
 import { deviceError } from "../simulation/model/machine.ts";
@@ -52,19 +52,37 @@ describe("a sweep", () => {
     expect([scene.troubles(), scene.deleted()]).toEqual([[expect.stringContaining("failed, all on a-2")], []]);
   });
 
-  test.each([0, 2, 4])("a point that is restarted %i s into the record of its failure keeps its TPU", async (s) => {
-    const scene = await begun({ quota: { a: vms(1, { idle: "release" }) }, roles: { s: sweep(1, { restarts: 0 }) } });
-    const [point] = pointsOf(scene);
-    await scene.wait(30 * second);
-    const [{ round }] = scene.world.watchdogs.values();
-    const last = lastAttemptOf(round.decision.gangs.get(`d/${point}`));
-    scene.exit(point, 3);
-    await scene.until(() => scene.world.stack.run);
-    await scene.wait(s * second);
-    const hosts = new ModelHosts(scene.world, "person", { over: false });
-    restartInPlace(hosts, [{ replica: `d/${point}`, needs: [], last }]);
-    await scene.until(() => finished(scene) === 1);
-    expect([scene.cloud.asks.length, scene.world.stack.ledger.failed]).toEqual([1, {}]);
+  test.each([0, 200, 1000, 2000, 4000])(
+    "a restart %i ms after a point fails is refused, or keeps the TPU",
+    async (ms) => {
+      const scene = await begun({ quota: { a: vms(1, { idle: "release" }) }, roles: { s: sweep(1, { restarts: 0 }) } });
+      const [point] = pointsOf(scene);
+      await scene.wait(30 * second);
+      const [{ round }] = scene.world.watchdogs.values();
+      const { targets, ...last } = lastAttemptOf(round.decision.gangs.get(`d/${point}`));
+      const generation = round.seen.ledger.generations["a-1"];
+      scene.exit(point, 3);
+      await scene.wait(ms);
+      new ModelHosts(scene.world, "person", { over: false })
+        .start(targets[0], { ...last, attempt: 2 }, generation)
+        .catch(() => {});
+      await scene.until(() => scene.world.nodes().length === 0);
+      const failed = Object.keys(scene.world.stack.ledger.failed).length;
+      expect([scene.cloud.asks.length, finished(scene), failed]).toEqual(
+        scene.starts(point).length > 1 ? [1, 1, 0] : [1, 0, 1],
+      );
+    },
+  );
+
+  test("takes its next points with no Pulumi run, and with no write of the plan", async () => {
+    const scene = await begun({ quota: { a: vms(1) }, roles: { s: sweep(9, { setup: "sleep 5" }) } });
+    const { lastRunAt } = (await scene.wait(40 * second)).world.stack;
+    scene.world.planError = "the store answered 503";
+    expect((await scene.wait(10 * minute)).referee.finishes.size).toBe(5);
+    expect(scene.incidents()).toContain("plan-unwritten");
+    scene.world.planError = undefined;
+    await scene.until(() => finished(scene) === 9);
+    expect([scene.referee.starts.length, scene.world.stack.lastRunAt]).toEqual([9, lastRunAt]);
   });
 
   test("count is how many run at once", async () => {
@@ -88,7 +106,7 @@ describe("a sweep", () => {
     expect([scene.referee.starts.length, finished(scene)]).toEqual([5, 5]);
   });
 
-  test("a point that is staged behind a long one takes the seat that comes free", async () => {
+  test("a point that is queued behind a long one takes the seat that comes free", async () => {
     const scene = await begun({ quota: { a: vms(2) }, roles: { s: sweep(4, { command: "serve" }) } });
     const [first, second_, ...rest] = pointsOf(scene);
     for (const point of [second_, ...rest].slice(0, 2)) {

@@ -53,11 +53,14 @@ describe("a zone that cannot be read", () => {
 
   test("delays the release of its own slice alone, and the move of that slice's replica, and says why", async () => {
     const scene = await withoutZoneB(withQuota({ a: vms(3) }));
+    scene.world.cutSsh(zoneB);
     await scene.up(withQuota({ b: vms(0, { zone: [zoneB, zoneA] }) }));
     expect([(await scene.wait(hour)).deleted(), scene.where("y/0")]).toEqual([["a-3"], "b-1"]);
     expect(scene.troubles()).toContainEqual(
       expect.stringMatching(`d/y/0 is not started on a-2, because b-1 .* ${zoneB} cannot be read`),
     );
+    scene.world.cutSsh(undefined);
+    expect([(await scene.wait(minute)).deleted(), scene.where("y/0")]).toEqual([["a-3"], "a-2"]);
     scene.cloud.setReachable(zoneB, true);
     expect([(await scene.wait(hour)).deleted(), scene.where("y/0")]).toEqual([["a-3", "b-1"], "a-2"]);
   });

@@ -59,6 +59,8 @@ export class Machine {
   private readonly setUp = new Map<string, string>();
   /** Replicas that have run here since their results were last saved. */
   readonly unsaved = new Set<string>();
+  /** When each `init` began. */
+  readonly inits: number[] = [];
   hasRunner = false;
   /** Every job that uses its chips fails, with this in its log. */
   defect?: string;
@@ -299,6 +301,7 @@ export class Machine {
     if (this.turn?.request !== request) {
       const turn = { request, generation: setup.generation, since: clock.now, work: new Task<Problem>() };
       Object.assign(this, { turn, initialized: true });
+      this.inits.push(clock.now);
       this.raiseFence(setup.generation);
       const isCurrent = (): boolean => this.turn === turn && this.generation === setup.generation;
       const work = clock.spawn(this.prepare(setup, isCurrent), this.boot);

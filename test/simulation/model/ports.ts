@@ -114,6 +114,7 @@ export class ModelStore implements Store {
 
   async putIfUnchanged(name: string, text: string, stamp: string | undefined) {
     await this.takeTime(name);
+    if (this.world.planError && name.startsWith("plans/")) throw new ApiError(503, this.world.planError);
     if (this.reach().get(name)?.stamp !== stamp) return undefined;
     void this.put(name, text);
     const written = this.reach().get(name)?.stamp;

@@ -1,7 +1,7 @@
 // A cloud, its hosts and a stack on one fake clock, for the shipped watchdog and program to work on.
 
 import type { RunResult } from "../../../control/run.ts";
-import { planFile, unsealPlan } from "../../../control/stored-plan.ts";
+import { planFile, unsealPlan, updatePlan } from "../../../control/stored-plan.ts";
 import { ownerLabel } from "../../../fleet/cloud.ts";
 import { parseConfig } from "../../../fleet/config/parse.ts";
 import type { ConfigInput } from "../../../fleet/config/schema.ts";
@@ -15,6 +15,7 @@ import { ModelCloud, type Node } from "./cloud.ts";
 import { Dice } from "./dice.ts";
 import { LeaseClock } from "./lease-clock.ts";
 import type { Actor, Machine } from "./machine.ts";
+import { ModelStore } from "./ports.ts";
 import { Referee } from "./referee.ts";
 import { type How, owner, project, Stack } from "./stack.ts";
 import { ModelWatchdog } from "./watchdog.ts";
@@ -70,6 +71,8 @@ export class World {
   readonly files = new Map<string, { text: string; stamp: string; writtenAt: number }>();
   writes = 0;
   planWrittenAt = 0;
+  /** Why the plan cannot be written. */
+  planError?: string;
   private opened?: { stamp: string; ledger?: Ledger };
   /** Someone whose calls to hosts arrive this late, as from a laptop that was suspended while it made them. */
   lag?: { by: Actor; ms: number };
@@ -113,6 +116,14 @@ export class World {
     if (!ledger || planFile(ledger) !== file) return;
     if (by === "person" || ledger.dropped) stack.announced = ledger.desired.config.limits.expires;
     referee.recorded(ledger);
+  }
+
+  /** As a release before this one might have left it. */
+  async editPlan(change: (plan: Ledger) => Ledger): Promise<void> {
+    const life = { over: false };
+    const ports = { store: new ModelStore(this, "watchdog", life), clock: this.clock.portFor(life) };
+    this.clock.launch(async () => this.stack.copy && updatePlan(ports, this.stack.copy, change), life);
+    await this.clock.advance(second);
   }
 
   async lagOf(by: Actor, life: Life): Promise<void> {

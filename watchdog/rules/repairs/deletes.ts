@@ -13,6 +13,9 @@ import type { RepairsDraft } from "./reducer.ts";
 export const lockPatienceMs = 30_000;
 const runDeletesWithinMs = 15 * 60_000;
 
+/** A host that has answered the last dial may take a moment more to be heard on its standing connection. */
+const spared = "spared";
+
 /** Unless Pulumi forbids it, or one is under way or has just failed. Returns whether it asked. */
 export function askDelete(
   draft: RepairsDraft,
@@ -33,7 +36,12 @@ export function askDelete(
   // Until the mark is stored, someone else may still give the slice work.
   const isMarked = [ledger, stored].every(({ slices }) => slices[name]?.deleting === node?.id);
   if (finding.condition === "ready" && !isMarked) return false;
-  if (!mayChangeFleet(draft.seen) || draft.deleting.has(name) || !draft.mayTry(past.deletes, key)) return false;
+  if (
+    !mayChangeFleet(draft.seen) ||
+    draft.deleting.has(name) ||
+    ![key, spared].every((each) => draft.mayTry(past.deletes, each))
+  )
+    return false;
   if (details.pulses && past.deletes?.key !== key) past.silentNodes++;
   past.deletes = draft.tried(past.deletes, key);
   draft.history.deletedAt = now;
@@ -48,7 +56,7 @@ export function takeDeleteOutcome(draft: RepairsDraft, { action, error, calledOf
   const past = draft.of(action.slice);
   if (past.deletes) past.deletes.error = error;
   if (!calledOff) return;
-  Object.assign(past, { deletes: undefined, silentNodes: Math.max(0, past.silentNodes - 1) });
+  Object.assign(past, { deletes: draft.tried(undefined, spared), silentNodes: Math.max(0, past.silentNodes - 1) });
   draft.events.push({ kind: "spared", slice: action.slice, message: `${action.slice} is kept: it answers again` });
 }
 

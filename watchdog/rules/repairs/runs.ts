@@ -22,6 +22,8 @@ const createsPerMinute = 80;
 const mostSlices = 100;
 /** A quick delete is worth waiting for, since one run can then do everything. */
 const graceMs = 2000;
+/** A person's run is asking for the slices that were missing when it began. */
+const runCreatesWithinMs = 10 * 60_000;
 const abortGraceMs = 5000;
 
 /** An edit starts every back-off afresh. */
@@ -73,7 +75,7 @@ export function scheduleRepair(draft: RepairsDraft, plan: Plan, facts: WatchdogF
     return;
   }
   if (seen.lockHolder) {
-    waitForLock(draft, chosen);
+    waitForLock(draft, chosen, slices);
     return;
   }
   const isDeleting = draft.deleting.size > 0 && !draft.isDue(history.deletedAt + graceMs);
@@ -88,10 +90,11 @@ export function scheduleRepair(draft: RepairsDraft, plan: Plan, facts: WatchdogF
   draft.events.push({ kind: "repair", message: `running pulumi up to ${purpose}` });
 }
 
-function waitForLock(draft: RepairsDraft, chosen: readonly SlicePlan[]): void {
+function waitForLock(draft: RepairsDraft, chosen: readonly SlicePlan[], { byName }: History["slices"]): void {
   const { lockHolder, lockedSince: since = 0, applied } = draft.seen;
-  const isBrief = !draft.isDue(since + lockPatienceMs);
   const missing = chosen.filter(({ node }) => !node);
+  const isNews = missing.some(({ name }) => (byName[name]?.lostAt ?? 0) >= since);
+  const isBrief = !draft.isDue(since + (isNews ? lockPatienceMs : runCreatesWithinMs));
   draft.expecting ||= isBrief;
   if (isBrief || (missing.length === 0 && !applied.needsMigrating)) return;
   const what =
