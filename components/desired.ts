@@ -42,8 +42,7 @@ export async function readDesired(
 
   const managed = managedSettings(config, before);
   const formerSecrets = formerSecretsOf({ ...merged, config }, before);
-  const code = { snapshots: {}, commits: {}, oldRules: {} };
-  const desired = { ...merged, ...code, config, project, privateKey, managed, formerSecrets };
+  const desired = { ...merged, snapshots: {}, commits: {}, config, project, privateKey, managed, formerSecrets };
   const shipment = await withProgram(await withWorkdirs(desired, before, only), before);
   const left = passedOver.length > 0 ? [`${leftAsTheyWere(passedOver)}.`] : [];
   return signed({ ...shipment, warnings: [...left, ...(shipment.warnings ?? [])] }, before, intent, taken);

@@ -6,6 +6,7 @@ import { type Entry, strayKeys } from "../fleet/config/strays.ts";
 import { childOf, isEnv, isInMatrix, mapChildren, nameOf, type Path } from "../fleet/config/tree.ts";
 import { refusal } from "../fleet/errors.ts";
 import type { Desired } from "../fleet/ledger.ts";
+import type { Written } from "../fleet/partial.ts";
 import { type ConfigFiles, configFiles } from "../stack/config-files.ts";
 import { projectRoot } from "../stack/project.ts";
 import type { FleetArgs } from "./fleet.ts";
@@ -42,15 +43,12 @@ export function fleetConfig(): FleetArgs {
 }
 
 /** The config as its author meant it: with no key gone astray, and with no edit that is only a spelling. */
-export async function asMeant(
-  given: unknown,
-  before: Desired | undefined,
-): Promise<{ written: unknown; misread: string[] }> {
+export async function asMeant(given: unknown, before: Desired | undefined): Promise<Omit<Written, "secrets">> {
   const strays = strayKeys(remarks.entries, pulumi.getProject(), given);
   if (strays.length > 0) throw refusal(strays);
-  const { written, misread, notes } = keepSpellings(given, before, remarks.unquoted);
+  const { notes, ...meant } = keepSpellings(given, before, remarks.unquoted);
   for (const note of notes.slice(0, 20)) await pulumi.log.warn(note);
-  return { written, misread };
+  return meant;
 }
 
 const fullKey = (key: string): string => (key.includes(":") ? key : `${pulumi.getProject()}:${key}`);

@@ -10,9 +10,8 @@ import { UserError } from "../fleet/errors.ts";
 import type { Snapshot } from "../fleet/job.ts";
 import type { Desired } from "../fleet/ledger.ts";
 import { once } from "../fleet/memo.ts";
-import { oldRulesOf } from "../fleet/old-rules.ts";
-import { isNamed, withKeptCode } from "../fleet/partial.ts";
-import { type Role, rolesOf, workOf } from "../fleet/roles.ts";
+import { isNamed } from "../fleet/partial.ts";
+import { codeOf, type Role, rolesOf, workOf } from "../fleet/roles.ts";
 import { secretsOf } from "../fleet/secrets.ts";
 import { restartingSettings } from "../fleet/specs.ts";
 import { filterOf } from "../stack/project-filter.ts";
@@ -27,6 +26,8 @@ export interface Shipment {
 interface Packed extends Contents {
   readonly folder: string;
   readonly snapshot: Snapshot;
+  /** `snapshot` is in the bucket already, and is not of these files. */
+  readonly isStored?: boolean;
 }
 
 // The packing code is loaded only by the runs that have a folder to ship.
@@ -43,74 +44,74 @@ export async function withWorkdirs(
   before: Desired | undefined,
   only: readonly string[] = [],
 ): Promise<Shipment> {
-  const packWith = (list: (folder: string) => Promise<Contents>): ((folder: string) => Promise<Packed>) =>
-    once(async (folder: string) => {
-      const contents = await list(folder);
-      const snapshot = await (await packing()).nameSnapshot(folder, contents.files, bare.config.bucket ?? "");
-      return { ...contents, folder, snapshot };
-    });
-  const pack = packWith(async (folder) => (await listing()).contentsOf(folder, filterOf(secretsOf(bare))));
-  const packAsBefore = packWith(async (folder) => (await listing()).oldContentsOf(folder));
-  const desired = {
-    ...bare,
-    snapshots: { ...bare.snapshots },
-    commits: { ...bare.commits },
-    oldRules: { ...bare.oldRules },
-  };
+  const pack = once(async (folder: string): Promise<Packed> => {
+    const contents = (await listing()).contentsOf(folder, filterOf(secretsOf(bare)));
+    const snapshot = await (await packing()).nameSnapshot(folder, contents.files, bare.config.bucket ?? "");
+    return { ...contents, folder, snapshot };
+  });
+  const [snapshots, commits, repacked] = [{ ...bare.snapshots }, { ...bare.commits }, { ...before?.repacked }];
   const setupKeys: Record<string, string> = {};
+  const desired = { ...bare, snapshots, commits, repacked: before?.repacked && repacked };
   const shipped = new Map<Role, Packed>();
   const warnings = new Map<string, readonly string[]>();
 
-  for (const role of rolesOf(desired.config)) {
-    if (!isNamed(role.deployment, only)) continue;
-    if (role.setupInputs && !role.workdir)
-      throw new UserError(`${subjectOf(role, "setupInputs")}: it names files in workdir, so set that, or remove it`);
-    const ships = Boolean(role.workdir) && role.enabled;
-    const use = (packed: Packed): void => {
-      shipped.set(role, packed);
-      desired.snapshots[role.id] = packed.snapshot;
-    };
-    const stored = role.workdir && before?.snapshots[role.id];
-    if (stored) desired.snapshots[role.id] = stored;
-    // A folder that the old rules refuse has changed, and the new ones may take it.
-    if (ships && before?.oldRules[role.id])
-      await packAsBefore(folderOf(role)).then(use, () => delete desired.snapshots[role.id]);
-    const oldRules = before && oldRulesOf(role, desired, before);
-    if (oldRules) desired.oldRules[role.id] = oldRules;
+  /** Today's snapshot of its folder, unless the stored one differs only by tpu-fleet's own choice of files. */
+  const choose = async (role: Role, fresh: Packed, stored: Snapshot | undefined): Promise<Packed> => {
+    const [code, old] = [codeOf(fresh.snapshot), repacked[role.id]];
+    const isSameWork = before && hasSameWork(role, bare, before);
+    // Files that come with other work must not pass for the old ones.
+    if (old) repacked[role.id] = { ...old, to: old.to ?? (isSameWork ? code : old.from) };
+    if (!stored || codeOf(stored) === code || !isSameWork) return fresh;
+    if (old && old.from === codeOf(stored) && repacked[role.id]?.to === code) {
+      const warnings = [...fresh.warnings, old.stays ? keptRemark : repackedRemark];
+      return { ...fresh, warnings, snapshot: old.stays ? stored : fresh.snapshot, isStored: old.stays };
+    }
+    return (fresh.warnings.length > 0 && (await asStored(fresh, stored))) || fresh;
+  };
 
+  for (const role of rolesOf(desired.config)) {
+    const { id, workdir, setupInputs } = role;
+    const isOurs = isNamed(role.deployment, only);
+    if (isOurs && setupInputs && !workdir)
+      throw new UserError(`${subjectOf(role, "setupInputs")}: it names files in workdir, so set that, or remove it`);
+    const stored = workdir ? before?.snapshots[id] : undefined;
     const isElsewhere = stored && !existsSync(folderOf(role)) && Object.keys(bare.config.deployments).length > 1;
     const hint = isElsewhere ? `. To leave ${role.deployment} as it is, name the others: tpu-fleet up DEPLOYMENT` : "";
-    if (ships && !oldRules) use(await about(subjectOf(role), pack(folderOf(role)), hint));
-    // A stricter filter or a new secret alone must not restart a job, or run a finished one again.
-    const filtered = shipped.get(role);
-    const hasChanged = stored && filtered?.warnings.length && stored.object !== filtered.snapshot.object;
-    if (hasChanged && hasSameWork(role, bare, before)) use((await asStored(filtered, stored)) ?? filtered);
-    const packed = shipped.get(role);
-    const commit = isUnedited(role, desired, before) ? before?.commits[role.id] : packed?.commit;
-    if (commit) desired.commits[role.id] = commit;
+    const fresh = isOurs && workdir && role.enabled && (await about(subjectOf(role), pack(folderOf(role)), hint));
+    const packed = fresh ? await choose(role, fresh, stored) : undefined;
+    const snapshot = packed?.snapshot ?? stored;
+    if (snapshot) snapshots[id] = snapshot;
+    const commit = !isOurs || isUnedited(role, desired, before) ? before?.commits[id] : packed?.commit;
+    if (commit) commits[id] = commit;
+    if (!isOurs && before?.setupKeys?.[id]) setupKeys[id] = before.setupKeys[id];
     if (!packed) continue;
-    if (role.setupInputs) {
+    if (!packed.isStored) shipped.set(role, packed);
+    if (setupInputs) {
       const { setupKeyOf } = await import("../cloud/workdir/setup-key.ts");
-      const key = setupKeyOf(packed.folder, packed.files, role.setupInputs);
-      setupKeys[role.id] = await about(subjectOf(role, "setupInputs"), key);
+      setupKeys[id] = await about(subjectOf(role, "setupInputs"), setupKeyOf(packed.folder, packed.files, setupInputs));
     }
-    const remarks = oldRules || packed !== filtered ? await differences(packed, pack(packed.folder)) : packed.warnings;
-    warnings.set(
-      `${packed.folder} ${remarks}`,
-      remarks.map((remark) => `${subjectOf(role)}: ${remark}`),
-    );
+    const remarks = packed.warnings.map((remark) => `${subjectOf(role)}: ${remark}`);
+    warnings.set(`${packed.folder} ${packed.warnings}`, remarks);
   }
 
   const store = async (google: Google): Promise<void> => {
     for (const [role, { folder, files, snapshot }] of shipped)
       await about(subjectOf(role), (await packing()).storeSnapshot(google, folder, files, snapshot));
   };
-  const code = withKeptCode({ ...desired, setupKeys }, before, only);
-  return { desired: { ...desired, ...code }, warnings: [...warnings.values()].flat(), store };
+  const keys = Object.keys(setupKeys).length > 0 ? setupKeys : undefined;
+  return { desired: { ...desired, setupKeys: keys }, warnings: [...warnings.values()].flat(), store };
 }
 
-/** The folder as an earlier `up` packed it, if all that differs is which of its files the filter knew to leave out. */
-async function asStored(filtered: Packed, stored: Packed["snapshot"]): Promise<Packed | undefined> {
+const repackedRemark =
+  "0.1.0 chose its files by other rules, so a job that is running restarts once, on today's choice. What has finished stays finished, even if you have edited the folder since: change runId to run it again. Any credentials that 0.1.0 shipped are still in the bucket.";
+const keptRemark =
+  "its jobs keep the files that 0.1.0 shipped, credentials too, until this role's next edit. If you edited the folder while upgrading, that is not applied yet: change any file in it once more.";
+
+/**
+ * The folder as an earlier `up` packed it, if all that differs is which of its files the filter knew to leave out.
+ * A stricter filter or a new secret alone must not restart a job, or run a finished one again.
+ */
+async function asStored(filtered: Packed, stored: Snapshot): Promise<Packed | undefined> {
   const { folder } = filtered;
   const whole = await listing()
     .then(({ contentsOf }) => contentsOf(folder))
@@ -122,7 +123,10 @@ async function asStored(filtered: Packed, stored: Packed["snapshot"]): Promise<P
   for (const leftOut of choices) {
     const files = whole.files.filter((file) => !leftOut.includes(file));
     const snapshot = await (await packing()).nameSnapshot(folder, files, stored.bucket);
-    if (digest(snapshot) === digest(stored)) return { ...whole, files, folder, snapshot };
+    if (digest(snapshot) !== digest(stored)) continue;
+    const paths = (await listing()).namePaths(others.flatMap((file) => (leftOut.includes(file) ? [] : file.path)));
+    const remark = `${paths}: in the bucket, as an earlier up shipped them, and left out from this role's next edit on. Credentials belong in tpu-fleet:secrets.`;
+    return { ...whole, files, folder, snapshot, warnings: [remark] };
   }
   return undefined;
 }
@@ -136,31 +140,12 @@ const subsetsOf = <T>(all: readonly T[]): T[][] =>
 /** Whether it has the same work as before, given the same code. */
 function hasSameWork(role: Role, { config }: Desired, before: Desired): boolean {
   const was = rolesOf(before.config).find(({ id }) => id === role.id);
-  return Boolean(was && workOf(role, { config, snapshots: before.snapshots }) === workOf(was, before));
+  return Boolean(was && workOf(role, { ...before, config }) === workOf(was, before));
 }
 
 function isUnedited(role: Role, desired: Desired, before: Desired | undefined): boolean {
   const was = before && rolesOf(before.config).find(({ id }) => id === role.id);
   return Boolean(was && digest(restartingSettings(role, desired)) === digest(restartingSettings(was, before)));
-}
-
-/** Between what a role still ships by the old rules, and what it will at its next edit. */
-async function differences(old: Contents, next: Promise<Contents>): Promise<string[]> {
-  const { namePaths } = await listing();
-  const only = (one: Contents, other: Contents, remark: string): string[] => {
-    const others = new Set(other.files.map(({ path }) => path));
-    const paths = one.files.flatMap(({ path }) => (others.has(path) ? [] : path));
-    return paths.length > 0 ? [`${namePaths(paths)}: ${remark}`] : [];
-  };
-  const fresh = await next.catch(() => old);
-  return [
-    ...only(
-      old,
-      fresh,
-      "in the bucket, as an earlier up shipped them, and left out from this role's next edit on. Credentials belong in tpu-fleet:secrets.",
-    ),
-    ...only(fresh, old, "left out, as 0.1.0 did, until this role's next edit."),
-  ];
 }
 
 function about<T>(subject: string, work: Promise<T>, hint = ""): Promise<T> {

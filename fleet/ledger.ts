@@ -24,12 +24,17 @@ export const desiredSchema = z.object({
   setupKeys: z.record(z.string(), z.string()).optional(),
   /** By `deployments.NAME`, `quota.NAME` or other top-level key, who last applied a change to it. */
   authors: authorsSchema.optional(),
-  /** By role id, those that have not been edited since 0.1.0. See old-rules.ts. */
-  oldRules: z.record(z.string(), z.enum(["all", "files"])).default({}),
+  /**
+   * By role id, the code that 0.1.0 packed, and what today's packer first made of that folder. Both are the same work.
+   * With `stays`, 0.2.0 has started jobs on the old snapshot, so the role keeps that until it is edited.
+   */
+  repacked: z
+    .record(z.string(), z.object({ from: z.string(), to: z.string().optional(), stays: z.boolean() }))
+    .optional(),
   /** By pool, what has ever been declared of `tags`, `dataDisks` and `labels.KEY`. Only these are ever cleared. */
   managed: z.record(z.string(), z.array(z.string())).default({}),
-  /** The values in `written` that are still as 0.1.0 misread them. Absent if it wrote them all. */
-  misread: z.array(z.string()).optional(),
+  /** `written` may have values whose spelling 0.1.0 lost, such as 1.1 for 1.10. */
+  lostSpellings: z.boolean().optional(),
   /** The id of the copy of the Pulumi program in the store, and the text of the stack's file. A repair runs those. */
   program: z
     .object({

@@ -3,13 +3,13 @@
 import { isRecord } from "./collections.ts";
 import { partsOf, withParts } from "./config/parts.ts";
 import { meaningOf } from "./config/spelling.ts";
-import { childOf, nameOf, valueAt } from "./config/tree.ts";
+import { childOf, valueAt } from "./config/tree.ts";
 import { refusal } from "./errors.ts";
 import type { Desired } from "./ledger.ts";
 import { registryOf } from "./specs.ts";
 import { suggest } from "./text.ts";
 
-export type Written = Pick<Desired, "written" | "misread" | "secrets">;
+export type Written = Pick<Desired, "written" | "lostSpellings" | "secrets">;
 
 export interface Merged extends Written {
   /** The parts that are the file's. Absent if all are. */
@@ -39,14 +39,11 @@ export function onlyDeployments(names: readonly string[], file: Written, before:
   const own = usedBy(names, file.written).filter((part) => ours.has(part) && !shared.includes(part));
   const taken = new Set([...names.map(partOf), ...own]);
   const written = withParts(before.written, file.written, taken);
-  const isTaken = (name: string): boolean => [...taken].some((part) => `${name}.`.startsWith(nameOf([part, ""])));
-  const misread = before.misread && [
-    ...new Set([...before.misread.filter((name) => !isTaken(name)), ...(file.misread ?? []).filter(isTaken)]),
-  ];
   const passedOver = [...ours].flatMap(([part, value]) =>
     part.startsWith("deployments.") || taken.has(part) || meaningOf(value) === meaningOf(theirs.get(part)) ? [] : part,
   );
-  return { written, misread, secrets: secretsIn(written, before.secrets, file.secrets), taken, passedOver };
+  const secrets = secretsIn(written, before.secrets, file.secrets);
+  return { written, lostSpellings: before.lostSpellings, secrets, taken, passedOver };
 }
 
 /** The pools, secrets and logins of those deployments' roles. It reads config that has yet to be checked. */
@@ -76,22 +73,3 @@ function secretsIn(written: unknown, stored: readonly string[], fromFile: readon
 
 export const isNamed = (deployment: string, names: readonly string[]): boolean =>
   names.length === 0 || names.includes(deployment);
-
-type Code = Pick<Desired, "snapshots" | "commits" | "oldRules" | "setupKeys">;
-
-/** The named deployments' code from `ours`, and that of the others from `before`. */
-export function withKeptCode(ours: Code, before: Code | undefined, names: readonly string[]): Code {
-  const merge = <T>(of: (code: Code) => Record<string, T> | undefined): Record<string, T> => {
-    const isOurs = ([id]: [string, T]): boolean => isNamed(id.split("/")[0] ?? "", names);
-    const kept = Object.entries((before && of(before)) ?? {}).filter((entry) => !isOurs(entry));
-    const all = [...kept, ...Object.entries(of(ours) ?? {}).filter(isOurs)];
-    return Object.fromEntries(all.sort(([a], [b]) => (a < b ? -1 : 1)));
-  };
-  const setupKeys = merge((code) => code.setupKeys);
-  return {
-    snapshots: merge((code) => code.snapshots),
-    commits: merge((code) => code.commits),
-    oldRules: merge((code) => code.oldRules),
-    setupKeys: Object.keys(setupKeys).length > 0 ? setupKeys : undefined,
-  };
-}

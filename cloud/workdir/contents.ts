@@ -101,14 +101,6 @@ export const shippableIn = (folder: string, filter: Filter): (Entry & File)[] =>
 export const filesAt = (root: string, paths: Iterable<string>): File[] =>
   [...new Set(paths)].flatMap((path) => fileAt(root, path) ?? []).sort(byPath);
 
-/** The files that release 0.1.0 shipped. */
-export function oldContentsOf(folder: string): Contents {
-  const root = realFolder(folder);
-  const entries = firstOf(walk(root)).filter(({ status }) => status !== "ignored");
-  const files = entries.flatMap(({ path }) => fileAt(root, path) ?? []);
-  return { files: withinLimits(folder, files), warnings: [] };
-}
-
 export function namePaths(paths: readonly string[]): string {
   const names = [...new Set(paths)].sort();
   const more = names.length > mostNamed ? ` and ${names.length - mostNamed} more` : "";

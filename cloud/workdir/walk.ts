@@ -1,4 +1,4 @@
-// Lists a folder by its .gitignore files alone: for one that git does not list, and as release 0.1.0 listed every folder.
+// Lists a folder that git does not list, by its .gitignore files alone.
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
 import ignore, { type Ignore } from "ignore";

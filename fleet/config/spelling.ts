@@ -1,6 +1,7 @@
 // Pulumi reads an unquoted value as a number, date, boolean or null, and forgets how it was typed. A job wants the text.
 import { digest, groupBy } from "../collections.ts";
-import { childOf, isEnv, isInMatrix, mapChildren, nameOf, type Path } from "./tree.ts";
+import type { Desired } from "../ledger.ts";
+import { childOf, isInMatrix, mapChildren, nameOf, type Path } from "./tree.ts";
 
 type Reading = string | number | bigint | boolean | null;
 
@@ -62,59 +63,42 @@ export function meaningOf(value: unknown): string {
   return digest([read(value)]);
 }
 
-interface Spelt {
-  readonly written: unknown;
-  /** The names of values that 0.1.0 stored as Pulumi read them. If it stored this whole config, any may be one. */
-  readonly misread?: readonly string[];
-}
-
-export interface Respelling {
-  readonly written: unknown;
-  readonly misread: string[];
-  readonly notes: string[];
-}
-
-/** What a role runs. A change to any of it restarts the role anyway. */
-function workIn(role: unknown): unknown {
-  return ["command", "image", "dockerArgs", "env", "setup", "runId"].map((key) => childOf(role, key));
-}
+type Spelt = Pick<Desired, "written" | "lostSpellings">;
 
 /**
  * Keeps each stored value that nobody has edited, so that no job restarts for a spelling: one that Pulumi has since
- * respelt in the file, and one that 0.1.0 misread, until its role's next edit. Only `unquoted` values can be either.
+ * respelt in the file, and one that was stored as Pulumi read it. Only `unquoted` values can be either.
  */
-export function keepSpellings(given: unknown, stored: Spelt | undefined, unquoted: ReadonlySet<string>): Respelling {
-  const misread: string[] = [];
+export function keepSpellings(
+  given: unknown,
+  stored: Spelt | undefined,
+  unquoted: ReadonlySet<string>,
+): Spelt & { readonly notes: string[] } {
   const notes: string[] = [];
-  const visit = (now: unknown, was: unknown, path: Path, restarts: boolean): unknown => {
+  let lostSpellings: true | undefined;
+  const visit = (now: unknown, was: unknown, path: Path): unknown => {
     if (!isScalar(now)) {
-      const isRole = path[0] === "deployments" && path.length === 4;
-      const edited = isRole
-        ? meaningOf(workIn(now)) !== meaningOf(workIn(was))
-        : isEnv(path) && (restarts || meaningOf(now) !== meaningOf(was));
       // A matrix's items may have been moved, and a point that was respelt would run again.
       const items = isInMatrix(path) && Array.isArray(now) && Array.isArray(was) ? groupBy(was, meaningOf) : undefined;
       const earlier = (child: unknown, key: string): unknown => {
         const alike = items?.get(meaningOf(child));
         return items ? (alike?.find((each) => textOf(each) === textOf(child)) ?? alike?.[0]) : childOf(was, key);
       };
-      return mapChildren(now, (child, key) =>
-        visit(child, earlier(child, key), [...path, key], edited && (!isRole || key === "env")),
-      );
+      return mapChildren(now, (child, key) => visit(child, earlier(child, key), [...path, key]));
     }
     const name = nameOf(path);
     const [typed, kept] = [textOf(now), textOf(was)];
     if (unquoted.has(name) && typed === "null" && was === undefined)
       notes.push(`${name} is null, and the job gets that word. Write "" for an empty value.`);
     if (!unquoted.has(name) || typed === kept || !readsAs(typed, was)) return now;
-    const wasMisread = !restarts && isReading(was) && (stored?.misread?.includes(name) ?? true);
-    if (!wasMisread && !isPulumiSpelling(typed)) return now;
-    if (wasMisread) misread.push(name);
-    const why = wasMisread ? "an earlier tpu-fleet read it so" : "Pulumi respells values when it saves the file";
+    const isLost = stored?.lostSpellings && isReading(was);
+    if (!isLost && !isPulumiSpelling(typed)) return now;
+    if (isLost) lostSpellings = true;
+    const why = isLost ? "an earlier tpu-fleet read it so" : "Pulumi respells values when it saves the file";
     // A secret may also be written in plain text.
     const [shown, shownKept] = path[0] === "secrets" ? ["respelt", "as it was"] : [typed, JSON.stringify(kept)];
     notes.push(`${name} is ${shown}, and stays ${shownKept}, because ${why}. Write the one that you mean in quotes.`);
     return was;
   };
-  return { written: visit(given, stored?.written, [], false), misread, notes };
+  return { written: visit(given, stored?.written, []), lostSpellings, notes };
 }

@@ -1,12 +1,12 @@
 import { execFileSync } from "node:child_process";
 import * as fs from "node:fs";
 import { dirname, join } from "node:path";
-import { afterEach, beforeEach, expect, test, vi } from "vitest";
+import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
 import { Google } from "../../cloud/google.ts";
-import { contentsOf, oldContentsOf } from "../../cloud/workdir/contents.ts";
+import { contentsOf } from "../../cloud/workdir/contents.ts";
 import * as snapshots from "../../cloud/workdir/snapshot.ts";
 import { withWorkdirs } from "../../components/workdirs.ts";
-import { newLedger, openLedger, storeLedger } from "../../fleet/ledger.ts";
+import { rolesOf, workOf } from "../../fleet/roles.ts";
 import { desiredOf } from "../simulation/model/world.ts";
 import { useSandbox } from "../support/sandbox.ts";
 import { configOf, vms } from "../watchdog/scene.ts";
@@ -183,33 +183,76 @@ test("a tracked file arrives whatever .gitignore says, and what is left out is n
     expect.stringMatching(/^run.sh: .*CRLF/),
     expect.stringMatching(/^weights: links to what is not shipped/),
   ]);
-  expect(pathsOf(oldContentsOf(root))).not.toContain("pkg/data/loader.py");
 });
 
-test("a role from 0.1.0 keeps its snapshot, with its .env and without its ignored file, until it is edited", async () => {
-  const root = repositoryWith({
-    ".gitignore": "data/\n",
-    ".env": "KEY=1\n",
-    "train.py": "pass\n",
-    "pkg/data/loader.py": "pass\n",
-  });
-  git(root, "add", "-f", ".gitignore", "train.py", "pkg");
-  const desiredWith = (command: string) =>
-    desiredOf({ ...configOf({ quota: { a: vms(1) }, roles: { r: { command, workdir: root } } }), bucket: "gs://code" });
+describe("a role that 0.1.0 packed, with its .env and without its ignored file", () => {
   // As release 0.1.0 named this folder.
-  const snapshots = { "d/r": { bucket: "code", object: "tpu-fleet/49fa635bc1c381a9aba35f6eb758f901.tar.gz" } };
-  const stored = storeLedger(newLedger("id", "stack", "owner", { ...desiredWith("work"), snapshots }));
-  const before = openLedger({ ...stored, version: 1 }).desired;
+  const from = "49fa635bc1c381a9aba35f6eb758f901.tar.gz";
+  const snapshots = { "d/r": { bucket: "code", object: `tpu-fleet/${from}` } };
+  const worksOf = (desired) => rolesOf(desired.config).map((role) => workOf(role, desired));
 
-  const same = await withWorkdirs(desiredWith("work"), before);
-  expect(same.desired).toMatchObject({ snapshots, oldRules: { "d/r": "all" } });
-  expect(same.warnings).toEqual([
-    expect.stringMatching(/\.env: in the bucket/),
-    expect.stringMatching(/loader\.py: left out/),
-  ]);
-  const edited = await withWorkdirs(desiredWith("more work"), same.desired);
-  expect([edited.desired.snapshots["d/r"].object, edited.desired.oldRules]).toEqual([await nameOf(root), {}]);
-  expect(await nameOf(root)).not.toBe(snapshots["d/r"].object);
+  function released(stays: boolean) {
+    const files = { ".gitignore": "data/\n", ".env": "KEY=1\n", "train.py": "pass\n", "pkg/data/loader.py": "pass\n" };
+    const root = repositoryWith(files);
+    git(root, "add", "-f", ".gitignore", "train.py", "pkg");
+    const desiredWith = (command: string) => {
+      const roles = { r: { command, workdir: root }, later: { command: "score", after: "r" } };
+      return desiredOf({ ...configOf({ quota: { a: vms(1) }, roles }), bucket: "gs://code" });
+    };
+    const up = (before, command = "work") => withWorkdirs(desiredWith(command), before);
+    return { root, up, before: { ...desiredWith("work"), snapshots, repacked: { "d/r": { from, stays } } } };
+  }
+
+  test("gets today's files as the same work, for later stages too, and up says so once", async () => {
+    const { root, up, before } = released(false);
+    const first = await up(before);
+    expect(first.desired.snapshots["d/r"].object).toBe(await nameOf(root));
+    expect(first.warnings?.join()).toMatch(/\.env: left out.*restarts once.*even if you have edited the folder/);
+    const second = await up(first.desired);
+    expect([worksOf(first.desired), worksOf(second.desired)]).toEqual([worksOf(before), worksOf(before)]);
+    expect(second.warnings?.join()).not.toContain("0.1.0");
+  });
+
+  test("keeps its snapshot if 0.2.0 has started its jobs, and stores nothing under that name", async () => {
+    const { root, up, before } = released(true);
+    const { desired, warnings, store } = await up((await up(before)).desired);
+    expect([desired.snapshots, worksOf(desired)]).toEqual([snapshots, worksOf(before)]);
+    expect(warnings?.join()).toContain("keep the files that 0.1.0 shipped");
+    await store?.(new Google("p"));
+    expect((await up(desired, "more")).desired.snapshots["d/r"].object).toBe(await nameOf(root));
+  });
+
+  test.each([false, true])("takes the next edit of its files as other work (%#)", async (stays) => {
+    const { root, up, before } = released(stays);
+    const upgraded = (await up(before)).desired;
+    fs.writeFileSync(join(root, "train.py"), "edited");
+    const { desired } = await up(upgraded);
+    expect(desired.snapshots["d/r"].object).toBe(await nameOf(root));
+    for (const work of worksOf(desired)) expect(worksOf(before)).not.toContain(work);
+  });
+
+  test("does not take files that came with another command for the old ones", async () => {
+    const { up, before } = released(false);
+    const undone = await up((await up(before, "more")).desired);
+    expect(worksOf(undone.desired)).not.toEqual(worksOf(before));
+  });
+});
+
+test("an up with names keeps the others' code, and does not read their folders", async () => {
+  const [ours, theirs] = [repositoryWith({ "a.py": "" }), repositoryWith({ "b.py": "" })];
+  const commit = (root: string) => git(root, "add", ".") + git(root, "commit", "-m", "one");
+  const deploymentIn = (workdir: string) => ({ roles: { r: { command: "work", workdir, setupInputs: "*.py" } } });
+  const deployments = { d: deploymentIn(theirs), e: deploymentIn(ours) };
+  const bare = () => desiredOf({ quota: { a: vms(2) }, deployments, bucket: "gs://code" });
+  [ours, theirs].forEach(commit);
+  const before = (await withWorkdirs(bare(), undefined)).desired;
+  fs.rmSync(theirs, { recursive: true });
+  fs.writeFileSync(join(ours, "a.py"), "edited");
+  const { desired } = await withWorkdirs(bare(), before, ["e"]);
+  for (const key of ["snapshots", "commits", "setupKeys"]) {
+    expect(desired[key]["d/r"]).toEqual(before[key]["d/r"] ?? "absent");
+    expect(desired[key]["e/r"]).not.toEqual(before[key]["e/r"]);
+  }
 });
 
 test("the setup key follows the files that setupInputs names, and no others", async () => {

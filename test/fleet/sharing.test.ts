@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { authorsAfter, describeAuthors, lastApplied, rollbacks } from "../../fleet/authors.ts";
-import { onlyDeployments, withKeptCode } from "../../fleet/partial.ts";
+import { onlyDeployments } from "../../fleet/partial.ts";
 
 const job = (command: string, more = {}) => ({ roles: { r: { command, pool: "a", ...more } } });
 const fileOf = (deployments: object, count = 2, more = {}) => ({ quota: { a: { count } }, deployments, ...more });
@@ -12,9 +12,10 @@ class Lab {
 
   up(name: string, written: object, { only = [], code = "", overwrite = false, folder = "/lab" } = {}) {
     const before = this.desired;
-    const { taken, ...merged } = onlyDeployments(only, { written, misread: [], secrets: [] }, before);
-    const ours = { snapshots: code ? { "d/r": { bucket: "b", object: code } } : {}, commits: {}, oldRules: {} };
-    const after = { ...merged, ...withKeptCode(ours, before, only) };
+    const { taken, ...merged } = onlyDeployments(only, { written, secrets: [] }, before);
+    const isShipped = only.length === 0 || only.includes("d");
+    const snapshots = code ? { "d/r": { bucket: "b", object: code } } : {};
+    const after = { ...merged, snapshots: isShipped ? snapshots : (before?.snapshots ?? {}) };
     this.now += 60_000;
     const edit = { before, after, taken, author: { name, folder }, now: this.now };
     const undone = rollbacks(edit);
@@ -100,8 +101,8 @@ test("the same up again records nothing, and an unchanged part keeps its author"
 
 describe("up with names", () => {
   const stored = fileOf({ d: job("one", { secrets: ["HF"] }) }, 2, { secrets: { HF: "hers" }, limits: {} });
-  const before = { written: stored, misread: [], secrets: ["hers"] };
-  const merge = (names, written, secrets = []) => onlyDeployments(names, { written, misread: [], secrets }, before);
+  const before = { written: stored, secrets: ["hers"] };
+  const merge = (names, written, secrets = []) => onlyDeployments(names, { written, secrets }, before);
 
   test("takes the pools and secrets that those alone use, and says what it passes over", () => {
     const e = job("e", { pool: ["a", "b"], secrets: ["HF", "WB"] });
@@ -137,20 +138,5 @@ describe("up with names", () => {
   test("on a new stack, leaves the others out", () => {
     const file = { written: fileOf({ d: job("one"), e: job("e") }), secrets: [] };
     expect(onlyDeployments(["e"], file, undefined).written).toEqual(fileOf({ e: job("e") }));
-  });
-
-  test("keeps the others' code", () => {
-    const codeOf = (mark, ids) => {
-      const each = (value) => Object.fromEntries(ids.map((id) => [id, value]));
-      return {
-        snapshots: each({ bucket: "b", object: mark }),
-        commits: each(mark),
-        setupKeys: each(mark),
-        oldRules: {},
-      };
-    };
-    const kept = withKeptCode(codeOf("new", ["d/r", "e/r"]), codeOf("old", ["d/r", "e/gone"]), ["e"]);
-    expect([kept.commits, kept.setupKeys]).toEqual(Array(2).fill({ "d/r": "old", "e/r": "new" }));
-    expect(kept.snapshots["d/r"].object).toBe("old");
   });
 });

@@ -29,19 +29,19 @@ const spellings = [
 
 describe.each(spellings)("%s", (typed, misread, rewritten) => {
   test("stays when Pulumi respells it in the file, unless that is then quoted", () => {
-    const stored = { written: config(typed), misread: [] };
+    const stored = { written: config(typed) };
     const notes = [expect.stringContaining(`stays "${typed}"`)];
     expect(keepSpellings(config(rewritten), stored, unquoted)).toEqual({ ...stored, notes });
     expect(keepSpellings(config(String(rewritten)), stored, new Set()).written).toEqual(config(String(rewritten)));
   });
 
-  test("stays as 0.1.0 misread it, run after run, until its role's work is edited", () => {
-    const upgraded = keepSpellings(config(typed), { written: config(misread) }, unquoted);
-    expect(upgraded).toMatchObject({ written: config(misread), misread: [name] });
+  test("stays as 0.1.0 stored it, run after run, until it is quoted", () => {
+    const lost = { written: config(misread), lostSpellings: true };
+    const upgraded = keepSpellings(config(typed), lost, unquoted);
+    expect(upgraded).toEqual({ ...lost, notes: [expect.stringContaining("Write the one that you mean in quotes")] });
     const resized = keepSpellings(config(typed, { count: 2 }), upgraded, unquoted);
     expect(resized.written).toEqual(config(misread, { count: 2 }));
-    const edited = config(typed, { command: "test" });
-    expect(keepSpellings(edited, resized, unquoted)).toEqual({ written: edited, misread: [], notes: [] });
+    expect(keepSpellings(config(typed), resized, new Set())).toEqual({ written: config(typed), notes: [] });
   });
 });
 
@@ -54,11 +54,11 @@ test.each([
   ["2026-01-02", "2026-01-03 00:00:00 +0000 UTC"],
   [undefined, "null"],
 ])("a person's edit from %j to %j is made", (was, now) => {
-  expect(keepSpellings(config(now), { written: config(was), misread: [] }, unquoted).written).toEqual(config(now));
+  expect(keepSpellings(config(now), { written: config(was) }, unquoted).written).toEqual(config(now));
 });
 
 test("an empty value stays empty when Pulumi writes null for it", () => {
-  expect(keepSpellings(config("null"), { written: config(null), misread: [] }, unquoted).written).toEqual(config(null));
+  expect(keepSpellings(config("null"), { written: config(null) }, unquoted).written).toEqual(config(null));
 });
 
 test("a new null, which may be an empty value that Pulumi has respelt, is pointed out", () => {
@@ -68,15 +68,13 @@ test("a new null, which may be an empty value that Pulumi has respelt, is pointe
 test("a runId, which names checkpoints, stays through an edit", () => {
   const { written } = keepSpellings(
     config("new", { runId: "010" }),
-    { written: config("old", { runId: 8 }) },
+    { written: config("old", { runId: 8 }), lostSpellings: true },
     unquoted,
   );
   expect(written).toEqual(config("new", { runId: 8 }));
 });
 
-test("a pool's env stays as it was misread until that env is edited", () => {
-  const pool = (env, count) => ({ quota: { a: { env, count } } });
-  const writtenFor = (given) => keepSpellings(given, { written: pool({ X: 8 }, 1) }, unquoted).written;
-  expect(writtenFor(pool({ X: "010" }, 2))).toEqual(pool({ X: 8 }, 2));
-  expect(writtenFor(pool({ X: "010", Y: "new" }, 1))).toEqual(pool({ X: "010", Y: "new" }, 1));
+test("a stack of 0.1.0 that had no value misread takes a change of spelling from its second up on", () => {
+  const upgraded = keepSpellings(config(3.1), { written: config(3.1), lostSpellings: true }, unquoted);
+  expect(keepSpellings(config("3.10"), upgraded, unquoted).written).toEqual(config("3.10"));
 });
