@@ -56,16 +56,18 @@ export function generationsOf(
   for (const host of new Set([...Object.keys(before.generations), ...will.keys()]))
     if (was.get(host) === will.get(host)) kept.set(host, before.generations[host] ?? 0);
 
-  // A point that takes its turn brings its own generation. One that is taken out of a queue must be shut out.
-  const withdrawn = new Map<string, number>();
   const staying = new Set<string>();
   for (const [point, at] of Object.entries(before.lineUp)) {
     const duty = dutyBefore(point, at);
     if (queued[point] && dutyNext(point, queued[point]) === duty) staying.add(point);
-    else
-      for (const host of at.hosts)
-        if (will.get(host) === duty && at.generation > (before.generations[host] ?? 0)) kept.set(host, at.generation);
-        else withdrawn.set(host, Math.max(at.generation, withdrawn.get(host) ?? 0));
+    // A point that takes its turn brings its own generation.
+    for (const host of at.hosts.filter((each) => will.get(each) === duty))
+      if (at.generation > (before.generations[host] ?? 0)) kept.set(host, at.generation);
+  }
+  // Only a finish is the hosts' own news. If a replica leaves them otherwise, the plan has to say so first.
+  for (const [replica, { hosts }] of [before.placements, before.lineUp].flatMap(Object.entries<Placement>)) {
+    const isHere = `${(next.placements[replica] ?? queued[replica])?.hosts}` === `${hosts}`;
+    if (!isHere && !(replica in next.finished)) for (const host of hosts) kept.set(host, -1);
   }
 
   // Hosts are ahead of the plan only if that is out of date, or has been lost.
@@ -80,7 +82,7 @@ export function generationsOf(
   const generations: Record<string, number> = {};
   for (const host of hosts.filter((each) => locate(each).slice in next.slices)) {
     const own = kept.get(host) ?? (was.has(host) || will.has(host) ? -1 : 0);
-    generations[host] = own >= Math.max(seenOn(host), withdrawn.get(host) ?? 0) ? own : fresh;
+    generations[host] = own >= seenOn(host) ? own : fresh;
   }
 
   let last = Object.values(generations).includes(fresh) ? fresh : before.generation;

@@ -273,11 +273,11 @@ describe("gangs", () => {
     scene.world.killWatchdog();
     for (const machine of [late, ...prompt]) clock.spawn(machine.stop({ replica: "d/job/0", hash, attempt: 1 }));
     await scene.wait(minute);
-    for (const machine of prompt) clock.spawn(machine.start({ replica: "d/job/0", hash, attempt: 2 }, "person"));
+    for (const machine of prompt) clock.spawn(machine.start({ replica: "d/job/0", hash, attempt: 2 }, 1, "person"));
     (await scene.wait(second)).world.startWatchdog();
     if (lateMs) {
       await scene.wait(lateMs);
-      clock.spawn(late.start({ replica: "d/job/0", hash, attempt: 2 }, "person"));
+      clock.spawn(late.start({ replica: "d/job/0", hash, attempt: 2 }, 1, "person"));
     }
     const ranks = (await scene.wait(2 * minute)).ranks("job/0");
     expect(ranks.map(({ record }) => record.attempt)).toEqual(Array(4).fill(attempt));

@@ -235,9 +235,8 @@ describe("stages", () => {
 
   test("a stack from an earlier release keeps that slice until an up has announced the rule", async () => {
     const scene = await begun(fleet("exit 1 after 60"));
-    const { stack } = scene.world;
     await scene.wait(10 * minute);
-    Object.assign(stack, { ledger: { ...stack.ledger, releasesFailed: undefined } }).written();
+    await scene.world.editPlan((plan) => ({ ...plan, releasesFailed: undefined }));
     expect((await scene.wait(3 * hour)).deleted()).toEqual([]);
   });
 });

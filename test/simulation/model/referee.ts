@@ -284,14 +284,22 @@ export class Referee {
   private isNeeded({ seen }: Node, config: Config): boolean {
     const pool = poolNameOf(seen.name);
     const roles = rolesOf(config).filter(({ enabled }) => enabled);
+    const ageOf = (replica: string): number =>
+      this.world.clock.now - (this.starts.find((start) => start.replica === replica)?.at ?? this.world.clock.now);
     const hasEnded = (role: Role, replica: string): boolean =>
-      this.finishes.get(replica)?.work === workOf(role) || (this.failures.get(replica)?.length ?? 0) > role.restarts;
+      (role.timeout !== undefined && ageOf(replica) >= role.timeout) ||
+      this.finishes.get(replica)?.work === workOf(role) ||
+      (this.failures.get(replica)?.length ?? 0) > role.restarts;
     const isWhole = (name: string): boolean =>
       roles.some(
         (role) => role.name === name && role.replicas.every((each) => this.finishes.get(each)?.work === workOf(role)),
       );
     const isSound = (name: string): boolean =>
-      roles.some((role) => role.name === name && !role.replicas.some((each) => this.failures.has(each)));
+      roles.some(
+        (role) =>
+          role.name === name &&
+          !role.replicas.some((each) => this.failures.has(each) || (role.timeout && hasEnded(role, each))),
+      );
     const wanted = roles
       .filter((role) => !role.serves && `${role.pools}` === pool && role.count !== 0)
       .filter((role) => role.after.every(isWhole) && role.needs.every(isSound) && (!role.points || isSound(role.name)))
