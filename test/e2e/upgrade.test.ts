@@ -1,16 +1,21 @@
 // Today's code, on what each release stored.
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
-import { cpSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
+import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { FolderStore } from "../../cloud/storage/folder.ts";
 import { systemClock } from "../../control/clock.ts";
 import { Journal } from "../../control/journal.ts";
 import { storeHistory } from "../../fleet/history.ts";
+import { openLedger, storeLedger } from "../../fleet/ledger.ts";
+import { markOf } from "../../fleet/plan/memory.ts";
 import { installRunner, parseReport, report, start } from "../../host/protocol.ts";
+import { migrate } from "../../stack/migrations.ts";
+import { parseState } from "../../stack/state.ts";
 import { takeOver } from "../../stack/take-over.ts";
+import { Project } from "../support/project.ts";
 import { fixtures, releasedProject } from "../support/release.ts";
 import { useSandbox } from "../support/sandbox.ts";
 
@@ -71,5 +76,103 @@ describe.each(readdirSync(fixtures))("release %s", (release) => {
     // 0.1.0 also kept a flag for what `deletes` says.
     for (const slice of Object.values(history.slices)) slice.deleted = slice.deletes?.key === slice.node;
     expect(history).toMatchObject(JSON.parse(read("history.json")));
+  });
+});
+
+describe("the migration", () => {
+  const world = useSandbox();
+  const states = {};
+  beforeAll(async () => {
+    for (const release of ["0.1.0", "0.2.0"]) {
+      const project = await Project.create(world, {});
+      cpSync(join(fixtures, release, "Pulumi.test.yaml"), join(project.dir, "Pulumi.test.yaml"));
+      await project.must("pulumi", "stack", "import", "--file", join(fixtures, release, "state.json"));
+      states[release] = parseState((await project.must("pulumi", "stack", "export", "--show-secrets")).stdout).old;
+      await project.must("pulumi", "stack", "rm", "--force", "--yes");
+    }
+  });
+
+  const withKeys = (text: string, keys: object) => JSON.stringify({ ...JSON.parse(text), ...keys });
+
+  /** The plan as it is next read, of a fixture with these additions. */
+  async function migrated(release: string, { entries = {}, order = {}, outputs = {}, files = {} } = {}) {
+    const old = states[release];
+    const store = new FolderStore(mkdtempSync(join(world.scratch, "store-")));
+    for (const [name, text] of Object.entries(files)) await store.put(name, text);
+    const texts = { entries: withKeys(old.stored.entries, entries), order: withKeys(old.stored.order, order) };
+    const state = {
+      stored: { ...old.stored, ...texts },
+      outputs: new Map([...old.outputs, ...Object.entries(outputs)]),
+    };
+    return openLedger(storeLedger(await migrate(state, store)));
+  }
+
+  test.each(["0.1.0", "0.2.0"])(
+    "keeps each replica of %s where it is, on its node, and its finishes",
+    async (release) => {
+      const plan = await migrated(release);
+      const { nodes } = JSON.parse(readFileSync(join(fixtures, release, "cloud.json"), "utf8"));
+      expect(
+        Object.values(plan.slices)
+          .map(({ node }) => node)
+          .sort(),
+      ).toEqual(nodes.map(({ id }) => id).sort());
+      const { placements, failed = {} } = JSON.parse(states[release].stored.entries);
+      expect([plan.placements, plan.failed]).toEqual([placements, failed]);
+      expect(plan.finished).toEqual({ "d/score/0": markOf("d/score", plan.desired) });
+    },
+  );
+
+  test("goes by the plan of a repair that was killed, unless the state has been written since", async () => {
+    const { placements } = await migrated("0.2.0");
+    const moved = { ...placements, "d/serve/0": { ...placements["d/serve/0"], hosts: ["a-3"], attempt: 2 } };
+    const plan = withKeys(states["0.2.0"].stored.entries, { placements: moved });
+    // As 0.2.0 names it for this state.
+    const files = { "plan-8b9cf933a27c7073.txt": plan };
+    expect((await migrated("0.2.0", { files })).placements).toEqual(moved);
+    expect((await migrated("0.2.0", { files, entries: { formerZones: ["z"] } })).placements).toEqual(placements);
+  });
+
+  test("keeps a build that only a receipt held, and a node whose other host has none", async () => {
+    const receipt = withKeys(states["0.2.0"].outputs.get("pod-1-w0"), { builds: { a: "sha256:new", b: "sha256:b" } });
+    const outputs = { "pod-1-w0": "", "pod-1-w1": `pulling\n${receipt}\n` };
+    const plan = await migrated("0.2.0", { entries: { builds: { a: "sha256:a" } }, outputs });
+    expect(plan.builds).toEqual({ a: "sha256:a", b: "sha256:b" });
+    expect(plan.slices["pod-1"].node).toBe(JSON.parse(receipt).node);
+  });
+
+  test("keeps the stops that no receipt has confirmed, and has a host that could run anything set up", async () => {
+    const stops = [
+      { replica: "d/serve/0", node: "", hosts: ["a-1"] },
+      { replica: "*", node: "", hosts: ["a-3"] },
+    ];
+    const at = (epoch: number) => migrated("0.2.0", { entries: { departures: stops.map((s) => ({ ...s, epoch })) } });
+    const [confirmed, pending] = [await at(1), await at(3)];
+    expect([confirmed.pendingStops, confirmed.generations]).toEqual([[], {}]);
+    expect([pending.pendingStops, pending.generations]).toEqual([stops, { "a-3": 1 }]);
+  });
+
+  test("keeps a point that is lined up", async () => {
+    const lineUp = { "d/sweep/1": { hosts: ["s-1"], attempt: 1, port: 31490, ports: 1 } };
+    expect((await migrated("0.2.0", { entries: { lineUp } })).lineUp).toMatchObject(lineUp);
+  });
+
+  test("notes what 0.1.0 packed and misread, and nothing of a stack that 0.2.0 made", async () => {
+    const snapshot = { bucket: "code", object: "tpu-fleet/old.tar.gz" };
+    const snapshots = { "d/serve": snapshot, "d/train": snapshot, "d/feed": snapshot };
+    const notes = async (release: string, order = {}) => {
+      const { repacked, lostSpellings } = (await migrated(release, { order: { snapshots, ...order } })).desired;
+      return { repacked, lostSpellings };
+    };
+    const [goes, stays] = [false, true].map((stays) => ({ from: "old.tar.gz", stays }));
+    expect(await notes("0.2.0")).toEqual({});
+    expect(await notes("0.2.0", { oldRules: { "d/serve": "all", "d/train": "files" }, misread: ["X"] })).toEqual({
+      repacked: { "d/serve": goes, "d/train": stays },
+      lostSpellings: true,
+    });
+    expect(await notes("0.1.0")).toEqual({
+      repacked: { "d/serve": goes, "d/train": goes, "d/feed": goes },
+      lostSpellings: true,
+    });
   });
 });

@@ -29,17 +29,18 @@ test("a job gets its pool's disks, by their place in the list, and its role's bu
 });
 
 test("a mount restarts a job and readyTimeout does not, and the hosts are told of both", () => {
+  const after = launches(pool({}), { r: { ready: "true" } }).ledger;
   const marks = (poolKeys: object, role: object) => {
-    const { specs, ledger } = launches(pool(poolKeys), { r: { ready: "true", ...role } });
-    return { hash: specs[0].hash, duty: ledger.slices["a-1"].duty };
+    const { specs, ledger } = launches(pool(poolKeys), { r: { ready: "true", ...role } }, { after });
+    return { hash: specs[0].hash, generation: ledger.generations["a-1"] };
   };
   const plain = marks({}, {});
   const changed = (poolKeys: object, role: object) =>
     Object.entries(marks(poolKeys, role)).flatMap(([name, value]) => (value === plain[name] ? [] : name));
   expect(changed({ dataDisks: [disk("d")] }, { mounts: {} })).toEqual([]);
-  expect(changed({ dataDisks: [disk("d", { mount: "/d" })] }, {})).toEqual(["hash", "duty"]);
-  expect(changed({}, { mounts: { "/d": "gs://lab" } })).toEqual(["hash", "duty"]);
-  expect(changed({}, { readyTimeout: "1h" })).toEqual(["duty"]);
+  expect(changed({ dataDisks: [disk("d", { mount: "/d" })] }, {})).toEqual(["hash", "generation"]);
+  expect(changed({}, { mounts: { "/d": "gs://lab" } })).toEqual(["hash", "generation"]);
+  expect(changed({}, { readyTimeout: "1h" })).toEqual(["generation"]);
 });
 
 test.each([

@@ -7,11 +7,12 @@ import type { TestSandbox } from "./world.ts";
 
 export const fixtures = join(packageRoot, "test/fixtures");
 
+const folders = ["bin", "cli", "cloud", "components", "control", "fleet", "host", "sandbox", "stack", "watchdog"];
+export const sourceParts = [...folders, "index.ts", "package.json"];
+
 /** With a copy of today's source inside it, so that the paths in its state are the same on every machine. */
 export async function releasedProject(world: TestSandbox, config: object) {
   const project = await Project.create(world, config);
-  const folders = ["bin", "cli", "cloud", "components", "control", "fleet", "host", "sandbox", "stack", "watchdog"];
-  for (const part of [...folders, "index.ts", "package.json"])
-    cpSync(join(packageRoot, part), join(project.dir, part), { recursive: true });
+  for (const part of sourceParts) cpSync(join(packageRoot, part), join(project.dir, part), { recursive: true });
   return project;
 }
