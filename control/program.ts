@@ -4,7 +4,7 @@ import type { Cloud, TpuNode } from "../fleet/cloud.ts";
 import { ApiError, refusal, UserError } from "../fleet/errors.ts";
 import { noFacts } from "../fleet/facts.ts";
 import { assessGangs } from "../fleet/gang-state.ts";
-import { slicesInUse } from "../fleet/gangs.ts";
+import { gangsOf, slicesInUse } from "../fleet/gangs.ts";
 import type { Target } from "../fleet/host-status.ts";
 import type { Desired, Ledger } from "../fleet/ledger.ts";
 import { chooseActions } from "../fleet/plan/actions.ts";
@@ -61,6 +61,7 @@ export interface AppliedPlan {
 
 export interface Ran extends AppliedPlan {
   readonly failures: HostFailure[];
+  readonly isSettled?: boolean;
 }
 
 const headStartMs = 10_000;
@@ -152,5 +153,22 @@ async function carryOut(
   if (refused.length > 0 || (problems.length > 0 && run.kind === "plain"))
     throw new UserError([...problems, "The rest was applied, but nothing was released. Run up again."].join("\n"));
   if (!resources.isPreview) await vetReleases(plan, state, slices, inScope);
-  return { plan, nodes: new Map(settled), failures };
+  const applied = { plan, nodes: new Map(settled) };
+  return {
+    ...applied,
+    failures,
+    isSettled: run.kind !== "repair" && !resources.isPreview && (await isSettled(applied, launch)),
+  };
+}
+
+/** A host that did not answer, and had nothing new to be told, is left to the watchdog. */
+async function isSettled({ plan: { ledger, slices }, nodes }: AppliedPlan, launch: Launch): Promise<boolean> {
+  if (ledger.trial || ledger.dropped || ledger.held.length > 0) return false;
+  if (slices.some(({ name, action, clear }) => (action === "release" ? clear : !nodes.get(name)))) return false;
+  for (const { replica, role } of gangsOf(ledger).values()) {
+    const [why, view] = [await launch.settle(replica), launch.viewOf(replica)];
+    const isUnready = view?.unready || (role.ready && view?.state !== "running");
+    if (view?.state !== "unknown" && (why || isUnready)) return false;
+  }
+  return true;
 }

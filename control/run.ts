@@ -51,6 +51,8 @@ export const programResultSchema = z.object({
   failures: z.array(hostFailure),
   /** The `desiredDigest` of what it was asked for. */
   edit: z.string().optional(),
+  /** It has left nothing to wait for. */
+  isSettled: z.boolean().optional(),
 });
 export type ProgramResult = z.infer<typeof programResultSchema>;
 
@@ -72,6 +74,7 @@ export interface RunResult {
   readonly outcome: "done" | "failed" | "busy" | "needs-checkpoints";
   readonly failures: readonly RunFailure[];
   readonly edit?: ProgramResult["edit"];
+  readonly isSettled?: boolean;
 }
 
 /** An error that is neither a shortage, which another zone or time may cure, nor a host's, which a repair sees to. */

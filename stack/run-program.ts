@@ -105,9 +105,9 @@ async function runOnce(
       const message = `Pulumi could not refresh the state: ${why}${loginHint(why)}`;
       return { outcome: "failed", failures: [{ kind: "run", message }], refreshFailed };
     }
-    const { outcome, edit, failures: onHosts = [] } = (await readResult(folder)) ?? {};
+    const { outcome, edit, isSettled, failures: onHosts = [] } = (await readResult(folder)) ?? {};
     if (events.wasOvertaken && !killed) return { outcome: "busy", edit, failures };
-    if (ok) return { outcome: "done", edit, failures: [...failures, ...onHosts] };
+    if (ok) return { outcome: "done", edit, isSettled, failures: [...failures, ...onHosts] };
     if (outcome === "needs-checkpoints" && !killed) return { outcome, failures: [] };
     if (killed || failures.length === 0)
       failures.push({ kind: "run", message: stderr.slice(-2000) || "pulumi was killed" });

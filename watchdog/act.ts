@@ -99,16 +99,20 @@ export function outcomeOfRun(ran: RunResult, desired: Desired): Result {
   return { calledOff: result.outcome === "busy", failures: result.failures, error: errorOf(result) };
 }
 
+export function saveBeforeDelete(session: Session, jobs: DeleteAction["evidenceFrom"], why: string): Promise<void> {
+  const saving = (jobs ?? []).flatMap(({ replica, target }) => [
+    saveEvidence(session, target, replica, why),
+    session.hosts.save(target, replica, true),
+  ]);
+  return within(session.clock, lastSaveMs, Promise.allSettled(saving));
+}
+
 async function remove(action: DeleteAction, session: Session): Promise<Result> {
-  const { slices, hosts, clock } = session;
-  const { why, evidenceFrom = [], drains, node, slice } = action;
+  const { slices, hosts } = session;
+  const { why, evidenceFrom, drains, node, slice } = action;
   if (drains && node?.phase === "up")
     await bringHome(session, session.ledger, targetsOn(node, slice), hosts.statuses());
-  const saving = evidenceFrom.flatMap(({ replica, target }) => [
-    saveEvidence(session, target, replica, why),
-    hosts.save(target, replica, true),
-  ]);
-  await within(clock, lastSaveMs, Promise.allSettled(saving));
+  await saveBeforeDelete(session, evidenceFrom, why);
   // After the evidence, which can take a minute in which a host may come back.
   if (await hasComeBack(action, session)) return { calledOff: true };
   const inTurn = memo(slices, "deletes", () => pLimit(deletesAtOnce));

@@ -1,9 +1,11 @@
 import { noFacts } from "../fleet/facts.ts";
 import { type History, historyOf } from "../fleet/history.ts";
 import { learn } from "../fleet/learn.ts";
+import { memo } from "../fleet/memo.ts";
 import { findSlices, upNodes } from "../fleet/plan/findings.ts";
 import { maskFields, secretsOf } from "../fleet/secrets.ts";
 import { announce } from "./announce.ts";
+import { replicasOf } from "./replicas.ts";
 import type { Situation } from "./rules/draft.ts";
 import { reduceJobs } from "./rules/jobs/reducer.ts";
 import { reduceRepairs } from "./rules/repairs/reducer.ts";
@@ -13,17 +15,22 @@ import type { Decision, Observation } from "./types.ts";
 
 /** What to plan, start and delete, and whether to run Pulumi. Pure: it changes none of its arguments. */
 export function decide(observation: Observation, history: History, now: number): Decision {
-  const decision = judge(situationOf(observation, historyOf(observation.ledger.id, history), now));
+  const seen = situationOf(observation, historyOf(observation.ledger.id, history), now);
+  const decision = judge(seen);
   // Every command, the event log and `notify` take their words from these.
   const secrets = secretsOf(observation.ledger.desired);
   return {
     ...decision,
+    // Few of a watchdog's rounds are shown.
+    get replicas() {
+      return memo(decision, "replicas", () => replicasOf(seen, decision));
+    },
     events: decision.events.map((event) => maskFields(event, ["message", "log"], secrets)),
     troubles: decision.troubles.map((trouble) => maskFields(trouble, ["reason", "next"], secrets)),
   };
 }
 
-function judge(seen: Situation): Decision {
+function judge(seen: Situation): Omit<Decision, "replicas"> {
   if (!seen.cloud) {
     const { announced, ...told } = announce(seen, []);
     return { ...told, history: { ...seen.before, announced }, gangs: seen.gangs };

@@ -4,13 +4,13 @@ import { type Session, targetsOf } from "../control/session.ts";
 import { recentRefusals, surveyOf } from "../control/survey.ts";
 import { UserError } from "../fleet/errors.ts";
 import type { History } from "../fleet/history.ts";
-import { newHistory } from "../fleet/history.ts";
+import { historyOf, newHistory } from "../fleet/history.ts";
 import type { HostStatus } from "../fleet/host-status.ts";
 import { locate } from "../fleet/layout.ts";
 import type { Refusal } from "../fleet/shortage.ts";
 import { decide } from "./decide.ts";
 import { type Observed, Observer } from "./observer.ts";
-import type { Round } from "./types.ts";
+import type { Observation, Round } from "./types.ts";
 
 export function judge(observed: Observed, history: History, at: number): Round {
   // We have only just met a failure that the watchdog may have known of for long.
@@ -42,24 +42,41 @@ export async function lookOnce(session: Session, hosts: readonly string[], margi
   );
 }
 
+interface Looks {
+  readonly everyMs: number;
+  readonly signal?: AbortSignal;
+  readonly dials?: boolean;
+  /** Resolves to undefined while a watchdog runs. */
+  readonly absence?: () => Promise<Observation["unwatched"]>;
+}
+
 /** For a command that stays. Hosts report by themselves, and the cloud is asked at the watchdog's pace. */
 export async function* keepLooking(
   session: Session,
-  { everyMs, signal, dials = true }: { everyMs: number; signal?: AbortSignal; dials?: boolean },
+  { everyMs, signal, dials = true, absence }: Looks,
 ): AsyncGenerator<Round> {
   const { clock, journal, store } = session;
   const observer = new Observer(session, dials ? () => {} : undefined);
   let refusals: readonly Refusal[] = [];
-  let loaded = { at: 0, history: newHistory("") };
+  let [history, loadedAt] = [newHistory(""), 0];
+  let unwatched: Observation["unwatched"];
   while (!signal?.aborted) {
-    if (clock.now() >= loaded.at + store.writeGapMs) loaded = { at: clock.now(), history: await journal.loadHistory() };
+    if (clock.now() >= loadedAt + store.writeGapMs) {
+      const wasUnwatched = unwatched;
+      // A failed read changes nothing.
+      unwatched = await absence?.().catch(() => wasUnwatched);
+      if (!wasUnwatched || !unwatched) history = await journal.loadHistory();
+      loadedAt = clock.now();
+    }
     if (observer.isDue) await observer.poll();
     if (observer.isDestroyed) throw new UserError("The fleet has been destroyed.");
     const observed = observer.take();
     if (!observed.cloud) throw new UserError(observed.readFailure?.message);
     // The observer hands them over once, and a history that is loaded afresh may not have them.
     refusals = [...refusals, ...observed.refusals].slice(-100);
-    const round = judge({ ...observed, refusals }, loaded.history, clock.now());
+    const round = judge({ ...observed, refusals, unwatched }, history, clock.now());
+    // No one else notes when a job went down.
+    if (unwatched) history = { ...historyOf(observed.ledger.id, history), jobs: round.decision.history.jobs };
     observer.hurryIfExpecting(round.decision);
     yield round;
     await clock.sleep(everyMs, signal);

@@ -13,6 +13,7 @@ import type { Ledger } from "../fleet/ledger.ts";
 import type { GangAttempt, Unpinned } from "../fleet/next-step.ts";
 import type { Plan, PlanInput } from "../fleet/plan/types.ts";
 import type { Refusal } from "../fleet/shortage.ts";
+import type { ReplicaStatus } from "./replicas.ts";
 import type { TroubleKind } from "./trouble-kinds.ts";
 
 /** One read of the guest attribute that a host keeps changing. `at` is by our clock. */
@@ -45,8 +46,10 @@ export interface Observation {
   /** Who else is running Pulumi on the stack. */
   readonly lockHolder?: string;
   readonly lockedSince?: number;
-  /** It is only seeing a person's `up` through, perhaps from a laptop that cannot reach every host. */
+  /** It is only seeing a person's command through, perhaps from a laptop that cannot reach every host. */
   readonly duringUp?: boolean;
+  /** No watchdog runs, as a command that looks on has found. One may turn up, unless the command cannot wait for that. */
+  readonly unwatched?: "for now" | "for good";
   /** Our actions that had not ended when this observation began. */
   readonly running: readonly Action[];
   /** Those that have ended since the last one. */
@@ -137,6 +140,7 @@ export interface Decision {
   /** What that was made from. */
   readonly facts?: PlanInput["repair"];
   readonly gangs: Views;
+  readonly replicas: ReadonlyMap<string, ReplicaStatus>;
   readonly phases: ReadonlyMap<string, Phase>;
 }
 

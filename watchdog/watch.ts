@@ -1,33 +1,21 @@
 // The watchdog: the loop, with its history saved, its events logged and its incidents passed on.
 
 import type { Session } from "../control/session.ts";
-import { sum } from "../fleet/collections.ts";
 import { messageOf } from "../fleet/errors.ts";
 import type { EventDraft, FleetEvent } from "../fleet/events.ts";
-import { locate } from "../fleet/layout.ts";
 import type { Ledger } from "../fleet/ledger.ts";
-import { rolesOf } from "../fleet/roles.ts";
 import { type LoopOptions, runLoop } from "./loop.ts";
 import { notify } from "./notify.ts";
 import { troubleKinds } from "./trouble-kinds.ts";
-import type { Decision, Round } from "./types.ts";
+import type { Round } from "./types.ts";
 import { ping } from "./webhook.ts";
 
-/** Whoever follows the loop, and may end it. */
-export interface Audience {
-  readonly signal: AbortSignal;
+export interface WatchOptions extends Pick<LoopOptions, "signal" | "lease" | "afterUp"> {
   readonly onEvent: (event: FleetEvent) => void;
-  readonly onRound?: (round: Round) => void;
 }
-
-export type WatchOptions = Audience & Pick<LoopOptions, "lease" | "afterUp">;
 
 const aliveEveryMs = 10 * 60_000;
 const pingEveryMs = 60_000;
-
-/** How long a person waits for a fleet. Its roles may get ready one after another. */
-export const settleDeadlineMs = ({ desired }: Ledger): number =>
-  90 * 60_000 + sum(rolesOf(desired.config).map(({ readyTimeout = 0 }) => readyTimeout));
 
 /** Watches one fleet until it is destroyed, this is told to stop, or the lease has ended. */
 export async function* watchFleet(session: Session, options: WatchOptions): AsyncGenerator<Round> {
@@ -46,45 +34,6 @@ export async function* watchFleet(session: Session, options: WatchOptions): Asyn
     log.say({ kind: "stopped", message });
     await session.journal.flushed();
   }
-}
-
-const hasFailedSetUp = ({ troubles }: Decision, slice: string): boolean =>
-  troubles.some((trouble) => trouble.kind === "set-up-failed" && trouble.slice === slice);
-
-/** The replicas that are down, and that wait out a back-off before the next step. */
-export function backingOff({ at, decision }: Round): { replica: string; dueAt: number; why: string }[] {
-  return Object.entries(decision.history.jobs).flatMap(([replica, { outage }]) =>
-    outage && outage.step !== "give-up" && outage.dueAt > at && decision.gangs.has(replica)
-      ? { replica, ...outage }
-      : [],
-  );
-}
-
-/** Only until nothing is left to do or worth waiting for, as is a back-off that ends within `patienceMs`. Returns the last round. */
-export async function watchUntilSettled(
-  session: Session,
-  options: WatchOptions,
-  patienceMs = 0,
-): Promise<Round | undefined> {
-  const began = session.clock.now();
-  const deadline = began + settleDeadlineMs(session.ledger);
-  let last: Round | undefined;
-  for await (const round of watchFleet(session, options)) {
-    const { at, seen, decision } = round;
-    last = round;
-    options.onRound?.(round);
-    const isActing = seen.running.length + decision.actions.length > 0;
-    // One that has failed is tried again for ever.
-    const isAtWork = [...seen.statuses].some(
-      ([host, status]) =>
-        "report" in status && status.report.tasks?.length && !hasFailedSetUp(decision, locate(host).slice),
-    );
-    const isSoonDue = backingOff(round).some(({ dueAt }) => dueAt <= began + patienceMs);
-    const isExpecting =
-      (decision.expecting || isAtWork || isSoonDue) && !decision.troubles.some(({ kind }) => kind === "blind");
-    if ((!isActing && !isExpecting) || at > deadline) break;
-  }
-  return last;
 }
 
 class Log {

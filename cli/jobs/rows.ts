@@ -5,7 +5,6 @@ import { withoutSecrets } from "../../fleet/secrets.ts";
 import { span } from "../../fleet/text.ts";
 import { harmless } from "../../host/terminal-text.ts";
 import type { Round } from "../../watchdog/types.ts";
-import { replicaStates } from "../shared/replicas.ts";
 
 export type Values = Readonly<Record<string, string | number | boolean | null>>;
 
@@ -22,7 +21,6 @@ export interface JobRow {
 
 export function rowsOf(round: Round, replicas: readonly string[], results: ReadonlyMap<string, Values>): JobRow[] {
   const { ledger } = round.seen;
-  const states = replicaStates(round);
   const points = new Map(rolesOf(ledger.desired.config).map(({ id, points }) => [id, points]));
   const clean = (text: string): string => withoutSecrets(harmless(text), ledger.desired);
   // A number is masked only if it is a secret as a whole: a loss may have a PIN's digits in it by chance.
@@ -31,7 +29,7 @@ export function rowsOf(round: Round, replicas: readonly string[], results: Reado
   const cleaned = (values: Values = {}): Values =>
     Object.fromEntries(Object.entries(values).map(([key, value]) => [clean(key), cleanValue(value)]));
   return replicas.flatMap((replica) => {
-    const state = states.get(replica);
+    const state = round.decision.replicas.get(replica)?.state;
     if (!state) return [];
     const past = round.decision.history.jobs[replica];
     const error = past?.outage?.kind === "timed-out" ? past.outage.why : (past?.lastError ?? past?.outage?.why);

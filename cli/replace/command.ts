@@ -1,14 +1,17 @@
+import { once } from "node:events";
 import type { Command } from "commander";
-import type { Lease } from "../../control/lease.ts";
 import { groupBy } from "../../fleet/collections.ts";
 import { UserError } from "../../fleet/errors.ts";
+import { jobsAnsweringOn } from "../../fleet/gang-state.ts";
 import { shortageKey } from "../../fleet/shortage.ts";
 import { foldNames, namesOf, plural, span } from "../../fleet/text.ts";
-import { awaitTurn } from "../../stack/turn.ts";
-import { describeWatcher, readWatcher } from "../../stack/watcher.ts";
+import { readWatcher } from "../../stack/watcher.ts";
+import { saveBeforeDelete } from "../../watchdog/act.ts";
 import { lookOnce } from "../../watchdog/onlooker.ts";
 import type { Round } from "../../watchdog/types.ts";
-import { openPinnedFleet } from "../shared/open-fleet.ts";
+import type { LiveSession } from "../shared/connect.ts";
+import { converge, onTheSide } from "../shared/converge.ts";
+import { migrated, openPinnedFleet } from "../shared/open-fleet.ts";
 import {
   exitCodes,
   type HostOptions,
@@ -19,8 +22,7 @@ import {
 } from "../shared/options.ts";
 import { select } from "../shared/selection.ts";
 import { withProgress } from "../shared/terminal.ts";
-import { inPlaceOfWatchdog } from "../shared/watcher.ts";
-import { awaitRenewal, chooseOldSlices, deleteSlice, type OldSlice } from "./replacement.ts";
+import { chooseOldSlices, type OldSlice, setbacksOf, setWish } from "./replacement.ts";
 
 interface ReplaceFlags extends HostOptions {
   readonly confirm?: boolean;
@@ -51,11 +53,9 @@ async function replace(names: string[], flags: ReplaceFlags): Promise<void> {
   signal.addEventListener("abort", () => {
     process.exitCode = exitCodes.interrupted;
   });
-  // A run that is under way may be moving replicas, and so changing what the selectors name.
-  if (flags.confirm) await awaitTurn(opened.engine, signal, console.error);
-  const session = flags.confirm ? await openPinnedFleet(flags.stack) : opened;
-  const { hosts } = select(session.ledger, selectors);
-  const looking = lookOnce(session, flags.confirm ? select(session.ledger, []).hosts : [], marginMs);
+  const session = flags.confirm ? await migrated(opened, signal) : opened;
+  const { hosts, gangHosts } = select(session.ledger, selectors);
+  const looking = lookOnce(session, flags.confirm ? gangHosts : [], marginMs);
   const round = await withProgress(looking, () => "waiting for Google and the hosts");
   const old = chooseOldSlices(round, hosts);
   describe(round, old, Boolean(flags.confirm));
@@ -65,30 +65,31 @@ async function replace(names: string[], flags: ReplaceFlags): Promise<void> {
     );
     return;
   }
-  if (signal.aborted) throw new UserError("Interrupted. Nothing was changed.");
 
   // Saving evidence can take a minute, and someone who thinks better of it meanwhile must still keep the TPU.
-  const quit = (): never => {
-    console.error("error: Interrupted. See tpu-fleet status for what was deleted; tpu-fleet watch creates it again.");
-    process.exit(exitCodes.interrupted);
-  };
-  signal.addEventListener("abort", quit);
-  const deleting = Promise.all(old.map((slice) => deleteSlice(session, round, slice, signal)));
-  const errors = await withProgress(deleting, () => "saving the jobs' evidence, and deleting");
-  signal.removeEventListener("abort", quit);
-  const deleted = old.filter((_, i) => !errors[i]);
-  const watcher = await readWatcher(session.store);
-  if (watcher && deleted.length > 0)
-    console.error(`The watchdog (${describeWatcher(watcher)}) does the rest. Ctrl-C only ends the waiting.`);
-  const failures = old.flatMap(({ name }, i) => (errors[i] ? `${name} was not deleted: ${errors[i]}` : []));
-  for (const failure of failures) console.error(failure);
-  if (deleted.length > 0) {
-    const renew = (lease?: Lease): Promise<Round> =>
-      awaitRenewal(session, deleted, { history: round.decision.history, lease, signal });
-    const renewal = inPlaceOfWatchdog(session, renew).then((last) => last ?? renew());
-    report(await withProgress(renewal, () => `waiting for ${namesOf(deleted)}`), deleted);
-  }
-  if (failures.length > 0) throw new UserError(`${plural(failures.length, "slice")} could not be replaced.`);
+  const jobs = old.flatMap(({ node }) => jobsAnsweringOn(node, round.decision.gangs, round.seen.statuses));
+  const saving = saveBeforeDelete(session, jobs, "someone ran tpu-fleet replace");
+  if (!signal.aborted)
+    await withProgress(Promise.race([saving, once(signal, "abort")]), () => "saving the jobs' evidence");
+  if (signal.aborted) throw new UserError("Interrupted. Nothing was changed.");
+  await renew({ ...session, ledger: await setWish(session, old, true) }, old, signal);
+}
+
+async function renew(session: LiveSession, old: readonly OldSlice[], signal: AbortSignal): Promise<void> {
+  const until = (round: Round): boolean => setbacksOf(round, session.ledger, old) !== undefined;
+  const renewal = converge(session, { until, signal, leads: onTheSide() });
+  // A wish that stayed in the plan could cost a TPU days later, when no one expects that.
+  const last = await withProgress(renewal, () => `waiting for ${namesOf(old)}`).finally(() =>
+    setWish(session, old, false),
+  );
+  if (!last)
+    throw new UserError("Interrupted. See tpu-fleet status for what was deleted; tpu-fleet watch creates it again.");
+  const setbacks = setbacksOf(last, session.ledger, old) ?? [];
+  if (setbacks.length === 0) return report(last, old);
+  const next = (await readWatcher(session.store))
+    ? "The watchdog keeps trying."
+    : "To keep trying, run tpu-fleet watch.";
+  throw new UserError(`The replacement is not complete. ${next}\n  ${setbacks.slice(0, 10).join("\n  ")}`);
 }
 
 function describe({ at, decision }: Round, old: readonly OldSlice[], confirmed: boolean): void {

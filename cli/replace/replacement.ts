@@ -1,35 +1,23 @@
-// Replaces slices as the watchdog does: delete through the API, then refresh-and-up.
+// Which slices a person may have replaced, and how that wish gets into the plan. The lease's holder carries it out.
 
-import type { Lease } from "../../control/lease.ts";
 import type { Session } from "../../control/session.ts";
+import { updatePlan } from "../../control/stored-plan.ts";
 import { ownerLabel, type TpuNode } from "../../fleet/cloud.ts";
-import { groupBy } from "../../fleet/collections.ts";
 import { UserError } from "../../fleet/errors.ts";
 import { hasExpired, timeOf } from "../../fleet/expiry.ts";
-import { jobsAnsweringOn } from "../../fleet/gang-state.ts";
 import { gangsOf, slicesOf } from "../../fleet/gangs.ts";
 import { guardOf, howToLift } from "../../fleet/guards.ts";
-import type { History } from "../../fleet/history.ts";
 import { locate } from "../../fleet/layout.ts";
-import { once } from "../../fleet/memo.ts";
+import type { Ledger } from "../../fleet/ledger.ts";
 import type { SlicePlan } from "../../fleet/plan/types.ts";
-import { namesOf } from "../../fleet/text.ts";
-import { act } from "../../watchdog/act.ts";
-import { runLoop } from "../../watchdog/loop.ts";
-import { keepLooking } from "../../watchdog/onlooker.ts";
+import { isSettled, problemsOf } from "../../watchdog/settled.ts";
 import type { Round } from "../../watchdog/types.ts";
-import { troublesOf } from "../status/troubles.ts";
 
 export interface OldSlice extends SlicePlan {
   readonly node: TpuNode;
   /** Those that are interrupted. */
   readonly replicas: readonly string[];
 }
-
-const why = "someone ran tpu-fleet replace";
-const deadlineMs = 60 * 60_000;
-/** Waiting does not cure these. */
-const setbacks = ["shortage", "withheld", "foreign", "stuck", "set-up-failed", "repair-failed", "blind"];
 
 /** Refuses the whole request if any part of it is doubtful. */
 export function chooseOldSlices(
@@ -56,91 +44,34 @@ export function chooseOldSlices(
   });
 }
 
-/** Saves the evidence of the hosts that answer first. Returns why it failed, if it did. */
-export async function deleteSlice(
-  session: Session,
-  { seen, decision }: Round,
-  { name, node, request, zone }: OldSlice,
-  signal: AbortSignal,
-): Promise<string | undefined> {
-  if (node.phase === "deleting") return undefined;
-  const evidenceFrom = jobsAnsweringOn(node, decision.gangs, seen.statuses);
-  const message = `deleting ${name}: ${why}`;
-  await session.journal.append([{ version: 1, at: Date.now(), kind: "delete", slice: name, zone, message }]);
-  const { error } = await act({ kind: "delete", slice: name, why, node, request, evidenceFrom }, session, signal);
-  const after = error ? undefined : await session.slices.getNode(node);
-  const spared = after?.id === node.id && after.state !== node.state && after.phase !== "deleting";
-  return spared ? `it became ${after.state} meanwhile, and was left alone` : error;
-}
-
-/** Whether there is nothing more to wait for, or else a setback that concerns these slices. */
-export function progressOf(round: Round, old: readonly OldSlice[]): "done" | "waiting" | { setbacks: string[] } {
-  const { plan, gangs } = round.decision;
-  const isRunning = round.seen.lockHolder || round.seen.running.length > 0;
-  const plans = new Map(plan?.slices.map((slice) => [slice.name, slice]));
-  const isRenewed = ({ name, node: former }: OldSlice): boolean => {
-    const { node, slice, condition = "released" } = plans.get(name) ?? {};
-    if (condition === "released" || (condition === "queued" && !node)) return true;
-    const isSetUp = (host: string): boolean => round.seen.applied.inits.get(host)?.node === node?.id;
-    return condition === "ready" && node?.id !== former.id && Boolean(slice?.hosts.every(isSetUp));
-  };
-  const moved = new Set(old.flatMap(({ replicas }) => replicas));
-  const unstarted = [...gangs.values()].some(
-    ({ gang, state }) => state === "pending" && [gang.replica, ...gang.needs].some((replica) => moved.has(replica)),
-  );
-  if (old.every(isRenewed) && !unstarted && !isRunning) return "done";
-
-  const homes = [...moved].flatMap((replica) => gangs.get(replica)?.gang.slice.name ?? []);
-  const concerned = new Set([...old.map(({ name }) => name), ...homes]);
-  // A shortage that is due another try, as in the pool's next zone, is not yet the last word.
-  const settled = ({ kind, slice }: { kind: string; slice?: string }): boolean =>
-    kind !== "shortage" || plans.get(slice ?? "")?.action === "wait";
-  const hidden = [...plans.values()].filter(({ name, hiddenIn }) => hiddenIn && concerned.has(name));
-  if (hidden.length > 0) return { setbacks: hidden.map(({ name, reason }) => `${name}: ${reason}`) };
-  const met = troublesOf(round).filter(
-    (t) => setbacks.includes(t.kind) && (!t.slice || concerned.has(t.slice)) && settled(t),
-  );
-  const trying = isRunning || round.decision.actions.some(({ kind }) => kind === "repair");
-  return met.length > 0 && !trying ? { setbacks: met.map(({ reason }) => reason) } : "waiting";
-}
-
-function statesOf({ decision }: Round, old: readonly OldSlice[]): string {
-  const stateOf = ({ name }: OldSlice): string =>
-    decision.plan?.slices.find((slice) => slice.name === name)?.node?.state ?? "gone";
-  return [...groupBy(old, stateOf)].map(([state, alike]) => `${namesOf(alike)}: ${state}`).join("; ");
-}
-
-/**
- * The watchdog does the work, if there is one. With the `lease` instead, this runs the repairs that it would, and
- * nothing else of what it decides: replacing one slice is no licence to delete another.
- */
-export async function awaitRenewal(
-  session: Session,
-  old: readonly OldSlice[],
-  { history, lease, signal }: { history: History; lease?: Lease; signal: AbortSignal },
-): Promise<Round> {
-  const deadline = Date.now() + deadlineMs;
-  const isWatched = !lease;
-  const rounds = lease
-    ? runLoop(session, { history, signal, lease, may: ["repair", "abort"] })
-    : keepLooking(session, { everyMs: 500, signal });
-  const sayOnce = once((line: string) => console.error(line));
-  for await (const round of rounds) {
-    const progress = progressOf(round, old);
-    if (progress === "done") return round;
-    const failedRun = round.seen.outcomes.flatMap(
-      ({ error, failures = [] }) =>
-        error ??
-        failures.flatMap(({ kind, slice, message }) => (slice && kind !== "resource" ? `${slice}: ${message}` : [])),
-    );
-    const problems = progress === "waiting" ? failedRun : progress.setbacks;
-    if (problems.length > 0) {
-      const next = isWatched ? "The watchdog keeps trying." : "To keep trying, run tpu-fleet watch.";
-      throw new UserError(`The replacement is not complete. ${next}\n  ${problems.slice(0, 10).join("\n  ")}`);
+/** The wish names the node, so it cannot cost a slice its next one. */
+export function setWish(session: Session, old: readonly OldSlice[], isWished: boolean): Promise<Ledger> {
+  return updatePlan(session, session.ledger, (latest) => {
+    const slices = { ...latest.slices };
+    for (const { name, node } of old) {
+      const entry = slices[name];
+      if (entry) slices[name] = { ...entry, toReplace: isWished ? node.id : undefined };
     }
-    sayOnce(statesOf(round, old));
-    for (const { kind, message } of round.decision.events) if (kind === "repair" && !isWatched) console.error(message);
-    if (round.at > deadline) break;
-  }
-  throw new UserError("The replacement is not complete. tpu-fleet watch finishes it.");
+    return { ...latest, slices };
+  });
+}
+
+/** Undefined while there is more to wait for. Then the setbacks that concern these slices and their work, if any. */
+export function setbacksOf(round: Round, began: Ledger, old: readonly OldSlice[]): string[] | undefined {
+  const { slices = [], ledger = began } = round.decision.plan ?? {};
+  const moved = new Set(old.flatMap(({ replicas }) => replicas));
+  const homes = [...gangsOf(ledger).values()].flatMap((gang) =>
+    [gang.replica, ...gang.needs].some((replica) => moved.has(replica)) ? slicesOf(gang) : [],
+  );
+  const concerned = new Set([...old.map(({ name }) => name), ...homes]);
+  if (!isSettled(round, began, (slice) => concerned.has(slice))) return undefined;
+  const met = problemsOf(round);
+  const undone = slices.flatMap(({ name, node, condition, reason = "it was not deleted" }) => {
+    const isOld = old.some((each) => each.node.id === node?.id);
+    const isDone = !concerned.has(name) || (!isOld && (condition === "ready" || condition === "queued"));
+    return isDone || met.some(({ slice }) => slice === name) ? [] : `${name}: ${reason}`;
+  });
+  // The fleet's own troubles matter only if they may be why.
+  const own = met.filter(({ slice }) => (slice ? concerned.has(slice) : undone.length > 0));
+  return [...own.map(({ text }) => text), ...undone];
 }

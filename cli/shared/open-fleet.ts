@@ -1,6 +1,8 @@
+import { errorOf, maskedResult } from "../../control/run.ts";
 import { UserError } from "../../fleet/errors.ts";
 import { findBackend } from "../../stack/location.ts";
 import { exportState, selectedStack } from "../../stack/pulumi.ts";
+import { awaitTurn } from "../../stack/turn.ts";
 import type { LiveSession } from "./connect.ts";
 
 /** Loading Google's client and SSH takes about as long as exporting the state, so they overlap. */
@@ -22,3 +24,24 @@ export async function openFleet(stack: string | undefined): Promise<LiveSession>
 /** For a command that stays, which a later `pulumi stack select` must not turn on another fleet. */
 export const openPinnedFleet = async (stack: string | undefined): Promise<LiveSession> =>
   openFleet(stack ?? (await selectedStack()));
+
+/** Other runs may take the lock first. */
+const mostTries = 10;
+
+/** For a command that writes the plan. An earlier release would act on its own copy until a run has replaced that. */
+export async function migrated(session: LiveSession, signal: AbortSignal): Promise<LiveSession> {
+  const { engine, ledger } = session;
+  let { state } = session;
+  for (let tries = 0; state.needsMigrating; tries++) {
+    if (signal.aborted || tries === mostTries)
+      throw new UserError("The stack's format was not upgraded, so nothing was changed.");
+    if (tries === 0) console.error("Upgrading the stack's format first.");
+    await awaitTurn(engine, signal, console.error);
+    const error = errorOf(
+      maskedResult(await engine.repair({ kind: "repair", scope: [], nodes: [] }, signal), ledger.desired),
+    );
+    if (error) throw new UserError(`The stack's format could not be upgraded: ${error}`);
+    state = await engine.readState();
+  }
+  return { ...session, state, ledger: state.ledger ?? ledger };
+}

@@ -2,31 +2,11 @@
 
 import { readDeployment } from "../../control/deployment.ts";
 import type { Holder } from "../../control/lease.ts";
-import { type Lease, readLease } from "../../control/lease.ts";
+import { readLease } from "../../control/lease.ts";
 import type { Store } from "../../control/ports.ts";
 import { isOlder } from "../../control/stored.ts";
 import { span } from "../../fleet/text.ts";
-import { describeWatcher, readWatcher, takeLease } from "../../stack/watcher.ts";
-import type { LiveSession } from "./connect.ts";
-
-/** For a command that keeps asking. A failed read changes nothing. */
-export function trackWatcher(store: Store): () => Promise<Holder | undefined> {
-  let last: { at: number; holder?: Holder } = { at: 0 };
-  return async () => {
-    if (Date.now() - last.at > store.writeGapMs)
-      last = { at: Date.now(), holder: await readWatcher(store).catch(() => last.holder) };
-    return last.holder;
-  };
-}
-
-/** Does a watchdog's work for a while, unless there is one. Undefined if there is. */
-export async function inPlaceOfWatchdog<T>(
-  { store, home }: LiveSession,
-  work: (lease: Lease) => Promise<T>,
-): Promise<T | undefined> {
-  const lease = await takeLease(store, home.location);
-  return lease && work(lease).finally(() => lease.release());
-}
+import { describeWatcher } from "../../stack/watcher.ts";
 
 export interface Notice {
   readonly kind: "watchdog-quiet" | "warning";

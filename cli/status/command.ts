@@ -1,8 +1,11 @@
 import { stripVTControlCharacters } from "node:util";
 import type { Command } from "commander";
+import type { Holder } from "../../control/lease.ts";
 import { selectedStack } from "../../stack/pulumi.ts";
 import { readWatcher } from "../../stack/watcher.ts";
-import { keepLooking, lookOnce } from "../../watchdog/onlooker.ts";
+import { lookOnce } from "../../watchdog/onlooker.ts";
+import type { Round } from "../../watchdog/types.ts";
+import { converge } from "../shared/converge.ts";
 import { openFleet, openPinnedFleet } from "../shared/open-fleet.ts";
 import {
   type HostOptions,
@@ -14,7 +17,6 @@ import {
 } from "../shared/options.ts";
 import { select, selectIn } from "../shared/selection.ts";
 import { isTerminal, paint, withProgress } from "../shared/terminal.ts";
-import { trackWatcher } from "../shared/watcher.ts";
 import type { Status } from "./format.ts";
 import { essenceOf, narrowed } from "./format.ts";
 import { statusOf, withWatchdog } from "./status.ts";
@@ -70,10 +72,11 @@ async function watch(selectors: readonly string[], { stack, json }: StatusFlags)
   const redraws = isTerminal(process.stdout) && !json;
   let shown = "";
   let frames = 0;
-  const watcher = trackWatcher(session.store);
-  for await (const round of keepLooking(session, { everyMs: redrawMs, signal })) {
+  let watcher: Holder | undefined;
+  const until = async (round: Round): Promise<boolean> => {
+    watcher = await readWatcher(session.store).catch(() => watcher);
     const selected = narrowed(statusOf(round), select(round.seen.ledger, selectors));
-    const status = await withWatchdog(selected, session.store, await watcher());
+    const status = await withWatchdog(selected, session.store, watcher);
     const essence = essenceOf(status);
     const dialling = frames < 3 && status.hosts.some(({ state }) => state === "unknown");
     if (redraws) redraw(textOf(status, true), frames === 0);
@@ -82,7 +85,9 @@ async function watch(selectors: readonly string[], { stack, json }: StatusFlags)
       shown = essence;
     }
     frames++;
-  }
+    return false;
+  };
+  await converge(session, { until, signal, everyMs: redrawMs });
 }
 
 /** Over the last frame, which does not flicker as clearing the screen would. What does not fit is cut off. */

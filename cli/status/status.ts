@@ -13,7 +13,6 @@ import { harmless } from "../../host/terminal-text.ts";
 import { isHere } from "../../stack/watcher.ts";
 import type { Round } from "../../watchdog/types.ts";
 import { progressOf } from "../shared/progress.ts";
-import { replicaStates, timesOf } from "../shared/replicas.ts";
 import { replicasByHost, type Selection, select } from "../shared/selection.ts";
 import { watchdogNotices } from "../shared/watcher.ts";
 import type { HostRow, ReplicaRow, SliceRow, Status } from "./format.ts";
@@ -90,9 +89,8 @@ function hostsOf(round: Round, selection: Selection): HostRow[] {
 }
 
 function replicasOf(round: Round, selection: Selection): ReplicaRow[] {
-  const states = replicaStates(round);
   return selection.replicas.flatMap((name) => {
-    const state = states.get(name);
+    const { state, startedAt, exitCode = null } = round.decision.replicas.get(name) ?? {};
     const view = round.decision.gangs.get(name);
     if (!state) return [];
     return {
@@ -101,8 +99,8 @@ function replicasOf(round: Round, selection: Selection): ReplicaRow[] {
       state,
       hosts: (view?.gang ?? round.seen.ledger.placements[name])?.hosts ?? [],
       attempt: view?.attempt || null,
-      startedAt: iso(timesOf(round, view).startedAt),
-      exitCode: state === "finished" ? 0 : ((view ?? round.seen.ledger.failed[name])?.exitCode ?? null),
+      startedAt: iso(startedAt),
+      exitCode,
     };
   });
 }

@@ -1,11 +1,8 @@
-// `tpu-fleet up --confirm`: the Pulumi runs, and then whatever they left for later.
+// `tpu-fleet up --confirm`: the Pulumi run, and then whatever that has left for later.
 
-import { systemClock } from "../../control/clock.ts";
-import { Journal } from "../../control/journal.ts";
 import type { Store } from "../../control/ports.ts";
-import { type FirstRead, isFault, maskedResult, type RunResult } from "../../control/run.ts";
+import { isFault, maskedResult, type RunFailure, type RunResult } from "../../control/run.ts";
 import { UserError } from "../../fleet/errors.ts";
-import type { FleetEvent } from "../../fleet/events.ts";
 import { desiredDigest } from "../../fleet/ledger.ts";
 import { once } from "../../fleet/memo.ts";
 import { plural } from "../../fleet/text.ts";
@@ -15,106 +12,102 @@ import { Backend } from "../../stack/backend.ts";
 import type { Intent } from "../../stack/intent.ts";
 import { homeOf, projectName } from "../../stack/project.ts";
 import type { StackState } from "../../stack/state.ts";
-import { storeByName } from "../../stack/store-by-name.ts";
 import { readWatcher } from "../../stack/watcher.ts";
-import type { Audience } from "../../watchdog/watch.ts";
-import type { LiveSession } from "../shared/connect.ts";
-import { eventLine } from "../shared/event-line.ts";
+import { outcomeOfRun } from "../../watchdog/act.ts";
+import { isSettled, problemsOf } from "../../watchdog/settled.ts";
+import type { Round } from "../../watchdog/types.ts";
+import { connectTo, type LiveSession } from "../shared/connect.ts";
+import { converge, onTheSide } from "../shared/converge.ts";
 import { openFleet } from "../shared/open-fleet.ts";
 import { interruption } from "../shared/options.ts";
 import { watchdogNotices } from "../shared/watcher.ts";
 import { Follower } from "./follow.ts";
-import { describeFailure, followUp } from "./follow-up.ts";
-import { startTried } from "./head-start.ts";
 import { preflightFirstRun } from "./preflight.ts";
 import { showHostProgress, showRunProgress } from "./progress.ts";
-import { awaitTrial, refuseIfCutShort } from "./waits.ts";
 
-/** Each follows the end of one role's trial, or the loss of its host. */
-const mostTrialRuns = 50;
+type Options = Pick<ApplyOptions, "stack" | "signal" | "intent" | "onState" | "resumes">;
 
-interface Options extends Audience, Pick<ApplyOptions, "intent" | "onState" | "onPlanSaved"> {}
+const interrupted = (): UserError => new UserError("Interrupted. Run up again to finish what was begun.");
+const describeFailure = ({ slice, message }: RunFailure): string => (slice ? `${slice}: ${message}` : message);
 
 export async function apply(stack: string, intent: Intent, follows: boolean): Promise<void> {
   const signal = interruption();
   const follower = follows ? new Follower(stack, intent.deployments, signal) : undefined;
   // It takes two runs of pulumi. For a fleet that exists it can only explain a failure, so it waits for one.
   const preflight = once(preflightFirstRun);
-  let isFirst = true;
+  let before: StackState | undefined;
   const onState = async (state: StackState): Promise<void> => {
-    if (!isFirst) return;
-    isFirst = false;
     if (state.nodes.size === 0) await preflight(stack);
+    before = state;
     follower?.begin(state);
   };
-  const onPlanSaved = follower && ((before: StackState) => startTried(stack, before, intent.deployments));
-  const options = { intent, signal, onState, onPlanSaved, onEvent: showEvent, onRound: showHostProgress() };
-  const result = await runOnStack(stack, options).catch(async (error: unknown) => {
+  const options = { stack, intent, signal };
+  const result = await runOnStack({ ...options, onState }).catch(async (error: unknown) => {
     if (!signal.aborted) await preflight(stack);
     throw error;
   });
-  const session = await openFleet(stack);
-  const rest = seeToRest(stack, session, result, options);
+  // To read the state again takes a run of pulumi, which the program's own word spares.
+  const isDone = result.isSettled && result.failures.length === 0;
+  const session = (isDone && before && (await connectTo(stack, before))) || (await openFleet(stack));
+  const rest = isDone ? showWatchdog(session.store, stack) : seeToRest(session, result, options);
   await (follower ? follower.toEnd(session.state, rest) : rest);
 }
 
-async function seeToRest(stack: string, session: LiveSession, first: RunResult, options: Options): Promise<void> {
-  let result = first;
-  const { problems, isStale } = await followUp(session, result, options);
-  // Unless someone else has run up meanwhile.
-  if (isStale && desiredDigest((await openFleet(stack)).ledger.desired) === result.read?.digest) {
-    console.error("Telling the program's other resources of the hosts that have come up since.");
-    result = maskedResult(await runOnStack(stack, options, result.read), session.ledger.desired);
-    problems.push(...result.failures.filter(isFault).map(describeFailure));
-  }
-  for (const problem of problems.slice(0, 20)) console.error(`problem: ${harmless(problem)}`);
-  await showWatchdog(session.store, stack);
-  if (problems.length > 0)
-    throw new UserError(`The rest is up, with ${plural(problems.length, "problem")}. A watchdog keeps trying.`);
-}
-
 /** Throws if the run failed as a whole. The result has what failed on single slices. */
-async function runOnStack(stack: string, watch: Options, first?: FirstRead): Promise<RunResult> {
-  const { signal, intent, onState, onPlanSaved } = watch;
+async function runOnStack(options: Options): Promise<RunResult> {
   const project = await projectName();
-  const home = homeOf(project, stack);
-  const [backend, { store }] = await Promise.all([Backend.open(project, stack), storeByName(stack)]);
-  const { repairs } = await new Journal(store, systemClock).loadHistory();
-  // The runs of one `up` mostly say the same.
+  const [home, backend] = [homeOf(project, options.stack).location, await Backend.open(project, options.stack)];
+  // The runs of a first `up` mostly say the same.
   const shown = { onMessage: once((text: string) => console.log(harmless(text))), say: console.error };
-  const options = { ...shown, stack, intent, signal, backend, home: home.location, shortages: repairs.shortages };
-  const run = ({ read, trials }: Partial<RunResult>): Promise<RunResult> => {
-    const { onStep, end } = showRunProgress();
-    return applyConfig({ ...options, onState, onPlanSaved, onStep, read, trials }).finally(end);
-  };
-
-  const result = await seeTrialThrough(stack, await run({ read: first }), run, watch);
+  const { onStep, end } = showRunProgress();
+  const result = await applyConfig({ ...options, ...shown, backend, home, onStep }).finally(end);
   if (result.outcome !== "done" && result.failures.every(({ slice }) => !slice))
     throw new UserError(harmless(result.failures.map(({ message }) => message).join("\n")));
+  if (options.signal.aborted) throw interrupted();
   return result;
 }
 
-/** Runs again each time that an edit's trial has ended. Throws if the edit has failed, once the old job is back. */
-async function seeTrialThrough(
-  stack: string,
-  first: RunResult,
-  run: (last: RunResult) => Promise<RunResult>,
-  audience: Audience,
-): Promise<RunResult> {
-  let result = first;
-  for (let runs = 1; result.outcome === "on-trial"; runs++) {
-    if (runs > mostTrialRuns) throw new UserError("The edit's trial does not come to an end. See tpu-fleet status.");
-    await awaitTrial(await openFleet(stack), result, audience);
-    result = await run(result);
+/** Pulumi is not kept waiting for slow creates or hosts, nor does it try other zones. The watchdog's loop sees to those. */
+async function seeToRest(session: LiveSession, result: RunResult, options: Options): Promise<void> {
+  const { failures = [], ...outcome } = outcomeOfRun(result, session.ledger.desired);
+  const faults = failures.filter(isFault);
+  // What follows may take minutes, and may be interrupted.
+  for (const fault of faults.slice(0, 20)) console.error(`error: ${harmless(describeFailure(fault))}`);
+  const [showProgress, sayOnce] = [showHostProgress(), once((line: string) => console.error(line))];
+  const isOurs = ({ seen }: Round): boolean => !result.edit || desiredDigest(seen.ledger.desired) === result.edit;
+  const until = (round: Round): boolean => {
+    const { dropped } = round.seen.ledger;
+    if (!isOurs(round) && !dropped) return true;
+    sayOnce(
+      isOurs(round)
+        ? "Waiting for the slices and jobs that are not working, or not gone, yet."
+        : "The edit has failed. Putting the old job back.",
+    );
+    showProgress(round);
+    return isSettled(round, session.ledger);
+  };
+  const last = await converge(session, { until, signal: options.signal, leads: onTheSide({ ...outcome, failures }) });
+  if (!last) throw interrupted();
+
+  const { plan, troubles } = last.decision;
+  const queued = plan?.slices.filter(({ condition }) => condition === "queued").length;
+  if (queued)
+    console.error(`${plural(queued, "slice")} in Google's queue. The watchdog starts their work when they arrive.`);
+  const left = problemsOf(last).map(({ text }) => text);
+  // A repair may have got round a fault, which the next up would then meet again.
+  const untold = faults.filter(({ message }) => !left.some((text) => text.includes(message)));
+  if (isOurs(last) && troubles.some(({ kind }) => kind === "stale")) {
+    console.error("Telling the program's other resources of the hosts that have come up since.");
+    const resumed = maskedResult(await runOnStack({ ...options, resumes: true }), session.ledger.desired);
+    untold.push(...resumed.failures.filter(isFault));
   }
-  refuseIfCutShort(audience.signal);
-  if (result.outcome !== "edit-failed") return result;
-  const atWork = result.failures.filter(({ slice }) => slice);
-  if (atWork.length > 0) {
-    console.error("The edit has failed. Putting the old job back.");
-    await followUp(await openFleet(stack), { outcome: "done", failures: atWork }, audience);
-  }
-  throw new UserError(harmless(result.failures.find(({ slice }) => !slice)?.message ?? ""));
+  const problems = [...untold.map(describeFailure), ...left];
+  for (const problem of problems.slice(0, 20)) console.error(`problem: ${harmless(problem)}`);
+  await showWatchdog(session.store, options.stack);
+  const replaced = "Someone else has run up since, and that edit has replaced this one. See tpu-fleet status.";
+  if (!isOurs(last)) throw new UserError(harmless(last.seen.ledger.dropped?.why ?? replaced));
+  if (problems.length > 0)
+    throw new UserError(`The rest is up, with ${plural(problems.length, "problem")}. A watchdog keeps trying.`);
 }
 
 async function showWatchdog(store: Store, stack: string): Promise<void> {
@@ -125,9 +118,4 @@ async function showWatchdog(store: Store, stack: string): Promise<void> {
     console.error(
       `Nothing is watching the fleet. To keep it working, run: tpu-fleet watch --stack ${stack} [--deploy]`,
     );
-}
-
-function showEvent(event: FleetEvent): void {
-  const line = event.kind === "started" || event.kind === "stopped" ? undefined : eventLine(event);
-  if (line) console.error(line);
 }

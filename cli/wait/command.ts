@@ -1,13 +1,12 @@
 import type { Command } from "commander";
 import { UserError } from "../../fleet/errors.ts";
 import { span } from "../../fleet/text.ts";
-import { keepLooking } from "../../watchdog/onlooker.ts";
+import type { Round } from "../../watchdog/types.ts";
+import { converge } from "../shared/converge.ts";
 import { openPinnedFleet } from "../shared/open-fleet.ts";
 import { exitCodes, type HostOptions, hostCommand, selectorHelp, selectorsOf, timeoutOf } from "../shared/options.ts";
 import { select } from "../shared/selection.ts";
-import { trackWatcher } from "../shared/watcher.ts";
-import { conclude, keepFinishes, progressLine } from "./ending.ts";
-import { type Standing, standingOf } from "./standing.ts";
+import { conclude, keepFinishes, progressLine, standingOf } from "./ending.ts";
 
 interface WaitFlags extends HostOptions {
   readonly timeout?: string;
@@ -38,16 +37,13 @@ async function wait(names: string[], flags: WaitFlags): Promise<void> {
   if (replicas.length === 0) throw new UserError("No job is on those hosts. Name a deployment or a role.");
 
   let said = { line: "", at: 0 };
-  let standing: Standing | undefined;
   let looks = 0;
-  const watcher = trackWatcher(session.store);
-  for await (const round of keepLooking(session, { everyMs: lookEveryMs })) {
-    const isWatched = Boolean(await watcher());
-    if (!isWatched) await keepFinishes(session, round);
-    standing = standingOf(round, replicas, isWatched, standing);
-    if (standing.left.length === 0) return conclude(session, standing);
+  const until = async (round: Round): Promise<boolean> => {
+    await keepFinishes(session, round);
+    const standing = standingOf(round, replicas);
+    if (standing.left.length === 0) return true;
     const unread = round.decision.troubles.flatMap(({ kind, reason }) => (kind === "unreadable" ? reason : []));
-    const line = round.seen.readFailure?.message ?? [progressLine(standing, isWatched), ...unread].join("; ");
+    const line = round.seen.readFailure?.message ?? [progressLine(round, standing), ...unread].join("; ");
     const dialling = looks++ < 6 && standing.left.some(({ state }) => state === "unknown");
     if (!dialling && Date.now() - began > timeoutMs) {
       process.exitCode = exitCodes.timedOut;
@@ -57,5 +53,8 @@ async function wait(names: string[], flags: WaitFlags): Promise<void> {
       console.error(`[${span(round.at - began)}] ${line}`);
       said = { line, at: round.at };
     }
-  }
+    return false;
+  };
+  const last = await converge(session, { until, everyMs: lookEveryMs });
+  if (last) await conclude(session, standingOf(last, replicas));
 }

@@ -1,41 +1,82 @@
 // What `wait` and `up --follow` both do as jobs end.
+
 import pLimit from "p-limit";
 import { targetsOf } from "../../control/session.ts";
+import { updatePlan } from "../../control/stored-plan.ts";
 import { surveyOf } from "../../control/survey.ts";
 import { groupBy } from "../../fleet/collections.ts";
 import { messageOf, SshError } from "../../fleet/errors.ts";
+import { enabledRoles } from "../../fleet/gangs.ts";
 import { poolNameOf, sliceOf } from "../../fleet/layout.ts";
+import type { Ledger } from "../../fleet/ledger.ts";
+import { once } from "../../fleet/memo.ts";
+import { markOf } from "../../fleet/plan/memory.ts";
 import { unsavedOn } from "../../fleet/results.ts";
-import { rolesOf } from "../../fleet/roles.ts";
+import { roleIdOf, rolesOf } from "../../fleet/roles.ts";
 import { withoutSecrets } from "../../fleet/secrets.ts";
 import { foldNames } from "../../fleet/text.ts";
 import { act } from "../../watchdog/act.ts";
+import type { FinalFailure, ReplicaState } from "../../watchdog/replicas.ts";
 import type { Round } from "../../watchdog/types.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { replicaNames } from "../shared/options.ts";
-import { remember } from "../shared/remember.ts";
-import type { Standing } from "./standing.ts";
+
+export interface Standing {
+  readonly finished: readonly string[];
+  readonly failed: readonly (FinalFailure & { readonly replica: string })[];
+  readonly left: readonly { readonly replica: string; readonly state: ReplicaState }[];
+}
+
+export function standingOf({ seen, decision }: Round, replicas: readonly string[]): Standing {
+  const configured = new Set(enabledRoles(seen.ledger).flatMap((role) => role.replicas));
+  // A script must not take a job that someone has switched off for one that finished.
+  const removed = { why: "it was removed or switched off", exitCode: 1 };
+  const all = replicas.map((replica) => ({ replica, ...decision.replicas.get(replica) }));
+  return {
+    finished: all.flatMap(({ replica, state }) => (state === "finished" ? replica : [])),
+    failed: all.flatMap(({ replica, failure = configured.has(replica) ? undefined : removed }) =>
+      failure ? { replica, ...failure } : [],
+    ),
+    left: all.flatMap(({ replica, state, isOver }) => (state && !isOver ? { replica, state } : [])),
+  };
+}
 
 /** States from which only a watchdog, or a person, brings a replica back. */
 const stalled = ["crashed", "hung", "interrupted", "waiting"];
 
-/** As a watchdog would, so that a finish and its results outlast the slice. */
-export async function keepFinishes(session: LiveSession, round: Round): Promise<void> {
-  const { actions, events, history } = round.decision;
-  const finishes = events.filter(({ kind }) => kind === "finished");
-  if (finishes.length === 0) return;
-  const marks = finishes.map(({ replica = "" }) => [replica, { finished: history.jobs[replica]?.finished }]);
-  await remember(session, round, Object.fromEntries(marks));
-  await session.journal.append(finishes);
+/** With no watchdog, records finishes as one would, so that they and their results outlast the slice. */
+export async function keepFinishes(session: LiveSession, { seen, decision }: Round): Promise<void> {
+  const { actions, events, facts, plan } = decision;
+  const finishes = Object.entries(facts?.finished ?? {});
+  if (!seen.unwatched || seen.applied.needsMigrating || seen.ledger.isRebuilt || finishes.length === 0) return;
+  let news = finishes;
+  const withFinishes = (latest: Ledger): Ledger => {
+    // Someone may have recorded one since, or have given the replica other work.
+    news = finishes.filter(
+      ([each, mark]) => !(each in latest.finished) && mark === markOf(roleIdOf(each), latest.desired),
+    );
+    const attemptOf = (replica: string): number =>
+      Math.max(facts?.attempts[replica] ?? 0, latest.past[replica]?.attempt ?? 0);
+    return {
+      ...latest,
+      finished: { ...latest.finished, ...Object.fromEntries(news) },
+      past: { ...latest.past, ...Object.fromEntries(news.map(([each]) => [each, { attempt: attemptOf(each) }])) },
+      lastEndpoints: { ...plan?.ledger.lastEndpoints, ...latest.lastEndpoints },
+    };
+  };
+  await updatePlan(session, seen.ledger, withFinishes).catch((error: unknown) => warn(session, error));
+  if (news.length === 0) return;
+  const isNews = new Set<unknown>(news.map(([replica]) => replica));
+  await session.journal.append(events.filter(({ kind, replica }) => kind === "finished" && isNews.has(replica)));
   const saves = actions.flatMap((action) =>
     action.kind === "save" ? act(action, session, new AbortController().signal) : [],
   );
   for (const { error } of await Promise.all(saves)) if (error) warn(session, error);
 }
 
-export function progressLine({ left, failed }: Standing, watched: boolean): string {
+export function progressLine({ seen }: Round, { left, failed }: Standing): string {
   const parts = [...groupBy(left, ({ state }) => state)].map(([state, alike]) => `${replicaNames(alike)} (${state})`);
-  const unaided = !watched && left.some(({ state }) => stalled.includes(state));
+  const unaided = seen.unwatched && left.some(({ state }) => stalled.includes(state));
   return [
     `waiting for ${parts.join("; ")}`,
     ...(failed.length > 0 ? [`${replicaNames(failed)} failed`] : []),
@@ -63,8 +104,9 @@ async function saveResults(session: LiveSession, replicas: ReadonlySet<string>):
   );
 }
 
+const sayOnce = once((line: string) => console.error(line));
 const warn = ({ ledger }: LiveSession, error: unknown): void =>
-  console.error(`warning: results are not saved: ${withoutSecrets(messageOf(error), ledger.desired)}`);
+  sayOnce(`warning: results are not saved: ${withoutSecrets(messageOf(error), ledger.desired)}`);
 
 export async function conclude(session: LiveSession, { finished, failed }: Standing): Promise<void> {
   const ended = new Set([...finished, ...failed.map(({ replica }) => replica)]);

@@ -9,14 +9,16 @@ import type { FleetEvent } from "../../fleet/events.ts";
 import { once } from "../../fleet/memo.ts";
 import { span } from "../../fleet/text.ts";
 import { describeWatcher, readWatcher, takeLease } from "../../stack/watcher.ts";
+import { isSettled } from "../../watchdog/settled.ts";
 import { troubleKinds } from "../../watchdog/trouble-kinds.ts";
-import type { Audience, WatchOptions } from "../../watchdog/watch.ts";
-import { backingOff, watchFleet, watchUntilSettled } from "../../watchdog/watch.ts";
+import type { Round } from "../../watchdog/types.ts";
+import { type WatchOptions, watchFleet } from "../../watchdog/watch.ts";
 import type { LiveSession } from "../shared/connect.ts";
+import { converge } from "../shared/converge.ts";
 import { eventLine } from "../shared/event-line.ts";
 import { findFleet } from "../shared/open-fleet.ts";
 import { interruption } from "../shared/options.ts";
-import { inPlaceOfWatchdog, unsharedStore } from "../shared/watcher.ts";
+import { unsharedStore } from "../shared/watcher.ts";
 import { viewPublisher } from "../status/view.ts";
 
 const standByEveryMs = 3000;
@@ -27,9 +29,8 @@ function print(event: FleetEvent): void {
 }
 
 export async function watch(stack: string, isOnce: boolean): Promise<void> {
-  const audience = { signal: interruption(), onEvent: print };
-  const { signal } = audience;
-  if (isOnce) return watchOnce(stack, audience);
+  const signal = interruption();
+  if (isOnce) return watchOnce(stack, signal);
   // It is kept between two fleets, so that no one takes this watchdog for dead after a `down`.
   let lease: Lease | undefined;
   try {
@@ -38,37 +39,44 @@ export async function watch(stack: string, isOnce: boolean): Promise<void> {
         await lease?.release();
         lease = await standBy(session, signal);
       }
-      if (lease) await watchForGood(session, { ...audience, lease });
+      if (lease) await watchForGood(session, { signal, lease, onEvent: print });
     }
   } finally {
     await lease?.release();
   }
 }
 
-async function watchOnce(stack: string, audience: Audience): Promise<void> {
+async function watchOnce(stack: string, signal: AbortSignal): Promise<void> {
   const session = await findFleet(stack);
   if (!session) return console.log(`Stack ${stack} has no fleet, so there is nothing to repair.`);
+  const watcher = await readWatcher(session.store);
+  if (watcher) throw new UserError(`A watchdog is already running for stack ${stack} (${describeWatcher(watcher)}).`);
   // A job that keeps failing would otherwise hold this up for as long as its restarts last.
-  const patienceMs = longestBackoffMs(session.ledger.desired.config.watchdog.backoff) + 60_000;
-  const settled = await inPlaceOfWatchdog(session, async (lease) => ({
-    last: await watchUntilSettled(session, { ...audience, lease }, patienceMs),
-  }));
-  if (!settled) {
-    const watcher = await readWatcher(session.store);
-    throw new UserError(
-      `A watchdog is already running for stack ${stack}${watcher ? ` (${describeWatcher(watcher)})` : ""}.`,
+  const patientUntil = Date.now() + longestBackoffMs(session.ledger.desired.config.watchdog.backoff) + 60_000;
+  const until = (round: Round): boolean => {
+    const isExpecting = round.decision.expecting || backingOff(round).some(({ dueAt }) => dueAt <= patientUntil);
+    return (
+      isSettled(round, session.ledger) && (!isExpecting || round.decision.troubles.some(({ kind }) => kind === "blind"))
     );
-  }
-  if (!settled.last) return;
-  const failure = settled.last.decision.troubles.find(
-    ({ kind }) => troubleKinds[kind].haltsRepairs || kind === "unreadable",
-  );
+  };
+  const last = await converge(session, { until, signal, leads: { onEvent: print } });
+  if (!last) return;
+  const failure = last.decision.troubles.find(({ kind }) => troubleKinds[kind].haltsRepairs || kind === "unreadable");
   if (failure) throw new UserError(failure.reason);
-  const [down] = backingOff(settled.last);
+  const [down] = backingOff(last);
   if (down)
     throw new UserError(
-      `${down.replica} is still down: ${down.why}. Its next try is due in ${span(down.dueAt - settled.last.at)}, if a watchdog runs.`,
+      `${down.replica} is still down: ${down.why}. Its next try is due in ${span(down.dueAt - last.at)}, if a watchdog runs.`,
     );
+}
+
+/** The replicas that are down, and that wait out a back-off before the next step. */
+function backingOff({ at, decision }: Round): { replica: string; dueAt: number; why: string }[] {
+  return Object.entries(decision.history.jobs).flatMap(([replica, { outage }]) =>
+    outage && outage.step !== "give-up" && outage.dueAt > at && decision.gangs.has(replica)
+      ? { replica, ...outage }
+      : [],
+  );
 }
 
 async function watchForGood(session: LiveSession, options: WatchOptions): Promise<void> {

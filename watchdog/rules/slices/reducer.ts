@@ -2,7 +2,6 @@
 
 import { lastReached } from "../../../fleet/applied.ts";
 import { isChanging } from "../../../fleet/cloud.ts";
-import { jobsAnsweringOn } from "../../../fleet/gang-state.ts";
 import type { History, SliceHistory } from "../../../fleet/history.ts";
 import { locate } from "../../../fleet/layout.ts";
 import type { Ledger } from "../../../fleet/ledger.ts";
@@ -81,8 +80,8 @@ export function reduceSlices(seen: Situation): SlicesDecided {
 function tendReplacement({ seen, condemned }: SlicesDraft, finding: Finding): void {
   const { name, node } = finding;
   if (!node || isChanging(node) || seen.ledger.slices[name]?.toReplace !== node.id) return;
-  const evidenceFrom = jobsAnsweringOn(node, seen.gangs, seen.statuses);
-  condemned.push({ finding, why: "someone ran tpu-fleet replace", evidenceFrom });
+  // The command has saved the jobs' evidence.
+  condemned.push({ finding, why: "someone ran tpu-fleet replace" });
 }
 
 export function deadNodes({ byName }: History["slices"]): string[] {
