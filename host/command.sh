@@ -131,9 +131,8 @@ brief=$((ended - born < tpu_fleet_brief_seconds))
 done
 
 # What was started at the very end gets 30 s, in which a framework would be imported and take the chips.
-tenths=0
-while [ $((tenths += 1)) -le 300 ]; do
-  [ "$tenths" -lt 50 ] || left="$left$settling" settling=''
+while read -r now _ </proc/uptime && [ "${now%.*}" -le $((ended + 30)) ]; do
+  [ "${now%.*}" -le $((ended + 5)) ] || left="$left$settling" settling=''
   unsettled=$settling
   for pid in $left; do
     if [ "$brief" = 1 ] || holds_chips "$pid"; then refuse "$(describe "$pid")"; fi

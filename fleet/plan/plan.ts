@@ -46,6 +46,10 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
     isPaused: (role) => paused.has(role),
   });
   const working = new Set([...seats.values()].flatMap((hosts) => [...bySlice(hosts).keys()]));
+  const unseated = roles.filter(
+    (role) => role.slices > 1 && !paused.has(role) && role.replicas.some((each) => needsSeat(each) && !seats.has(each)),
+  );
+  for (const name of awaitingPartners(unseated, found, input)) working.add(name);
   const { slices, excesses } = chooseActions(found, working, input);
 
   const sweeps = roles.filter((role) => !paused.has(role));
@@ -82,6 +86,16 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
     refusals: [...refusalsOf(slices, input), ...excesses],
     warnings: [...warningsOf(slices, input)],
   };
+}
+
+/** A gang has no seats while one of the slices that it needs is being deleted. The others are not idle meanwhile. */
+function awaitingPartners(unseated: readonly Role[], found: readonly Finding[], input: Input): string[] {
+  const isRenewed = (finding: Finding): boolean =>
+    ["deleting", "broken"].includes(finding.node?.phase ?? "") || isCondemned(finding, input);
+  return [...new Set(unseated.flatMap(({ pools }) => pools))].flatMap((pool) => {
+    const slices = found.filter(({ slice }) => slice?.poolName === pool);
+    return slices.some(isRenewed) ? slices.flatMap((finding) => (needsCreate(finding) ? [] : finding.name)) : [];
+  });
 }
 
 /** A finished replica keeps its hosts for as long as a helper on them has others to serve. */
@@ -127,7 +141,7 @@ function placementsOf(
     [...seats].map(([replica, hosts]) => {
       const before = earlier[replica];
       const stays = `${before?.hosts}` === `${hosts}` && [...bySlice(hosts).keys()].every(goesOn);
-      const last = !stays ? lastAttempt(replica, input) : hosts.every(isBlank) ? input.facts.attempts[replica] : 0;
+      const last = !stays ? lastAttempt(replica, input) : hosts.some(isBlank) ? input.facts.attempts[replica] : 0;
       const attempt = Math.max(before?.attempt ?? 1, (last ?? 0) + 1);
       return [
         replica,

@@ -1,8 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { ownerLabel } from "../../fleet/cloud.ts";
 import { parseConfig } from "../../fleet/config/parse.ts";
-import { sameIntent } from "../../fleet/facts.ts";
-import { openLedger, storeLedger } from "../../fleet/ledger.ts";
+import { isSamePlan, openLedger, storeLedger } from "../../fleet/ledger.ts";
 import { describeCosts } from "../../fleet/plan/costs.ts";
 import { addressWarnings, transferWarning } from "../../fleet/plan/places.ts";
 import { desiredOf } from "../simulation/model/world.ts";
@@ -78,7 +77,7 @@ describe("placement", () => {
     const planner = running(fleet(vms(3), { play: { count: 2 } }));
     const plan = planner.plan(fleet(vms(3), { play: { count: 2 }, train: {} }));
     expect(placesOf(plan)).toEqual({ "play/0": "a-1", "play/1": "a-2", "train/0": "a-3" });
-    expect(Object.values(plan.ledger.slices).map(({ epoch }) => epoch)).toEqual([1, 1, 2]);
+    expect(plan.ledger.generations).toEqual({ "a-1": 1, "a-2": 1, "a-3": 2 });
   });
 
   test("a role stays within its hosts, and chooses before one that could go anywhere", () => {
@@ -92,11 +91,13 @@ describe("placement", () => {
     expect(Object.values(placesOf(plan))).toEqual(["a-2-w0", "a-2-w1", "a-2-w2"]);
   });
 
-  test("a replica that is sent elsewhere must first be stopped where it was, until that host has run init", () => {
+  test("a replica that is sent elsewhere must first be stopped where it was, until that host has acknowledged that", () => {
     const planner = running(fleet(vms(2)));
     const moved = fleet(vms(2), { job: { hosts: ["a-2"] } });
     expect(planner.plan(moved).ledger.pendingStops).toMatchObject([{ replica: "d/job/0", hosts: ["a-1"] }]);
-    expect(planner.up(moved).plan(moved).ledger.pendingStops).toEqual([]);
+    planner.acknowledge("a-1").up(moved);
+    expect(planner.plan(moved).ledger.pendingStops).toHaveLength(1);
+    expect(planner.acknowledge("a-1").plan(moved).ledger.pendingStops).toEqual([]);
   });
 
   test.each([
@@ -143,8 +144,8 @@ test("after a repair, an unchanged config needs no new ledger, and an edited one
   planner.nodes.delete("a-1");
   planner.up(jobs("train"), { repair });
   const saved = openLedger(storeLedger(planner.ledger));
-  expect(sameIntent(planner.plan(jobs("train")).ledger, saved)).toBe(true);
-  expect(sameIntent(planner.plan(jobs("test")).ledger, saved)).toBe(false);
+  expect(isSamePlan(planner.plan(jobs("train")).ledger, saved)).toBe(true);
+  expect(isSamePlan(planner.plan(jobs("test")).ledger, saved)).toBe(false);
 });
 
 test.each([

@@ -12,7 +12,7 @@ import { desiredOf } from "../simulation/model/world.ts";
 import { configOf, zoneA } from "../watchdog/scene.ts";
 
 export { pods, vms, zoneA, zoneB } from "../watchdog/scene.ts";
-export const repair = { ...noFacts, dead: [], unfit: [] };
+export const repair = noFacts;
 
 /** What the facts say of replicas that have finished this work. */
 export const marksOf = (replicas, desired) =>
@@ -21,7 +21,8 @@ export const marksOf = (replicas, desired) =>
 export class Planner {
   nodes = new Map();
   requests = [];
-  applied = { nodes: new Set(), inits: new Map(), attempts: new Map() };
+  applied = { nodes: new Set(), slices: new Set(), commands: new Map() };
+  statuses = new Map();
   ledger;
   serial = 0;
 
@@ -40,7 +41,23 @@ export class Planner {
     const isListed = ({ zone }) => zonesOf(desired.config, ledger).includes(zone);
     const listed = (builds) => builds.filter(isListed).map((build) => ({ ...build, phase: phaseOf(build.state) }));
     const cloud = { nodes: listed([...this.nodes.values()]), requests: listed(this.requests) };
-    return planFleet({ desired, ledger, cloud, applied: this.applied, shortages: {}, now: epoch, ...more });
+    return planFleet({
+      desired,
+      ledger,
+      cloud,
+      applied: this.applied,
+      statuses: this.statuses,
+      shortages: {},
+      now: epoch,
+      ...more,
+    });
+  }
+
+  /** Has a slice of one host report that it has taken on its generation, and holds no job. */
+  acknowledge(host) {
+    const [{ id }, generation] = [this.nodes.get(host), this.ledger.generations[host]];
+    this.statuses.set(host, { node: id, kind: "report", report: { host, node: id, generation, jobs: [] } });
+    return this;
   }
 
   up(fleet, more) {
@@ -54,11 +71,11 @@ export class Planner {
       const built = action === "keep" ? {} : { zone, acceleratorType: acceleratorType.type, capacity, externalIps };
       const node = this.set(nodeName, built).nodes.get(nodeName);
       this.applied.nodes.add(nodePath(plan.ledger.desired.project, node));
-      for (const host of slice.hosts)
-        this.applied.inits.set(host, { node: node.id, epoch: plan.ledger.slices[name].epoch });
+      this.ledger = {
+        ...this.ledger,
+        slices: { ...this.ledger.slices, [name]: { ...this.ledger.slices[name], node: node.id } },
+      };
     }
-    for (const [replica, { attempt }] of Object.entries(plan.ledger.placements))
-      this.applied.attempts.set(replica, attempt);
     return this;
   }
 }

@@ -34,11 +34,7 @@ describe("a matrix", () => {
   test("keeps its spellings when Pulumi has rewritten the file and the values were moved", () => {
     const written = (LR) => ({ deployments: { d: { roles: { s: { matrix: { LR } } } } } });
     const unquoted = new Set(range(3).map((i) => `tpu-fleet:deployments.d.roles.s.matrix.LR.${i}`));
-    const kept = keepSpellings(
-      written([0.5, 0.01, 0.001]),
-      { written: written(["1e-3", "1e-2"]), misread: [] },
-      unquoted,
-    );
+    const kept = keepSpellings(written([0.5, 0.01, 0.001]), { written: written(["1e-3", "1e-2"]) }, unquoted);
     expect(kept.written).toEqual(written([0.5, "1e-2", "1e-3"]));
   });
 });

@@ -45,7 +45,7 @@ export interface WorldOptions {
 }
 
 export function desiredOf(written: ConfigInput): Desired {
-  const blank = { snapshots: {}, commits: {}, oldRules: {}, managed: {}, secrets: [] };
+  const blank = { snapshots: {}, commits: {}, managed: {}, secrets: [] };
   return { written, config: parseConfig(written), project, privateKey: "key", ...blank };
 }
 
