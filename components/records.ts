@@ -3,7 +3,7 @@ import * as pulumi from "@pulumi/pulumi";
 import { apisOf } from "../fleet/apis.ts";
 import { UserError } from "../fleet/errors.ts";
 import { layoutOf, nodePrefix } from "../fleet/layout.ts";
-import { desiredDigest, type Ledger, storeLedger } from "../fleet/ledger.ts";
+import { type Desired, desiredDigest, type Ledger, storeLedger } from "../fleet/ledger.ts";
 import { sweptBy } from "../stack/holdings.ts";
 import { types } from "../stack/resources.ts";
 import type { StackState } from "../stack/state.ts";
@@ -15,7 +15,7 @@ function teardownOf({ desired, owner, stack }: Ledger): { project: string; owner
 }
 
 /** An `up` with no edit must show no change, so a stack that has no handover gets it with its next edit. */
-function wantsHandover({ desired }: Ledger, state: StackState): boolean {
+function wantsHandover(desired: Desired, state: StackState): boolean {
   const isEdited = !state.ledger || desiredDigest(state.ledger.desired) !== desiredDigest(desired);
   return isEdited || state.hasHandover || [...state.guards.values()].includes("retainOnDelete");
 }
@@ -31,7 +31,7 @@ export function declareSweep(ledger: Ledger, opts: pulumi.CustomResourceOptions,
   // A template or a policy can outlast its pool, so a zone that has had one is never forgotten.
   const ever = new Set([...compute, ...(sweptBy(state)?.computeZones ?? [])]);
   const computeZones = ever.size > 0 ? [...ever].sort() : undefined;
-  const names = wantsHandover(ledger, state)
+  const names = wantsHandover(ledger.desired, state)
     ? [...layoutOf(config).keys()].map((slice) => nodePrefix(config) + slice)
     : undefined;
   const stdin = JSON.stringify({
@@ -62,16 +62,18 @@ export async function refuseTargetedEdit(ledger: Ledger, sweep: local.Command): 
  * Saves the ledger as a component's outputs, which every run writes, even one that fails or is targeted.
  * Pulumi deletes the deepest resources first. Two levels below the sweep, this goes before any TPU does,
  * so a destroy that is cut short leaves nothing for a repair to revive.
+ * `wanted` is what the sweep was declared for. The copy that a migration saves is from before that edit.
  */
 export function declareLedger(
   ledger: Ledger,
+  wanted: Desired,
   opts: pulumi.ComponentResourceOptions,
   state: StackState,
 ): pulumi.Resource {
   const records = new pulumi.ComponentResource(types.records, "records", {}, opts);
   // Deleted after the ledger, and while the state still says which TPUs have `retainOnDelete`.
   const args = { delete: hookCommand("handover"), stdin: JSON.stringify(teardownOf(ledger)) };
-  const dependsOn = wantsHandover(ledger, state) ? [new local.Command("handover", args, { parent: records })] : [];
+  const dependsOn = wantsHandover(wanted, state) ? [new local.Command("handover", args, { parent: records })] : [];
   return new LedgerRecord(ledger, { parent: records, dependsOn });
 }
 

@@ -97,8 +97,8 @@ export class FleetResources implements Resources {
   }
 
   async keepCopy(ledger: Ledger): Promise<void> {
-    const { fleet, state } = this.args;
-    this.copy ??= declareLedger(ledger, { parent: fleet, dependsOn: this.sweep }, state);
+    const { fleet, state, shipment } = this.args;
+    this.copy ??= declareLedger(ledger, shipment.desired, { parent: fleet, dependsOn: this.sweep }, state);
     await urnOf(this.copy);
   }
 
