@@ -69,6 +69,8 @@ export function randomFleet(dice: Dice): FleetText {
   mixApis(quota, dice);
   for (const role of Object.values(roles)) if (dice.chance(0.3)) role.setup = slowly(dice);
   if (dice.chance(0.3)) Object.assign(roles.train ?? {}, { ready: slowly(dice) });
+  if (dice.chance(0.3)) play.ready = slowly(dice);
+  if (dice.chance(0.2)) play.image = "player:latest";
   const fleet: FleetText = { quota, deployments: { main: { enabled: true, roles } } };
   if (!dice.chance(0.4)) return fleet;
   const chips = { [first]: 8, [second]: 16 + 16 * (quota.pod?.count ?? 0), [third]: 4 };

@@ -8,15 +8,47 @@ const mutations: Record<string, [violation: RegExp, kinds: string[], ...Mutation
     ["answers at the last moment"],
     ["watchdog/act.ts", "if (await hasComeBack(action, session))", "if (false)"],
   ],
-  "a replica starts without its earlier copy being stopped": [
+  "a replica starts before its old hosts have acknowledged that it has left": [
     /runs twice/,
-    ["up", "slow to stop", "silence"],
-    ["control/start-order.ts", "&& steps.stopEarlier(gang)", ""],
+    ["up", "slow to stop", "many go silent"],
+    ["fleet/next-step.ts", "if (leaving) return leaving;", ""],
   ],
-  "a stop that was not confirmed is taken for granted": [
+  "a host's generation does not go up with its work": [
+    /runs twice|run again|before it had stopped/,
+    ["up, from a laptop that keeps stalling"],
+    ["fleet/plan/generations.ts", "? own : fresh", "? own : 0"],
+  ],
+  "the watchdog acts on a plan that it has not stored": [
+    /runs twice|run again|before it had stopped/,
+    ["the plan cannot be written", "up", "a watchdog is cut from the store, beside a standby"],
+    ["watchdog/rules/starts.ts", "<= stored.generation", ">= 0"],
+  ],
+  "a write of the plan undoes another's": [
+    /runs twice|run again|was healthy|did not converge|not in the config/,
+    ["up during a repair"],
+    ["control/stored-plan.ts", "seal(next), next.stamp)", "seal(next), (await store.get(planFile(next)))?.stamp)"],
+  ],
+  "a slice is deleted with no regard to the stored plan": [
+    /was healthy/,
+    ["the plan cannot be written", "up"],
+    ["watchdog/rules/repairs/deletes.ts", "&& !isMarked) return false;", "&& false) return false;"],
+    ["watchdog/rules/repairs/deletes.ts", "|| inUse.has(name)", ""],
+  ],
+  "a job starts on a node that the plan does not name": [
     /runs twice/,
-    ["up", "many go silent"],
-    ["control/earlier-copies.ts", "false))) throw error;", "false))) return;"],
+    ["up during a repair", "up, from a laptop that keeps stalling", "preempt everything"],
+    ["fleet/next-step.ts", "entry?.node === node.id && entry.deleting", "entry?.deleting"],
+    ["control/launch.ts", "await this.naming.request();", ""],
+  ],
+  "each host of a role looks its image's tag up for itself": [
+    /another build/,
+    ["preempt"],
+    ["fleet/plan/memory.ts", "filter(([key]) => keys.has(key))", "filter(() => false)"],
+  ],
+  "the plan changes before the state shuts an earlier release out": [
+    /an earlier release/,
+    ["the state is as an earlier release left it"],
+    ["watchdog/rules/repairs/saves.ts", "|| seen.applied.needsMigrating", ""],
   ],
   "SSH alone decides that a host is dead": [
     /was healthy/,
@@ -38,7 +70,7 @@ const mutations: Record<string, [violation: RegExp, kinds: string[], ...Mutation
     /before it had stopped/,
     ["slow to stop"],
     ["watchdog/act.ts", "onEveryHost(targets,", "onEveryHost(targets.slice(0, 1),"],
-    ["control/restart.ts", "onEveryHost(last.targets,", "onEveryHost(last.targets.slice(0, 1),"],
+    ["fleet/next-step.ts", "last.targets.length > 1 &&", "false &&"],
   ],
   "a stockout is forgotten, so the next zone is never tried": [
     /did not converge|runaway/,
@@ -62,13 +94,13 @@ const mutations: Record<string, [violation: RegExp, kinds: string[], ...Mutation
   ],
   "a person's run does not ask the hosts what they run": [
     /runs twice|run again/,
-    ["an old state is imported", "the state is lost"],
-    ["control/program.ts", "learnt: learnt?.facts", "learnt: undefined"],
+    ["the plan is lost, or set back", "the state is lost"],
+    ["control/edit.ts", "shortages, learnt, now", "shortages, now"],
   ],
   "a run starts a gang whose hosts are out of step": [
     /before it had stopped/,
     ["up, with no watchdog, after a wipe"],
-    ["control/launch.ts", "&& this.stopInPlace(gang)", ""],
+    ["fleet/next-step.ts", "last.targets.length > 1 &&", "false &&"],
   ],
   "a zone that cannot be read is taken for an empty one": [
     /runs twice|exists in/,

@@ -10,6 +10,7 @@ import { UserError } from "../../fleet/errors.ts";
 import { assessGangs } from "../../fleet/gang-state.ts";
 import { desiredDigest, type Ledger } from "../../fleet/ledger.ts";
 import { findSlices, upNodes } from "../../fleet/plan/findings.ts";
+import { isSettled } from "../../watchdog/settled.ts";
 import { type Fault, faults, longestFaultMs, up } from "./faults.ts";
 import type { FleetText } from "./fleets.ts";
 import { minute, second, type Task } from "./model/clock.ts";
@@ -93,6 +94,34 @@ export const deeds: Record<string, Fault> = {
     const edit = up(stage);
     await world.clock.advance(world.dice.span(second, 2 * minute));
     return `${edit}, and ${faults[world.dice.chance(0.5) ? "preempt" : "crash"]?.(stage)} is struck`;
+  },
+  "up, with no watchdog, seen through by itself": async (stage) => {
+    const { world } = stage;
+    const { clock, stack } = world;
+    if (world.watchdogs.has("second watchdog") || !stack.ledger) return undefined;
+    world.killWatchdog();
+    const edit = up(stage);
+    const seeThrough = function* () {
+      for (yield second; stack.run || stack.staleLock; ) yield second;
+      const [began, at] = [stack.ledger, clock.now];
+      world.startWatchdog("second watchdog", { action: { kind: "repair", scope: [], nodes: [], at } });
+      const leader = world.watchdogs.get("second watchdog");
+      while (!(leader?.round && began && isSettled(leader.round, began)) && clock.now < at + longestFaultMs)
+        yield second;
+      world.killWatchdog("second watchdog");
+      world.startWatchdog();
+    };
+    clock.spawn(seeThrough());
+    return edit;
+  },
+  "the state is as an earlier release left it": (stage) => {
+    const { stack } = stage.world;
+    if (!isQuiet(stage.world) || stage.world.decision?.expecting) return undefined;
+    stage.world.killWatchdog();
+    stack.needsMigrating = true;
+    stage.world.killWatchdog("second watchdog");
+    stage.world.startWatchdog();
+    return `and ${faults.preempt?.(stage)} is lost`;
   },
   "a lock is left on another machine": (stage) => {
     const { stack, clock, dice } = stage.world;

@@ -74,7 +74,8 @@ export class ModelHosts implements Hosts {
   }
 
   installRunner = (target: Target) => this.call(target, (machine) => machine.installRunner());
-  builds = async () => ({});
+  builds = (target: Target) =>
+    this.call(target, (machine) => machine.installRunner()).then(() => ({ latest: `sha256:${this.world.clock.now}` }));
   init = (target: Target, setup: HostSetup, waitMs: number) =>
     this.call(target, (machine) => withRunner(machine, machine.init(setup, waitMs)), waitMs + minute);
   start = (target: Target, job: JobAttempt, generation: number) =>

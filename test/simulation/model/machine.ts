@@ -16,6 +16,7 @@ export interface Spec {
   readonly setup?: string;
   readonly ready?: string;
   readonly image?: string;
+  readonly build?: string;
   readonly work?: string;
   readonly port: number;
   readonly hosts: readonly string[];

@@ -83,6 +83,10 @@ export class Referee {
       const apart = other.record.hash !== record.hash || other.record.attempt !== record.attempt;
       if (apart) this.foul(`${replica} was started on ${machine.host} before it had stopped on ${other.machine.host}`);
     }
+    const builds = this.world.machines().flatMap(({ running }) => running.filter((each) => each !== job));
+    const isAlike = ({ spec: other }: Job): boolean => other.work === spec.work && other.build !== spec.build;
+    if (spec.image && !this.world.hasLostPlan && builds.some(isAlike))
+      this.foul(`${replica} runs another build than its peers`);
     if (machine.isForeign) this.foul(`${replica} was started on ${machine.host}, which is not ours`);
     if (spec.usesChips && machine.running.some((other) => other !== job && other.spec.usesChips))
       this.foul(`${replica} was started on ${machine.host}, whose chips are in use`);
@@ -166,6 +170,7 @@ export class Referee {
 
   /** A new fleet starts every history afresh too. */
   stateWasOverwritten(ledger: Ledger | undefined): void {
+    this.world.hasLostPlan = true;
     for (const finish of this.finishes.values())
       Object.assign(finish, { isRecorded: false }, !ledger && { toldTo: new Set(), sharedAt: undefined });
     if (ledger) this.recorded(ledger);
@@ -269,7 +274,7 @@ export class Referee {
     );
   }
 
-  private foul(message: string): void {
+  foul(message: string): void {
     this.world.clock.failure ??= new Violation(message);
   }
 

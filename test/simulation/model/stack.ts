@@ -43,6 +43,8 @@ export class Stack {
   /** The run that holds the lock, or who has left one behind. */
   run?: ModelRun;
   staleLock?: string;
+  /** An earlier release wrote the state last. */
+  needsMigrating = false;
   /** Goes up with every write. */
   stamp = 0;
   lastRunAt = 0;
@@ -65,7 +67,7 @@ export class Stack {
     const pathOf = (slice: string): string => nodePath(project, this.vms.get(slice) ?? { zone: "", name: "" });
     return {
       ledger: this.copy,
-      needsMigrating: false,
+      needsMigrating: this.needsMigrating,
       nodes: new Set([...this.vms.keys()].map(pathOf)),
       guards: new Map([...this.guards].map(([slice, guard]) => [pathOf(slice), guard])),
       slices: new Set(this.components),
@@ -77,8 +79,14 @@ export class Stack {
 
   /** Returns what puts the resources back as they are now. */
   checkpoint(): () => void {
-    const { copy, vms, components, commands } = this;
-    const saved = { copy, vms: new Map(vms), components: new Set(components), commands: new Map(commands) };
+    const { copy, needsMigrating, vms, components, commands } = this;
+    const saved = {
+      copy,
+      needsMigrating,
+      vms: new Map(vms),
+      components: new Set(components),
+      commands: new Map(commands),
+    };
     return () => void Object.assign(this, saved);
   }
 
@@ -173,6 +181,7 @@ class ModelRun implements Resources {
   async keepCopy(ledger: Ledger): Promise<void> {
     if (!this.hasKeptCopy) this.world.stack.copy = { ...ledger, stamp: undefined };
     this.hasKeptCopy = true;
+    this.world.stack.needsMigrating = false;
     if (this.by === "person") this.world.stack.announced = ledger.desired.config.limits.expires;
     this.world.referee.recorded(ledger);
     this.world.stack.written();

@@ -71,6 +71,7 @@ export class World {
   readonly files = new Map<string, { text: string; stamp: string; writtenAt: number }>();
   writes = 0;
   planWrittenAt = 0;
+  hasLostPlan = false;
   /** Why the plan cannot be written. */
   planError?: string;
   private opened?: { stamp: string; ledger?: Ledger };
@@ -114,6 +115,8 @@ export class World {
     const { ledger } = stack;
     this.changed();
     if (!ledger || planFile(ledger) !== file) return;
+    if (stack.needsMigrating && by !== "person")
+      referee.foul("the plan was written while an earlier release could still act");
     if (by === "person" || ledger.dropped) stack.announced = ledger.desired.config.limits.expires;
     referee.recorded(ledger);
   }
