@@ -8,6 +8,8 @@ export interface Facts {
   readonly finished: Ledger["finished"];
   /** Replicas that have been ended for good, and should give up their seat. */
   readonly failed?: Ledger["failed"];
+  /** Replicas whose failure in the plan has turned out to be their machine's. */
+  readonly excused?: readonly string[];
   /** Replicas that run elsewhere than the plan has them. Null for one whose hosts such a replica has. */
   readonly moved: Readonly<Record<string, Placement | null>>;
   /** Copies that must be seen to have stopped before their replica starts. */

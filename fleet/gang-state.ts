@@ -45,6 +45,8 @@ export interface GangView {
   readonly ranMs: number;
   /** From its start until its end, or until now. Absent if it has not started. */
   readonly ageMs?: number;
+  /** Since a rank first exited with an error, by that host's clock. */
+  readonly failedMs?: number;
   /** The age of its oldest heartbeat, if it has any. */
   readonly quietMs?: number;
   readonly why?: string;
@@ -143,6 +145,7 @@ export function assessor(ledger: Ledger, nodes: Nodes, statuses: Statuses): (gan
       ageMs: Math.max(
         ...started.map(({ record, report }) => (record.endedAt ?? report.now) - (record.startedAt ?? report.now)),
       ),
+      failedMs: Math.max(...started.map(failedMs)),
       quietMs: Math.max(...started.map(quietMs)),
       unready: started.some(({ record }) => record.unready && !hasFinished(record)),
       ...judge(gang, started, attempt),
@@ -170,6 +173,9 @@ function hasher(gangs: ReadonlyMap<string, Gang>, ledger: Ledger, nodes: Nodes):
 function quietMs({ record, report }: Part): number {
   return record.state === "running" ? report.now - (record.heartbeatAt ?? report.now) : 0;
 }
+
+const failedMs = ({ record, report }: Part): number =>
+  record.exitCode ? report.now - (record.endedAt ?? report.now) : 0;
 
 function workedMs({ record, report }: Part): number {
   return (record.heartbeatAt ?? record.endedAt ?? report.now) - (record.startedAt ?? report.now);

@@ -19,8 +19,8 @@ const outage = z.object({
   exitCode: z.number().optional(),
   /** What the first rank to fail had raised. */
   error: z.string().optional(),
-  /** Chosen once every host has confirmed the stop. */
-  step: z.enum(["restart", "set-up", "replace", "give-up"]).optional(),
+  /** Chosen once every host has confirmed the stop. 0.2.0 also had "set-up". */
+  step: z.enum(["restart", "replace", "give-up"]).catch("restart").optional(),
   dueAt: z.number(),
 });
 export type Outage = z.infer<typeof outage>;
@@ -49,6 +49,14 @@ const replicaHistory = z.object({
     })
     .optional(),
   outage: outage.optional(),
+  /** Counted failures that the loss of one of those slices would still account for. */
+  doubts: z
+    .array(z.object({ at: z.number(), slices: z.array(z.string()), isRelapse: z.boolean().optional() }))
+    .optional(),
+  /** The last attempt whose failure was taken back. */
+  excused: z.number().optional(),
+  /** Since when it has had a slice that is up, and has not run. */
+  idleSince: z.number().optional(),
   /** Its stop or start has failed every time since then. A start that reaches only some hosts begins a new outage. */
   setback: z.object({ since: z.number(), error: z.string() }).optional(),
   /** Since when only some of its hosts have reported its latest attempt, with no start of ours under way. */

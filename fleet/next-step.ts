@@ -100,7 +100,7 @@ export function nextStep(view: GangView, outlook: Outlook, restartOf = 0): Step 
 }
 
 /** A Ray head may not be ready until its workers have joined, and they wait for it by themselves. */
-function isUpFor(replica: string, needed: GangView | undefined): boolean {
+export function isUpFor(replica: string, needed: GangView | undefined): boolean {
   if (!needed || !["running", "draining", "finished"].includes(needed.state)) return false;
   return !needed.unready || isOwnHead(replica, needed.gang.replica);
 }

@@ -10,6 +10,8 @@ import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
 import { unreadNotices } from "../fleet/plan/unread.ts";
 import { alert } from "./alerts.ts";
 import { type Decided, Draft, type Situation } from "./rules/draft.ts";
+import { flagIdleGangs } from "./rules/idle.ts";
+import { flagUnheardHosts } from "./rules/unheard.ts";
 import { troubleKinds } from "./trouble-kinds.ts";
 import type { Decision, Trouble } from "./types.ts";
 
@@ -35,6 +37,12 @@ export function announce(
   draft.events.push(...decided.flatMap(({ events }) => events.map((event) => ({ ...event }))));
   draft.troubles.push(...decided.flatMap(({ troubles }) => troubles));
   flagOwnTroubles(draft);
+  if (fleet) {
+    flagUnheardHosts(draft);
+    flagIdleGangs(draft, fleet.jobs);
+    for (const reason of fleet.plan.warnings.filter((text) => !draft.troubles.some((each) => each.reason === text)))
+      draft.troubles.push({ key: reason, kind: "warning", reason, next: "it is left alone" });
+  }
   // The first that is reported under a key stands.
   const troubles = new Map<string, Trouble>();
   for (const trouble of draft.troubles) {

@@ -53,12 +53,12 @@ export function failureMark(role: Role, desired: Desired): string {
 export const failedLast = (failure: Failure | undefined, latestAttempt = 0): boolean =>
   failure !== undefined && latestAttempt <= (failure.attempt ?? latestAttempt);
 
-/** A failure stands until its role is edited, or a person has it tried again. */
+/** A failure stands until its role is edited, a person has it tried again, or it is excused. */
 export function failedOf({ desired, ledger, facts }: Input): Ledger["failed"] {
   const roles = new Map(rolesOf(desired.config).map((role) => [role.id, role]));
   const stands = ([replica, failure]: [string, Failure]): boolean => {
     const role = roles.get(roleIdOf(replica));
-    const isRetried = !failedLast(failure, facts.attempts[replica]);
+    const isRetried = !failedLast(failure, facts.attempts[replica]) || facts.excused?.includes(replica);
     return role !== undefined && failure.mark === failureMark(role, desired) && !isRetried;
   };
   const standing = new Map(Object.entries({ ...ledger.failed, ...facts.failed }).filter(stands));

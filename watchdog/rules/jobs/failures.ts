@@ -9,13 +9,15 @@ import { isPaused } from "../../../fleet/stages.ts";
 import { plural } from "../../../fleet/text.ts";
 import type { TroubleKind } from "../../trouble-kinds.ts";
 import { outageKey } from "./blame.ts";
+import { mayBeExcused } from "./excuses.ts";
 import type { JobsDraft } from "./reducer.ts";
 
 /** For a person to look at its machine. */
 const keptMs = 60 * 60_000;
 
 /** What the ledger should record, once it is to lose its seat. */
-export function failureOf(draft: JobsDraft, view: GangView, { outage, attempt }: ReplicaHistory): Failure | undefined {
+export function failureOf(draft: JobsDraft, view: GangView, past: ReplicaHistory): Failure | undefined {
+  const { outage, attempt } = past;
   const { ledger } = draft.seen;
   const { role, slice } = view.gang;
   const failure = { mark: failureMark(role, ledger.desired), attempt };
@@ -24,15 +26,20 @@ export function failureOf(draft: JobsDraft, view: GangView, { outage, attempt }:
   if (outage?.step !== "give-up" || view.state === "unknown" || outage.key !== outageKey(view)) return undefined;
   if (outage.kind === "timed-out") return failure;
   const wouldBill = slice.pool.idle === "release" && !role.serves && ledger.releasesFailed;
-  const leaves = role.points || (wouldBill && draft.isDue(outage.at + keptMs));
+  // The loss of a slice that has been released would never be heard of.
+  const isFollowed = Object.values(ledger.lineUp).some(({ hosts }) => hosts[0] === view.gang.hosts[0]);
+  if (slice.pool.idle === "release" && !isFollowed && mayBeExcused(past)) return undefined;
+  const leaves = role.points || (wouldBill && draft.isDue(outage.dueAt + keptMs));
   return leaves ? { ...failure, exitCode: outage.exitCode } : undefined;
 }
 
 /** A sweep's failures are one trouble. */
-export function flagFailures({ seen: { ledger }, history, troubles }: JobsDraft): void {
+export function flagFailures({ seen: { ledger }, history, troubles }: JobsDraft, excused: readonly string[]): void {
   if (Object.keys(ledger.failed).length === 0) return;
   for (const role of enabledRoles(ledger)) {
-    const failed = role.replicas.filter((replica) => failedLast(ledger.failed[replica], history[replica]?.attempt));
+    const failed = role.replicas.filter(
+      (replica) => failedLast(ledger.failed[replica], history[replica]?.attempt) && !excused.includes(replica),
+    );
     const next = `fix it and run up, or run tpu-fleet restart --failed ${role.id}`;
     const whyOf = (replica: string): string =>
       ledger.failed[replica]?.needs

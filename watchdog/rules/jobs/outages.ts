@@ -3,6 +3,7 @@
 import { lastReached } from "../../../fleet/applied.ts";
 import { backoffMs } from "../../../fleet/backoff.ts";
 import type { GangView } from "../../../fleet/gang-state.ts";
+import { slicesOf } from "../../../fleet/gangs.ts";
 import type { Outage, ReplicaHistory } from "../../../fleet/history.ts";
 import { reportOf } from "../../../fleet/host-status.ts";
 import { locate } from "../../../fleet/layout.ts";
@@ -63,19 +64,20 @@ export function tendOutage(draft: JobsDraft, view: GangView, past: ReplicaHistor
       : { kind: state, why };
     const slice = view.culprit && locate(view.culprit).slice;
     const exitCode = state === "crashed" ? view.exitCode : undefined;
-    past.outage = { key: outageKey(view), ...cause, slice, exitCode, error: view.error, at: seen.now, dueAt: seen.now };
+    const at = seen.now - (view.failedMs ?? 0);
+    past.outage = { key: outageKey(view), ...cause, slice, exitCode, error: view.error, at, dueAt: seen.now };
     past.down ??= { since: seen.now, cause: cause.kind };
   }
-  // A host can lose its disk after the step was chosen.
-  const isFinal = past.outage.step === "replace" || past.outage.kind === "timed-out";
-  if (state === "unset" && past.outage.step && !isFinal) past.outage.step = "set-up";
+  // A host can lose its disk after the verdict, which earns the job another try.
+  if (state === "unset" && past.outage.step === "give-up" && past.outage.kind !== "timed-out")
+    past.outage.step = "restart";
   const { key, step, dueAt } = past.outage;
   if (!step && draft.isDue(dueAt))
     draft.actions.push({ kind: "stop", ...last, outage: key, why: past.outage.why, culprit: view.culprit });
 }
 
 export function isRestartDue(draft: JobsDraft, view: GangView, { outage }: ReplicaHistory): boolean {
-  return (outage?.step === "restart" || outage?.step === "set-up") && !view.preempted && draft.isDue(outage.dueAt);
+  return outage?.step === "restart" && !view.preempted && draft.isDue(outage.dueAt);
 }
 
 /** Where no host has a record left, there is nothing to stop. */
@@ -85,7 +87,7 @@ function noteWipe({ seen, events }: JobsDraft, { replica, targets }: GangAttempt
   );
   if (!wiped) return;
   past.down = { since: seen.now, cause: "unset" };
-  const message = `${replica} is not set up: ${wiped.host} has lost its disk; setting its hosts up again`;
+  const message = `${replica} is not set up: ${wiped.host} has lost its disk; it starts again once its hosts are set up`;
   events.push({ kind: "unset", replica, slice: locate(wiped.host).slice, message });
 }
 
@@ -106,8 +108,14 @@ export function noteSetback(
   if (["running", "finished", "waiting", "pending"].includes(view.state)) past.setback = undefined;
 }
 
-/** Once every host has confirmed the stop, the failure is counted and the next step is chosen. */
-export function takeOutcome(draft: JobsDraft, view: GangView, past: ReplicaHistory, outcome: Outcome): void {
+/** Once every host has confirmed the stop, the failure is counted and the next step is chosen. `lost` excuses it. */
+export function takeOutcome(
+  draft: JobsDraft,
+  view: GangView,
+  past: ReplicaHistory,
+  outcome: Outcome,
+  lost?: string,
+): void {
   const { now, settings } = draft.seen;
   const { action, error, log = "" } = outcome;
   const { outage } = past;
@@ -116,13 +124,17 @@ export function takeOutcome(draft: JobsDraft, view: GangView, past: ReplicaHisto
   if (error && action.kind === "stop") outage.dueAt = now + Math.max(1000, settings.backoff);
   if (error || action.kind !== "stop" || action.outage !== outage.key || outage.step) return;
 
+  if (lost && (outage.kind === "crashed" || outage.kind === "hung"))
+    Object.assign(outage, { kind: "interrupted", why: `${outage.why}, as ${lost} was being lost` });
   const hasFailed = outage.kind === "crashed" || outage.kind === "hung";
-  if (hasFailed && view.ranMs >= healthySpellMs) past.relapses = (past.relapses ?? 0) + 1;
+  const isRelapse = hasFailed && view.ranMs >= healthySpellMs;
+  if (isRelapse) past.relapses = (past.relapses ?? 0) + 1;
+  if (hasFailed) past.doubts = [...(past.doubts ?? []), { at: outage.at, slices: slicesOf(view.gang), isRelapse }];
   forgetFaults(view, past);
   if (outage.kind === "timed-out") outage.step = "give-up";
   else outage.step = hasFailed ? countFailure(draft, view, past, outcome) : countInterruption(draft, view, past);
   const waitMs = backoffMs(settings.backoff, (hasFailed ? past.failures : past.interruptions) - 1, replica);
-  outage.dueAt = now + (outage.step === "replace" ? 0 : waitMs);
+  outage.dueAt = now + (outage.step === "restart" ? waitMs : 0);
   // The slices reducer acts on that verdict in the next round.
   if (outage.step === "replace") draft.isDue(now + 1);
   const next = view.preempted ? "waiting for its slice to go" : nextWords(outage, past, now);
@@ -167,7 +179,6 @@ function countInterruption({ seen }: JobsDraft, view: GangView, past: ReplicaHis
   const isFutile = view.selfEnded && view.ranMs < quickExitMs && needsAreUp(view, seen) && !isRayWorker;
   past.interruptions++;
   past.quickExits = isFutile ? (past.quickExits ?? 0) + 1 : undefined;
-  if (past.outage?.kind === "unset") return "set-up";
   if (past.quickExits === undefined || past.quickExits <= Math.max(role.restarts, 2)) return "restart";
   past.failures = past.quickExits;
   return "give-up";
@@ -177,11 +188,9 @@ export function nextWords({ kind, step, dueAt }: Outage, { failures }: ReplicaHi
   const wait = dueAt > now ? ` in ${span(dueAt - now)}` : "";
   switch (step) {
     case undefined:
-      return "stopping it on every host";
+      return kind === "timed-out" ? "stopping it on every host" : "its evidence is saved, and it is restarted";
     case "restart":
-      return `restarting it${wait}`;
-    case "set-up":
-      return `setting its hosts up again${wait}`;
+      return `${kind === "unset" ? "setting its hosts up and restarting" : "restarting"} it${wait}`;
     case "replace":
       return "it keeps failing on this machine, so its slice is to be replaced";
     case "give-up":

@@ -12,6 +12,7 @@ import { launchDigest } from "../../../fleet/specs.ts";
 import { foldNames, span } from "../../../fleet/text.ts";
 import { type Decided, Draft, type Situation } from "../draft.ts";
 import type { SlicesDecided } from "../slices/reducer.ts";
+import { lostNear, settleDoubts } from "./excuses.ts";
 import { failureOf, flagFailures } from "./failures.ts";
 import {
   closeOutage,
@@ -31,16 +32,20 @@ export interface JobsDecided extends Decided<History["jobs"]> {
   readonly restarts: ReadonlyMap<string, number>;
   /** Replicas that were ended for good, and should give up their seat. */
   readonly failed: Ledger["failed"];
+  readonly excused: readonly string[];
 }
 
 export type JobsDraft = Draft<History["jobs"]>;
 
-export function reduceJobs(seen: Situation, { lost, ending }: SlicesDecided): JobsDecided {
+export function reduceJobs(seen: Situation, decided: SlicesDecided): JobsDecided {
+  const { lost, ending } = decided;
   const draft = new Draft(seen, currentJobs(seen));
   const { gangs, learnt, running, outcomes } = seen;
   for (const [replica, past] of Object.entries(draft.history)) {
     past.attempt = Math.max(past.attempt, learnt.attempts[replica] ?? 0);
     if (gangs.get(replica)?.state !== "finished") past.finished ??= learnt.finished[replica];
+    if (past.doubts) settleDoubts(draft, decided, replica, past);
+    noteIdleness(seen, gangs.get(replica), past);
     if (gangs.has(replica) || replica in seen.ledger.placements) continue;
     noteRunTime(draft, undefined, past);
     // A person has had it tried again.
@@ -74,7 +79,8 @@ export function reduceJobs(seen: Situation, { lost, ending }: SlicesDecided): Jo
     noteTimeout(draft, view, past);
     const outcome = ended.get(replica);
     noteSetback(draft, view, past, outcome);
-    if (outcome) takeOutcome(draft, view, past, outcome);
+    if (outcome)
+      takeOutcome(draft, view, past, outcome, lostNear(draft, decided, { at: past.outage?.at ?? 0, slices }));
 
     if (view.state === "running" && !past.outage) noteRunning(draft, view, past);
     else if (view.state === "finished") noteFinished(draft, view, past);
@@ -84,8 +90,11 @@ export function reduceJobs(seen: Situation, { lost, ending }: SlicesDecided): Jo
     const failure = failureOf(draft, view, past);
     if (failure) failed[replica] = failure;
   }
-  flagFailures(draft);
-  return Object.assign(draft, { restarts, failed });
+  const excused = Object.entries(seen.ledger.failed).flatMap(([replica, { attempt = 0, needs }]) =>
+    attempt === draft.history[replica]?.excused && !needs && !failed[replica] ? replica : [],
+  );
+  flagFailures(draft, excused);
+  return Object.assign(draft, { restarts, failed, excused });
 }
 
 /** The counts start again when a person changes a role. */
@@ -119,6 +128,13 @@ function noteLoss(
   past.down ??= { since: now, cause };
   // What began as maintenance has turned out to be a loss.
   if (past.down.cause === "maintenance" && cause === "preempted") past.down.cause = cause;
+}
+
+/** A host that does not answer is a trouble of its own. */
+function noteIdleness({ nodes, now }: Situation, view: GangView | undefined, past: ReplicaHistory): void {
+  const isDown = view && view.state !== "running" && view.state !== "finished" && view.state !== "unknown";
+  past.idleSince =
+    isDown && slicesOf(view.gang).some((slice) => nodes.has(slice)) ? (past.idleSince ?? now) : undefined;
 }
 
 function noteRunning({ seen, events }: JobsDraft, view: GangView, past: ReplicaHistory): void {

@@ -82,7 +82,7 @@ export function reduceRepairs(seen: Situation, cloud: Cloud, slices: SlicesDecid
 function factsOf(
   { seen, deleting }: RepairsDraft,
   slices: SlicesDecided,
-  { history, failed }: JobsDecided,
+  { history, failed, excused }: JobsDecided,
 ): WatchdogFacts {
   const { ledger, applied, learnt } = seen;
   const deletable = slices.condemned.filter(
@@ -91,6 +91,7 @@ function factsOf(
   return {
     ...withHistory(learnt, history, ledger),
     failed,
+    excused,
     dead: deadNodes(slices.history),
     unsaved: [...slices.unsaved],
     unfit: [...slices.unfit],

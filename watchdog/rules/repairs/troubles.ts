@@ -5,7 +5,7 @@ import { isSpot } from "../../../fleet/cloud.ts";
 import type { SliceHistory } from "../../../fleet/history.ts";
 import { sliceOf } from "../../../fleet/layout.ts";
 import { unconfirmedStop } from "../../../fleet/plan/stops.ts";
-import type { Plan, SlicePlan } from "../../../fleet/plan/types.ts";
+import type { Finding, Plan, SlicePlan } from "../../../fleet/plan/types.ts";
 import { staleSlices } from "../../../fleet/published.ts";
 import { explain, shortageKey } from "../../../fleet/shortage.ts";
 import { foldNames, span } from "../../../fleet/text.ts";
@@ -17,20 +17,24 @@ import type { RepairsDraft } from "./reducer.ts";
 const stuckAfterMs = 20 * 60_000;
 /** An unhealthy spot node is usually found lost within this time, which is the better news to give. */
 const verdictMs = 2 * 60_000;
+/** Creates that are this close together were asked for in one go. */
+const waveMs = 30_000;
 
 export function flagSlice(draft: RepairsDraft, plan: SlicePlan, past: Readonly<SliceHistory>): void {
   const { ledger, applied, lockHolder, before } = draft.seen;
   const { name, slice, node, condition } = plan;
   const key = `slice/${name}`;
   const open = [before.announced.incidents[key]?.kind].find(isTroubleKind);
-  const [kind, why, next] = troubleOf(draft, plan, past, open) ?? [];
+  const [kind, why, next, since] = troubleOf(draft, plan, past, open) ?? [];
   if (!kind || !next) return;
   // A slice that is new, or that a person is replacing, is no one's loss.
   const isIntended = lockHolder || ledger.slices[name]?.replacing || !lastReached(applied, slice?.hosts[0]);
   const isInDoubt =
     kind === "maintenance" && node?.phase === "up" && isSpot(node) && !draft.isDue((past.lostAt ?? 0) + verdictMs);
-  const provisional = !open && (isInDoubt || (kind === "lost" && condition !== "dead" && Boolean(isIntended)));
-  draft.troubles.push({ key, kind, slice: name, reason: `${name}: ${why}`, next, provisional });
+  const isComing =
+    condition === "missing" ? kind === "lost" || plan.action !== "wait" : kind === "lost" && condition !== "dead";
+  const provisional = !open && (isInDoubt || (isComing && Boolean(isIntended)));
+  draft.troubles.push({ key, kind, slice: name, reason: `${name}: ${why}`, next, since, provisional });
 }
 
 function troubleOf(
@@ -38,8 +42,8 @@ function troubleOf(
   plan: SlicePlan,
   { deletingSince }: Readonly<SliceHistory>,
   open: TroubleKind | undefined,
-): [kind: TroubleKind, why: string, next: string] | undefined {
-  const { now } = draft.seen;
+): [kind: TroubleKind, why: string, next: string, since?: number] | undefined {
+  const { now, findings } = draft.seen;
   const { condition, action, node, unwanted, reason = "", retryAt } = plan;
   const mustGo = unwanted || condition === "dead" || condition === "outdated";
   const movingSince = node?.phase === "creating" ? node.createdAt : deletingSince;
@@ -54,11 +58,15 @@ function troubleOf(
 
   if (mustGo) return ["lost", reason, "it is deleted and created again"];
   if (condition === "missing") {
-    if (retryAt && !draft.isDue(retryAt)) return ["shortage", reason, `next try in ${span(retryAt - now)}`];
-    if (action === "wait") return ["withheld", reason, "it is not created"];
-    // While it is being tried again, the last refusal is still the news.
     const refusal = draft.history.shortages[shortageKey(plan.slice?.poolName ?? "", plan.zone)];
-    if (refusal && open === "shortage") return [open, explain(refusal, plan.zone), "it is being tried again"];
+    if (retryAt && !draft.isDue(retryAt))
+      return ["shortage", reason, `next try in ${span(retryAt - now)}`, refusal?.at];
+    if (action === "wait") return ["withheld", reason, "it is not created"];
+    // While it is being tried again, the last refusal is still the news, until a create of its pool succeeds there.
+    const isGranted = ({ slice, node }: Finding): boolean =>
+      slice?.pool === plan.slice?.pool && node?.zone === plan.zone && node.createdAt > (refusal?.at ?? 0) + waveMs;
+    if (refusal && (open === "shortage" || !findings.some(isGranted)))
+      return ["shortage", explain(refusal, plan.zone), "it is being tried again", refusal.at];
     return [open ?? "lost", "it does not exist", "it is created"];
   }
   if (condition === "queued" && node?.failure) {

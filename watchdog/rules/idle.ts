@@ -1,0 +1,81 @@
+// Whatever keeps a gang from running, chips that bill meanwhile are told of. Ordinary waits are only shown, for a while.
+
+import { sum } from "../../fleet/collections.ts";
+import type { GangView } from "../../fleet/gang-state.ts";
+import { enabledRoles, slicesOf } from "../../fleet/gangs.ts";
+import type { History, ReplicaHistory } from "../../fleet/history.ts";
+import { isBeingSetUp } from "../../fleet/host-status.ts";
+import { isUpFor } from "../../fleet/next-step.ts";
+import { foldNames } from "../../fleet/text.ts";
+import { type TroubleKind, troubleKinds } from "../trouble-kinds.ts";
+import type { Draft, Situation } from "./draft.ts";
+import { nextWords } from "./jobs/outages.ts";
+
+/** For a create, a boot and a set-up. Each role's `readyTimeout` is added. */
+const ordinaryMs = 30 * 60_000;
+
+/** `draft` has every other rule's troubles. */
+export function flagIdleGangs(draft: Draft<unknown>, jobs: History["jobs"]): void {
+  const { gangs, nodes, findings, ledger, before, statuses, lockHolder, now } = draft.seen;
+  const subjectsOf = (some: typeof draft.troubles): Set<string> =>
+    new Set(some.map(({ replica, slice }) => replica ?? slice ?? "the fleet"));
+  const grave = draft.troubles.filter(({ kind }) => troubleKinds[kind].failsUp);
+  const shown = subjectsOf([...grave, ...draft.troubles.filter(({ replica }) => replica)]);
+  const told = subjectsOf(grave.filter(({ provisional }) => !provisional));
+  // No one can say when capacity will come. By slice, since when it has been awaited.
+  const short = new Map<string | undefined, number>();
+  for (const { name, condition, request, node } of findings)
+    if (condition === "queued") short.set(name, (request ?? node)?.createdAt ?? 0);
+  for (const { kind, slice, provisional } of grave)
+    if ((kind === "shortage" || kind === "withheld") && !provisional) short.set(slice, 0);
+  const patienceMs = ordinaryMs + sum(enabledRoles(ledger).map(({ readyTimeout = 0 }) => readyTimeout));
+
+  for (const [replica, view] of ledger.isGoing ? [] : gangs) {
+    const { gang, state, targets } = view;
+    const past = jobs[replica];
+    if (past?.idleSince === undefined) continue;
+    const needed = targets && gang.needs.find((other) => !isUpFor(replica, gangs.get(other)));
+    const awaited = needed ? gangs.get(needed)?.gang : gang;
+    const subjects = [gang, awaited ?? gang].flatMap((each) => [needed ?? replica, each.replica, ...slicesOf(each)]);
+    const shortSince = Math.min(...subjects.map((each) => short.get(each) ?? Number.POSITIVE_INFINITY));
+    const [isShort, isTold] = [Number.isFinite(shortSince), subjects.some((each) => told.has(each))];
+    // The replicas of a role wait for the same others.
+    const key = `idle/${needed ? gang.role.id : replica}`;
+    const isBlocked = !awaited || (state === "pending" && before.starts[replica]?.error);
+    const isOverdue = !told.has("the fleet") && draft.isDue(past.idleSince + patienceMs);
+    const provisional = !(key in before.announced.incidents || isShort || (!isTold && (isBlocked || isOverdue)));
+    const isUnderWay = state === "pending" && (lockHolder || targets?.some((at) => isBeingSetUp(at, statuses)));
+    if (provisional && targets && !needed && (isUnderWay || subjects.some((each) => shown.has(each)))) continue;
+
+    const [kind, why, next] = troubleOf(draft.seen, view, past, needed);
+    const reason = `${why}, while ${foldNames(slicesOf(gang).filter((slice) => nodes.has(slice)))} bills`;
+    const since = Math.min(now, Math.max(past.idleSince, isShort ? shortSince : 0));
+    draft.troubles.push({ key, kind, replica, slice: gang.slice.name, reason, next, since, provisional });
+  }
+}
+
+function troubleOf(
+  { nodes, gangs, before, now }: Situation,
+  { gang, state, why }: GangView,
+  past: ReplicaHistory,
+  needed: string | undefined,
+): [kind: TroubleKind, why: string, next: string] {
+  const { replica, role } = gang;
+  const lacking = slicesOf(gang).filter((slice) => !nodes.has(slice));
+  if (lacking.length > 0) {
+    const share = `${slicesOf(gang).length - lacking.length} of its ${slicesOf(gang).length} slices`;
+    return ["incomplete", `${replica} has ${share}, and waits for ${foldNames(lacking)}`, "it starts once it has all"];
+  }
+  if (needed) {
+    const lack = gangs.get(needed)?.targets ? "is not ready" : "has no slice";
+    return ["unmet-need", `${role.id} needs ${needed}, which ${lack}`, "it starts once that is ready"];
+  }
+  if (state === "draining") return ["notice", `${replica} has had a notice`, "it restarts once it has ended"];
+  if (state !== "pending" && state !== "waiting") {
+    const next = past.outage?.step ? nextWords(past.outage, past, now) : "it is restarted";
+    return ["interrupted", `${replica} is down: ${past.outage?.why ?? why}`, next];
+  }
+  const error = before.starts[replica]?.error;
+  const reason = `${replica} has not started with its current settings${error ? ` (${error})` : ""}`;
+  return ["not-set-up", reason, "it starts once its hosts are set up, and any earlier copy has stopped"];
+}
