@@ -8,6 +8,7 @@ import { hostStatus } from "../fleet/host-status.ts";
 import { pointLabel } from "../fleet/matrix.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
 import { unreadNotices } from "../fleet/plan/unread.ts";
+import { namesOf } from "../fleet/text.ts";
 import { alert } from "./alerts.ts";
 import { type Decided, Draft, type Situation } from "./rules/draft.ts";
 import { flagIdleGangs } from "./rules/idle.ts";
@@ -40,8 +41,7 @@ export function announce(
   if (fleet) {
     flagUnheardHosts(draft);
     flagIdleGangs(draft, fleet.jobs);
-    for (const reason of fleet.plan.warnings.filter((text) => !draft.troubles.some((each) => each.reason === text)))
-      draft.troubles.push({ key: reason, kind: "warning", reason, next: "it is left alone" });
+    flagPlan(draft, fleet.plan);
   }
   // The first that is reported under a key stands.
   const troubles = new Map<string, Trouble>();
@@ -100,6 +100,15 @@ function flagOwnTroubles(draft: Announcing): void {
     const next = "nothing there is created, deleted or moved until it can be read; other zones go on";
     draft.troubles.push({ key: `zone/${zone}`, kind: "unreadable", reason, next, since, provisional });
   }
+}
+
+function flagPlan({ seen, troubles }: Announcing, { slices, warnings }: Plan): void {
+  for (const reason of warnings.filter((text) => !troubles.some((each) => each.reason === text)))
+    troubles.push({ key: reason, kind: "warning", reason, next: "it is left alone" });
+  if (!seen.ledger.isGoing) return;
+  const left = namesOf(slices.filter(({ node, request }) => node ?? request)) || "nothing";
+  const next = "a watchdog releases its slices; tpu-fleet down --confirm finishes the job";
+  troubles.push({ key: "going", kind: "going", reason: `the fleet is being taken down, with ${left} left`, next });
 }
 
 /** An incident is announced when it opens. A change of its kind is only logged. */

@@ -9,6 +9,7 @@ import type { Ledger } from "../fleet/ledger.ts";
 import { roleIdOf, withIdleHelpers } from "../fleet/roles.ts";
 import { blockedRoles, isPaused } from "../fleet/stages.ts";
 import type { Situation } from "./rules/draft.ts";
+import { mayBeExcused } from "./rules/jobs/excuses.ts";
 import type { Decision } from "./types.ts";
 
 export type ReplicaState = Exclude<GangState, "pending" | "unset"> | "starting" | "gave-up" | "blocked" | "paused";
@@ -100,6 +101,10 @@ function failuresOf(
   const failures = new Map<string, FinalFailure>();
   const fail = (replica: string, why: string, exitCode?: number): unknown =>
     failures.set(replica, { why, exitCode: exitCode || 1 });
+  // A watchdog may yet put these failures down to a machine that is about to be lost.
+  const doubted = new Set(
+    unwatched ? [] : Object.keys(history.jobs).filter((each) => mayBeExcused(history.jobs[each])),
+  );
   for (const [replica, view] of gangs) {
     const [state, outage] = [states.get(replica), history.jobs[replica]?.outage];
     const why = outage?.why ?? view.why ?? "it failed";
@@ -107,18 +112,19 @@ function failuresOf(
     const exitCode = view.state === "crashed" ? view.exitCode : outage?.exitCode;
     // The history may be from before a restart, which its hosts are about to report.
     const isInDoubt = unwatched ? view.state === "unknown" : view.targets?.some(({ host }) => !statuses.has(host));
-    if (state === "gave-up" && !isInDoubt) fail(replica, `${why}, and it was given up on`, exitCode);
+    if (state === "gave-up" && !isInDoubt && !doubted.has(replica))
+      fail(replica, `${why}, and it was given up on`, exitCode);
     else if (unwatched === "for good" && (state === "crashed" || state === "hung"))
       fail(replica, `${why}, and no watchdog runs to restart it`, exitCode);
     else if (unwatched && state === "crashed" && isAbandoned(seen, view, outage?.at))
       fail(replica, `${why}, and nothing has restarted it`, exitCode);
   }
-  for (const replica of recordedFailures(ledger, judged)) {
+  for (const replica of recordedFailures(ledger, judged).filter((each) => !doubted.has(each))) {
     const why = history.jobs[replica]?.outage?.why ?? "it failed";
     fail(replica, `${why}, and it was given up on`, ledger.failed[replica]?.exitCode);
   }
   const blocked = blockedRoles(enabledRoles(ledger), new Set(failures.keys()));
-  const seated = new Set([...gangs.keys()].map(roleIdOf));
+  const seated = new Set([...gangs.keys(), ...doubted].map(roleIdOf));
   const isReleased = isReleaseDue(ledger, seen.cloud);
   const standing = new Set<unknown>(plan?.slices.flatMap(({ name, node }) => (node ? name : [])));
   for (const [replica, state] of states) {

@@ -61,6 +61,7 @@ const rows = {
   hold: { failsUp: true, webhookAfterMs: 0 },
   grant: { failsUp: false, webhookAfterMs: 0 },
   stale: { failsUp: false, webhookAfterMs: 0 },
+  going: { failsUp: false, notifyAfterMs: never, webhookAfterMs: never },
   warning: { failsUp: false, notifyAfterMs: never, webhookAfterMs: never },
   // Only `status` can see this one.
   "watchdog-quiet": { failsUp: false, notifyAfterMs: never, webhookAfterMs: never },

@@ -16,7 +16,6 @@ import { progressOf } from "../shared/progress.ts";
 import { replicasByHost, type Selection, select } from "../shared/selection.ts";
 import { watchdogNotices } from "../shared/watcher.ts";
 import type { HostRow, ReplicaRow, SliceRow, Status } from "./format.ts";
-import { troublesOf } from "./troubles.ts";
 
 const iso = (ms: number | undefined): string | null => (ms === undefined ? null : new Date(ms).toISOString());
 
@@ -34,8 +33,10 @@ export function statusOf(round: Round): Status {
     watchdog: null,
     viewAgeSeconds: null,
     lockedBy: lockHolder ? clean(lockHolder) : null,
-    troubles: troublesOf(round).map(({ kind, slice = null, replica = null, reason, next, since }) => {
-      return { kind, slice, replica, reason: clean(reason), next: clean(next), since: iso(since) };
+    troubles: round.decision.troubles.map(({ kind, slice = null, replica = null, reason, next, since }) => {
+      // One that this look has only just found may be much older.
+      const known = since < round.at ? since : undefined;
+      return { kind, slice, replica, reason: clean(reason), next: clean(next), since: iso(known) };
     }),
     slices: slicesOf(round),
     hosts: hostsOf(round, everything),

@@ -1,6 +1,6 @@
 // A job often fails just before, or just after, its machine is known to be lost.
 import { describe, expect, test } from "vitest";
-import { hour, launched, minute, second, vms } from "./scene.ts";
+import { hour, launched, minute, Scene, second, vms } from "./scene.ts";
 
 const losses = {
   preempted: (scene, slice) => scene.preempt(slice),
@@ -83,4 +83,19 @@ test("a crash just after maintenance begins is excused, and a crash loop that ou
   scene.world.broken.set("d/job/0", "ValueError");
   scene.exit("job/0", 1);
   expect([(await scene.wait(hour)).running(), scene.said("gave-up").length]).toEqual([0, 1]);
+});
+
+test.each([
+  ["an hour in is final for wait only once its machine has outlived it", hour, false],
+  ["in its first seconds is final at once", 5 * second, true],
+])("a failure %s", async (_, ranMs, isFinalAtOnce) => {
+  const scene = new Scene();
+  await scene.up({ quota: { a: vms(1) }, roles: { job: { restarts: 0 } } });
+  await scene.until(() => scene.running() > 0);
+  (await scene.wait(ranMs)).exit("job/0", 3);
+  const status = () => scene.world.decision.replicas.get("d/job/0");
+  await scene.wait(10 * second);
+  expect(status()).toMatchObject({ state: "gave-up", isOver: isFinalAtOnce });
+  await scene.wait(85 * second);
+  expect(status()).toMatchObject({ isOver: true, failure: { exitCode: 3 } });
 });

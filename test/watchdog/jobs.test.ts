@@ -291,7 +291,8 @@ describe("gangs", () => {
       return "process 7 survives SIGKILL";
     };
     scene.exit("job/0", 143);
-    expect((await scene.wait(minute)).incidents()).toEqual([]);
+    expect((await scene.wait(30 * second)).incidents()).toEqual([]);
+    expect((await scene.wait(30 * second)).incidents()).toEqual(["restart-failed"]);
     expect((await scene.wait(hour)).incidents()).toEqual(["restart-failed"]);
     expect(scene.troubles()).toEqual([expect.stringMatching(/survives SIGKILL.*tpu-fleet replace p-1/)]);
     expect([scene.starts("job/0").length, scene.deleted()]).toEqual([1, []]);

@@ -1,5 +1,4 @@
 import { describe, expect, test } from "vitest";
-import { replicaStates } from "../../cli/shared/replicas.ts";
 import { range } from "../../fleet/collections.ts";
 import { lastAttemptOf } from "../../fleet/next-step.ts";
 import { rolesOf } from "../../fleet/roles.ts";
@@ -230,7 +229,7 @@ describe("stages", () => {
     const { quota, roles } = fleet("exit 1 after 60");
     const scene = await (await begun({ quota, roles: { ...roles, board: { alongside: "train" } } })).wait(2 * hour);
     const [{ round }] = scene.world.watchdogs.values();
-    expect([scene.running(), replicaStates(round).get("d/board/0")]).toEqual([0, "blocked"]);
+    expect([scene.running(), round.decision.replicas.get("d/board/0").state]).toEqual([0, "blocked"]);
   });
 
   test("a stack from an earlier release keeps that slice until an up has announced the rule", async () => {
