@@ -37,13 +37,9 @@ export function registerHook(program: Command): void {
     await dial(folder, host);
   });
 
-  hook.command("handover").action(async () => {
-    const { beginTeardown, teardownSchema } = await import("../stack/teardown.ts");
-    await beginTeardown(teardownSchema.parse(JSON.parse(await text(process.stdin))));
-  });
-
-  hook.command("sweep").action(async () => {
-    const { endTeardown, teardownSchema } = await import("../stack/teardown.ts");
-    await endTeardown(teardownSchema.parse(JSON.parse(await text(process.stdin))), console.log);
-  });
+  for (const step of ["release", "handover", "sweep"] as const)
+    hook.command(step).action(async () => {
+      const [{ tearDown }, { sweepSchema }] = [await import("../stack/teardown.ts"), await import("../stack/state.ts")];
+      await tearDown(step, sweepSchema.parse(JSON.parse(await text(process.stdin))), console.log);
+    });
 }

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { basename } from "node:path";
 import * as pulumi from "@pulumi/pulumi";
 import { Router } from "../cloud/router.ts";
 import { SshHosts } from "../cloud/ssh/hosts.ts";
@@ -14,6 +15,7 @@ import { type FleetSummary, summarize } from "../fleet/plan/summary.ts";
 import type { FleetHost, FleetOutputs, FleetSlice } from "../fleet/published.ts";
 import { mask, secretsOf } from "../fleet/secrets.ts";
 import { Backend } from "../stack/backend.ts";
+import { nextLaunchName, noteName } from "../stack/launch-name.ts";
 import { backendIdentity } from "../stack/location.ts";
 import { types } from "../stack/resources.ts";
 import { readRun, writeResult } from "../stack/run-folder.ts";
@@ -115,8 +117,10 @@ async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, r
   if (!shipment) throw new UserError("The fleet has been destroyed meanwhile.");
 
   const { desired } = shipment;
-  const found =
-    state.ledger ?? newLedger(randomUUID(), pulumi.getStack(), ownerOf(await backendIdentity(), ...stack), desired);
+  const name = state.ledger?.stack ?? basename(state.sweep?.stack ?? (await nextLaunchName(stack[1], stack[2])));
+  const owner = ownerOf(await backendIdentity(), stack[0], stack[1], name);
+  const found = state.ledger ?? newLedger(randomUUID(), name, owner, desired);
+  if (isEdit && !pulumi.runtime.isDryRun()) await noteName(stack[1], name, stack[2]);
   const slices = new Router(found, desired);
   const store = await storeOf(stack[1], { ...found, desired }, slices.google);
   if (found.isRebuilt && !store.isShared)
@@ -125,14 +129,15 @@ async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, r
     );
   // On some backends a new `bucket` moves the Store, and the plan with it.
   const isMoving = state.ledger && (await storeOf(stack[1], found, slices.google)).location !== store.location;
-  const ledger = isMoving ? await readPlan(store, found) : found;
+  // A watchdog follows the higher serial, and goes on writing to the old Store until it has read the state.
+  const ledger = isMoving ? await readPlan(store, { ...found, serial: found.serial + 10_000 }) : found;
   const hosts = new SshHosts(slices, store, ledger.desired, state);
   if (run.kind === "repair" && run.lease && store.isShared) void endRunWithLease(store, run.lease);
   const means = { fleet, run, state, ledger, shipment, api: slices, hosts, store, sources: given.sources };
   const resources = new FleetResources({ ...means, transform: transform?.vm });
   const ports = { clock: systemClock, slices, hosts, store };
   const running = withShortTraces(() => runProgram({ ...ports, run, resources, state, ledger, desired }));
-  const { failures, ...applied } = await running.catch(rethrowMasked).finally(() => hosts.close());
-  writeResult({ outcome: "applied", failures, edit: desiredDigest(desired) });
+  const { failures, isSettled, ...applied } = await running.catch(rethrowMasked).finally(() => hosts.close());
+  writeResult({ outcome: "applied", failures, isSettled, edit: desiredDigest(desired) });
   return applied;
 }

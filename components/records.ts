@@ -4,7 +4,6 @@ import { apisOf } from "../fleet/apis.ts";
 import { UserError } from "../fleet/errors.ts";
 import { layoutOf, nodePrefix } from "../fleet/layout.ts";
 import { type Desired, desiredDigest, type Ledger, storeLedger } from "../fleet/ledger.ts";
-import { sweptBy } from "../stack/holdings.ts";
 import { types } from "../stack/resources.ts";
 import type { StackState } from "../stack/state.ts";
 import { hookCommand } from "./hook.ts";
@@ -14,10 +13,11 @@ function teardownOf({ desired, owner, stack }: Ledger): { project: string; owner
   return { project: desired.project, owner, stack: `${pulumi.getOrganization()}/${pulumi.getProject()}/${stack}` };
 }
 
-/** An `up` with no edit must show no change, so a stack that has no handover gets it with its next edit. */
-function wantsHandover(desired: Desired, state: StackState): boolean {
+/** An `up` with no edit must show no change, so a stack that lacks one of these Commands gets it with its next edit. */
+function wants(step: "release" | "handover", desired: Desired, state: StackState): boolean {
   const isEdited = !state.ledger || desiredDigest(state.ledger.desired) !== desiredDigest(desired);
-  return isEdited || state.hasHandover || [...state.guards.values()].includes("retainOnDelete");
+  const isNeeded = step === "handover" && [...state.guards.values()].includes("retainOnDelete");
+  return isEdited || state.hooks.has(step) || isNeeded;
 }
 
 /**
@@ -29,9 +29,9 @@ export function declareSweep(ledger: Ledger, opts: pulumi.CustomResourceOptions,
   const { config } = ledger.desired;
   const { tpu: zones, compute } = apisOf(config, ledger).zones;
   // A template or a policy can outlast its pool, so a zone that has had one is never forgotten.
-  const ever = new Set([...compute, ...(sweptBy(state)?.computeZones ?? [])]);
+  const ever = new Set([...compute, ...(state.sweep?.computeZones ?? [])]);
   const computeZones = ever.size > 0 ? [...ever].sort() : undefined;
-  const names = wantsHandover(ledger.desired, state)
+  const names = wants("handover", ledger.desired, state)
     ? [...layoutOf(config).keys()].map((slice) => nodePrefix(config) + slice)
     : undefined;
   const stdin = JSON.stringify({
@@ -60,8 +60,7 @@ export async function refuseTargetedEdit(ledger: Ledger, sweep: local.Command): 
 
 /**
  * Saves the ledger as a component's outputs, which every run writes, even one that fails or is targeted.
- * Pulumi deletes the deepest resources first. Two levels below the sweep, this goes before any TPU does,
- * so a destroy that is cut short leaves nothing for a repair to revive.
+ * Pulumi deletes the deepest resources first, which gives the steps of stack/teardown.ts their order.
  * `wanted` is what the sweep was declared for. The copy that a migration saves is from before that edit.
  */
 export function declareLedger(
@@ -71,10 +70,11 @@ export function declareLedger(
   state: StackState,
 ): pulumi.Resource {
   const records = new pulumi.ComponentResource(types.records, "records", {}, opts);
-  // Deleted after the ledger, and while the state still says which TPUs have `retainOnDelete`.
-  const args = { delete: hookCommand("handover"), stdin: JSON.stringify(teardownOf(ledger)) };
-  const dependsOn = wantsHandover(wanted, state) ? [new local.Command("handover", args, { parent: records })] : [];
-  return new LedgerRecord(ledger, { parent: records, dependsOn });
+  const stdin = JSON.stringify(teardownOf(ledger));
+  const declare = (step: "release" | "handover", parent: pulumi.Resource): pulumi.Resource[] =>
+    wants(step, wanted, state) ? [new local.Command(step, { delete: hookCommand(step), stdin }, { parent })] : [];
+  const record = new LedgerRecord(ledger, { parent: records, dependsOn: declare("handover", records) });
+  return declare("release", record)[0] ?? record;
 }
 
 class LedgerRecord extends pulumi.ComponentResource {

@@ -111,6 +111,8 @@ export interface Store {
 
 /** What the fleet needs to know of Pulumi's state. */
 export interface FleetState extends Applied {
+  /** The stack's name now. The plan has the one that the fleet was launched under. */
+  readonly stack?: string;
   /** Its copy of the plan, or the Store's plan if that has been read. Absent if the stack has no fleet. */
   readonly ledger?: Ledger;
   /** An earlier release wrote that copy, and would still act on it. So the plan must not change until a run has. */

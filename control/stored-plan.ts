@@ -15,8 +15,16 @@ const [cipher, ivBytes, tagBytes] = ["aes-256-gcm", 12, 16] as const;
 const zoneList = z.array(z.string()).readonly();
 const fileSchema = z.object({ zones: zoneList, computeZones: zoneList, sealed: z.string() });
 
+export const plansFolder = "plans/";
+
 /** Named for its fleet, so that one whose key has been lost with the state is simply left aside. */
-export const planFile = ({ id }: Pick<Ledger, "id">): string => `plans/${id}.json`;
+export const planFile = ({ id }: Pick<Ledger, "id">): string => `${plansFolder}${id}.json`;
+
+/** Of every plan in the Store, even one that has been left aside. */
+export async function plannedZones(store: Store): Promise<z.infer<typeof fileSchema>[]> {
+  const files = await Promise.all((await store.list(plansFolder)).map(({ name }) => store.get(name)));
+  return files.flatMap((file) => parseJson(fileSchema.parse, file?.text) ?? []);
+}
 
 /** The plan holds the config's secrets, and whoever can write to the Store must not be able to change it. */
 function seal(ledger: Ledger): string {
@@ -69,4 +77,15 @@ export async function updatePlan(
     if (stored) return stored;
   }
   throw new UserError(`Others kept changing the plan in ${store.location}, so this change was not made. Try again.`);
+}
+
+/** For good. Every host gets a new generation with no work, so whoever has yet to read this can start nothing there. */
+export function markGoing(ports: Pick<Ports, "store" | "clock">, known: Ledger): Promise<Ledger> {
+  return updatePlan(ports, known, (latest) => {
+    const generation = latest.generation + 1;
+    const hosts = [...Object.keys(latest.generations), ...Object.values(latest.placements).flatMap((at) => at.hosts)];
+    const generations = Object.fromEntries(hosts.map((host) => [host, generation]));
+    const noWork = { placements: {}, lineUp: {}, trial: undefined, former: undefined, held: [] };
+    return latest.isGoing ? latest : { ...latest, ...noWork, isGoing: true, generation, generations };
+  });
 }

@@ -44,6 +44,11 @@ export function forgetStoredLogin(stack: string, backend: Lock): Promise<boolean
   );
 }
 
+/** Every release, on every machine, leaves a fleet alone whose state has no plan. */
+export function forgetPlan(stack: string, backend: Lock): Promise<boolean> {
+  return rewrite(stack, backend, (resources) => resources.filter(({ urn }) => !urn.includes(types.ledger)));
+}
+
 /**
  * Mends the state, and readies it for the fleet alone to be destroyed. Our nodes are gone by now, so their entries
  * are dropped: a name may be someone else's. No other resource depends on the fleet's any more, or Pulumi would refuse.

@@ -24,7 +24,6 @@ export const nodeTypes: readonly string[] = [types.vm, types.group];
 export const partTypes: readonly string[] = [types.template, types.policy];
 
 export const sweepUrnEnd = `${types.fleet}$${types.local}::sweep`;
-export const handoverUrnEnd = `${types.records}$${types.local}::handover`;
 const underOurComponents = `${types.fleet}$tpu-fleet:`;
 
 /** The provider's settings that say as whom it calls Google. */

@@ -11,7 +11,7 @@ import { publishedSchema } from "../fleet/published.ts";
 import { findBackend } from "./location.ts";
 import { migrate, type OldState } from "./migrations.ts";
 import { exportState } from "./pulumi.ts";
-import { handoverUrnEnd, isDefaultProvider, isInFleet, nodeTypes, partTypes, sweepUrnEnd, types } from "./resources.ts";
+import { isDefaultProvider, isInFleet, nodeTypes, partTypes, sweepUrnEnd, types } from "./resources.ts";
 import { storeOf } from "./store.ts";
 
 const properties = z.record(z.string(), z.unknown());
@@ -40,6 +40,18 @@ const exportSchema = z.object({
     .nullish(),
 });
 
+/** The input of the Commands that a destroy deletes, so stored states hold it. Only the sweep's has the lists. */
+export const sweepSchema = z.object({
+  project: z.string(),
+  owner: z.string(),
+  /** `ORGANIZATION/PROJECT/LAUNCH-NAME`. */
+  stack: z.string(),
+  zones: z.array(z.string()).default([]),
+  computeZones: z.array(z.string()).default([]),
+  names: z.array(z.string()).default([]),
+});
+export type Sweep = z.infer<typeof sweepSchema>;
+
 /** A template or a policy of a slice's. */
 export interface Part {
   readonly type: string;
@@ -50,7 +62,7 @@ export interface StackState extends FleetState {
   readonly pulumiProject?: string;
   readonly fleetUrn?: string;
   /** The input of the sweep's Command, which outlasts the ledger in a destroy. */
-  readonly sweep?: string;
+  readonly sweep?: Sweep;
   /** More than one while it is being replaced. */
   readonly sweeps: number;
   /** The URN of the provider that its TPUs were made with. */
@@ -66,7 +78,8 @@ export interface StackState extends FleetState {
   readonly retained: ReadonlySet<string>;
   /** By slice. */
   readonly parts: ReadonlyMap<string, readonly Part[]>;
-  readonly hasHandover: boolean;
+  /** The names of the Commands that a destroy deletes before the sweep. */
+  readonly hooks: ReadonlySet<string>;
   /** Paths of nodes whose replacement was begun and not finished. */
   readonly halfReplaced: readonly string[];
   /** The program has resources of its own, beside the fleet. */
@@ -88,6 +101,16 @@ export async function openState(exported: string): Promise<StackState> {
   const store = await storeOf(pulumiProject, copy, new Google(copy.desired.project));
   return { ...state, ledger: await readPlan(store, old ? await migrate(old, store) : copy) };
 }
+
+type Deployment = z.infer<typeof exportSchema>["deployment"];
+
+function sweepOf(deployment: Deployment): Sweep | undefined {
+  const stdin = deployment?.resources?.find((each) => each.urn.endsWith(sweepUrnEnd) && !each.delete)?.inputs?.stdin;
+  return typeof stdin === "string" ? sweepSchema.parse(JSON.parse(stdin)) : undefined;
+}
+
+export const sweepIn = (exported: string): Sweep | undefined =>
+  sweepOf(exportSchema.parse(JSON.parse(exported)).deployment);
 
 export function parseState(exported: string): StackState & { readonly old?: OldState } {
   const { deployment } = exportSchema.parse(JSON.parse(exported));
@@ -138,16 +161,17 @@ export function parseState(exported: string): StackState & { readonly old?: OldS
     ledger,
     needsMigrating,
     old: needsMigrating ? { stored, outputs } : undefined,
+    stack: resources[0]?.urn.split("::")[0]?.replace("urn:pulumi:", ""),
     pulumiProject: resources[0]?.urn.split("::")[1],
     // A run that has renamed the Fleet has put the new one in the state by the time that it reads this.
     fleetUrn: ofType(types.slice)[0]?.parent ?? ofType(types.fleet)[0]?.urn,
-    sweep: z.string().safeParse(resources.find(({ urn }) => urn.endsWith(sweepUrnEnd))?.inputs?.stdin).data,
+    sweep: sweepOf(deployment),
     sweeps: (deployment?.resources ?? []).filter(({ urn }) => urn.endsWith(sweepUrnEnd)).length,
     providerUrn: vms[0]?.provider?.replace(/::[^:]*$/, ""),
     providerSettings: ofType(types.provider).findLast(({ urn }) => isDefaultProvider(urn))?.inputs,
     protectedByHand: new Set(byHand.map(({ urn }) => nameOf(urn))),
     retained: new Set(vms.flatMap(({ urn, retainOnDelete }) => (retainOnDelete ? nameOf(urn) : []))),
-    hasHandover: resources.some(({ urn }) => urn.endsWith(handoverUrnEnd)),
+    hooks: new Set(ofType(types.local).flatMap(({ urn }) => (urn.includes(types.records) ? nameOf(urn) : []))),
     nodes: new Set(vms.flatMap(({ id }) => id ?? [])),
     slices: new Set(ofType(types.slice).map(({ urn }) => nameOf(urn))),
     parts: groupBy(parts, ({ slice }) => slice),

@@ -1,50 +1,51 @@
-// The fleet's part in a `pulumi destroy`, which runs no program.
-import { z } from "zod";
+// The fleet's part in a `pulumi destroy`, which runs no program. Each step is the delete of a Command.
 import { Estate } from "../cloud/estate.ts";
+import { systemClock } from "../control/clock.ts";
+import { markGoing, plansFolder } from "../control/stored-plan.ts";
 import { UserError } from "../fleet/errors.ts";
 import { Backend } from "./backend.ts";
-import { sweptBy } from "./holdings.ts";
+import { holdingsOf } from "./holdings.ts";
+import { noteName, stackOf } from "./launch-name.ts";
 import { ancestors } from "./processes.ts";
-import { readState, type StackState } from "./state.ts";
+import { projectName } from "./project.ts";
+import { readState, type Sweep } from "./state.ts";
+import { storeByName } from "./store-by-name.ts";
 
-/** A Command's input, so stored states hold it. */
-export const teardownSchema = z.object({
-  project: z.string(),
-  owner: z.string(),
-  stack: z.string(),
-  zones: z.array(z.string()).default([]),
-  computeZones: z.array(z.string()).default([]),
-  names: z.array(z.string()).default([]),
-});
-type Teardown = z.infer<typeof teardownSchema>;
+/**
+ * `release` deletes the TPUs while the state still has the plan's key. A stack of an earlier release has no such
+ * Command, and an `up` that removes the Fleet cannot be told from one that replaces the Command. Then the plan's
+ * copy goes first, `handover` comes before any TPU has left the state, and `sweep` after they all have.
+ */
+export type TeardownStep = "release" | "handover" | "sweep";
 
-/** Before any TPU has left the state. */
-export async function beginTeardown({ stack, ...scope }: Teardown): Promise<void> {
-  const state = await readState(stack);
+export async function tearDown(step: TeardownStep, launched: Sweep, say: (line: string) => void): Promise<void> {
+  const stack = await stackOf(launched);
+  const [project, state, { store }] = await Promise.all([projectName(), readState(stack), storeByName(stack)]);
   // Without the note, the lock of a destroy that is killed needs a person.
-  await (await Backend.open(state.pulumiProject ?? "", stack)).notePlainRun().catch(() => {});
-  if (isEnding(state)) await new Estate({ ...scope, ...sweptBy(state), guards: state.guards }).disownRetained();
+  if (step !== "sweep") await (await Backend.open(project, stack)).notePlainRun().catch(() => {});
+  const estate = new Estate({ ...(await holdingsOf(state, stack, store)), guards: state.guards });
+  // A Command is also deleted when it alone is replaced, and the fleet then still has its plan.
+  if (state.ledger && !isWholeDestroy()) return step === "sweep" && state.sweeps < 2 ? requireEmpty(estate) : undefined;
+
+  await noteName(project, launched.stack, stack);
+  if (step === "release" && state.ledger) await markGoing({ store, clock: systemClock }, state.ledger);
+  await estate.disownRetained();
+  if (step !== "handover") await estate.sweep(say);
+  // While the state has its copy, a plan that is missing counts as lost, and not as going.
+  if (step === "sweep" && !state.ledger) for (const { name } of await store.list(plansFolder)) await store.remove(name);
 }
 
-/** After they all have. This is what deletes them. */
-export async function endTeardown(scope: Teardown, say: (line: string) => void): Promise<void> {
-  const state = await readState(scope.stack);
-  const estate = new Estate({ ...scope, guards: state.guards });
-  if (isEnding(state)) return estate.sweep(say);
-  if (state.sweeps > 1) return;
-  // It has no successor in sight: an `up` that saves only at its end may be removing the Fleet.
+/** The sweep has no successor in sight: a run that saves only at its end may be removing the Fleet. */
+async function requireEmpty(estate: Estate): Promise<void> {
   const { nodes, requests } = await estate.list();
   const names = new Set([...nodes, ...requests].map(({ name }) => name));
   if (names.size > 0) throw new UserError(`${[...names].join(", ")} may be left to bill: run tpu-fleet down.`);
 }
 
-/**
- * A Command is also deleted when it alone is replaced, and the fleet then still has its ledger. So has a fleet whose
- * destroy saves the state only at its end, which only the engine's own arguments give away.
- */
-function isEnding({ ledger }: StackState): boolean {
-  if (!ledger) return true;
-  const engine = ancestors().find(([program = ""]) => /(^|\/)pulumi$/.test(program));
+/** Only the engine's own arguments give that away. */
+function isWholeDestroy(): boolean {
+  const words = ancestors().find(([program = ""]) => /(^|\/)pulumi$/.test(program)) ?? [];
   const verbs = ["destroy", "down", "dn"];
-  return verbs.includes(engine?.find((word) => [...verbs, "up", "update"].includes(word)) ?? "");
+  const verb = words.find((word) => [...verbs, "up", "update"].includes(word));
+  return verbs.includes(verb ?? "") && !words.some((word) => /^(-[tx]|--target|--exclude)/.test(word));
 }

@@ -23,7 +23,7 @@ export async function* watchFleet(session: Session, options: WatchOptions): Asyn
   const history = await session.journal.loadHistory();
   // Each start logs every slice's phase, so that the log is whole from there on.
   history.announced.phases = {};
-  log.say({ kind: "started", message: `watching stack ${session.ledger.stack}` });
+  log.say({ kind: "started", message: `watching stack ${session.state.stack ?? session.ledger.stack}` });
   let message = "no longer watching";
   try {
     yield* runLoop(session, { ...options, history, record: (round) => log.record(round) });
@@ -80,7 +80,10 @@ class Log {
       this.loggedAt = event.at;
       this.onEvent(event);
       if (event.incident && command)
-        this.inBackground("notify", notify(command, { ...event, stack: this.ledger.stack }));
+        this.inBackground(
+          "notify",
+          notify(command, { ...event, stack: this.session.state.stack ?? this.ledger.stack }),
+        );
     }
     // One incident for as long as our own files cannot be written.
     if (this.isDiskFull === Boolean(journal.trouble)) return;

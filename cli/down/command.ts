@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import { type Deployment, readDeployment } from "../../control/deployment.ts";
+import type { Store } from "../../control/ports.ts";
 import type { Build } from "../../fleet/cloud.ts";
 import { UserError } from "../../fleet/errors.ts";
 import { foldNames, naturalOrder, plural } from "../../fleet/text.ts";
@@ -19,25 +20,28 @@ export function registerDown(program: Command): void {
     .action(async (flags: StackOption & { confirm?: boolean }) => {
       const stack = flags.stack ?? (await selectedStack());
       const { storeByName } = await import("../../stack/store-by-name.ts");
-      const deployment = await readDeployment((await storeByName(stack)).store);
-      await down(stack, Boolean(flags.confirm)).finally(() => deployment && showDeployment(deployment));
+      const { store } = await storeByName(stack);
+      const deployment = await readDeployment(store);
+      await down(stack, store, Boolean(flags.confirm)).finally(() => deployment && showDeployment(deployment));
     });
 }
 
 const sortedNames = (builds: readonly Build[]): string =>
   foldNames(builds.map(({ name }) => name).sort(naturalOrder()));
 
-async function down(stack: string, confirmed: boolean): Promise<void> {
+async function down(stack: string, store: Store, confirmed: boolean): Promise<void> {
   const { takeDown, takeInventory } = await import("./take-down.ts");
   if (confirmed) {
-    const { retained } = await takeDown(stack, interruption(), console.error, (found) => show(found, "Deleting"));
+    const { retained } = await takeDown(stack, store, interruption(), console.error, (found) =>
+      show(found, "Deleting"),
+    );
     console.log(
       retained.length > 0
         ? `The fleet is gone, except for ${sortedNames(retained)}: retained, and still billed.`
         : "Nothing of this fleet is left.",
     );
   } else {
-    const inventory = await takeInventory(stack);
+    const inventory = await takeInventory(stack, store);
     show(inventory, "Would delete");
     console.error("Nothing was changed. To do this, run again with --confirm.");
     if (inventory.unread.length > 0) throw new UserError("This list is incomplete.");

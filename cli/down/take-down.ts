@@ -2,25 +2,26 @@
 import { Estate } from "../../cloud/estate.ts";
 import type { Owned } from "../../cloud/sweep.ts";
 import { bringHome } from "../../control/bring-home.ts";
-import { systemClock } from "../../control/clock.ts";
-import { tries } from "../../control/retry.ts";
+import type { Store } from "../../control/ports.ts";
 import { targetsOf } from "../../control/session.ts";
+import { markGoing, plansFolder } from "../../control/stored-plan.ts";
 import { locationOf, nodePath, ownerLabel, type TpuNode } from "../../fleet/cloud.ts";
 import { sortBy } from "../../fleet/collections.ts";
 import { UserError } from "../../fleet/errors.ts";
+import { locate } from "../../fleet/layout.ts";
 import { withoutSecrets } from "../../fleet/secrets.ts";
 import { plural } from "../../fleet/text.ts";
 import { harmless } from "../../host/terminal-text.ts";
 import { Backend } from "../../stack/backend.ts";
 import { type Holdings, holdingsOf } from "../../stack/holdings.ts";
-import { detachFleet } from "../../stack/mend.ts";
+import { detachFleet, forgetPlan } from "../../stack/mend.ts";
 import { projectName } from "../../stack/project.ts";
-import { lockedWords, runPulumi } from "../../stack/pulumi.ts";
-import { fleetPatterns, nodeTypes, types } from "../../stack/resources.ts";
+import { runPulumi } from "../../stack/pulumi.ts";
+import { fleetPatterns, nodeTypes } from "../../stack/resources.ts";
 import { readState, type StackState } from "../../stack/state.ts";
 import { awaitTurn } from "../../stack/turn.ts";
-import type { LiveSession } from "../shared/connect.ts";
-import { findFleet } from "../shared/open-fleet.ts";
+import { connectTo, type LiveSession } from "../shared/connect.ts";
+import { migrated } from "../shared/open-fleet.ts";
 
 export interface Inventory extends Omit<Owned, "others"> {
   readonly state: StackState;
@@ -33,13 +34,13 @@ export interface Inventory extends Omit<Owned, "others"> {
   readonly retained: readonly TpuNode[];
 }
 
-const lockTries = 30;
+const overtaken = "Another run has begun meanwhile. Run down again.";
 
 function estateOf({ nodes, guards }: StackState, holdings: Holdings): Estate {
   return new Estate({ ...holdings, names: [...nodes].map((path) => locationOf(path).name), guards });
 }
 
-export async function takeInventory(stack: string): Promise<Inventory> {
+async function readUnprotected(stack: string): Promise<StackState> {
   const state = await readState(stack);
   if (state.protectedUrns.length > 0) {
     const urns = sortBy(state.protectedUrns, (urn) => [Number(!nodeTypes.some((type) => urn.includes(type)))]);
@@ -48,7 +49,12 @@ export async function takeInventory(stack: string): Promise<Inventory> {
         `  pulumi state unprotect --stack ${stack} ${urns.length > 1 ? "--all" : `'${urns[0]}'`}`,
     );
   }
-  const holdings = await holdingsOf(state, stack);
+  return state;
+}
+
+export async function takeInventory(stack: string, store: Store): Promise<Inventory> {
+  const state = await readUnprotected(stack);
+  const holdings = await holdingsOf(state, stack, store);
   const { others, ...owned } = await estateOf(state, holdings).list();
   const inState = (node: TpuNode): boolean => state.nodes.has(nodePath(holdings.project, node));
   const retained = others.filter(({ labels }) => labels[ownerLabel] === holdings.owner);
@@ -58,49 +64,67 @@ export async function takeInventory(stack: string): Promise<Inventory> {
 
 export async function takeDown(
   stack: string,
+  store: Store,
   signal: AbortSignal,
   say: (line: string) => void,
   announce: (inventory: Inventory) => void,
 ): Promise<Inventory> {
   const backend = await Backend.open(await projectName(), stack);
-  // What a run in progress is about to create would be missing from the inventory.
-  await awaitTurn(backend, signal, say);
-  const inventory = await takeInventory(stack);
+  const session = await beginGoing(stack, backend, signal, say);
+  const [inventory, plans] = [await takeInventory(stack, store), await store.list(plansFolder)];
   announce(inventory);
-  const { state, holdings } = inventory;
-  const session = state.ledger && (await findFleet(stack));
-  const estate = estateOf(state, holdings);
-  const destroy = async (flags: readonly string[], env: Record<string, string> = {}): Promise<void> => {
-    // The nodes are gone before Pulumi gets to them, so its work is quick. Each queued request starts a process.
-    const args = ["destroy", "--yes", "--skip-preview", "--color=never", "--parallel=16", "--stack", stack, ...flags];
-    // The watchdog may take the lock between our look and our run.
-    let output = "";
-    for await (const _ of tries(systemClock, { firstMs: 1000, mostMs: 15_000, times: lockTries })) {
-      await awaitTurn(backend, signal, say);
-      const { ok, killed, stdout, stderr } = await runPulumi(args, { env, signal, deadlineMs: 60 * 60_000 });
-      if (ok) return;
-      if (killed) await backend.clearOwnLock({ held: stdout !== "" });
-      output = `${stdout.slice(-2000)}\n${stderr}`.trim();
-      if (!lockedWords.test(stderr)) break;
-    }
-    throw new UserError(`pulumi destroy failed. Run down again.\n${output}`);
-  };
-
-  // Once the ledger is gone no repair will revive anything, wherever this is cut short.
-  if (state.ledger) await destroy(["--refresh=false", `--target=**$${types.ledger}::*`]);
-  if (session) await saveResults(session, inventory.nodes, say);
+  const estate = estateOf(inventory.state, inventory.holdings);
   await estate.disownRetained();
+  if (session) await saveResults(session, inventory.nodes, say);
   await estate.sweep(say, signal);
   await awaitTurn(backend, signal, say);
   const left = await readState(stack);
-  if (left.ledger) throw new UserError("Someone has run up meanwhile, so the stack has a fleet again. Run down again.");
-  if (!left.fleetUrn) return inventory;
-  if (!(await detachFleet(stack, backend))) throw new UserError("Another run has begun meanwhile. Run down again.");
-  say(`Removing the fleet from the state.${left.hasNeighbours ? " The program's other resources stay." : ""}`);
-  // The what-if showed only TPUs, and a bucket beside them may hold all that they made.
-  const targets = left.hasNeighbours ? fleetPatterns.map((pattern) => `--target=${pattern}`) : [];
-  await destroy(["--refresh=false", ...targets], { PULUMI_SKIP_CHECKPOINTS: "true" });
+  if (left.ledger && !left.ledger.isGoing) throw new UserError("The stack has a fleet again. Run down again.");
+  if (left.fleetUrn) await forgetFleet(stack, left, backend, signal, say);
+  for (const { name } of plans) await store.remove(name);
   return inventory;
+}
+
+/** From then on nothing is created or restarted, and if `down` is cut short, a watchdog releases the rest. */
+async function beginGoing(
+  stack: string,
+  backend: Backend,
+  signal: AbortSignal,
+  say: (line: string) => void,
+): Promise<LiveSession | undefined> {
+  const open = async (): Promise<LiveSession | undefined> => connectTo(stack, await readUnprotected(stack));
+  let session = await open();
+  if (session && !session.state.needsMigrating) await markGoing(session, session.ledger);
+  // What a run in progress is about to create would be missing from the inventory.
+  await awaitTurn(backend, signal, say);
+  // A program that no longer runs must not keep TPUs billing.
+  if (session) await migrated(session, signal).catch(() => signal.throwIfAborted());
+  session = await open();
+  if (!session) return undefined;
+  // A watchdog of an earlier release, or one with a Store of its own, would never see the mark.
+  const isSeen = !session.state.needsMigrating && (session.store.isShared || !session.ledger.isRebuilt);
+  if (isSeen) return { ...session, ledger: await markGoing(session, session.ledger) };
+  if (!(await forgetPlan(stack, backend))) throw new UserError(overtaken);
+  return session;
+}
+
+async function forgetFleet(
+  stack: string,
+  { hasNeighbours }: StackState,
+  backend: Backend,
+  signal: AbortSignal,
+  say: (line: string) => void,
+): Promise<void> {
+  say(`Removing the fleet from the state.${hasNeighbours ? " The program's other resources stay." : ""}`);
+  if (!(await detachFleet(stack, backend))) throw new UserError(overtaken);
+  // The nodes are gone before Pulumi gets to them, so its work is quick. Each queued request starts a process.
+  const args = ["destroy", "--yes", "--skip-preview", "--color=never", "--parallel=16", "--refresh=false"];
+  // The what-if showed only TPUs, and a bucket beside them may hold all that they made.
+  args.push("--stack", stack, ...(hasNeighbours ? fleetPatterns.map((pattern) => `--target=${pattern}`) : []));
+  const env = { PULUMI_SKIP_CHECKPOINTS: "true" };
+  const { ok, killed, stdout, stderr } = await runPulumi(args, { env, signal, deadlineMs: 60 * 60_000 });
+  if (killed) await backend.clearOwnLock({ held: stdout !== "" });
+  if (!ok) throw new UserError(`pulumi destroy failed. Run down again.\n${stdout.slice(-2000)}\n${stderr}`.trim());
 }
 
 /** It tries for a bounded time. A slice that is kept for its results would bill. */
@@ -116,6 +140,13 @@ async function saveResults(
   const failures = await bringHome(session, ledger, targets, await hosts.ask(targets, 3000)).finally(() =>
     hosts.close(),
   );
-  for (const [slice, why] of [...failures].slice(0, 20))
-    say(withoutSecrets(harmless(`warning: the results on ${slice} are not saved (${why}).`), ledger.desired));
+  for (const [slice, why] of [...failures].slice(0, 20)) {
+    const { node } = targets.find(({ host }) => locate(host).slice === slice) ?? {};
+    // A watchdog saves them too before it deletes the slice, and may have been quicker.
+    const isReleased = node && (await session.slices.getNode(node).catch(() => node))?.phase !== "up";
+    const line = isReleased
+      ? `${slice} went while its results were being saved. If a watchdog released it, that has saved them.`
+      : `warning: the results on ${slice} are not saved (${why}).`;
+    say(withoutSecrets(harmless(line), ledger.desired));
+  }
 }

@@ -25,6 +25,7 @@ import { rightsToDeploy } from "../../fleet/setup/rights.ts";
 import { passphraseSecretName, usdAMonth, type WatchdogLaunch, watchdogMachine } from "../../fleet/setup/watchdog.ts";
 import { span } from "../../fleet/text.ts";
 import { cliPath } from "../../host/package-root.ts";
+import { launchNameOf } from "../../stack/launch-name.ts";
 import { copyName, storeProgram } from "../../stack/program-copy.ts";
 import { localProgram } from "../../stack/program-files.ts";
 import { projectName, projectRoot } from "../../stack/project.ts";
@@ -140,9 +141,13 @@ export async function remove(stack: string, confirmed: boolean): Promise<void> {
   const vm = watchdogName(name);
   const backend = (await loggedInBucket())?.url;
   const watchdog = new SetupStack(fleet, "Watchdog", backend);
-  const store = await openStore(fleet.pulumiProject, fleet.stack, google);
-  const exists = await watchdog.exists();
-  const isRecorded = exists || (await readDeployment(store)) !== undefined;
+  // The stack itself may have been removed, or renamed.
+  const launchName = await launchNameOf(fleet.pulumiProject, stack).catch(() => fleet.stack);
+  const store = await openStore(fleet.pulumiProject, launchName, google);
+  const [exists, recorded] = [await watchdog.exists(), await readDeployment(store)];
+  if (recorded && recorded.vm !== vm)
+    throw new UserError(`${recorded.vm} was deployed before the stack was renamed. Pass its old name with --stack.`);
+  const isRecorded = exists || recorded !== undefined;
   // A project that has never had a VM may not have the API enabled.
   const zones = await zonesOfOwnVm(google, vm, backend).catch(isRecorded ? undefined : ifForbidden([]));
   if (!isRecorded && zones.length === 0) return console.log(`Stack ${stack} has no deployed watchdog.`);

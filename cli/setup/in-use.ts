@@ -10,7 +10,7 @@ import type { FleetIdentity } from "../../fleet/setup/names.ts";
 import { isAmong, type Need, needsOf, needsOfMachine } from "../../fleet/setup/needs.ts";
 import { Backend } from "../../stack/backend.ts";
 import { readState } from "../../stack/state.ts";
-import { openStore } from "../../stack/store.ts";
+import { storeByName } from "../../stack/store-by-name.ts";
 import type { StateHome } from "./state-home.ts";
 
 export interface Kept {
@@ -43,7 +43,7 @@ async function readInUse(spare: readonly Need[], fleet: FleetIdentity, home: Sta
   const machines = (await listMachines(google)).flatMap((machine) => needsOfMachine(machine));
   const byAnyone = machines.filter(({ kind }) => kind === "nat" || kind === "account");
   if (!ledger) {
-    const deployment = await readDeployment(await openStore(pulumiProject, stack, google));
+    const deployment = await readDeployment((await storeByName(stack)).store);
     return [...byAnyone, ...spare.filter(({ kind }) => deployment && kind === "project")];
   }
 

@@ -35,7 +35,7 @@ export async function connectTo(stack: string | undefined, state: StackState): P
   const home = homeOf(pulumiProject, ledger.stack);
   const store = await storeOf(pulumiProject, ledger, slices.google);
   const hosts = new SshHosts(slices, store, ledger.desired, state);
-  const engine = new PulumiEngine(stack ?? ledger.stack, state, home, store, slices.google);
+  const engine = new PulumiEngine(stack ?? state.stack ?? ledger.stack, state, home, store, slices.google);
   const journal = new Journal(store, systemClock);
   return { clock: systemClock, slices, hosts, store, home, engine, state, ledger, journal };
 }

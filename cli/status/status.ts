@@ -27,7 +27,7 @@ export function statusOf(round: Round): Status {
   return {
     version: 1,
     at: new Date(round.at).toISOString(),
-    stack: ledger.stack,
+    stack: round.seen.applied.stack ?? ledger.stack,
     project: ledger.desired.project,
     watchdogPid: null,
     watchdog: null,

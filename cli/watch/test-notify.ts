@@ -15,11 +15,11 @@ export async function testNotify(stack: string): Promise<void> {
     kind: "trial",
     incident: true,
     message,
-    stack: ledger.stack,
+    stack,
   } as const;
   const ways = {
     webhook: (url: string) =>
-      postToWebhook(url, `tpu-fleet, stack ${ledger.stack}\n\n${message}`, clock, AbortSignal.timeout(5000)),
+      postToWebhook(url, `tpu-fleet, stack ${stack}\n\n${message}`, clock, AbortSignal.timeout(5000)),
     ping,
     notify: (command: string) => notify(command, incident),
   };

@@ -17,6 +17,8 @@ export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Gen
   const { desired, ledger } = input;
   const now = timeOf(input.cloud, input.now);
   const before = ledger.desired;
+  // A `down` that is still running would delete whatever this took back.
+  if (ledger.isGoing) yield "the fleet is being taken down: finish that with tpu-fleet down --confirm, and then run up";
   if (Object.keys(ledger.slices).length > 0) {
     const fixed = [
       ["gcp:project", before.project, desired.project],

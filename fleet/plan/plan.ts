@@ -62,7 +62,6 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
   const confirmed = {
     releaseAt: desired.config.limits.expires,
     releasesFailed: true,
-    isGoing: undefined,
     isRebuilt: undefined,
   };
   const draft = {

@@ -164,7 +164,8 @@ test("a destroy that was killed is not undone by a repair", async () => {
   destroy.child.kill("SIGKILL");
   await world.sandbox.fault("clear");
 
-  expect((await project.must("tpu-fleet", "watch", "--once")).stdout).toContain("has no fleet");
+  await project.must("tpu-fleet", "watch", "--once");
+  expect(await world.sandbox.nodes()).toEqual([]);
   await project.must("tpu-fleet", "down", "--confirm");
   expect(await world.sandbox.nodes()).toEqual([]);
 });

@@ -135,6 +135,17 @@ export class Project {
     return lines.flatMap((line) => (line ? eventSchema.parse(JSON.parse(line)) : [])).sort((a, b) => a.at - b.at);
   }
 
+  /** The sealed plans in the Store. */
+  plans() {
+    return this.backendFiles(`.pulumi/tpu-fleet/tpu-fleet/${this.stack}/plans/`).filter((file) =>
+      file.endsWith(".json"),
+    );
+  }
+
+  async status() {
+    return JSON.parse((await this.must("tpu-fleet", "status", "--json")).stdout);
+  }
+
   /** The files of the stack's lock. */
   locks() {
     return this.backendFiles(`.pulumi/locks/organization/tpu-fleet/${this.stack}/`);

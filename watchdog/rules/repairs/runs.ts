@@ -59,6 +59,8 @@ export function scheduleRepair(draft: RepairsDraft, plan: Plan, facts: WatchdogF
     return;
   }
 
+  // `down` needs the lock, and takes all that is left out of the state.
+  if (stored.isGoing) return;
   const unfit = new Set([...facts.unfit, ...facts.condemned]);
   const [inUse, willUse] = [slicesInUse(stored), slicesInUse(plan.ledger)];
   // The run goes by the stored plan.
