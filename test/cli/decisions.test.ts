@@ -1,15 +1,16 @@
 import { describe, expect, test } from "vitest";
-import { chooseOldSlices, progressOf } from "../../cli/replace/replacement.ts";
-import { restartOf } from "../../cli/restart/command.ts";
-import { standingOf } from "../../cli/wait/standing.ts";
+import { chooseOldSlices, setbacksOf } from "../../cli/replace/replacement.ts";
+import { standingOf } from "../../cli/wait/ending.ts";
+import { Reconciler } from "../../control/reconcile.ts";
 import { ownerLabel } from "../../fleet/cloud.ts";
+import { isSettled, problemsOf } from "../../watchdog/settled.ts";
 import { command, Scene, zone } from "./scene.ts";
 
 const fleetOf = (roles: object) =>
   new Scene({ quota: { vm: { count: 3, acceleratorType: "v3-8", zone } }, deployments: { d: { roles } } });
 
 describe("wait", () => {
-  const standing = (scene: Scene, ...replicas: string[]) => standingOf(scene.look(), replicas, Boolean(scene.watcher));
+  const standing = (scene: Scene, ...replicas: string[]) => standingOf(scene.look(), replicas);
 
   test("does not take the history's word that a job was given up on, until its hosts have been dialled", () => {
     const scene = fleetOf({ r: { command, restarts: 0 } });
@@ -43,11 +44,11 @@ describe("wait", () => {
   test("times a job that died without a trace from when it was first seen so", () => {
     const scene = fleetOf({ r: { command } });
     scene.record("d/r/0", { state: "lost" });
-    const first = standing(scene, "d/r/0");
-    expect(first.failed).toEqual([]);
+    expect(standing(scene, "d/r/0").failed).toEqual([]);
+    // As a command that stays does.
+    scene.history = scene.look().decision.history;
     scene.advance(20_000);
-    const second = standingOf(scene.look(), ["d/r/0"], false, first);
-    expect(standingOf(scene.look(), ["d/r/0"], false, second).failed).toMatchObject([{ exitCode: 1 }]);
+    expect(standing(scene, "d/r/0").failed).toMatchObject([{ exitCode: 1 }]);
   });
 
   test("takes neither a preemption, a silence nor an interruption for an end", () => {
@@ -75,20 +76,67 @@ describe("wait", () => {
 });
 
 test.each([
+  ["has a silent host", (s) => s.silence("pod-1-w2")],
+  ["has lost its slice", (s) => s.nodes.delete("pod-1")],
   [
     "is only staged, and may still be running elsewhere",
-    (s) => s.record("pods/learn/0", { state: "staged", attempt: 0 }),
+    (s) => {
+      s.record("pods/learn/0", { state: "staged", attempt: 0 });
+      s.ledger = { ...s.ledger, pendingStops: [{ replica: "pods/learn/0", node: "old", hosts: ["gone-1"] }] };
+    },
   ],
-  ["has a silent host", (s) => s.silence("pod-1-w2")],
-  ["has a host that was rebooted", (s) => s.record("pods/learn/0", { state: "lost", bootId: "older" })],
-  ["has another spec on its hosts", (s) => s.record("pods/learn/0", { hash: "older" })],
-  ["has lost its slice", (s) => s.nodes.delete("pod-1")],
-])("restart leaves a gang that %s", (_, bend) => {
+])("restart leaves a gang that %s", async (_, bend) => {
   const scene = new Scene();
-  const verdict = () => restartOf(scene.look(), "pods/learn/0");
-  expect(verdict()).toMatchObject({ last: { attempt: 1 } });
   bend(scene);
-  expect(verdict().obstacle).toBeTypeOf("string");
+  const { seen, decision } = scene.look();
+  // No host can be told anything.
+  const ports = { hosts: { ask: async () => scene.statuses } };
+  const restarts = new Map([["pods/learn/0", 1]]);
+  const reconciler = new Reconciler(ports, { ...seen, findings: decision.plan.slices, restarts, waitMs: 0 });
+  expect(await reconciler.settle("pods/learn/0")).toMatch(
+    /not all of its hosts answer|waiting for a slice|has not confirmed/,
+  );
+});
+
+describe("a command's wait", () => {
+  const settled = (scene: Scene) => isSettled(scene.look(), scene.ledger);
+  const report = (scene: Scene, host: string) => scene.statuses.get(host).report;
+
+  test.each([
+    ["a host that is being dialled", (s) => s.statuses.delete("vm-3")],
+    ["a host that is not set up", (s) => Object.assign(report(s, "vm-1"), { prepared: undefined })],
+    ["a job that is staged", (s) => s.record("d/r/0", { state: "staged", attempt: 0 })],
+    ["a job that is getting ready", (s) => s.record("d/r/0", { unready: true })],
+    ["a slice that is missing", (s) => s.nodes.delete("vm-3")],
+    [
+      "a slice that is being created",
+      (s) => Object.assign(s.nodes.get("vm-3"), { state: "CREATING", createdAt: s.now }),
+    ],
+    ["a slice that is dead", (s) => Object.assign(s.nodes.get("vm-3"), { state: "PREEMPTED" })],
+  ])("goes on for %s, also when the history says that a watchdog has just seen to it", (_, bend) => {
+    const scene = fleetOf({ r: { command, ready: "true" } });
+    expect(settled(scene)).toBe(true);
+    bend(scene);
+    expect(settled(scene)).toBe(false);
+    scene.watch();
+    expect(settled(scene)).toBe(false);
+  });
+
+  test("ends at a job that crashed before it was ready, although another needs that", () => {
+    const scene = fleetOf({ a: { command, ready: "true" }, b: { command, needs: ["a"] } });
+    scene.record("d/b/0", { state: "staged", attempt: 0 });
+    scene.record("d/a/0", { unready: true });
+    scene.exit("d/a/0", 3);
+    expect(settled(scene)).toBe(true);
+    expect(problemsOf(scene.look())).toMatchObject([{ text: expect.stringContaining("ended before it was ready") }]);
+  });
+
+  test("ends at a set-up that has failed", () => {
+    const scene = fleetOf({ r: { command } });
+    Object.assign(report(scene, "vm-1"), { prepared: undefined, jobs: [], failure: { count: 1, message: "no image" } });
+    expect(settled(scene)).toBe(true);
+    expect(problemsOf(scene.look())).toMatchObject([{ slice: "vm-1", text: expect.stringContaining("no image") }]);
+  });
 });
 
 describe("replace", () => {
@@ -108,14 +156,18 @@ describe("replace", () => {
     const scene = new Scene();
     const doomed = chooseOldSlices(scene.look(), ["alpha-50"]);
     const old = scene.nodes.get("alpha-50");
-    expect(progressOf(scene.look(), doomed)).toBe("waiting");
+    const { slices } = scene.ledger;
+    scene.ledger = { ...scene.ledger, slices: { ...slices, "alpha-50": { ...slices["alpha-50"], toReplace: old.id } } };
+    const setbacks = () => setbacksOf(scene.look(), scene.ledger, doomed);
+    expect(setbacks()).toBeUndefined();
     scene.nodes.delete("alpha-50");
-    expect(progressOf(scene.look(), doomed)).toBe("waiting");
+    expect(setbacks()).toBeUndefined();
     scene.refuse("alpha", "no more capacity");
-    expect(progressOf(scene.look(), doomed)).toEqual({ setbacks: [expect.stringContaining("stockout")] });
+    expect(setbacks()).toEqual([expect.stringContaining("stockout")]);
     scene.nodes.set("alpha-50", { ...old, id: "new" });
-    expect(progressOf(scene.look(), doomed)).toBe("waiting");
-    scene.applied.inits.get("alpha-50").node = "new";
-    expect(progressOf(scene.look(), doomed)).toBe("done");
+    expect(setbacks()).toBeUndefined();
+    const status = scene.statuses.get("alpha-50");
+    status.node = status.report.node = "new";
+    expect(setbacks()).toEqual([]);
   });
 });

@@ -6,12 +6,13 @@ import { statusOf } from "../../cli/status/status.ts";
 import { statusText } from "../../cli/status/text.ts";
 import { reasonOf } from "../../cloud/tpu-api/reasons.ts";
 import { phaseOf } from "../../cloud/tpu-api/wire.ts";
+import { commandName } from "../../fleet/applied.ts";
 import { nodePath, ownerLabel } from "../../fleet/cloud.ts";
 import { parseConfig } from "../../fleet/config/parse.ts";
 import { gangsOf } from "../../fleet/gangs.ts";
 import { newHistory } from "../../fleet/history.ts";
 import { layoutOf } from "../../fleet/layout.ts";
-import { newLedger } from "../../fleet/ledger.ts";
+import { desiredSchema, newLedger } from "../../fleet/ledger.ts";
 import { planFleet } from "../../fleet/plan/plan.ts";
 import { wiringOf } from "../../fleet/specs.ts";
 import { decide } from "../../watchdog/decide.ts";
@@ -39,8 +40,7 @@ export class Scene {
   readonly statuses = new Map();
   readonly applied = {
     nodes: new Set<string>(),
-    inits: new Map(),
-    attempts: new Map(),
+    commands: new Map(),
     slices: new Set<string>(),
     published: [],
   };
@@ -48,17 +48,14 @@ export class Scene {
 
   constructor(written: object = example) {
     const config = parseConfig(written);
-    const desired = { written, config, project: "p", privateKey: "k", snapshots: {}, managed: {}, secrets: [] };
+    const given = desiredSchema.parse({ written, project: "p", privateKey: "k", snapshots: {}, secrets: [] });
+    const desired = { ...given, config };
     const { applied, now } = this;
-    const ledger = newLedger("fleet", "prod", "owner", desired);
-    this.ledger = planFleet({
-      desired,
-      ledger,
-      applied,
-      now,
-      cloud: { nodes: [], requests: [] },
-      shortages: {},
-    }).ledger;
+    const plan = (ledger) => {
+      const cloud = { nodes: [...this.nodes.values()], requests: [] };
+      return planFleet({ desired, ledger, applied, now, cloud, shortages: {} }).ledger;
+    };
+    const first = plan(newLedger("fleet", "prod", "owner", desired));
 
     for (const { name, hosts, pool } of layoutOf(config).values()) {
       const id = `id-${name}`;
@@ -77,11 +74,22 @@ export class Scene {
       });
       applied.nodes.add(nodePath("p", { zone, name }));
       for (const host of hosts) {
-        applied.inits.set(host, { node: id, epoch: this.ledger.slices[name].epoch, digest: "" });
-        const report = { host, node: id, bootId: "boot", now, diskPercent: 10, jobs: [] };
+        for (const step of ["init", "work"]) applied.commands.set(commandName(host, step), id);
+        const generation = first.generations[host];
+        const report = {
+          host,
+          node: id,
+          bootId: "boot",
+          now,
+          diskPercent: 10,
+          jobs: [],
+          generation,
+          prepared: generation,
+        };
         this.statuses.set(host, { kind: "report", node: id, report });
       }
     }
+    this.ledger = { ...plan(first), stamp: "stored" };
     const gangs = gangsOf(this.ledger);
     for (const gang of gangs.values()) {
       const { hash } = wiringOf(gang, gangs, this.ledger, (slice) => this.nodes.get(slice));
@@ -119,7 +127,12 @@ export class Scene {
   look() {
     const { ledger, applied, statuses, refusals } = this;
     const nodes = [...this.nodes.values()].map((node) => ({ ...node, phase: phaseOf(node.state) }));
-    return judge({ ledger, applied, statuses, refusals, cloud: { nodes, requests: [] } }, this.history, this.now);
+    const unwatched = this.watcher ? undefined : "for now";
+    return judge(
+      { ledger, applied, statuses, refusals, unwatched, writeGapMs: 0, cloud: { nodes, requests: [] } },
+      this.history,
+      this.now,
+    );
   }
 
   /** A watchdog's round and the next, in which its stops have succeeded. */

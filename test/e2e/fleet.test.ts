@@ -42,12 +42,17 @@ test("plain pulumi runs the example's 58 hosts, and the watchdog brings back a p
 
   await project.up("--expect-no-changes");
 
-  // Without checkpoints, a new plan is saved by a run of its own, and one that is saved already needs none.
+  // Edited or not, an up of a fleet that exists is one run.
   project.configure({ watchdog: { silence: "4m" } });
-  for (const _ of ["edited", "unchanged"]) await project.must("tpu-fleet", "up", "--confirm");
-  const runs = JSON.parse((await project.must("pulumi", "stack", "history", "--json")).stdout);
-  const ours = runs.filter(({ message }) => message === "tpu-fleet up").reverse();
-  expect(ours.map(({ result }) => result)).toEqual(["failed", "succeeded", "succeeded"]);
+  const runs = async () => JSON.parse((await project.must("pulumi", "stack", "history", "--json")).stdout);
+  for (const _ of ["edited", "unchanged"]) {
+    const earlier = await runs();
+    await project.must("tpu-fleet", "up", "--confirm");
+    expect(await runs()).toEqual([
+      expect.objectContaining({ message: "tpu-fleet up", result: "succeeded" }),
+      ...earlier,
+    ]);
+  }
   expect(project.jobs()).toEqual(after);
 
   await world.sandbox.fault("preempt", "alpha-2");

@@ -96,5 +96,7 @@ test("an edit goes no further if its host stops answering", async () => {
   const up = await upUntil(/slow-1: fetching never/);
   await world.sandbox.fault("silence", "slow-1");
   expect(await up.ended).toMatchObject({ code: 1, stderr: expect.stringContaining("slow-1 has stopped answering") });
-  expect((await project.must("pulumi", "stack", "export", "--show-secrets")).stdout).not.toContain("fetching never");
+  await world.sandbox.fault("clear");
+  // That setup never ends, so only the last config can run.
+  await until(() => expect(replicas()).toContain("d/train/0"));
 });
