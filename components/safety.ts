@@ -5,6 +5,7 @@ import type { Google } from "../cloud/google.ts";
 import { Bucket } from "../cloud/storage/bucket.ts";
 import { readDeployment } from "../control/deployment.ts";
 import type { Store } from "../control/ports.ts";
+import { isOlder } from "../control/stored.ts";
 import { nodePath } from "../fleet/cloud.ts";
 import type { Config } from "../fleet/config/schema.ts";
 import { ApiError } from "../fleet/errors.ts";
@@ -45,7 +46,12 @@ export async function watchdogRefusals(
   store: Store,
   google: Google,
 ): Promise<string[]> {
-  if (!(await readDeployment(store))) return [];
+  const deployment = await readDeployment(store);
+  if (!deployment) return [];
+  if (isOlder(deployment))
+    await pulumi.log.warn(
+      "the deployed watchdog is from an older release, and repairs nothing after this up: run tpu-fleet watch --deploy --confirm",
+    );
   const fleet = { project, pulumiProject: pulumi.getProject(), stack: pulumi.getStack() };
   const available = await readAvailable(google, fleet, config);
   const before = ledger ? watchdogLacks(ledger.desired.config, project, available) : [];

@@ -16,7 +16,11 @@ const resultFile = "result.json";
 /** For the program. */
 export function readRun(): Run {
   const folder = process.env[runVariable];
-  return folder ? runSchema.parse(JSON.parse(readFileSync(join(folder, runFile), "utf8"))) : { kind: "plain" };
+  const run: Run | undefined = folder
+    ? parseJson(runSchema.parse, readFileSync(join(folder, runFile), "utf8"))
+    : { kind: "plain" };
+  if (!run) throw new UserError("Another release of tpu-fleet began this run. If that is a watchdog, restart it.");
+  return run;
 }
 
 export const skipsCheckpoints = (): boolean => process.env.PULUMI_SKIP_CHECKPOINTS === "true";
