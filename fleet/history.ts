@@ -55,8 +55,6 @@ const replicaHistory = z.object({
     .optional(),
   /** The last attempt whose failure was taken back. */
   excused: z.number().optional(),
-  /** Since when it has had a slice that is up, and has not run. */
-  idleSince: z.number().optional(),
   /** Its stop or start has failed every time since then. A start that reaches only some hosts begins a new outage. */
   setback: z.object({ since: z.number(), error: z.string() }).optional(),
   /** Since when only some of its hosts have reported its latest attempt, with no start of ours under way. */
@@ -153,6 +151,8 @@ const storedSchema = fleetRepairs.extend({
       z.object({ kind: z.string(), since: z.number(), openedAt: z.number().optional(), toldAt: z.number().optional() }),
     )
     .default({}),
+  /** By replica, since when it has had a slice up and not run, with no other incident to account for that. */
+  idle: z.record(z.string(), z.number()).default({}),
   trustedSince: z.number().optional(),
   starts: z.record(z.string(), tries).default({}),
 });
@@ -172,7 +172,7 @@ export interface History {
   /** By host, replica or role, the last step that was taken toward a start, and how often that has failed. */
   readonly starts: Stored["starts"];
   /** What the event log has been told, so that nothing is said twice. */
-  readonly announced: { incidents: Stored["incidents"]; phases: Record<string, z.infer<typeof loggedPhase>> };
+  readonly announced: Pick<Stored, "incidents" | "idle"> & { phases: Record<string, z.infer<typeof loggedPhase>> };
 }
 
 /** The stored form has all that is known of a slice in one entry. */
@@ -183,6 +183,7 @@ export function openHistory(stored: unknown): History {
     slices,
     replicas,
     incidents,
+    idle,
     trustedSince,
     starts,
     ...repairs
@@ -193,7 +194,7 @@ export function openHistory(stored: unknown): History {
     jobs: replicas,
     starts,
     repairs: { ...repairs, bySlice: {} },
-    announced: { incidents, phases: {} },
+    announced: { incidents, idle, phases: {} },
   };
   for (const [name, entry] of Object.entries(slices)) {
     history.slices.byName[name] = sliceHistory.parse(entry);
@@ -209,7 +210,7 @@ export function storeHistory({ fleet, slices, jobs, starts, announced, ...histor
     name,
     { ...entry, ...bySlice[name], phase: announced.phases[name] },
   ]);
-  const rest = { incidents: announced.incidents, trustedSince: slices.trustedSince };
+  const rest = { incidents: announced.incidents, idle: announced.idle, trustedSince: slices.trustedSince };
   return { version: 1, fleet, slices: Object.fromEntries(entries), replicas: jobs, starts, ...repairs, ...rest };
 }
 

@@ -39,7 +39,10 @@ export function alert(draft: Draft<History["announced"]>, troubles: Iterable<Tro
     return draft.isDue(Math.max(lullAt, toldAt + quietMs)) ? [due] : [];
   });
   if (ready.length === 0) return;
-  const text = [`tpu-fleet, stack ${ledger.stack}`, ...ready.map((alike) => paragraph(alike, draft))].join("\n\n");
+  const text = [
+    `tpu-fleet, stack ${draft.seen.applied.stack ?? ledger.stack}`,
+    ...ready.map((alike) => paragraph(alike, draft)),
+  ].join("\n\n");
   draft.actions.push({
     kind: "alert",
     keys: ready.flat().map(({ key }) => key),

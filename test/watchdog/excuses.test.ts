@@ -8,6 +8,15 @@ const losses = {
   reclaimed: (scene, slice) => scene.cloud.reclaim(scene.node(slice)),
   unhealthy: (scene, slice) => scene.cloud.sicken(scene.node(slice)),
   maintained: (scene, slice) => scene.cloud.maintain(scene.node(slice), 5 * minute),
+  "vanished under a stale lock": (scene, slice) => {
+    const { stack, clock } = scene.world;
+    stack.staleLock = "someone@elsewhere";
+    scene.cloud.vanish(scene.node(slice));
+    clock.after(5 * minute, () => {
+      stack.staleLock = undefined;
+      stack.written();
+    });
+  },
   frozen: (scene, slice) => scene.host(slice).freeze(),
 };
 const sweep = (points, more) => ({ matrix: { N: points }, restarts: 0, ...more });

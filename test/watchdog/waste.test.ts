@@ -124,3 +124,13 @@ test.each(range(42))("whatever idles a slice reaches notify, and the webhook if 
   await scene.wait(seed % 7 === 2 ? 62 * minute : 25 * minute);
   if (isWasting()) expect(messages).not.toEqual([]);
 });
+
+test("a long wait that another incident accounts for is no new one as it ends", async () => {
+  const scene = await launched({
+    quota: { a: vms(1), b: vms(1, { capacity: "on-demand" }) },
+    roles: { hub: { pool: "b" }, play: { pool: "a", needs: ["hub"] } },
+  });
+  scene.cloud.maintain(scene.node("b-1"), hour);
+  (await scene.wait(5 * minute)).exit("play/0", 1);
+  expect([(await scene.wait(2 * hour)).running(), scene.incidents()]).toEqual([2, ["maintenance"]]);
+});

@@ -15,7 +15,7 @@ import { nextWords } from "./jobs/outages.ts";
 const ordinaryMs = 30 * 60_000;
 
 /** `draft` has every other rule's troubles. */
-export function flagIdleGangs(draft: Draft<unknown>, jobs: History["jobs"]): void {
+export function flagIdleGangs(draft: Draft<History["announced"]>, jobs: History["jobs"]): void {
   const { gangs, nodes, findings, ledger, before, statuses, lockHolder, now } = draft.seen;
   const subjectsOf = (some: typeof draft.troubles): Set<string> =>
     new Set(some.map(({ replica, slice }) => replica ?? slice ?? "the fleet"));
@@ -30,10 +30,14 @@ export function flagIdleGangs(draft: Draft<unknown>, jobs: History["jobs"]): voi
     if ((kind === "shortage" || kind === "withheld") && !provisional) short.set(slice, 0);
   const patienceMs = ordinaryMs + sum(enabledRoles(ledger).map(({ readyTimeout = 0 }) => readyTimeout));
 
+  draft.history.idle = {};
   for (const [replica, view] of ledger.isGoing ? [] : gangs) {
     const { gang, state, targets } = view;
     const past = jobs[replica];
-    if (past?.idleSince === undefined) continue;
+    // A host that does not answer is a trouble of its own.
+    if (!past || state === "running" || state === "finished" || state === "unknown") continue;
+    const billing = slicesOf(gang).filter((slice) => nodes.has(slice));
+    if (billing.length === 0) continue;
     const needed = targets && gang.needs.find((other) => !isUpFor(replica, gangs.get(other)));
     const awaited = needed ? gangs.get(needed)?.gang : gang;
     const subjects = [gang, awaited ?? gang].flatMap((each) => [needed ?? replica, each.replica, ...slicesOf(each)]);
@@ -42,14 +46,18 @@ export function flagIdleGangs(draft: Draft<unknown>, jobs: History["jobs"]): voi
     // The replicas of a role wait for the same others.
     const key = `idle/${needed ? gang.role.id : replica}`;
     const isBlocked = !awaited || (state === "pending" && before.starts[replica]?.error);
-    const isOverdue = !told.has("the fleet") && draft.isDue(past.idleSince + patienceMs);
+    const idleSince = before.announced.idle[replica] ?? now;
+    if (isShort || (!isTold && (isBlocked || !told.has("the fleet")))) draft.history.idle[replica] = idleSince;
+    const isOverdue = draft.isDue(idleSince + patienceMs);
     const provisional = !(key in before.announced.incidents || isShort || (!isTold && (isBlocked || isOverdue)));
     const isUnderWay = state === "pending" && (lockHolder || targets?.some((at) => isBeingSetUp(at, statuses)));
     if (provisional && targets && !needed && (isUnderWay || subjects.some((each) => shown.has(each)))) continue;
 
     const [kind, why, next] = troubleOf(draft.seen, view, past, needed);
-    const reason = `${why}, while ${foldNames(slicesOf(gang).filter((slice) => nodes.has(slice)))} bills`;
-    const since = Math.min(now, Math.max(past.idleSince, isShort ? shortSince : 0));
+    const reason = `${why}, while ${foldNames(billing)} bills`;
+    const since = isShort
+      ? Math.min(now, Math.max(idleSince, shortSince))
+      : (provisional && past.outage?.at) || idleSince;
     draft.troubles.push({ key, kind, replica, slice: gang.slice.name, reason, next, since, provisional });
   }
 }

@@ -45,7 +45,6 @@ export function reduceJobs(seen: Situation, decided: SlicesDecided): JobsDecided
     past.attempt = Math.max(past.attempt, learnt.attempts[replica] ?? 0);
     if (gangs.get(replica)?.state !== "finished") past.finished ??= learnt.finished[replica];
     if (past.doubts) settleDoubts(draft, decided, replica, past);
-    noteIdleness(seen, gangs.get(replica), past);
     if (gangs.has(replica) || replica in seen.ledger.placements) continue;
     noteRunTime(draft, undefined, past);
     // A person has had it tried again.
@@ -128,13 +127,6 @@ function noteLoss(
   past.down ??= { since: now, cause };
   // What began as maintenance has turned out to be a loss.
   if (past.down.cause === "maintenance" && cause === "preempted") past.down.cause = cause;
-}
-
-/** A host that does not answer is a trouble of its own. */
-function noteIdleness({ nodes, now }: Situation, view: GangView | undefined, past: ReplicaHistory): void {
-  const isDown = view && view.state !== "running" && view.state !== "finished" && view.state !== "unknown";
-  past.idleSince =
-    isDown && slicesOf(view.gang).some((slice) => nodes.has(slice)) ? (past.idleSince ?? now) : undefined;
 }
 
 function noteRunning({ seen, events }: JobsDraft, view: GangView, past: ReplicaHistory): void {

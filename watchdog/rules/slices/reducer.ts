@@ -109,9 +109,11 @@ function noteNode(draft: SlicesDraft, finding: Finding): void {
   noteCreate(draft, finding, setUpOn);
   const isGoing = !node || node.phase === "deleting";
   const isMissed = isGoing && slice && past.readySince !== undefined && !isLetGo(finding, past.node, ledger);
-  if (isMissed && !draft.hasDeleted(name, past.node) && !lockHolder) {
+  if (isMissed && !draft.hasDeleted(name, past.node)) {
+    // A person's run may be replacing it, which is no news.
+    if (lockHolder) draft.lost.set(name, "vanished");
     // The queue deletes a preempted node by itself.
-    if (request?.phase === "suspending" || request?.phase === "dead") lose("preempted", "was preempted");
+    else if (request?.phase === "suspending" || request?.phase === "dead") lose("preempted", "was preempted");
     else lose("vanished", node ? "is being deleted, and not by the watchdog" : "has vanished");
   }
   const isUp = node?.phase === "up" && !node.inMaintenance;
