@@ -51,7 +51,7 @@ export function tendOutage(draft: JobsDraft, view: GangView, past: ReplicaHistor
   const { state, why = "" } = view;
   const last = lastAttemptOf(view);
   if (!last || state === "unknown" || past.finished) return;
-  if (state === "pending" && !past.down) noteWipe(draft, last, past);
+  if ((state === "pending" || state === "unset") && !past.down) noteWipe(draft, last, past);
   if (!past.outage) {
     if (state !== "crashed" && state !== "hung" && state !== "interrupted" && state !== "unset") return;
     if (past.unevenSince !== undefined && !draft.isDue(past.unevenSince + unevenMs)) {
@@ -80,7 +80,7 @@ export function isRestartDue(draft: JobsDraft, view: GangView, { outage }: Repli
   return outage?.step === "restart" && !view.preempted && draft.isDue(outage.dueAt);
 }
 
-/** Where no host has a record left, there is nothing to stop. */
+/** The plan answers a lost disk with a new attempt, so no stop of ours reports the loss. */
 function noteWipe({ seen, events }: JobsDraft, { replica, targets }: GangAttempt, past: ReplicaHistory): void {
   const wiped = targets.find(
     (target) => lastReached(seen.applied, target.host) === target.node.id && reportOf(target, seen.statuses) === "bare",
