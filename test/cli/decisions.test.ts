@@ -28,6 +28,9 @@ describe("wait", () => {
     expect(standing(scene, "d/r/0")).toMatchObject({ failed: [], left: [{ state: "crashed" }] });
     scene.record("d/r/0", { attempt: 2, startedAt: scene.now, endedAt: scene.now });
     scene.watch();
+    // Until then, the failure could be put down to a machine that is about to be lost.
+    scene.advance(90_000);
+    scene.watch();
     expect(standing(scene, "d/r/0")).toMatchObject({ failed: [{ exitCode: 7 }], left: [] });
   });
 

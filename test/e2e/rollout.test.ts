@@ -58,6 +58,18 @@ test("a good edit reaches them one at a time, and up takes over from a watchdog 
   expect(started()).toHaveLength(3);
 });
 
+test("a replace that is interrupted while it saves evidence costs no TPU, then or later", async () => {
+  const onError = `touch ${shared("looking")}; sleep 30`;
+  project.configure({ deployments: { d: { roles: { train: { command: idleJob, onError } } } } });
+  expect(await up().ended).toMatchObject({ code: 0 });
+  const [ids, jobs] = [await project.nodeIds(), await project.awaitJobs(1)];
+  const replace = project.start("tpu-fleet", "replace", "d/train", "--confirm");
+  await until(() => expect(existsSync(shared("looking"))).toBe(true));
+  expect(await replace.stop("SIGINT")).toMatchObject({ code: 130 });
+  await project.must("tpu-fleet", "watch", "--once");
+  expect([await project.nodeIds(), project.jobs()]).toEqual([ids, jobs]);
+});
+
 test("up --follow shows what it starts, and exits with a crash's code", async () => {
   project.configure({ deployments: { d: { roles: { once: { command: "echo first line; exit 5" } } } } });
   expect(await up("--follow").ended).toMatchObject({ code: 5, stdout: expect.stringContaining("| first line") });
