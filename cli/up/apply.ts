@@ -3,7 +3,7 @@
 import type { Store } from "../../control/ports.ts";
 import { isFault, maskedResult, type RunFailure, type RunResult } from "../../control/run.ts";
 import { UserError } from "../../fleet/errors.ts";
-import { desiredDigest } from "../../fleet/ledger.ts";
+import { desiredDigest, type Ledger } from "../../fleet/ledger.ts";
 import { once } from "../../fleet/memo.ts";
 import { plural } from "../../fleet/text.ts";
 import { harmless } from "../../host/terminal-text.ts";
@@ -74,7 +74,7 @@ async function seeToRest(session: LiveSession, result: RunResult, options: Optio
   // What follows may take minutes, and may be interrupted.
   for (const fault of faults.slice(0, 20)) console.error(`error: ${harmless(describeFailure(fault))}`);
   const [showProgress, sayOnce] = [showHostProgress(), once((line: string) => console.error(line))];
-  const isOurs = ({ seen }: Round): boolean => !result.edit || desiredDigest(seen.ledger.desired) === result.edit;
+  const isOurs = ({ seen }: Round): boolean => editStands(result.edit, session.ledger, seen.ledger);
   const until = (round: Round): boolean => {
     const { dropped } = round.seen.ledger;
     if (!isOurs(round) && !dropped) return true;
@@ -108,6 +108,15 @@ async function seeToRest(session: LiveSession, result: RunResult, options: Optio
   if (!isOurs(last)) throw new UserError(harmless(last.seen.ledger.dropped?.why ?? replaced));
   if (problems.length > 0)
     throw new UserError(`The rest is up, with ${plural(problems.length, "problem")}. A watchdog keeps trying.`);
+}
+
+/** `saved` is the plan just after the run. A later edit of other deployments and pools leaves this one standing. */
+export function editStands(edit: string | undefined, saved: Ledger, { desired, dropped }: Ledger): boolean {
+  if (!edit || desiredDigest(desired) === edit) return true;
+  const parts = Object.entries(saved.desired.authors ?? {});
+  const savedAt = Math.max(...parts.map(([, { at }]) => at));
+  const isKept = parts.every(([part, { at }]) => at < savedAt || desired.authors?.[part]?.at === at);
+  return isKept && !dropped && desiredDigest(saved.desired) === edit;
 }
 
 async function showWatchdog(store: Store, stack: string): Promise<void> {

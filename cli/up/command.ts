@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import { UserError } from "../../fleet/errors.ts";
+import { findBackend } from "../../stack/location.ts";
 import { selectedStack } from "../../stack/pulumi.ts";
 import { type StackOption, stackCommand } from "../shared/options.ts";
 
@@ -34,7 +35,7 @@ async function up(names: string[], flags: UpFlags): Promise<void> {
     throw new UserError("Without --confirm no job is started, so there is none to follow. Give both.");
   const intent = { deployments, overwrite: Boolean(flags.overwrite) };
   // Each takes a few tenths of a second.
-  const [stack, { apply }] = await Promise.all([flags.stack ?? selectedStack(), import("./apply.ts")]);
+  const [stack, { apply }] = await Promise.all([flags.stack ?? selectedStack(), import("./apply.ts"), findBackend()]);
   if (flags.confirm) return apply(stack, intent, Boolean(flags.follow));
   await (await import("./preflight.ts")).preflightFirstRun(stack);
   await (await import("./preview.ts")).preview(stack, intent);

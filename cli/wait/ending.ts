@@ -15,7 +15,6 @@ import { unsavedOn } from "../../fleet/results.ts";
 import { roleIdOf, rolesOf } from "../../fleet/roles.ts";
 import { withoutSecrets } from "../../fleet/secrets.ts";
 import { foldNames } from "../../fleet/text.ts";
-import { act } from "../../watchdog/act.ts";
 import type { FinalFailure, ReplicaState } from "../../watchdog/replicas.ts";
 import type { Round } from "../../watchdog/types.ts";
 import type { LiveSession } from "../shared/connect.ts";
@@ -46,7 +45,7 @@ const stalled = ["crashed", "hung", "interrupted", "waiting"];
 
 /** With no watchdog, records finishes as one would, so that they and their results outlast the slice. */
 export async function keepFinishes(session: LiveSession, { seen, decision }: Round): Promise<void> {
-  const { actions, events, facts, plan } = decision;
+  const { events, facts, plan } = decision;
   const finishes = Object.entries(facts?.finished ?? {});
   if (!seen.unwatched || seen.applied.needsMigrating || seen.ledger.isRebuilt || finishes.length === 0) return;
   let news = finishes;
@@ -66,12 +65,9 @@ export async function keepFinishes(session: LiveSession, { seen, decision }: Rou
   };
   await updatePlan(session, seen.ledger, withFinishes).catch((error: unknown) => warn(session, error));
   if (news.length === 0) return;
-  const isNews = new Set<unknown>(news.map(([replica]) => replica));
-  await session.journal.append(events.filter(({ kind, replica }) => kind === "finished" && isNews.has(replica)));
-  const saves = actions.flatMap((action) =>
-    action.kind === "save" ? act(action, session, new AbortController().signal) : [],
-  );
-  for (const { error } of await Promise.all(saves)) if (error) warn(session, error);
+  const isNews = new Set(news.map(([replica]) => replica));
+  await session.journal.append(events.filter(({ kind, replica = "" }) => kind === "finished" && isNews.has(replica)));
+  await saveResults({ ...session, ledger: seen.ledger }, isNews).catch((error: unknown) => warn(session, error));
 }
 
 export function progressLine({ seen }: Round, { left, failed }: Standing): string {

@@ -1,8 +1,10 @@
 import { describe, expect, test } from "vitest";
 import { chooseOldSlices, setbacksOf } from "../../cli/replace/replacement.ts";
+import { editStands } from "../../cli/up/apply.ts";
 import { standingOf } from "../../cli/wait/ending.ts";
 import { Reconciler } from "../../control/reconcile.ts";
 import { ownerLabel } from "../../fleet/cloud.ts";
+import { desiredDigest } from "../../fleet/ledger.ts";
 import { isSettled, problemsOf } from "../../watchdog/settled.ts";
 import { command, Scene, zone } from "./scene.ts";
 
@@ -140,6 +142,18 @@ describe("a command's wait", () => {
     expect(settled(scene)).toBe(true);
     expect(problemsOf(scene.look())).toMatchObject([{ slice: "vm-1", text: expect.stringContaining("no image") }]);
   });
+});
+
+test("an up's edit stands until it is undone, or someone changes a part that it changed", () => {
+  const planWith = (written: string, times: object, more = {}) => {
+    const authors = Object.fromEntries(Object.entries(times).map(([part, at]) => [part, { at }]));
+    return { desired: { privateKey: "k", snapshots: {}, written, authors }, ...more };
+  };
+  const saved = planWith("ann's", { ann: 2, bob: 1 });
+  const stands = (latest: object) => editStands(desiredDigest(saved.desired), saved, latest);
+  expect([saved, planWith("both", { ann: 2, bob: 3 })].map(stands)).toEqual([true, true]);
+  expect(stands(planWith("bob's", { ann: 3, bob: 1 }))).toBe(false);
+  expect(stands(planWith("old", { ann: 0, bob: 1 }, { dropped: { why: "" } }))).toBe(false);
 });
 
 describe("replace", () => {
