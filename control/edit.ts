@@ -13,7 +13,7 @@ import type { Desired, Ledger } from "../fleet/ledger.ts";
 import { isRemoved } from "../fleet/plan/costs.ts";
 import { findSlices } from "../fleet/plan/findings.ts";
 import { planFleet } from "../fleet/plan/plan.ts";
-import { advanceRollout, beginRollout } from "../fleet/plan/rollout.ts";
+import { advanceRollout, awaitedByHeld, beginRollout, isStuck } from "../fleet/plan/rollout.ts";
 import type { Plan, Rollout } from "../fleet/plan/types.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
 import { type Shortages, withRefusals } from "../fleet/shortage.ts";
@@ -104,34 +104,21 @@ export class Edit {
     let plan = first;
     const canaries = plan.ledger.trial?.canaries;
     if (canaries) await resources.showProgress(`Trying the edit on ${foldNames(canaries)} first.`);
-    let given = canaries ?? [];
     for await (const _ of tries(clock, { firstMs: 100, mostMs: 1000, withinMs })) {
       const { ledger, slices: findings } = plan;
-      if (!ledger.trial && ledger.held.length === 0) break;
-      const hosts = new Set(given.flatMap((replica) => ledger.placements[replica]?.hosts ?? []));
-      const targets = findings
-        .flatMap(({ name, node }) => (node ? targetsOn(node, name) : []))
-        .filter(({ host }) => hosts.has(host));
-      const hasFailed = ({ host }: Target): boolean => {
-        const status = this.statuses.get(host);
-        return (
-          status?.kind === "report" &&
-          status.report.generation === ledger.generations[host] &&
-          Boolean(status.report.failure)
-        );
-      };
-      // The watchdog tries a set-up again, and backs off.
-      if (targets.some(hasFailed) && !ledger.trial) break;
+      const { gangs } = this.look();
+      const awaited = awaitedByHeld(ledger, gangs);
+      // The watchdog tries again, and backs off.
+      if (!ledger.trial && (ledger.held.length === 0 || awaited.some((view) => isStuck(view, ledger, this.statuses))))
+        break;
+      const given = ledger.trial?.canaries ?? awaited.map(({ gang }) => gang.replica);
       const reconciler = new Reconciler(this.program, { ledger, findings, statuses: this.statuses, waitMs });
       await Promise.all(given.map(reconciler.settle));
-      await this.ask(targets);
+      await this.ask(given.flatMap((replica) => gangs.get(replica)?.targets ?? []));
       plan = await this.change(() => {
-        const { gangs } = learn(this.seen(this.ledger.desired));
-        const { desired, rollout } = advanceRollout(this.ledger, gangs, this.statuses, clock.now());
+        const { desired, rollout } = advanceRollout(this.ledger, this.look().gangs, this.statuses, clock.now());
         return this.plan(desired, rollout);
       });
-      const released = ledger.held.filter((replica) => !plan.ledger.held.includes(replica));
-      if (released.length > 0) given = released;
       if (!plan.ledger.trial && plan.ledger.held.length === 0) break;
     }
     return plan;
@@ -139,15 +126,17 @@ export class Edit {
 
   /** Saves the results on slices that the plan deletes. Where that fails, one that is merely idle is kept. */
   async drain(plan: Plan): Promise<Plan> {
-    const targets = plan.slices
-      .filter(isRemoved)
-      .flatMap(({ name, node }) => (node?.phase === "up" ? targetsOn(node, name) : []));
-    const failures = await bringHome(this.program, plan.ledger, targets, this.statuses);
+    const going = plan.slices.filter((slice) => isRemoved(slice) && slice.node?.phase === "up");
+    const targets = going.flatMap(({ name, node }) => (node ? targetsOn(node, name) : []));
     const heard = targets.filter((target) => reportOf(target, this.statuses));
-    for (const { host } of heard) if (failures.has(locate(host).slice)) this.unsaved.add(locate(host).slice);
-    // A job may have finished just as it was ended.
+    if (targets.length === 0) return plan;
     await this.ask(heard);
-    const spared = heard.length > 0 ? await this.change(() => this.plan(this.ledger.desired)) : plan;
+    const failures = await bringHome(this.program, plan.ledger, targets, this.statuses);
+    for (const { host } of heard) if (failures.has(locate(host).slice)) this.unsaved.add(locate(host).slice);
+    // A job may have finished just as it was ended. Any slice that has fallen idle meanwhile has not been drained.
+    await this.ask(heard);
+    for (const slice of plan.slices) if (!going.includes(slice)) this.unsaved.add(slice.name);
+    const spared = await this.change(() => this.plan(this.ledger.desired));
     for (const [slice, why] of [...failures].slice(0, 20)) {
       const next = spared.ledger.slices[slice]?.unsaved
         ? "it is kept until they are, and bills"
@@ -198,6 +187,10 @@ export class Edit {
     const learnt = { ...withHistory(learn(seen).facts, history.jobs, ledger), unsaved: [...unheard, ...this.unsaved] };
     const found = { cloud, applied, statuses, shortages, learnt, now: clock.now() };
     return planFleet({ ...found, desired, ledger, rollout, isUnderWay: this.isWatched });
+  }
+
+  private look(): ReturnType<typeof learn> {
+    return learn(this.seen(this.ledger.desired));
   }
 
   private seen(desired: Desired): Seen {

@@ -103,11 +103,17 @@ export function whyUnready({ gang: { replica, role }, state, unready, ageMs = 0,
   return state === "running" && ageMs > timeoutMs ? late : undefined;
 }
 
-/** The replicas of its role that have the edit and do not serve yet, for which a held one waits. */
-export const awaitedByHeld = (role: Role, gangs: Views): GangView[] =>
-  role.replicas
-    .flatMap((replica) => gangs.get(replica) ?? [])
-    .filter((view) => view.targets && !view.gang.isHeld && !isServing(view));
+/** The replicas that have the edit and do not serve yet, for which the held ones of their role wait. */
+export function awaitedByHeld({ held }: Ledger, gangs: Views): GangView[] {
+  const roles = new Set(held.map((replica) => gangs.get(replica)?.gang.role));
+  const others = [...roles].flatMap((role) => role?.replicas.flatMap((replica) => gangs.get(replica) ?? []) ?? []);
+  return others.filter((view) => view.targets && !view.gang.isHeld && !isServing(view));
+}
+
+/** Whether it will not come to serve just by being waited for. */
+export const isStuck = (view: GangView, ledger: Ledger, statuses: Statuses): boolean =>
+  ["crashed", "hung", "interrupted"].includes(view.state) ||
+  Boolean(whyUnready(view) ?? whyNotStaged(view, ledger, statuses, Number.POSITIVE_INFINITY));
 
 /** The next step of the rollout, and what is wanted from then on. */
 export function advanceRollout(
@@ -129,8 +135,8 @@ export function advanceRollout(
       ({ state }) => [Number(state === "unknown")],
     )[0];
   const goOn = (): { desired: Desired; rollout: Rollout } => {
-    const isClear = (role: Role): boolean =>
-      awaitedByHeld(role, gangs).length === 0 && ledger.held.length === held.length;
+    const waiting = new Set(awaitedByHeld(ledger, gangs).map(({ gang }) => gang.role));
+    const isClear = (role: Role): boolean => !waiting.has(role) && ledger.held.length === held.length;
     const released = [...groupBy(held, ({ gang }) => gang.role)].flatMap(([role, views]) =>
       !rolls(role) ? views : isClear(role) ? nextOf(role) : [],
     );

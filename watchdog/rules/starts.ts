@@ -6,8 +6,9 @@ import type { History } from "../../fleet/history.ts";
 import { isBeingSetUp, reportOf, type Target, targetsOn } from "../../fleet/host-status.ts";
 import { locate, sliceOf } from "../../fleet/layout.ts";
 import { mayBeUsed, needsPreparing, nextStep, type Outlook, setupOf } from "../../fleet/next-step.ts";
-import { awaitedByHeld, whyUnready } from "../../fleet/plan/rollout.ts";
+import { awaitedByHeld, isStuck, whyUnready } from "../../fleet/plan/rollout.ts";
 import type { Plan } from "../../fleet/plan/types.ts";
+import { roleIdOf } from "../../fleet/roles.ts";
 import { foldNames } from "../../fleet/text.ts";
 import type { Action } from "../types.ts";
 import { type Decided, Draft, type Situation } from "./draft.ts";
@@ -104,7 +105,7 @@ export function reduceStarts(seen: Situation, plan: Plan, jobs: JobsDecided): De
   }
   for (const [subject, { at }] of Object.entries(draft.history))
     if (!wanted.has(subject) && now - at > reportMs) delete draft.history[subject];
-  flagHeld(draft, views);
+  flagHeld(draft, outlook, views);
   return draft;
 }
 
@@ -145,19 +146,17 @@ function flagSetUp({ seen, troubles }: StartsDraft, slice: string, why: string):
   });
 }
 
-function flagHeld(draft: StartsDraft, views: Views): void {
-  const held = draft.seen.ledger.held.flatMap((replica) => views.get(replica)?.gang ?? []);
-  for (const role of new Set(held.map((gang) => gang.role))) {
-    const awaited = awaitedByHeld(role, views);
-    const isStuck = ({ gang, state, ...view }: (typeof awaited)[number]): boolean =>
-      ["unknown", "crashed", "hung", "interrupted"].includes(state) ||
-      Boolean(whyUnready({ gang, state, ...view })) ||
-      draft.troubles.some(({ slice }) => slice === gang.slice.name);
-    const stuck = draft.seen.ledger.trial ? [] : awaited.filter(isStuck).map(({ gang }) => gang.replica);
-    draft.expecting ||= stuck.length === 0;
-    if (stuck.length === 0) continue;
-    const names = foldNames(held.flatMap((gang) => (gang.role === role ? gang.replica : [])));
-    const reason = `${names} run on without the last edit, since ${foldNames(stuck)} is not ready with it`;
-    draft.troubles.push({ key: `held/${role.id}`, kind: "held", reason, next: "they get it one by one once that is" });
+function flagHeld(draft: StartsDraft, { ledger, statuses }: Outlook, views: Views): void {
+  const stuck = ledger.trial ? [] : awaitedByHeld(ledger, views).filter((view) => isStuck(view, ledger, statuses));
+  draft.expecting ||= ledger.held.length > 0 && stuck.length === 0;
+  for (const { gang } of stuck) {
+    const names = foldNames(ledger.held.filter((replica) => roleIdOf(replica) === gang.role.id));
+    const reason = `${names} run on without the last edit, since ${gang.replica} is not ready with it`;
+    draft.troubles.push({
+      key: `held/${gang.role.id}`,
+      kind: "held",
+      reason,
+      next: "they get it one by one once that is",
+    });
   }
 }
