@@ -62,10 +62,10 @@ export async function withWorkdirs(
     // Files that come with other work must not pass for the old ones.
     if (old) repacked[role.id] = { ...old, to: old.to ?? (isSameWork ? code : old.from) };
     if (!stored || codeOf(stored) === code || !isSameWork) return fresh;
-    if (old && old.from === codeOf(stored) && repacked[role.id]?.to === code) {
-      const warnings = [...fresh.warnings, old.stays ? keptRemark : repackedRemark];
-      return { ...fresh, warnings, snapshot: old.stays ? stored : fresh.snapshot, isStored: old.stays };
-    }
+    if (old && old.from === codeOf(stored) && repacked[role.id]?.to === code)
+      return old.stays
+        ? { ...fresh, snapshot: stored, isStored: true, warnings: [keptRemark] }
+        : { ...fresh, warnings: [...fresh.warnings, repackedRemark] };
     return (fresh.warnings.length > 0 && (await asStored(fresh, stored))) || fresh;
   };
 
