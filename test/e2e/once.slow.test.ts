@@ -14,7 +14,7 @@ test("watch --once waits out a back-off, and ends with the job running", async (
   await project.awaitJobs(1);
 
   // The first interruption is mended at once, and only the second has a back-off.
-  for (const wait of [/up again$/m, /up again in \d+s$/m]) {
+  for (const wait of [/up and restarting it$/m, /up and restarting it in \d+s$/m]) {
     await world.sandbox.fault("reboot", "a-1");
     const { output } = await project.must("tpu-fleet", "watch", "--once");
     expect(output).toMatch(wait);
