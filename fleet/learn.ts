@@ -103,11 +103,12 @@ function finishesOf(copies: readonly Copy[], current: readonly Copy[], { ledger,
     const past = ledger.past[replica];
     // Another host may have finished other work since.
     const isOld = (replica in ledger.finished || past?.finished) && attempt <= (past?.attempt ?? 0);
+    if (isOld) continue;
     const isWanted = [ledger.desired, desired, ledger.former].some(
       (each) => each && workByRole(each).get(role.id) === work,
     );
     const mark = workMark(work, ledger.desired);
-    if (isWanted && !isOld && ledger.finished[replica] !== mark) finished[replica] = mark;
+    if (isWanted && ledger.finished[replica] !== mark) finished[replica] = mark;
   }
   return finished;
 }

@@ -21,6 +21,8 @@ interface PlacementInput {
 interface Turn {
   readonly role: Role;
   readonly replicas: readonly string[];
+  /** The replicas that had a seat before, which are few of a sweep's. */
+  readonly seated: readonly string[];
   readonly seats: readonly Seat[];
   /** One for each of its slices, in rank order. */
   formerSeats(replica: string, among?: Hosts): (Seat | undefined)[];
@@ -34,12 +36,12 @@ export function idleSeats(layout: Layout): Map<string, Offer> {
 export function place(input: PlacementInput): Map<string, readonly string[]> {
   const { offers, needsSeat, isPaused } = input;
   const turns = turnsOf(input);
-  const promised = turns.flatMap(({ replicas, formerSeats }) => replicas.flatMap((each) => formerSeats(each)));
+  const promised = turns.flatMap(({ seated, formerSeats }) => seated.flatMap((each) => formerSeats(each)));
   const seating = new Seating(offers, new Set(promised.map((seat) => seat?.slice)));
   const holds = (seat: Seat | undefined): seat is Seat =>
     seat !== undefined && Boolean(offers.get(seat.slice.name)?.holds) && seating.isFree(seat);
-  for (const { role, replicas, formerSeats } of turns) {
-    for (const replica of replicas) {
+  for (const { role, seated, formerSeats } of turns) {
+    for (const replica of seated) {
       const seats = formerSeats(replica);
       // A gang that lacks a slice keeps none for sure, so that two never each hold half of what both need.
       if (seats.length === role.slices && seats.every(holds)) seating.take(replica, role, seats);
@@ -72,11 +74,13 @@ function turnsOf({ roles, layout, before, needsSeat }: PlacementInput): Turn[] {
   ).map((role) => {
     const { seats, byKey } = choicesOf(role, layout);
     const formerSeats = (replica: string, among = before): (Seat | undefined)[] => {
-      const hosts = among[replica]?.hosts ?? [];
+      const hosts = among[replica]?.hosts;
+      if (!hosts) return [];
       const keys = role.per === "slice" ? new Set(hosts.map((host) => sliceOf([host]))) : hosts;
       return [...keys].slice(0, role.slices).map((key) => byKey.get(key));
     };
-    return { role, seats, formerSeats, replicas: role.replicas.filter(needsSeat) };
+    const replicas = role.replicas.filter(needsSeat);
+    return { role, seats, formerSeats, replicas, seated: replicas.filter((replica) => replica in before) };
   });
 }
 
@@ -97,6 +101,7 @@ function seatSingly(turn: Turn, seating: Seating, { before, lineUp = {} }: Place
     const seat = ownSeat(replica);
     if (seat && chosen.delete(seat)) seating.take(replica, role, [seat]);
   }
+  if (chosen.size === 0) return;
   // A point that has begun goes first. One that is staged elsewhere goes last, since it has to be fetched from there.
   const turnOf = (replica: string): number[] => [
     role.points ? Number(replica in lineUp) - Number(replica in before) : 0,

@@ -5,7 +5,7 @@ import { mayHaveStarted } from "../gangs.ts";
 import { locate } from "../layout.ts";
 import type { Failure } from "../ledger.ts";
 import { type Desired, type Ledger, type Placement, workMark } from "../ledger.ts";
-import { memo } from "../memo.ts";
+import { memo, once } from "../memo.ts";
 import type { Role } from "../roles.ts";
 import { roleIdOf, rolesOf, workOf } from "../roles.ts";
 import { buildKey, launchDigest } from "../specs.ts";
@@ -24,23 +24,25 @@ export function markOf(role: string, desired: Desired, saltedBy = desired): stri
 }
 
 /** By replica, the last work that it finished. */
-function lastFinishes({ ledger, facts }: Input): Record<string, string> {
-  const earlier = Object.entries(ledger.past).flatMap(([replica, { finished }]) =>
-    finished ? [[replica, finished]] : [],
+function lastFinishes({ ledger, facts }: Input): Map<string, string> {
+  const earlier = memo(ledger.past, "finishes", () =>
+    Object.entries(ledger.past).flatMap(([replica, { finished }]) => (finished ? [[replica, finished] as const] : [])),
   );
-  return { ...Object.fromEntries(earlier), ...ledger.finished, ...facts.finished };
+  const stored = memo(ledger.finished, "entries", () => Object.entries(ledger.finished));
+  return new Map([...earlier, ...stored, ...Object.entries(facts.finished)]);
 }
 
 /** A finish outlasts any edit that is undone, and counts whenever the replica has that work. */
 export function finishedOf(input: Input): Ledger["finished"] {
   const { desired, ledger } = input;
   // The SSH key, which salts a mark, may just have changed.
-  const marksOf = (role: string): string[] => [desired, ledger.desired].map((each) => markOf(role, desired, each));
-  const finishes = Object.entries(lastFinishes(input)).flatMap(([replica, mark]) => {
+  const marksOf = once((role: string) => [markOf(role, desired), markOf(role, desired, ledger.desired)] as const);
+  const finished: Ledger["finished"] = {};
+  for (const [replica, mark] of lastFinishes(input)) {
     const marks = marksOf(roleIdOf(replica));
-    return marks.includes(mark) ? [[replica, marks[0]]] : [];
-  });
-  return Object.fromEntries(finishes);
+    if (marks.includes(mark)) finished[replica] = marks[0];
+  }
+  return finished;
 }
 
 /** Changes with any edit that could cure a failure. */
@@ -86,13 +88,15 @@ export function pastOf(
   const { ledger } = input;
   const finishes = lastFinishes(input);
   const leaving = Object.keys(ledger.placements).filter((replica) => !(replica in placements));
-  const otherWork = Object.keys(finishes).filter((replica) => !(replica in finished));
+  const otherWork = [...finishes.keys()].filter((replica) => !(replica in finished));
   const learnt = Object.keys(input.facts.finished);
-  const past = [...new Set([...Object.keys(ledger.past), ...leaving, ...otherWork, ...learnt])].map((replica) => {
+  const past: Ledger["past"] = {};
+  const replicas = new Set([...Object.keys(ledger.past), ...leaving, ...otherWork, ...learnt]);
+  for (const replica of [...replicas].slice(-mostRemembered)) {
     const attempt = replica in placements ? (ledger.past[replica]?.attempt ?? 0) : lastAttempt(replica, input);
-    return [replica, { attempt, finished: replica in finished ? undefined : finishes[replica] }];
-  });
-  return Object.fromEntries(past.slice(-mostRemembered));
+    past[replica] = { attempt, finished: replica in finished ? undefined : finishes.get(replica) };
+  }
+  return past;
 }
 
 /** Those of the roles that run now, or would again if the edit on trial failed. */

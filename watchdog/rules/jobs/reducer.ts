@@ -39,7 +39,8 @@ export type JobsDraft = Draft<History["jobs"]>;
 
 export function reduceJobs(seen: Situation, decided: SlicesDecided): JobsDecided {
   const { lost, ending } = decided;
-  const draft = new Draft(seen, currentJobs(seen));
+  const { active, resting } = currentJobs(seen);
+  const draft = new Draft(seen, active);
   const { gangs, learnt, running, outcomes } = seen;
   for (const [replica, past] of Object.entries(draft.history)) {
     past.attempt = Math.max(past.attempt, learnt.attempts[replica] ?? 0);
@@ -93,29 +94,34 @@ export function reduceJobs(seen: Situation, decided: SlicesDecided): JobsDecided
     attempt === draft.history[replica]?.excused && !needs && !failed[replica] ? replica : [],
   );
   flagFailures(draft, excused);
-  return Object.assign(draft, { restarts, failed, excused });
+  return Object.assign(draft, { history: Object.assign(resting, draft.history), restarts, failed, excused });
 }
 
-/** The counts start again when a person changes a role. */
-function currentJobs({ ledger, gangs, learnt, before: { jobs: before } }: Situation): History["jobs"] {
+/** The counts start again when a person changes a role. No rule looks at the `resting`, which are most of a sweep. */
+function currentJobs(seen: Situation): Record<"active" | "resting", History["jobs"]> {
+  const { ledger, gangs, learnt, before } = seen;
   const { desired } = ledger;
-  const entries = enabledRoles(ledger).flatMap((role) => {
-    const stagesBefore = role.after.length > 0 ? [markOf(role.id, desired)] : [];
+  const [active, resting]: [History["jobs"], History["jobs"]] = [{}, {}];
+  for (const role of enabledRoles(ledger)) {
+    const mark = markOf(role.id, desired);
     // The key salts it, since the settings hold secrets and this is written to disk.
     const settings = (): string =>
-      digest([desired.privateKey, launchDigest(role, desired), role.restarts, ...stagesBefore]);
+      digest([desired.privateKey, launchDigest(role, desired), role.restarts, ...(role.after.length > 0 ? [mark] : [])]);
     const launch = memo(desired, `settings of ${role.id}`, settings);
-    // Most of a sweep has yet to begin.
-    const hasBegun = (replica: string): boolean =>
-      replica in before || gangs.has(replica) || replica in learnt.finished;
-    return (role.points ? role.replicas.filter(hasBegun) : role.replicas).map((replica) => {
-      const past = before[replica];
-      const finished = past?.finished === markOf(role.id, desired) ? past.finished : undefined;
-      return [replica, past?.launch === launch ? past : { ...newReplicaHistory(launch, past?.attempt), finished }];
-    });
-  });
-  return Object.fromEntries(entries);
+    for (const replica of role.replicas) {
+      const past = before.jobs[replica];
+      if (role.points && !past && !gangs.has(replica) && !(replica in learnt.finished)) continue;
+      const finished = past?.finished === mark ? mark : undefined;
+      if (past?.launch !== launch) active[replica] = { ...newReplicaHistory(launch, past?.attempt), finished };
+      else (finished && isAtRest(replica, past, seen) ? resting : active)[replica] = past;
+    }
+  }
+  return { active, resting };
 }
+
+const isAtRest = (replica: string, past: ReplicaHistory, { ledger, gangs, learnt }: Situation): boolean =>
+  !(past.outage || past.doubts || past.idleSince || past.run?.since) &&
+  !(gangs.has(replica) || replica in ledger.failed || (learnt.attempts[replica] ?? 0) > past.attempt);
 
 function noteLoss(
   { now, ledger }: Situation,
