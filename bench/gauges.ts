@@ -32,6 +32,21 @@ export function cpuSeconds(pid: number) {
   return ticks.reduce((sum, each) => sum + Number(each), 0) / 100;
 }
 
+function machineSeconds() {
+  const [user, nice, system, , , irq, softIrq] = (read("/proc/stat").match(/\d+/g) ?? []).map(Number);
+  return (user + nice + system + irq + softIrq) / 100;
+}
+
+/** Returns what reads the CPU seconds since now. On an idle machine, all that is not `ours` is the sandbox's. */
+export function cpuMeter(pid = process.pid) {
+  const [oursBefore, allBefore] = [cpuSeconds(pid), machineSeconds()];
+  return () => {
+    const ours = cpuSeconds(pid) - oursBefore;
+    return { ours, sandbox: machineSeconds() - allBefore - ours };
+  };
+}
+export type Cpu = ReturnType<ReturnType<typeof cpuMeter>>;
+
 /** Resident, with all its descendants. */
 export function megabytes(pid: number): number {
   const own = Number(/VmRSS:\s+(\d+)/.exec(read(`/proc/${pid}/status`))?.[1] ?? 0) / 1024;

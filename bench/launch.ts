@@ -1,6 +1,6 @@
 // A first `up` and an unchanged one, for the fleet and for the bare program.
 import assert from "node:assert/strict";
-import { readFileSync, statSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { generatePrivateKey, publicKeyOf } from "../cloud/ssh/keys.ts";
 import { parseConfig } from "../fleet/config/parse.ts";
@@ -8,13 +8,14 @@ import { layoutOf } from "../fleet/layout.ts";
 import { Project, zone } from "../test/support/project.ts";
 import { startTestSandbox, type TestSandbox } from "../test/support/world.ts";
 import { fleetOf, Starts } from "./fleet.ts";
-import { cpuSeconds, megabytes, seconds } from "./gauges.ts";
+import { cpuMeter, megabytes, seconds } from "./gauges.ts";
 
 export const plainUp = ["pulumi", "up", "--yes", "--skip-preview", "--parallel=1024"];
 export const fleetUp = ["tpu-fleet", "up", "--confirm"];
 
-async function measureUp(project: Project, [program, ...args]: string[]) {
-  const cpuBefore = cpuSeconds(process.pid);
+export async function measureUp(project: Project, [program, ...args]: string[]) {
+  project.patienceMs = 3 * 3_600_000;
+  const cpu = cpuMeter();
   const run = project.start(program, ...args);
   let peakMb = 0;
   const sampling = setInterval(() => {
@@ -22,16 +23,15 @@ async function measureUp(project: Project, [program, ...args]: string[]) {
   }, 500);
   const wall = await seconds(() => run.ended).finally(() => clearInterval(sampling));
   assert.equal(run.ran.code, 0, run.ran.output.slice(-3000));
-  return { wall, cpu: cpuSeconds(process.pid) - cpuBefore, peakMb };
+  return { wall, cpu: cpu(), peakMb };
 }
 
 export async function measureUps(project: Project, command: string[]) {
-  project.patienceMs = 3 * 3_600_000;
   const first = await measureUp(project, command);
   const ids = await project.nodeIds();
   const unchanged = await measureUp(project, command === plainUp ? [...plainUp, "--expect-no-changes"] : command);
   assert.deepEqual(await project.nodeIds(), ids);
-  return { first, unchanged, stateKb: statSync(project.stateFile).size / 1000 };
+  return { first, unchanged };
 }
 
 export type State = "file" | "gs";
@@ -52,8 +52,6 @@ export function measureFloor(state: State, hosts: number, { checkpoints }: { che
     const privateKey = generatePrivateKey();
     project.write("bare.json", JSON.stringify({ slices, zone, privateKey, publicKey: publicKeyOf(privateKey) }));
     project.write("index.ts", readFileSync(join(import.meta.dirname, "bare-program.ts"), "utf8"));
-    const ups = await measureUps(project, plainUp);
-    // What any repair of one slice must hold the lock for.
-    return { ...ups, targeted: await measureUp(project, [...plainUp, "--refresh", "--target=**::vm-1"]) };
+    return measureUps(project, plainUp);
   });
 }

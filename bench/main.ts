@@ -1,40 +1,56 @@
 // npm run bench. Prints a table for each size of fleet; docs/performance.md has the method.
+import { statSync } from "node:fs";
 import { cpus } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command } from "commander";
 import type { Project } from "../test/support/project.ts";
 import { measureEditLoop } from "./edit-loop.ts";
-import { fleetOf } from "./fleet.ts";
-import { cpuSeconds, median, medianOf, megabytes, seconds } from "./gauges.ts";
+import { fleetOf, type Starts } from "./fleet.ts";
+import { type Cpu, cpuMeter, cpuSeconds, median, medianOf, megabytes, seconds } from "./gauges.ts";
 import { installedProject } from "./installed.ts";
-import { fleetUp, inNewSandbox, measureFloor, measureUps, plainUp, type State } from "./launch.ts";
+import { fleetUp, inNewSandbox, measureFloor, measureUp, measureUps, plainUp, type State } from "./launch.ts";
 import { measurePod, measureSpareBesideSetups } from "./pods.ts";
-import { measureScript, measureSlowCloud, measureWatchdog, slowCloud } from "./recovery.ts";
+import {
+  measureCrash,
+  measurePreemption,
+  measureScript,
+  measureSlowCloud,
+  measureSpare,
+  slowCloud,
+} from "./recovery.ts";
 
 const trials = 3;
-const parts = ["pods", "edit", "up", "commands", "idle", "recovery", "slow-cloud"];
+/** These have a small fleet of their own. The rest are measured at each size, and all but `up` beside a watchdog. */
+const smallParts = ["pod", "edit", "big-pod", "setups"];
+const watchedParts = ["idle", "status", "crash", "spare", "preemption", "slow-cloud"];
+const parts = [...smallParts, "up", "commands", ...watchedParts];
+const partsWithAims = ["pod", "edit", "up", "idle", "status", "crash", "spare"];
 const options = new Command("npm run bench --")
   .option("--hosts <N...>", "the sizes of fleet, from 29 up", ["58", "1000"])
   .option("--state <where>", "gs or file", "gs")
-  .option("--only <part...>", parts.join(", "), parts)
+  .option("--only <part...>", parts.join(", "), partsWithAims)
   .option("--idle <minutes>", "how long the idle watchdog is observed", Number, 1)
   .parse()
   .opts<{ hosts: string[]; state: State; only: string[]; idle: number }>();
 const { state } = options;
+const unknown = options.only.find((part) => !parts.includes(part));
+if (unknown) throw new Error(`There is no part ${unknown}. Choose from: ${parts.join(", ")}`);
 const wanted = (part: string) => options.only.includes(part);
 
 const row = (measure: string, ours: string, baseline = "") => console.log(`| ${measure} | ${ours} | ${baseline} |`);
 const time = (value: number) => `${value.toFixed(value < 2 ? 2 : 1)} s`;
 const versus = (name: string, ours: number, theirs: number) =>
   `${(ours / theirs).toFixed(2)} of ${name}'s ${time(theirs)}`;
+const cpuOf = ({ ours, sandbox }: Cpu) => `${time(ours)} of CPU, and ${time(sandbox)} for the emulated hosts and cloud`;
 
 type Ups = Awaited<ReturnType<typeof measureUps>>;
-function showUps(command: string, ours: Ups, floor: Ups | undefined) {
-  for (const run of ["first", "unchanged"] as const) {
-    const { wall, cpu, peakMb } = ours[run];
-    const baseline = floor && `${versus("the floor", wall, floor[run].wall)} (${time(floor[run].cpu)} of CPU)`;
-    row(`${run} \`${command}\``, `${time(wall)} (${time(cpu)} of CPU, ${peakMb.toFixed(0)} MB)`, baseline);
-  }
+function showUp(name: string, { wall, cpu, peakMb }: Ups["first"], floor?: Ups["first"]) {
+  const baseline = floor && `${versus("the floor", wall, floor.wall)} (${cpuOf(floor.cpu)})`;
+  row(name, `${time(wall)} (${cpuOf(cpu)}; ${peakMb.toFixed(0)} MB)`, baseline);
+}
+
+function showUps(command: string, ours: Ups, floor: Ups) {
+  for (const run of ["first", "unchanged"] as const) showUp(`${run} \`${command}\``, ours[run], floor[run]);
 }
 
 async function showCommands(project: Project) {
@@ -46,45 +62,73 @@ async function showCommands(project: Project) {
 }
 
 async function showIdle({ world }: Project, pid: number) {
-  const look = async () => ({ cpu: cpuSeconds(pid), calls: await world.sandbox.requestCounts() });
-  const before = await look();
+  const [before, cpu] = [await world.sandbox.requestCounts(), cpuMeter(pid)];
   const sizes: number[] = [];
   for (let left = options.idle * 12; left > 0; left--) sizes.push(await sleep(5000).then(() => megabytes(pid)));
-  const after = await look();
+  const [{ ours, sandbox }, after] = [cpu(), await world.sandbox.requestCounts()];
   const quarter = Math.ceil(sizes.length / 4);
   const medians = [0, 1, 2, 3].map((i) => median(sizes.slice(i * quarter, (i + 1) * quarter)).toFixed(0));
-  const share = (100 * (after.cpu - before.cpu)) / (60 * options.idle);
+  const share = (used: number) => `${((100 * used) / (5 * sizes.length)).toFixed(1)}%`;
   row(
     `idle watchdog for ${options.idle} min`,
-    `${share.toFixed(1)}% of a core; ${medians.join(", ")} MB by quarter, and ${Math.max(...sizes).toFixed(0)} at most`,
+    `${share(ours)} of a core, and ${share(sandbox)} for the emulated hosts and cloud; ${medians.join(", ")} MB by quarter, and ${Math.max(...sizes).toFixed(0)} at most`,
   );
-  const calls = Object.entries(after.calls).map(
-    ([kind, n]) => [kind, (n - (before.calls[kind] ?? 0)) / sizes.length] as const,
-  );
+  const calls = Object.entries(after).map(([kind, n]) => [kind, (n - (before[kind] ?? 0)) / sizes.length] as const);
   row("its API calls in 5 s", calls.flatMap(([kind, n]) => (n > 0 ? `${n.toFixed(1)} ${kind}` : [])).join(", "));
 }
 
-async function showPods() {
-  const [script, pod] = [await measureScript("v3-128"), await measurePod(state, 16, trials)];
-  console.log("\n| Pods | tpu-fleet | Against the baseline |\n| --- | --- | --- |");
-  row("16 hosts: first `tpu-fleet up`", `${time(pod.up)}, ${pod.upWrites} state writes`);
-  const repair = `${time(pod.preemption)}, ${pod.repairWrites.toFixed(1)} state writes`;
-  row("16 hosts: preemption", repair, versus("the script", pod.preemption, script.preemption));
-  row("64 hosts: first to last rank's start", time((await measurePod(state, 64, 1)).spread));
-  row("a spare is reached while five slices are in `setup`", time(await measureSpareBesideSetups(state)));
+async function showSmallParts() {
+  console.log("\n| Pods and edits | tpu-fleet | Against the baseline |\n| --- | --- | --- |");
+  if (wanted("pod")) {
+    const [script, pod] = [await measureScript("v3-128"), await measurePod(state, 16, trials)];
+    row("16 hosts: first `tpu-fleet up`", `${time(pod.up)}, ${pod.upWrites} state writes`);
+    const repair = `${time(pod.preemption)}, ${pod.repairWrites.toFixed(1)} state writes`;
+    row("16 hosts: preemption, with no spare", repair, versus("the script", pod.preemption, script.preemption));
+  }
+  if (wanted("edit")) {
+    const { firstLine, exit, cpu, runs } = await measureEditLoop(state, trials);
+    row("a saved edit until its first line", time(firstLine));
+    row("until `up --follow` exits", `${time(exit)} (${time(cpu)} of CPU, ${runs} Pulumi runs)`);
+  }
+  if (wanted("big-pod")) row("64 hosts: first to last rank's start", time((await measurePod(state, 64, 1)).spread));
+  if (wanted("setups"))
+    row("a spare is reached while five slices are in `setup`", time(await measureSpareBesideSetups(state)));
+}
+
+async function showWatched(project: Project, starts: Starts, hosts: number) {
+  const { child } = project.start("tpu-fleet", "watch");
+  // Until it has dialled every host and copied its log, it is not idle.
+  await sleep(5000 + Math.max(30_000, 100 * hosts));
+  if (wanted("idle")) await showIdle(project, child.pid ?? 0);
+  const status = () => seconds(() => project.must("tpu-fleet", "status"));
+  if (wanted("status")) row("`status`, with a watchdog", time(await medianOf(trials, status)));
+  if (wanted("crash")) {
+    const crash = await measureCrash(starts);
+    row("crash", time(crash), script && versus("the script", crash, script.crash));
+  }
+  // Each trial waits for the last one's repair, which in a large fleet takes a minute.
+  const losses = hosts > 100 ? 1 : trials;
+  if (wanted("spare")) {
+    const { fromSeen, fromFault } = await measureSpare(project, starts, losses);
+    row("a lost slice is seen, until its job runs on a spare", `${time(fromSeen)} (${time(fromFault)} from the fault)`);
+  }
+  if (script) {
+    const { preemption, held } = await measurePreemption(project, starts, losses);
+    row("preemption, with no spare", time(preemption), versus("the script", preemption, script.preemption));
+    row("the lock, held for that repair", time(held));
+  }
+  if (!wanted("slow-cloud")) return;
+  const { slow, spare } = await measureSlowCloud(project, starts);
+  const cloud = (slowCloud.deleteMs + slowCloud.createMs) / 1000;
+  row("preemption, slow cloud", time(slow), versus("the cloud", slow, cloud));
+  row("preemption, slow cloud, with a spare", time(spare));
 }
 
 console.log(`${cpus().length} cores of ${cpus()[0].model}, Node ${process.version}, state in ${state}://`);
-if (wanted("pods")) await showPods();
-if (wanted("edit")) {
-  const { firstLine, exit, cpu, runs } = await measureEditLoop(state, trials);
-  console.log("\n| The edit loop | tpu-fleet | |\n| --- | --- | --- |");
-  row("a saved edit until its first line", time(firstLine));
-  row("until `up --follow` exits", `${time(exit)} (${time(cpu)} of CPU, ${runs} Pulumi runs)`);
-}
-const script = wanted("recovery") ? await measureScript("v3-8") : undefined;
+if (smallParts.some(wanted)) await showSmallParts();
+const script = wanted("preemption") ? await measureScript("v3-8") : undefined;
 
-for (const hosts of options.only.every((part) => part === "pods" || part === "edit") ? [] : options.hosts.map(Number)) {
+for (const hosts of options.only.every((part) => smallParts.includes(part)) ? [] : options.hosts.map(Number)) {
   console.log(`\n| ${hosts} hosts | tpu-fleet | Against the baseline |\n| --- | --- | --- |`);
   // Plain `pulumi up` is quadratic, with or without us, and in a bucket takes a second for each write.
   if (wanted("up") && hosts <= 100 && state === "file") {
@@ -97,34 +141,10 @@ for (const hosts of options.only.every((part) => part === "pods" || part === "ed
 
   await inNewSandbox(state, async (world, starts) => {
     const project = await installedProject(world, fleetOf(hosts, starts));
-    const ups = await measureUps(project, fleetUp);
-    showUps("tpu-fleet up", ups, floor);
-    row("state for each host", `${(ups.stateKb / hosts).toFixed(1)} KB`);
+    if (floor) showUps("tpu-fleet up", await measureUps(project, fleetUp), floor);
+    else showUp("first `tpu-fleet up`", await measureUp(project, fleetUp));
+    row("state for each host", `${(statSync(project.stateFile).size / 1000 / hosts).toFixed(1)} KB`);
     if (wanted("commands")) await showCommands(project);
-    if (!["commands", "idle", "recovery", "slow-cloud"].some(wanted)) return;
-
-    const { child } = project.start("tpu-fleet", "watch");
-    // Until it has dialled every host, it is not idle.
-    await sleep(10_000 + 100 * hosts);
-    if (wanted("commands"))
-      row(
-        "`status`, with a watchdog",
-        time(await medianOf(trials, () => seconds(() => project.must("tpu-fleet", "status")))),
-      );
-    if (wanted("idle")) await showIdle(project, child.pid ?? 0);
-    if (script) {
-      const { crash, preemption, held } = await measureWatchdog(project, starts);
-      row("crash", time(crash), versus("the script", crash, script.crash));
-      row("preemption, instant cloud", time(preemption), versus("the script", preemption, script.preemption));
-      row("the lock, held for that repair", time(held), floor && versus("the floor", held, floor.targeted.wall));
-    }
-    if (!wanted("slow-cloud")) return;
-    const { slow, spare } = await measureSlowCloud(project, starts);
-    row(
-      "preemption, slow cloud",
-      time(slow),
-      versus("the cloud", slow, (slowCloud.deleteMs + slowCloud.createMs) / 1000),
-    );
-    row("preemption, slow cloud, with a spare", time(spare));
+    if (watchedParts.some(wanted)) await showWatched(project, starts, hosts);
   });
 }

@@ -4,6 +4,7 @@ import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { findAccelerator } from "../fleet/accelerators.ts";
+import type { FleetEvent } from "../fleet/events.ts";
 import { Project, until, zone } from "../test/support/project.ts";
 import type { Starts } from "./fleet.ts";
 import { median, medianOf } from "./gauges.ts";
@@ -27,16 +28,38 @@ export async function preempt(project: Project, starts: Starts, name: string) {
   return starts.recovery(name, ({ slice }) => project.world.sandbox.fault("preempt", slice));
 }
 
-export async function measureWatchdog(project: Project, starts: Starts) {
-  const crash = await medianOf(3, (index) => sleep(1000).then(() => starts.recovery(`play/${index}`, kill)));
+export const measureCrash = (starts: Starts) =>
+  medianOf(3, (index) => sleep(1000).then(() => starts.recovery(`play/${index}`, kill)));
+
+/** From the fault, and from the round in which the watchdog first saw it. */
+export async function measureSpare(project: Project, starts: Starts, trials: number) {
+  const fromSeen: number[] = [];
+  const fromFault = await medianOf(trials, async () => {
+    const before = await starts.latest("serve/0");
+    const recovery = await preempt(project, starts, "serve/0");
+    const after = await starts.latest("serve/0");
+    assert.notEqual(after.slice, before.slice, "the job did not go to its spare");
+    const isLoss = ({ kind, slice, at }: FleetEvent) =>
+      kind === "preempted" && slice === before.slice && at / 1000 >= after.at - recovery;
+    const seen = await until(() => project.events().find(isLoss) ?? assert.fail("the loss was not logged"));
+    fromSeen.push(after.at - seen.at / 1000);
+    return recovery;
+  });
+  return { fromFault, fromSeen: median(fromSeen) };
+}
+
+export async function measurePreemption(project: Project, starts: Starts, trials: number) {
   const holds: number[] = [];
-  const preemption = await medianOf(3, async (index) => {
+  const preemption = await medianOf(trials, async (index) => {
+    await awaitCalm(project);
     const locked = until(() => assert(project.locks().length > 0), 600_000).then(Date.now);
-    const recovery = await preempt(project, starts, `play/${3 + index}`);
+    const recovery = await starts.recovery(`play/${3 + index}`, ({ slice }) =>
+      project.world.sandbox.fault("preempt", slice),
+    );
     holds.push(((await awaitCalm(project)) - (await locked)) / 1000);
     return recovery;
   });
-  return { crash, preemption, held: median(holds) };
+  return { preemption, held: median(holds) };
 }
 
 export async function measureSlowCloud(project: Project, starts: Starts) {

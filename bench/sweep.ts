@@ -6,14 +6,14 @@ import { Command } from "commander";
 import { groupBy, range, sum } from "../fleet/collections.ts";
 import { quote } from "../host/scripts.ts";
 import { until, zone } from "../test/support/project.ts";
-import { median } from "./gauges.ts";
+import { cpuMeter, median } from "./gauges.ts";
 import { installedProject } from "./installed.ts";
 import { inNewSandbox } from "./launch.ts";
 
 const { runs, slices, seconds } = new Command("npm run bench:sweep --")
-  .option("--runs <N>", "points", Number, 200)
+  .option("--runs <N>", "points", Number, 2000)
   .option("--slices <N>", "seats", Number, 16)
-  .option("--seconds <N>", "the length of a run", Number, 60)
+  .option("--seconds <N>", "the length of a run", Number, 1)
   .parse()
   .opts<{ runs: number; slices: number; seconds: number }>();
 
@@ -49,7 +49,9 @@ await inNewSandbox("gs", async (world) => {
   project.patienceMs = 3 * 3_600_000;
   await project.must("tpu-fleet", "up", "--confirm");
   const watchdog = project.start("tpu-fleet", "watch");
-  await until(() => assert.equal(readFileSync(ours, "utf8").split("\n").length, runs + 1), project.patienceMs);
+  const cpuSoFar = cpuMeter(watchdog.child.pid);
+  await until(() => assert(readFileSync(ours, "utf8").split("\n").length > runs), project.patienceMs);
+  const cpu = cpuSoFar();
   await project.must("tpu-fleet", "wait");
   await watchdog.stop();
   const stateKb = statSync(project.stateFile).size / 1000;
@@ -58,7 +60,7 @@ await inNewSandbox("gs", async (world) => {
   project.write("job", job("$1", theirs));
   // Over connections that are already open, which is its best case.
   const ssh = "ssh -F ssh_config -o ControlMaster=auto -o ControlPath=%n.sock -o ControlPersist=120";
-  for (const seat of range(slices)) await project.must("sh", "-c", `${ssh} a-${seat + 1} true >/dev/null 2>&1`);
+  await Promise.all(range(slices).map((seat) => project.must("sh", "-c", `${ssh} a-${seat + 1} true >/dev/null 2>&1`)));
   project.write("one", `seat=a-$((SLOT + 1)); ${ssh} $seat bash -s $seat <job`);
   await project.must("bash", "-c", `seq ${runs} | xargs -n1 -P${slices} --process-slot-var=SLOT bash one`);
 
@@ -74,4 +76,9 @@ await inNewSandbox("gs", async (world) => {
       `| ${name} | ${gap.toFixed(2)} s | ${longest.toFixed(1)} s | ${share(busy)} | ${span.toFixed(0)} s | ${share(busyOverall)} |`,
     );
   }
+  const perRun = (used: number) => `${((1000 * used) / runs).toFixed(0)} ms`;
+  console.log(`\ntpu-fleet took ${(figuresOf(ours).span / figuresOf(theirs).span).toFixed(2)} of xargs's time.`);
+  console.log(
+    `CPU a run: ${perRun(cpu.ours)} in the watchdog, ${perRun(cpu.sandbox)} in the emulated hosts and cloud.`,
+  );
 });

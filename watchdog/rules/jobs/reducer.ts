@@ -106,7 +106,12 @@ function currentJobs(seen: Situation): Record<"active" | "resting", History["job
     const mark = markOf(role.id, desired);
     // The key salts it, since the settings hold secrets and this is written to disk.
     const settings = (): string =>
-      digest([desired.privateKey, launchDigest(role, desired), role.restarts, ...(role.after.length > 0 ? [mark] : [])]);
+      digest([
+        desired.privateKey,
+        launchDigest(role, desired),
+        role.restarts,
+        ...(role.after.length > 0 ? [mark] : []),
+      ]);
     const launch = memo(desired, `settings of ${role.id}`, settings);
     for (const replica of role.replicas) {
       const past = before.jobs[replica];
