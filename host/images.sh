@@ -97,9 +97,10 @@ pull_image() {
 
 # prune_images SPEC...: removes those that we pulled and that neither these specs nor the staged ones use.
 # Docker itself keeps one that a container uses, or that someone has given another name.
-prune_images() (
+prune_images() { [[ ! -s $root/pulled ]] || prune_pulled "$@"; }
+
+prune_pulled() (
   local used=' ' kept='' each
-  [[ -s $root/pulled ]] || exit 0
   for each; do parse_spec "$each" && used+="$image "; done
   for each in "$root"/jobs/*/spec; do job=${each%/*} load_spec && used+="$image "; done
   while read -r each; do

@@ -13,8 +13,9 @@ list_secrets() {
 
 # remember_secrets SPEC...: a secret outlives its job in the host's files, from which any later job may print it.
 remember_secrets() {
-  local staged lines
-  mapfile -t staged < <(cat "$root"/jobs/*/spec 2>/dev/null)
+  local file staged=() lines
+  for file in "$root"/jobs/*/spec; do mapfile -t -O "${#staged[@]}" staged <"$file"; done 2>/dev/null
+  [[ "$* ${staged[*]}" == *secrets=* ]] || return 0
   lines=$(list_secrets "$@" "${staged[@]}" | PERL_BADLANG=0 perl -ne 'print if /\S/ and not $seen{$_}++')
   [[ -z $lines ]] || replace "$root/secrets" "$(head -n "$secret_lines_kept" <<<"$lines")"
 }

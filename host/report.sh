@@ -69,7 +69,8 @@ command_report() {
   for file in "$root"/jobs/*/finished; do { read -r line <"$file"; } 2>/dev/null && retired+=,$line; done
   [[ ! -f $root/identity ]] || read -r identity <"$root/identity"
   list_unsaved
-  measure_disk
+  # It takes two forks, and reports come in bursts.
+  [[ ${measured_at-} == "$SECONDS" ]] || { measure_disk && measured_at=$SECONDS; }
   clock
   printf 'tpu-fleet-report {%s,%s,"bootId":"%s","now":%d,"diskPercent":%d,"preempted":%s,"jobs":[%s],"retired":[%s],"tasks":[%s],"unsaved":[%s]}\n' \
     "$identity" "$inits" "$boot_id" "$now" "$disk_percent" "$preempted" "${jobs#,}" "${retired#,}" "${tasks#,}" "${unsaved#,}"
@@ -88,7 +89,8 @@ command_watch() {
     fi
     command_report || exit
     keep_pulse
-    if [[ $wake ]]; then read -r -t "$1" -u "$wake" _; else nap "$1"; fi
+    # One report serves for all the changes of a moment.
+    if [[ $wake ]]; then read -r -t "$1" -u "$wake" _ && read -r -t 0.02 -N 4096 -u "$wake" _; else nap "$1"; fi
   done
   echo "tpu-fleet-report bare"
 }
