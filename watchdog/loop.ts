@@ -120,7 +120,9 @@ class Loop {
     const done = act(leased, this.observer.session, abort.signal).then((outcome) => {
       this.running.delete(action);
       this.outcomes.push(outcome);
-      this.news.abort("an action has ended");
+      // Each round finds more logs due, so a large fleet's copies would bring rounds without end.
+      const isLogCopy = action.kind === "save" && !action.jobs.some(({ withOutputs }) => withOutputs);
+      if (!isLogCopy || this.options.afterUp) this.news.abort("an action has ended");
     });
     this.running.set(action, { done, abort });
   }
