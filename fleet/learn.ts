@@ -22,7 +22,8 @@ export function learn(seen: Seen): { facts: Facts; gangs: Views } {
     replica,
     attemptOf(copies.flatMap(({ entries }) => entries)),
   ]);
-  const located = locateCopies(current, seen);
+  // A fleet that is going has no place for any copy.
+  const located = locateCopies(seen.ledger.isGoing ? [] : current, seen);
   const gangs = assessGangs(withMoves(seen.ledger, located), seen.nodes, seen.statuses);
   const last = seen.going?.size ? copiesOf({ ...seen, nodes: seen.going }, ({ jobs }) => jobs) : [];
   const finished = finishesOf([...all, ...last], current, seen);

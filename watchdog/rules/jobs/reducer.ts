@@ -125,7 +125,7 @@ function currentJobs(seen: Situation): Record<"active" | "resting", History["job
 }
 
 const isAtRest = (replica: string, past: ReplicaHistory, { ledger, gangs, learnt }: Situation): boolean =>
-  !(past.outage || past.doubts || past.idleSince || past.run?.since) &&
+  !(past.outage || past.doubts || past.run?.since) &&
   !(gangs.has(replica) || replica in ledger.failed || (learnt.attempts[replica] ?? 0) > past.attempt);
 
 function noteLoss(
