@@ -111,6 +111,8 @@ const jobRecordSchema = z.object({
   raised: z.object({ at: z.number(), line: z.string(), traced: z.number().optional() }).optional(),
   /** This attempt has a `ready` command that has not succeeded yet. */
   unready: z.boolean().optional(),
+  /** Of a job that is only staged: the last attempt that its run has had on this host, under another spec. */
+  earlier: z.number().optional(),
   /** As in its spec, and the first of its ports. */
   work: z.string().optional(),
   port: z.number().nullish(),

@@ -90,13 +90,13 @@ export function nextStep(view: GangView, outlook: Outlook, restartOf = 0): Step 
   const isRunning = (target: Target): boolean =>
     jobsOn(target, statuses).some(({ replica, state }) => replica === gang.replica && state === "running");
   if (last.targets.length > 1 && last.targets.some(isRunning)) return { kind: "stop", ...last };
-  // A host does not repeat an attempt at which its own part has finished.
-  const retired = last.targets.flatMap((target) => {
+  // All ranks get one number, which is new to every host.
+  const used = last.targets.flatMap((target) => {
     const report = reportOf(target, statuses);
-    return (typeof report === "object" && report.retired?.filter(({ replica }) => replica === gang.replica)) || [];
+    const records = typeof report === "object" ? [...report.jobs, ...(report.retired ?? [])] : [];
+    return records.flatMap((each) => (each.replica === gang.replica ? [each.attempt, each.earlier ?? 0] : []));
   });
-  const attempts = [view, ...retired].map(({ attempt }) => attempt + 1);
-  return { kind: "start", ...last, attempt: Math.max(gang.attempt, ...attempts) };
+  return { kind: "start", ...last, attempt: Math.max(gang.attempt, Math.max(...used) + 1) };
 }
 
 /** A Ray head may not be ready until its workers have joined, and they wait for it by themselves. */

@@ -78,12 +78,13 @@ find_attempt_file() {
   for entry in "${job_env[@]}"; do [[ $entry != FLEET_RUN_ID=* ]] || file+=${entry#*=}; done
 }
 
-# Sets $attempt. A changed job has a new record, and must not repeat the numbers that its run has had on this host.
-number_attempt() {
-  local file last=0
+# Sets $earlier. A changed job has a new record, and must not repeat the numbers that its run has had on this host.
+find_earlier_attempt() {
+  local file
+  earlier=0
+  [[ ${record[state]} == staged ]] && load_spec || return 0
   find_attempt_file
-  [[ ! -s $file ]] || read -r last <"$file"
-  attempt=$(($1 > last ? $1 : last + 1))
+  [[ ! -s $file ]] || read -r earlier <"$file"
 }
 
 # What a job has done here may be known nowhere else.
@@ -115,9 +116,8 @@ command_start() {
   if ((record[attempt] < $3)); then
     [[ -d $folder ]] || { unlock_job && retire_job && die "the folder of $1 has been deleted from this host" 3; }
     is_set_up || is_past_setting_up || die "the setup of $1 has not run since this host was rebooted" 3
-    number_attempt "$3"
     note_work
-    begin_attempt "$attempt" || die "cannot write $job/record"
+    begin_attempt "$3" || die "cannot write $job/record"
     begin_results
   fi
   unlock_job

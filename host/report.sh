@@ -43,7 +43,7 @@ describe_inits() {
 
 # The order of the reads matters: no part of a report is older than its generation, and no job older than `prepared`.
 command_report() {
-  local file jobs='' retired='' line port beat cause raised preempted=false tasks inits unsaved identity='"host":"","node":""'
+  local file jobs='' retired='' line port beat cause raised earlier preempted=false tasks inits unsaved identity='"host":"","node":""'
   read_fence
   list_tasks
   describe_inits
@@ -63,8 +63,9 @@ command_report() {
     [[ ${record[state]}:${record[unready]-} != running:true ]] ||
       tasks+=",{\"step\":\"ready\",\"since\":${record[startedAt]},\"replica\":\"$replica\",\"line\":\"\"}"
     find_first_error
+    find_earlier_attempt
     format_record
-    jobs+=",$json,\"heartbeatAt\":${beat//[.,]/},\"cause\":\"$cause\",\"port\":$port$raised}"
+    jobs+=",$json,\"heartbeatAt\":${beat//[.,]/},\"cause\":\"$cause\",\"port\":$port,\"earlier\":$earlier$raised}"
   done
   for file in "$root"/jobs/*/finished; do { read -r line <"$file"; } 2>/dev/null && retired+=,$line; done
   [[ ! -f $root/identity ]] || read -r identity <"$root/identity"

@@ -90,12 +90,12 @@ function restartAll(
   const [findings, waitMs] = [plan?.slices ?? [], patienceOf.plain.hostMs];
   const reconciler = new Reconciler(session, { ledger, findings, statuses, restarts, waitMs, signal });
   const left = new Set(replicas);
-  const ending = [...restarts].map(async ([replica, last]) => {
+  const ending = [...restarts].map(async ([replica]) => {
     const { gang } = gangs.get(replica) ?? {};
     const hidden = findings.find(({ name, hiddenIn }) => hiddenIn && gang && slicesOf(gang).includes(name));
     const why = hidden?.reason ?? (gang ? await reconciler.settle(replica) : "it is waiting for a slice");
     left.delete(replica);
-    const attempt = Math.max(last + 1, gang?.attempt ?? 0);
+    const { attempt = 0 } = reconciler.viewOf(replica) ?? {};
     return { replica, attempt, why: why && withoutSecrets(harmless(why), ledger.desired) };
   });
   return withProgress(Promise.all(ending), () => `restarting ${foldNames([...left])}`);

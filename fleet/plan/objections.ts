@@ -43,6 +43,16 @@ export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Gen
     if (was?.subnetwork !== pool.subnetwork || was?.network !== pool.network) yield* unnamedNetwork(name, pool);
   }
   for (const { condition, reason } of slices) if (condition === "foreign" && reason) yield reason;
+  // As after the state was lost. Its jobs would run on where the plan has no host, and no one has asked for a new one.
+  for (const { name, slice, node, condition } of slices)
+    if (
+      slice &&
+      node &&
+      condition === "ready" &&
+      !(name in ledger.slices) &&
+      node.workers.length !== slice.hosts.length
+    )
+      yield `${name} is a ${node.acceleratorType} of this stack's, and tpu-fleet:quota.${slice.poolName}.acceleratorType is ${slice.pool.acceleratorType.type}: run up with the type that it has, and change that afterwards`;
 
   const working = slicesInUse(ledger);
   const doomed = slices.filter(({ name, slice, holds, condition, action, unwanted }) => {

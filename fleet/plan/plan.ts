@@ -87,10 +87,12 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
   };
 }
 
-/** A gang has no seats while one of the slices that it needs is being deleted. The others are not idle meanwhile. */
+/** A gang has no seats while one of its slices is being deleted or has lost its name. The others are not idle. */
 function awaitingPartners(unseated: readonly Role[], found: readonly Finding[], input: Input): string[] {
   const isRenewed = (finding: Finding): boolean =>
-    ["deleting", "broken"].includes(finding.node?.phase ?? "") || isCondemned(finding, input);
+    ["deleting", "broken"].includes(finding.node?.phase ?? "") ||
+    finding.condition === "foreign" ||
+    isCondemned(finding, input);
   return [...new Set(unseated.flatMap(({ pools }) => pools))].flatMap((pool) => {
     const slices = found.filter(({ slice }) => slice?.poolName === pool);
     return slices.some(isRenewed) ? slices.flatMap((finding) => (needsCreate(finding) ? [] : finding.name)) : [];
@@ -131,7 +133,7 @@ function placementsOf(
     const finding = findings.get(slice);
     return finding?.holds === true && !needsCreate(finding);
   };
-  // A host numbers a job's attempts on from its last, unless it has lost its disk or is new.
+  // A host remembers a job's last attempt, unless it has lost its disk or is new.
   const isBlank = (host: string): boolean => {
     const { node } = findings.get(locate(host).slice) ?? {};
     return node !== undefined && reportOf({ host, node }, statuses) === "bare";

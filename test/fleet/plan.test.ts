@@ -396,3 +396,11 @@ test("a pool called constructor can be added, emptied and removed", () => {
   expect(planner.plan(one).refusals).toEqual([expect.stringContaining("quota.constructor is gone")]);
   expect([...planner.up(withPool(0)).up(one).nodes.keys()]).toEqual(["a-1"]);
 });
+
+test("a TPU of ours that the plan does not know is neither used nor replaced if it has another number of hosts", () => {
+  const workers = ["a", "b", "c", "d"].map((internal) => ({ internal }));
+  const planner = new Planner().set("vm-1", { acceleratorType: "v3-32", workers });
+  expect(planner.plan({ quota: { vm: vms(1) } }).refusals).toEqual([
+    expect.stringMatching(/^vm-1 is a v3-32 .*quota.vm.acceleratorType is v3-8: run up with the type that it has/),
+  ]);
+});

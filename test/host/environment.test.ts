@@ -53,17 +53,18 @@ test("a setup that fails only the second time is told to be repeatable", async (
   );
 });
 
-test("an attempt's number is never used twice in one run", async () => {
+test("a job that is staged anew tells the last attempt that its run has had", async () => {
   const host = await localHost();
-  const attempt = async (hash: string, run: string, asked: number) => {
+  const earlierOf = async (hash: string, run: string, next: number) => {
     const job = spec({ hash, command: "true", env: { FLEET_RUN_ID: run } });
     await host.ok(host.initCall([job]));
-    await host.ok(start(job, asked));
-    return (await host.ended()).attempt;
+    const { earlier } = await host.record();
+    await host.ok(start(job, next));
+    expect((await host.ended()).attempt).toBe(next);
+    return earlier;
   };
-  const attempts = [await attempt("a", "1", 1), await attempt("a", "1", 2), await attempt("b", "1", 1)];
-  attempts.push(await attempt("b", "1", 1), await attempt("c", "1", 9), await attempt("d", "2", 1));
-  expect(attempts).toEqual([1, 2, 3, 3, 9, 1]);
+  const told = [await earlierOf("a", "1", 2), await earlierOf("b", "1", 9), await earlierOf("c", "2", 1)];
+  expect([...told, await earlierOf("d", "1", 10)]).toEqual([0, 2, 0, 9]);
 });
 
 test("libtpu's logs are kept within their bound, the newest first", async () => {

@@ -283,7 +283,9 @@ test("a job whose folder is deleted is set up again, and not started without its
   rmSync(join(host.home, ".tpu-fleet/work"), { recursive: true });
   expect((await host.run(start(job, 2))).code).toBe(3);
   expect((await host.report()).jobs).toEqual([]);
-  await host.launch(job);
+  await host.ok(host.initCall([job]));
+  expect(await host.record()).toMatchObject({ state: "staged", earlier: 1 });
+  await host.ok(start(job, 2));
   expect(await host.ended()).toMatchObject({ attempt: 2, exitCode: 5 });
 });
 

@@ -33,6 +33,13 @@ const isQuiet = ({ stack, cloud, cutOff }: World): boolean =>
 /** With the config that the stack last had, and not an edit that has since failed. */
 const upAgain = (world: World, { desired }: Ledger): Task<unknown> => world.up(desired.written as ConfigInput);
 
+/** A person whose up cannot reach the store tries again. */
+async function recover(world: World, ledger: Ledger): Promise<void> {
+  while (world.planError) await world.clock.advance(minute);
+  upAgain(world, ledger);
+  await world.clock.advance(5 * minute);
+}
+
 type Ports = ConstructorParameters<typeof Reconciler>[0];
 
 /** A command that runs no Pulumi. */
@@ -169,8 +176,7 @@ export const deeds: Record<string, Fault> = {
     world.referee.stateWasOverwritten(world.stack.ledger);
     world.changed();
     await world.clock.advance(world.dice.span(second, 5 * minute));
-    upAgain(world, ledger);
-    await world.clock.advance(5 * minute);
+    await recover(world, ledger);
     return old ? "set back" : "lost";
   },
   "a bad edit, undone": async (stage) => {
@@ -217,8 +223,7 @@ export const deeds: Record<string, Fault> = {
     // Once a grant has ended, up is refused.
     if (!ledger || !isQuiet(world) || fleet.limits?.expires) return undefined;
     world.stack.overwrite();
-    upAgain(world, ledger);
-    await world.clock.advance(5 * minute);
+    await recover(world, ledger);
     return "and recovered with up";
   },
 };

@@ -202,7 +202,7 @@ export class Machine {
     const jobs = [...this.jobs.values()].map(({ record, spec, hungAt }) =>
       spec.heartbeatMs && record.attempt > 0 && hungAt !== null
         ? { ...record, heartbeatAt: hungAt ?? record.endedAt ?? now }
-        : record,
+        : { ...record, earlier: record.attempt ? 0 : this.lastAttempts.get(`${spec.replica} ${spec.runId}`) },
     );
     const [host, node] = this.initialized ? [this.host, this.nodeId] : ["", ""];
     return {
@@ -353,8 +353,7 @@ export class Machine {
     const isStaged = (): boolean => this.jobs.get(replica) === job && job?.spec.hash === hash;
     if (job && isStaged() && job.record.attempt < attempt) yield* this.endAttempt(job);
     if (!job || !isStaged()) return `${replica} is not set up on this host`;
-    const last = this.lastAttempts.get(`${replica} ${job.spec.runId}`) ?? 0;
-    if (job.record.attempt < attempt) this.begin(job, Math.max(attempt, last + 1), by);
+    if (job.record.attempt < attempt) this.begin(job, attempt, by);
     return undefined;
   }
 
