@@ -234,3 +234,11 @@ describe("brakes", () => {
     expect((await scene.wait(minute)).said()).toEqual([]);
   });
 });
+
+test("a pod that is replaced for one dead host has the evidence of the others saved, though its job has a spare", async () => {
+  const scene = await launched({ quota: { a: pods(2) }, roles: { job: {} } });
+  scene.host("a-1-w3").freeze();
+  await scene.until(() => scene.where("job/0") === "a-2");
+  const saved = [...scene.world.files.keys()].filter((name) => name.startsWith("evidence/"));
+  expect(saved.map((name) => name.match(/a-1-w\d/)[0]).sort()).toEqual(["a-1-w0", "a-1-w1", "a-1-w2"]);
+});
