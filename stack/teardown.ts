@@ -27,6 +27,8 @@ export async function tearDown(step: TeardownStep, launched: Sweep, say: (line: 
   // A Command is also deleted when it alone is replaced, and the fleet then still has its plan.
   if (state.ledger && !isWholeDestroy()) return step === "sweep" && state.sweeps < 2 ? requireEmpty(estate) : undefined;
 
+  // A watchdog on the machine that has the plan would not see the mark, so the state's copy has to go first.
+  if (step === "release" && state.ledger?.isRebuilt && !store.isShared) return;
   await noteName(project, launched.stack, stack);
   if (step === "release" && state.ledger) await markGoing({ store, clock: systemClock }, state.ledger);
   await estate.disownRetained();

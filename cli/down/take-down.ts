@@ -7,7 +7,7 @@ import { targetsOf } from "../../control/session.ts";
 import { markGoing, plansFolder } from "../../control/stored-plan.ts";
 import { locationOf, nodePath, ownerLabel, type TpuNode } from "../../fleet/cloud.ts";
 import { sortBy } from "../../fleet/collections.ts";
-import { UserError } from "../../fleet/errors.ts";
+import { messageOf, UserError } from "../../fleet/errors.ts";
 import { locate } from "../../fleet/layout.ts";
 import { withoutSecrets } from "../../fleet/secrets.ts";
 import { plural } from "../../fleet/text.ts";
@@ -32,6 +32,13 @@ export interface Inventory extends Omit<Owned, "others"> {
   readonly foreign: readonly TpuNode[];
   /** They leave the fleet, and are not deleted. */
   readonly retained: readonly TpuNode[];
+}
+
+interface Going {
+  readonly stack: string;
+  readonly backend: Backend;
+  readonly signal: AbortSignal;
+  readonly say: (line: string) => void;
 }
 
 const overtaken = "Another run has begun meanwhile. Run down again.";
@@ -70,7 +77,7 @@ export async function takeDown(
   announce: (inventory: Inventory) => void,
 ): Promise<Inventory> {
   const backend = await Backend.open(await projectName(), stack);
-  const session = await beginGoing(stack, backend, signal, say);
+  const session = await beginGoing({ stack, backend, signal, say });
   const [inventory, plans] = [await takeInventory(stack, store), await store.list(plansFolder)];
   announce(inventory);
   const estate = estateOf(inventory.state, inventory.holdings);
@@ -80,25 +87,21 @@ export async function takeDown(
   await awaitTurn(backend, signal, say);
   const left = await readState(stack);
   if (left.ledger && !left.ledger.isGoing) throw new UserError("The stack has a fleet again. Run down again.");
-  if (left.fleetUrn) await forgetFleet(stack, left, backend, signal, say);
+  if (left.fleetUrn) await forgetFleet({ stack, backend, signal, say }, left);
   for (const { name } of plans) await store.remove(name);
   return inventory;
 }
 
 /** From then on nothing is created or restarted, and if `down` is cut short, a watchdog releases the rest. */
-async function beginGoing(
-  stack: string,
-  backend: Backend,
-  signal: AbortSignal,
-  say: (line: string) => void,
-): Promise<LiveSession | undefined> {
+async function beginGoing({ stack, backend, signal, say }: Going): Promise<LiveSession | undefined> {
   const open = async (): Promise<LiveSession | undefined> => connectTo(stack, await readUnprotected(stack));
   let session = await open();
   if (session && !session.state.needsMigrating) await markGoing(session, session.ledger);
   // What a run in progress is about to create would be missing from the inventory.
   await awaitTurn(backend, signal, say);
   // A program that no longer runs must not keep TPUs billing.
-  if (session) await migrated(session, signal).catch(() => signal.throwIfAborted());
+  if (session) await migrated(session, signal).catch((error: unknown) => say(`warning: ${messageOf(error)}`));
+  if (signal.aborted) throw new UserError("It was interrupted, and the TPUs still bill. Run down again.");
   session = await open();
   if (!session) return undefined;
   // A watchdog of an earlier release, or one with a Store of its own, would never see the mark.
@@ -108,13 +111,7 @@ async function beginGoing(
   return session;
 }
 
-async function forgetFleet(
-  stack: string,
-  { hasNeighbours }: StackState,
-  backend: Backend,
-  signal: AbortSignal,
-  say: (line: string) => void,
-): Promise<void> {
+async function forgetFleet({ stack, backend, signal, say }: Going, { hasNeighbours }: StackState): Promise<void> {
   say(`Removing the fleet from the state.${hasNeighbours ? " The program's other resources stay." : ""}`);
   if (!(await detachFleet(stack, backend))) throw new UserError(overtaken);
   // The nodes are gone before Pulumi gets to them, so its work is quick. Each queued request starts a process.
@@ -140,6 +137,8 @@ async function saveResults(
   const failures = await bringHome(session, ledger, targets, await hosts.ask(targets, 3000)).finally(() =>
     hosts.close(),
   );
+  // A host may die a moment before its node is listed as going.
+  if (failures.size > 0) await session.clock.sleep(3000);
   for (const [slice, why] of [...failures].slice(0, 20)) {
     const { node } = targets.find(({ host }) => locate(host).slice === slice) ?? {};
     // A watchdog saves them too before it deletes the slice, and may have been quicker.

@@ -7,7 +7,6 @@ import { useSandbox } from "../support/sandbox.ts";
 
 const world = useSandbox({ state: "gs" });
 let project: Project;
-const plans = () => project.backendFiles(".pulumi/tpu-fleet/").filter((file) => file.includes("plan-"));
 const attempts = () => project.jobs().map(({ env }) => env.FLEET_ATTEMPT);
 
 async function stateWrites(action: () => Promise<unknown>) {
@@ -35,7 +34,7 @@ test("a 16-host pod's first up, and its repair, write the state a few times", as
   expect(Math.min(first, repair)).toBeGreaterThan(0);
   expect(first).toBeLessThanOrEqual(12);
   expect(repair).toBeLessThanOrEqual(8);
-  expect([plans(), project.locks()]).toEqual([[], []]);
+  expect([project.plans().length, project.locks()]).toEqual([1, []]);
 });
 
 test("the watchdog prunes the copies of the state that runs leave", async () => {
@@ -51,7 +50,7 @@ test("the watchdog prunes the copies of the state that runs leave", async () => 
 });
 
 const ups = [["tpu-fleet up --confirm"], ["pulumi up --yes --skip-preview"]];
-test.each(ups)("a repair that is killed has saved its plan, which %s goes by and makes void", async (up) => {
+test.each(ups)("a move outlasts a repair that is killed and an old state, and %s goes by it", async (up) => {
   project.configure({ quota: { a: { acceleratorType: "v3-8", zone, count: 2, capacity: "spot" } } });
   const hold = join(world.scratch, "hold");
   project.write(
@@ -73,7 +72,7 @@ test.each(ups)("a repair that is killed has saved its plan, which %s goes by and
     expect(project.jobs().map(({ host }) => host)).toEqual([lost === "a-1" ? "a-2" : "a-1"]);
     return project.jobs();
   });
-  const engine = JSON.parse(readFileSync(project.locks()[0], "utf8")).pid;
+  const engine = await until(() => JSON.parse(readFileSync(project.locks()[0], "utf8")).pid);
   await watchdog.stop("SIGKILL");
   process.kill(engine, "SIGKILL");
   rmSync(hold);
@@ -88,7 +87,7 @@ test.each(ups)("a repair that is killed has saved its plan, which %s goes by and
 
   await project.must("pulumi", "stack", "import", "--file", "old.json");
   await world.sandbox.fault("silence", moved[0].host);
-  expect(await placed()).toEqual([lost]);
+  expect(await placed()).toEqual([moved[0].host]);
   await world.sandbox.fault("clear");
   await project.must("tpu-fleet", "down", "--confirm");
   expect(await world.sandbox.nodes()).toEqual([]);

@@ -1,9 +1,12 @@
 // A fleet that is being taken down, by a command that may be killed.
-import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterEach, beforeAll, expect, test } from "vitest";
+import { afterEach, beforeAll, describe, expect, test } from "vitest";
+import { ownerLabel } from "../../fleet/cloud.ts";
+import { tpuApi } from "../sandbox/support.ts";
 import { computeApi, computeZone, nothing } from "../support/compute.ts";
 import { idleJob, Project, until, zone } from "../support/project.ts";
+import { fixtures, releasedProject } from "../support/release.ts";
 import { useSandbox } from "../support/sandbox.ts";
 
 const world = useSandbox();
@@ -100,7 +103,7 @@ test.each([
   killed.child.kill("SIGKILL");
 
   const { troubles } = await project.status();
-  expect(troubles).toContainEqual(expect.objectContaining({ kind: "going", reason: expect.stringMatching(/: a-1$/) }));
+  expect(troubles).toContainEqual(expect.objectContaining({ kind: "going", reason: expect.stringMatching(/with a-1 left/) }));
   await world.sandbox.fault("clear");
   await project.must("tpu-fleet", "watch", "--once");
   expect([await states(), readFileSync(path("starts"), "utf8")]).toEqual([[], "start\n"]);
@@ -138,4 +141,24 @@ test("replacing the Commands that a destroy deletes takes nothing down, and remo
   project.write("index.ts", "");
   await project.up();
   await expectNothingLeft();
+});
+
+describe.each(readdirSync(fixtures))("a stack that %s made", (release) => {
+  const old = useSandbox();
+  const file = (name: string) => join(fixtures, release, name);
+
+  test("is taken down by down, and by a plain destroy", async () => {
+    const released = await releasedProject(old, {});
+    released.write("Pulumi.test.yaml", readFileSync(file("Pulumi.test.yaml"), "utf8"));
+    const [{ labels }] = JSON.parse(readFileSync(file("cloud.json"), "utf8")).nodes;
+    for (const command of ["pulumi destroy --yes --skip-preview", "node bin/tpu-fleet.js down --confirm"]) {
+      await released.must("pulumi", "stack", "import", "--file", file("state.json"));
+      await tpuApi(old.sandbox, "my-project").create("a-1", { labels: { [ownerLabel]: labels[ownerLabel] } });
+      expect(await old.sandbox.nodes()).toHaveLength(1);
+      const { stderr } = await released.must("sh", "-c", command);
+      expect(stderr).not.toContain("could not be upgraded");
+      expect(await old.sandbox.nodes()).toEqual([]);
+      expect(readFileSync(released.stateFile, "utf8")).not.toContain("tpu-fleet:index");
+    }
+  });
 });

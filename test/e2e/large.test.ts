@@ -1,4 +1,4 @@
-// Past 30 hosts, `tpu-fleet up` works without Pulumi's checkpoints, so a kill loses all that the run knew.
+// `tpu-fleet up` works without Pulumi's checkpoints, so a kill loses all that the run knew.
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { idleJob, Project, until, zone } from "../support/project.ts";

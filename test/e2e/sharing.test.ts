@@ -4,7 +4,6 @@ import { expect, test } from "vitest";
 import { idleJob, Project, until, zone } from "../support/project.ts";
 import { useSandbox } from "../support/sandbox.ts";
 
-// In a bucket an edit takes two Pulumi runs, between which --follow starts the job.
 const world = useSandbox({ state: "gs" });
 const quotaOf = (count: number) => ({ a: { acceleratorType: "v3-8", zone, capacity: "spot", count } });
 

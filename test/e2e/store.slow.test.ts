@@ -1,6 +1,5 @@
 // What becomes of a fleet whose Store is lost, or is on one machine alone.
-import { execFileSync } from "node:child_process";
-import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { cpSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { gunzipSync } from "node:zlib";
 import { expect, test } from "vitest";
@@ -46,16 +45,11 @@ test("the Store shows no secret; once it is lost, jobs run on, and nothing start
   await project.must("tpu-fleet", "down", "--confirm");
 });
 
-/** To tpu-fleet the state is in s3://, beside which it keeps nothing. Pulumi itself is given a folder. */
-function withOpaqueBackend() {
-  const bin = join(world.scratch, "bin");
-  const pulumi = execFileSync("sh", ["-c", "command -v pulumi"], { env: world.env, encoding: "utf8" }).trim();
-  mkdirSync(bin, { recursive: true });
-  const script = `#!/bin/sh\nPULUMI_BACKEND_URL=${world.env.PULUMI_BACKEND_URL} exec ${pulumi} "$@"\n`;
-  writeFileSync(join(bin, "pulumi"), script, { mode: 0o755 });
-  const env = { ...world.env, PULUMI_BACKEND_URL: "s3://state", PATH: `${bin}:${world.env.PATH}` };
-  return { ...world, env };
-}
+/** Pulumi takes `FILE://` for a folder. To tpu-fleet it is one more backend beside which it keeps nothing, like s3://. */
+const withOpaqueBackend = () => ({
+  ...world,
+  env: { ...world.env, PULUMI_BACKEND_URL: world.env.PULUMI_BACKEND_URL?.replace("file:", "FILE:") },
+});
 
 test("with no shared Store a second machine is told to set bucket, and each new bucket gets the plan", async () => {
   const deployments = { d: { roles: { r: { command: idleJob } } } };
@@ -63,8 +57,9 @@ test("with no shared Store a second machine is told to set bucket, and each new 
   await project.up();
   const before = [await project.nodeIds(), await project.awaitJobs(1)];
   const dir = mkdtempSync(join(world.scratch, "second-"));
-  cpSync(project.dir, dir, { recursive: true, verbatimSymlinks: true, filter: (at) => !at.endsWith(".tpu-fleet") });
-  const second: Project = Object.assign(Object.create(project), { dir });
+  cpSync(project.dir, dir, { recursive: true, verbatimSymlinks: true });
+  const env = { ...project.world.env, TPU_FLEET_HOME: join(world.scratch, "second-home") };
+  const second: Project = Object.assign(Object.create(project), { dir, world: { ...world, env } });
   await second.must("pulumi", "stack", "select", project.stack);
   expect((await second.tryUp()).output).toContain("set tpu-fleet:bucket");
 
@@ -84,12 +79,18 @@ test("with no shared Store a second machine is told to set bucket, and each new 
   expect(await world.sandbox.nodes()).toEqual([]);
 });
 
-test("down works from a second machine all the same, and the first one's watchdog creates nothing", async () => {
-  const project = await Project.create(withOpaqueBackend(), { quota: { a: vm }, watchdog }, "alone");
+test.each([
+  ["tpu-fleet", "down", "--confirm"],
+  ["pulumi", "destroy", "--yes", "--skip-preview"],
+])("%s %s works from a second machine, and first has the other's watchdog leave off", async (program, ...args) => {
+  const project = await Project.create(withOpaqueBackend(), { quota: { b: vm }, watchdog }, program);
   await project.up();
   const watching = project.start("tpu-fleet", "watch");
   await until(() => expect(watching.ran.stdout).toContain("watching"));
-  await project.must("env", `TPU_FLEET_HOME=${world.scratch}/elsewhere`, "tpu-fleet", "down", "--confirm");
+  await world.sandbox.fault("stuck-deleting", "b-1");
+  const ending = project.start("env", `TPU_FLEET_HOME=${world.scratch}/elsewhere`, program, ...args);
   await until(() => expect(watching.ran.stdout).toContain("has no fleet"));
+  await world.sandbox.fault("clear");
+  expect(await ending.ended).toMatchObject({ code: 0 });
   expect(await world.sandbox.nodes()).toEqual([]);
 });
