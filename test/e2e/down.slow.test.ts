@@ -103,7 +103,9 @@ test.each([
   killed.child.kill("SIGKILL");
 
   const { troubles } = await project.status();
-  expect(troubles).toContainEqual(expect.objectContaining({ kind: "going", reason: expect.stringMatching(/with a-1 left/) }));
+  expect(troubles).toContainEqual(
+    expect.objectContaining({ kind: "going", reason: expect.stringMatching(/with a-1 left/) }),
+  );
   await world.sandbox.fault("clear");
   await project.must("tpu-fleet", "watch", "--once");
   expect([await states(), readFileSync(path("starts"), "utf8")]).toEqual([[], "start\n"]);
