@@ -3,7 +3,7 @@
 import type { FleetState } from "../../control/ports.ts";
 import { Reconciler } from "../../control/reconcile.ts";
 import { targetsOf } from "../../control/session.ts";
-import { planFile, updatePlan } from "../../control/stored-plan.ts";
+import { markGoing, planFile, updatePlan } from "../../control/stored-plan.ts";
 import { survey } from "../../control/survey.ts";
 import type { ConfigInput } from "../../fleet/config/schema.ts";
 import { UserError } from "../../fleet/errors.ts";
@@ -52,6 +52,15 @@ function asPerson(world: World, work: (ports: Ports, state: FleetState, ledger: 
     return state.ledger && work(ports, state, state.ledger);
   };
   world.clock.launch(() => run().catch((error) => error instanceof UserError || Promise.reject(error)), life);
+}
+
+/** Its terminal closes once the fleet is marked as going. */
+export function beginDown(world: World): void {
+  asPerson(world, async (ports, _, ledger) => {
+    await markGoing(ports, ledger);
+    world.referee.downAt ??= world.clock.now;
+    world.note("the fleet is marked as going");
+  });
 }
 
 async function restart(ports: Ports, applied: FleetState, ledger: Ledger, replica: string): Promise<void> {

@@ -3,8 +3,8 @@ import { shortfalls } from "./convergence.ts";
 import { faults, longestFaultMs, type Stage } from "./faults.ts";
 import { randomFleet } from "./fleets.ts";
 import { day, epoch, hour, minute, second } from "./model/clock.ts";
-import { Violation } from "./model/referee.ts";
-import { deeds } from "./people.ts";
+import { isOurs, Violation } from "./model/referee.ts";
+import { beginDown, deeds } from "./people.ts";
 import { rage, type SeedOptions, simulate, type Verdict } from "./seed.ts";
 
 export { simulateCampaign } from "./campaign.ts";
@@ -39,7 +39,23 @@ export function simulateWeek(
       if (stage.fleet.limits?.expires) await renewGrant(stage);
       await world.clock.advance(end - world.clock.now);
     }
+    const isGuarded = world.stack.guards.size > 0 || Object.values(stage.fleet.quota).some(({ protect }) => protect);
+    if (!isGuarded && dice.chance(0.5)) await takeDown(stage, kinds, struck);
   });
+}
+
+/** A `down` that is cut short in a storm leaves the rest to the watchdog. */
+async function takeDown(stage: Stage, kinds: readonly string[], struck: string[]): Promise<void> {
+  const { world } = stage;
+  const beside = kinds.filter((kind) => kind in faults || /^(up|up, killed|up, from|restart|a lock)\b/.test(kind));
+  if (beside.length === 0) return;
+  world.clock.after(world.dice.span(second, 10 * minute), () => beginDown(world));
+  await rage(stage, blows, beside, struck);
+  await world.clock.advance(longestFaultMs + calmMs);
+  if (world.referee.downAt === undefined) return;
+  const { nodes, requests } = world.cloud.list();
+  const left = [...nodes, ...requests].filter(isOurs).map(({ name }) => name);
+  if (left.length > 0) throw new Violation(`${left} went on billing after down`);
 }
 
 async function calm({ world, fleet, mute }: Stage): Promise<void> {

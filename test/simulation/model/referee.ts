@@ -42,7 +42,7 @@ export const workOf = ({
 const endOf = (expires: string | undefined): number =>
   expires ? Date.parse(expires) + (expires.length === 10 ? 24 * hour : 0) : Number.POSITIVE_INFINITY;
 const quotaOf = ({ capacity }: Wanted): string => (capacity === "flex-start" ? "spot" : capacity);
-const isOurs = ({ labels }: Pick<Build, "labels">): boolean => labels[ownerLabel] === owner;
+export const isOurs = ({ labels }: Pick<Build, "labels">): boolean => labels[ownerLabel] === owner;
 const exitedUnprompted = ({ record }: Job): boolean => !record.stopped && record.noticeAt === null;
 
 function showsFinish({ ranks }: Finish, reportOn: (machine: Machine) => HostReport | undefined): boolean {
@@ -61,6 +61,8 @@ export class Referee {
   readonly starts: { at: number; replica: string; host: string; attempt: number }[] = [];
   /** The ids of the nodes that people have asked to have replaced. */
   readonly toReplace = new Set<string>();
+  /** When a person began to take the fleet down. */
+  downAt?: number;
   onStart?: (job: Job) => void;
   onEnd?: (job: Job) => void;
   /** When it is preempted, and again when it is gone. */
@@ -336,12 +338,12 @@ export class Referee {
     const hasSaved = machines.every(({ running }) => running.length === 0);
     const graceMs = Math.max(0, ...rolesOf(config).map(({ stopGrace }) => stopGrace));
     if (endsAt && endsAt - clock.now <= graceMs + 2 * minute && hasSaved) return "has had its run";
-    if (this.grantHasEnded() && !pool.protect && !stack.guards.has(seen.name)) {
-      // A job must have had its chance to save, unless its host could not be told.
-      const end = endOf(stack.announced);
-      const isCutShort = (machine: Machine): boolean => machine.running.length > 0 && machine.reachableSince <= end;
-      if (!machines.some(isCutShort)) return "has outlasted the grant";
-    }
+    // A job must have had its chance to save, unless its host could not be told.
+    const isCutShort = (end: number): boolean =>
+      machines.some(({ running, reachableSince }) => running.length > 0 && reachableSince <= end);
+    const mayOutlast = pool.protect || stack.guards.has(seen.name);
+    if (this.grantHasEnded() && !mayOutlast && !isCutShort(endOf(stack.announced))) return "has outlasted the grant";
+    if (this.downAt !== undefined && !isCutShort(this.downAt)) return "is being taken down";
     if (seen.state !== "READY") return undefined;
     if (machines.some(({ defect }) => defect)) return "has a defect";
     if (seen.inMaintenance && machines.every(({ isAlive }) => !isAlive)) return isSpot(seen) ? "is dead" : undefined;
