@@ -50,6 +50,11 @@ const mutations: Record<string, [violation: RegExp, kinds: string[], ...Mutation
     ["the state is as an earlier release left it"],
     ["watchdog/rules/repairs/saves.ts", "|| seen.applied.needsMigrating", ""],
   ],
+  "a fleet that is going keeps its spares": [
+    /went on billing/,
+    ["preempt"],
+    ["fleet/plan/actions.ts", "&& !isGoing &&", "&&"],
+  ],
   "SSH alone decides that a host is dead": [
     /was healthy/,
     ["silence"],
