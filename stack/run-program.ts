@@ -107,6 +107,8 @@ async function runOnce(
     }
     const { outcome, edit, isSettled, failures: onHosts = [] } = (await readResult(folder)) ?? {};
     if (events.wasOvertaken && !killed) return { outcome: "busy", edit, failures };
+    if (ok && !outcome && run.kind === "repair" && failures.length === 0)
+      return { outcome: "failed", failures: [{ kind: "run", message: "the program declares no Fleet" }] };
     if (ok) return { outcome: "done", edit, isSettled, failures: [...failures, ...onHosts] };
     if (outcome === "needs-checkpoints" && !killed) return { outcome, failures: [] };
     if (killed || failures.length === 0)
