@@ -91,7 +91,7 @@ export async function runProgram(program: Program): Promise<Ran> {
     : assessGangs(plan.ledger, upNodes(plan.slices, ledger.owner), edit.statuses).values();
   const outOfStep = [...views].filter(({ state, uneven }) => state === "unset" || uneven);
   const restarts = new Map(outOfStep.map(({ gang, attempt }) => [gang.replica, attempt]));
-  return carryOut(program, plan, { statuses: edit.statuses, restarts });
+  return carryOut(program, plan, { statuses: edit.statuses, restarts }, edit.isWatched);
 }
 
 /** It creates what the stored plan has made room for, in the zone named there, and deletes no TPU. */
@@ -108,13 +108,14 @@ async function repair(program: Program): Promise<Ran> {
   if (objections.length > 0) throw refusal(objections);
   await resources.prepare(plan);
   await resources.keepCopy(ledger);
-  return carryOut(program, plan, { statuses: new Map() });
+  return carryOut(program, plan, { statuses: new Map() }, true);
 }
 
 async function carryOut(
   program: Program,
   plan: Plan,
   heard: Pick<ReconcileOptions, "statuses" | "restarts">,
+  isWatched: boolean,
 ): Promise<Ran> {
   const { run, resources, slices, clock, state } = program;
   const scope = run.kind === "repair" ? new Set(run.scope) : undefined;
@@ -142,6 +143,7 @@ async function carryOut(
 
   const settling = [...nodes].map(async ([name, node]) => [name, await node] as const);
   const [, ...settled] = await Promise.all([launching, ...settling]);
+  if (!isWatched && !resources.isPreview) await launch.noteRestarts();
   const { failures } = launch;
   const problems = [...new Set([...refused, ...failures.map(({ message }) => message)])].slice(0, 20);
   if (run.kind === "plain" && !resources.isPreview) {

@@ -21,6 +21,7 @@ import { onEveryHost } from "./gang-calls.ts";
 import type { Ports } from "./ports.ts";
 import { tries } from "./retry.ts";
 import type { HostFailure } from "./run.ts";
+import { updatePlan } from "./stored-plan.ts";
 
 export interface ReconcileOptions {
   readonly ledger: Ledger;
@@ -48,6 +49,7 @@ export class Reconciler implements Outlook {
   ledger: Ledger;
   private readonly findings: ReadonlyMap<string, Finding>;
   private readonly pinning = new Map<Role, Promise<void>>();
+  private readonly started = new Map<string, number>();
   private readonly gone = new Set<PendingStop>();
 
   constructor(
@@ -93,6 +95,20 @@ export class Reconciler implements Outlook {
     };
     return this.attempt(slice, init());
   });
+
+  /** With no watchdog, the numbers of restarts would be lost with their hosts, and used again. */
+  async noteRestarts(): Promise<void> {
+    const news = [...gangsOf(this.ledger).values()].flatMap(({ replica, attempt }) => {
+      const last = this.started.get(replica) ?? this.viewOf(replica)?.attempt ?? 0;
+      return last > Math.max(attempt, this.ledger.restarted[replica] ?? 0) ? [[replica, last] as const] : [];
+    });
+    const noted = (plan: Ledger): Ledger => ({
+      ...plan,
+      restarted: { ...plan.restarted, ...Object.fromEntries(news) },
+    });
+    // The jobs run all the same, so this fails nothing.
+    if (news.length > 0) await updatePlan(this.ports, this.ledger, noted).catch(() => undefined);
+  }
 
   /** Its node once that is up, and named in the plan. */
   protected async awaitNode(slice: string): Promise<TpuNode | undefined> {
@@ -204,7 +220,9 @@ export class Reconciler implements Outlook {
         onEveryHost(step.targets, (target) => hosts.stop(target, step)).then(() => this.ask(step.targets));
       const why = await this.attempt(slice.name, step.kind === "stop" ? stop() : this.beginStart(gang, step));
       if (why) return { kind: "wait", why };
-      if (step.kind === "start") return step;
+      if (step.kind !== "start") continue;
+      this.started.set(replica, step.attempt);
+      return step;
     }
     return { kind: "wait", why: "it was interrupted" };
   }

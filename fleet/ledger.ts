@@ -141,6 +141,8 @@ const entriesSchema = z.object({
   finished: z.record(z.string(), z.string()),
   /** Of replicas that have left their hosts: the last attempt, and the last work finished if an edit has since set other. */
   past: z.record(z.string(), z.object({ attempt: z.number(), finished: z.string().optional() })).default({}),
+  /** By replica, an attempt that a person has started in place while no watchdog was there to count it. */
+  restarted: z.record(z.string(), z.number()).default({}),
   /** By `buildKey`, the digest that a role's image tag named when it was first pulled. Empty if no registry would say. */
   builds: z.record(z.string(), z.string()).default({}),
   /** Where each finished replica that another role needs was listening. To forget that would restart the other. */

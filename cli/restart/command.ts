@@ -80,9 +80,9 @@ async function restart(names: string[], flags: HostOptions & { failed?: boolean 
 }
 
 /** `why` says that it was left as it is. */
-function restartAll(
+async function restartAll(
   session: LiveSession,
-  { seen: { ledger, statuses }, decision: { gangs, plan } }: Round,
+  { seen: { ledger, statuses, unwatched, applied }, decision: { gangs, plan } }: Round,
   replicas: readonly string[],
   signal: AbortSignal,
 ): Promise<{ replica: string; attempt: number; why?: string }[]> {
@@ -98,7 +98,9 @@ function restartAll(
     const { attempt = 0 } = reconciler.viewOf(replica) ?? {};
     return { replica, attempt, why: why && withoutSecrets(harmless(why), ledger.desired) };
   });
-  return withProgress(Promise.all(ending), () => `restarting ${foldNames([...left])}`);
+  const outcomes = await withProgress(Promise.all(ending), () => `restarting ${foldNames([...left])}`);
+  if (unwatched && !applied.needsMigrating) await reconciler.noteRestarts();
+  return outcomes;
 }
 
 /** One that has given up its seat is tried again by taking its failure out of the plan. */

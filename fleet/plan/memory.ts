@@ -77,7 +77,8 @@ export function lastAttempt(replica: string, { ledger, facts, statuses }: Input)
     return status?.kind === "report" && status.node === ledger.slices[locate(host).slice]?.node;
   };
   const presumed = mayHaveStarted(ledger, replica) && !hosts.every(isHeard) ? attempt : 0;
-  return Math.max(presumed, ledger.past[replica]?.attempt ?? 0, facts.attempts[replica] ?? 0);
+  const known = [ledger.past[replica]?.attempt, ledger.restarted[replica], facts.attempts[replica]];
+  return Math.max(presumed, ...known.map((each) => each ?? 0));
 }
 
 export function pastOf(

@@ -75,6 +75,7 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
     failed,
     lastEndpoints,
     past: pastOf(placements, finished, input),
+    restarted: Object.fromEntries(Object.entries(ledger.restarted).filter(([replica]) => replica in placements)),
     builds: buildsOf(ledger, [desired, former]),
   };
   const numbered = { ...draft, ...generationsOf(draft, among(next), given) };
