@@ -112,7 +112,6 @@ async function converge() {
   assert.deepEqual(project.locks(), [], "no repair is under way");
 }
 
-/** Not a preview with no change: a killed run may have started a job and lost the receipt. */
 async function expectIdleUp() {
   // What the watchdog had yet to do must not be put down to the up.
   await Promise.all(watchdogs.map(({ stop }) => stop()));
