@@ -66,8 +66,8 @@ async function showIdle({ world }: Project, pid: number) {
   const sizes: number[] = [];
   for (let left = options.idle * 12; left > 0; left--) sizes.push(await sleep(5000).then(() => megabytes(pid)));
   const [{ ours, sandbox }, after] = [cpu(), await world.sandbox.requestCounts()];
-  const quarter = Math.ceil(sizes.length / 4);
-  const medians = [0, 1, 2, 3].map((i) => median(sizes.slice(i * quarter, (i + 1) * quarter)).toFixed(0));
+  const quarter = sizes.length / 4;
+  const medians = [0, 1, 2, 3].map((i) => median(sizes.slice(i * quarter, Math.ceil((i + 1) * quarter))).toFixed(0));
   const share = (used: number) => `${((100 * used) / (5 * sizes.length)).toFixed(1)}%`;
   row(
     `idle watchdog for ${options.idle} min`,
