@@ -56,7 +56,8 @@ retire_unwanted() {
 # Every report lists what has finished here, and a sweep adds to that without end. The plan has the older ones.
 forget_old_points() {
   local all=("$root"/jobs/*/finished)
-  ((${#all[@]} > 50)) || return 0
+  # Ten at a time, since this takes six forks.
+  ((${#all[@]} >= 60)) || return 0
   find "$root/jobs" -regextype posix-extended -maxdepth 2 -regex '.*\.[0-9]{15}/finished' -printf '%T@ %p\0' |
     sort -zrn | tail -zn +51 | cut -zd ' ' -f 2- | xargs -0r rm -f
 } 2>/dev/null
