@@ -72,7 +72,11 @@ describe("faults", () => {
     const { host } = await api.boot("pulsing");
     mkdirSync(join(host.home, ".tpu-fleet"));
     writeFileSync(join(host.home, ".tpu-fleet/runner"), runnerScript());
-    await runOn(world.sandbox, host, `printf 'identity "host":"h","node":"1"\\nend\\n' | bash ~/.tpu-fleet/runner init 1 10000`);
+    await runOn(
+      world.sandbox,
+      host,
+      `printf 'identity "host":"h","node":"1"\\nend\\n' | bash ~/.tpu-fleet/runner init 1 10000`,
+    );
     const pulse = async () => {
       // Seldom, or these reads would use up the queries that the pulse needs.
       await sleep(1500);

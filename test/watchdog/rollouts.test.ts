@@ -76,3 +76,24 @@ test("a rollout that stops at its second replica leaves the third alone, and say
   expect(commands(await scene.wait(30 * minute))).toEqual(["serve new", undefined, "serve old"]);
   expect(scene.troubles()).toContainEqual(expect.stringMatching(/^held: d\/web\/2 .* d\/web\/1 is not ready/));
 });
+
+describe("a finished job that is edited together with a server", () => {
+  const both = (web, job, more = {}) => ({
+    quota: { a: vms(4) },
+    roles: { web: { count: 3, command: web, ready: "sleep 40", ...more }, job: { command: job } },
+  });
+
+  test("stays finished, and runs no more, if the server's edit is undone", async () => {
+    const scene = await launched(both("serve old", "exit 0 after 1"));
+    await scene.up(both("exit 1 after 30", "exit 0 after 2"));
+    await scene.wait(20 * minute);
+    expect([commands(scene), scene.starts("job/0").length]).toEqual([Array(3).fill("serve old"), 1]);
+  });
+
+  test.each([{}, { needs: ["job"] }])("runs its new work once if that edit works, with %j", async (needs) => {
+    const scene = await launched(both("serve old", "exit 0 after 1", needs));
+    await scene.up(both("serve new", "exit 0 after 2", needs));
+    await scene.wait(20 * minute);
+    expect([commands(scene), scene.starts("job/0").length]).toEqual([Array(3).fill("serve new"), 2]);
+  });
+});
