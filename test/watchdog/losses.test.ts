@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { openHistory, storeHistory } from "../../fleet/history.ts";
 import { decide } from "../../watchdog/decide.ts";
-import { configOf, hour, launched, minute, pods, Scene, second, vms, zoneA } from "./scene.ts";
+import { hour, launched, minute, pods, Scene, second, vms, zoneA } from "./scene.ts";
 
 const fleet = (count, role = {}) => ({ quota: { a: vms(count) }, roles: { job: { count, ...role } } });
 
