@@ -40,6 +40,7 @@ export function registerHook(program: Command): void {
   for (const step of ["release", "handover", "sweep"] as const)
     hook.command(step).action(async () => {
       const [{ tearDown }, { sweepSchema }] = [await import("../stack/teardown.ts"), await import("../stack/state.ts")];
-      await tearDown(step, sweepSchema.parse(JSON.parse(await text(process.stdin))), console.log);
+      const { connectTo } = await import("./shared/connect.ts");
+      await tearDown(step, sweepSchema.parse(JSON.parse(await text(process.stdin))), console.log, connectTo);
     });
 }

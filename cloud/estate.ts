@@ -1,6 +1,6 @@
 // All that a stack may have in the cloud, found by its label. It needs no ledger, which a destroy deletes first.
 import { disown } from "../control/removal.ts";
-import { locationOf } from "../fleet/cloud.ts";
+import { type Located, locationOf, nodePath } from "../fleet/cloud.ts";
 import type { SliceApi } from "./api.ts";
 import { ComputeApi } from "./compute/client.ts";
 import { listOwned, type Owned, type SweepScope, sweep } from "./sweep.ts";
@@ -23,6 +23,13 @@ export class Estate {
       [tpu, scope],
       [this.compute, { ...scope, zones: scope.computeZones ?? [] }],
     ];
+  }
+
+  /** The same, as if those nodes were protected. */
+  without(nodes: readonly Located[]): Estate {
+    const { project, guards = [] } = this.scope;
+    const spared = nodes.map((node) => [nodePath(project, node), "protect"] as const);
+    return new Estate({ ...this.scope, guards: new Map([...guards, ...spared]) });
   }
 
   async list(): Promise<Owned> {

@@ -1,34 +1,42 @@
 // Turns a Fleet's arguments into the desired state that the ledger keeps.
+
 import * as pulumi from "@pulumi/pulumi";
 import { projectFromEnvironment } from "../cloud/google.ts";
 import { generatePrivateKey, publicKeyOf } from "../cloud/ssh/keys.ts";
 import type { Files } from "../cloud/storage/files.ts";
+import { readLastFleet } from "../control/records.ts";
 import { describeAuthors, lastApplied } from "../fleet/authors.ts";
 import { isRecord } from "../fleet/collections.ts";
 import { parseConfig } from "../fleet/config/parse.ts";
 import type { Config } from "../fleet/config/schema.ts";
 import { nameOf } from "../fleet/config/tree.ts";
 import { messageOf, UserError } from "../fleet/errors.ts";
-import type { Desired } from "../fleet/ledger.ts";
-import { onlyDeployments, type Written } from "../fleet/partial.ts";
+import type { Desired, Ledger } from "../fleet/ledger.ts";
+import { onlySelected, type Written } from "../fleet/partial.ts";
+import { roleIdOf, rolesOf } from "../fleet/roles.ts";
 import { formerSecretsOf, secretsOf } from "../fleet/secrets.ts";
+import { checkIntent, refuseUnknown } from "../fleet/shipping.ts";
+import { signed } from "../fleet/wishes.ts";
 import { readIntent } from "../stack/intent.ts";
 import { readStackFile } from "../stack/repair-config.ts";
-import { signed } from "./authorship.ts";
+import { storeByName } from "../stack/store-by-name.ts";
+import { localAuthor } from "./authorship.ts";
 import type { Unwrapped } from "./outputs.ts";
 import { asMeant } from "./stack-config.ts";
 import { type Shipment, withWorkdirs } from "./workdirs.ts";
 
 export async function readDesired(
   { value, secrets: marked }: Unwrapped,
-  before: Desired | undefined,
+  ledger: Ledger | undefined,
 ): Promise<Shipment> {
   const { project: given, ...keys } = isRecord(value) ? value : {};
+  const before = ledger?.desired;
   if (before) for (const line of describeAuthors(lastApplied(before), Date.now())) await pulumi.log.info(line);
   const intent = readIntent();
-  const only = intent.deployments;
-  const file = { ...(await asMeant(keys, before)), secrets: marked };
-  const { taken, passedOver, ...merged } = onlyDeployments(only, file, before);
+  checkIntent(intent);
+  const last = ledger ? undefined : await readLastFleet((await storeByName(pulumi.getStack())).store);
+  const file = { ...(await asMeant(keys, before ?? (last && { written: last.spellings }))), secrets: marked };
+  const { taken, passedOver, abandoned, ...merged } = onlySelected(intent.selectors, file, before);
   const config = checked(merged, passedOver);
   const project = String(given ?? new pulumi.Config("gcp").get("project") ?? projectFromEnvironment() ?? "");
   if (!/^[\w.:-]+$/.test(project))
@@ -43,9 +51,22 @@ export async function readDesired(
   const managed = managedSettings(config, before);
   const formerSecrets = formerSecretsOf({ ...merged, config }, before);
   const desired = { ...merged, snapshots: {}, commits: {}, config, project, privateKey, managed, formerSecrets };
-  const shipment = await withProgram(await withWorkdirs(desired, before, only), before);
-  const left = passedOver.length > 0 ? [`${leftAsTheyWere(passedOver)}.`] : [];
-  return signed({ ...shipment, warnings: [...left, ...(shipment.warnings ?? [])] }, before, intent, taken);
+  refuseUnknown(rolesOf(config), intent);
+  const author = localAuthor();
+  const begun = new Set(Object.keys((ledger ?? last)?.runs ?? {}).map(roleIdOf));
+  const shipping = { intent, author: author.name, desired, before, launched: before ?? last ?? {}, begun };
+  const shipment = await withProgram(await withWorkdirs(shipping), before);
+  const edit = signed({ before, after: shipment.desired, taken, author, now: Date.now() }, intent);
+  const warnings = [
+    ...edit.warnings,
+    ...(passedOver.length > 0 ? [`${leftAsTheyWere(passedOver)}.`] : []),
+    ...abandoned.map(
+      (pool) =>
+        `No role uses ${nameOf([pool])} any more, and its slices still bill. To release them, set its count: 0, and run up with no names.`,
+    ),
+    ...(shipment.warnings ?? []),
+  ];
+  return { ...shipment, ...edit, warnings };
 }
 
 const leftAsTheyWere = (parts: readonly string[]): string =>

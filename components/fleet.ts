@@ -112,7 +112,7 @@ async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, r
     throw error;
   };
   const shipment: Shipment | undefined = isEdit
-    ? await readDesired(given, stored).catch(rethrowMasked)
+    ? await readDesired(given, state.ledger).catch(rethrowMasked)
     : stored && { desired: stored };
   if (!shipment) throw new UserError("The fleet has been destroyed meanwhile.");
 
@@ -136,7 +136,9 @@ async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, r
   const means = { fleet, run, state, ledger, shipment, api: slices, hosts, store, sources: given.sources };
   const resources = new FleetResources({ ...means, transform: transform?.vm });
   const ports = { clock: systemClock, slices, hosts, store };
-  const running = withShortTraces(() => runProgram({ ...ports, run, resources, state, ledger, desired }));
+  const running = withShortTraces(() =>
+    runProgram({ ...ports, run, resources, state, ledger, desired, wishes: shipment.wishes }),
+  );
   const { failures, isSettled, ...applied } = await running.catch(rethrowMasked).finally(() => hosts.close());
   writeResult({ outcome: "applied", failures, isSettled, edit: desiredDigest(desired) });
   return applied;

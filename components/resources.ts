@@ -65,9 +65,10 @@ export class FleetResources implements Resources {
     ];
   }
 
-  async describe(plan: Plan, cloud: Cloud): Promise<void> {
-    const { fleet, ledger, shipment, api } = this.args;
-    const costs = [...describeCosts(plan, ledger), ...releaseAnnouncement(plan.ledger)];
+  async describe(plan: Plan, cloud: Cloud, runs: readonly string[]): Promise<void> {
+    const { fleet, ledger, shipment, api, store } = this.args;
+    const files = (await shipment.describeFiles?.(store)) ?? [];
+    const costs = [...runs, ...files, ...describeCosts(plan, ledger), ...releaseAnnouncement(plan.ledger)];
     await pulumi.log.info([describePlan(plan), ...costs].join("\n"), fleet);
     const places = [await bucketWarning(shipment.desired.config, api.google), ...addressWarnings(plan, cloud)];
     for (const warnings of [[parallelWarning(plan), ...places, ...plan.warnings], shipment.warnings ?? []])

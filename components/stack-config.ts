@@ -5,7 +5,6 @@ import { isReading, keepSpellings, readsAs } from "../fleet/config/spelling.ts";
 import { type Entry, strayKeys } from "../fleet/config/strays.ts";
 import { childOf, isEnv, isInMatrix, mapChildren, nameOf, type Path } from "../fleet/config/tree.ts";
 import { refusal } from "../fleet/errors.ts";
-import type { Desired } from "../fleet/ledger.ts";
 import type { Written } from "../fleet/partial.ts";
 import { type ConfigFiles, configFiles } from "../stack/config-files.ts";
 import { projectRoot } from "../stack/project.ts";
@@ -43,7 +42,10 @@ export function fleetConfig(): FleetArgs {
 }
 
 /** The config as its author meant it: with no key gone astray, and with no edit that is only a spelling. */
-export async function asMeant(given: unknown, before: Desired | undefined): Promise<Omit<Written, "secrets">> {
+export async function asMeant(
+  given: unknown,
+  before: Omit<Written, "secrets"> | undefined,
+): Promise<Omit<Written, "secrets">> {
   const strays = strayKeys(remarks.entries, pulumi.getProject(), given);
   if (strays.length > 0) throw refusal(strays);
   const { notes, ...meant } = keepSpellings(given, before, remarks.unquoted);

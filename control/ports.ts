@@ -80,6 +80,9 @@ export interface Hosts {
   evidence(target: Target, replica: string): Promise<{ onError: string; log: string }>;
   /** Makes the replica's logs there safe, in the bucket or else in the store, and perhaps its outputs. */
   save(target: Target, replica: string, withOutputs: boolean): Promise<void>;
+  setOutputs(target: Target, role: string, patterns: readonly string[]): Promise<void>;
+  /** The names of the records of attempts that hosts have saved, for the replicas whose names start so. */
+  listRecords(replicaPrefix: string): Promise<string[]>;
   close(): void;
 }
 

@@ -10,6 +10,7 @@ import type { Desired, Ledger } from "../fleet/ledger.ts";
 import { chooseActions } from "../fleet/plan/actions.ts";
 import { findSlices, upNodes } from "../fleet/plan/findings.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
+import type { Wishes } from "../fleet/wishes.ts";
 import { Edit } from "./edit.ts";
 import { type HostCommand, Launch } from "./launch.ts";
 import type { FleetState, Ports } from "./ports.ts";
@@ -26,7 +27,7 @@ export interface Resources {
   /** Ways in which the engine, rather than the config, would cost the fleet under this plan. */
   objections(plan: Plan): Promise<string[]>;
   /** Tells a person what their run will do. */
-  describe(plan: Plan, cloud: Cloud): Promise<void>;
+  describe(plan: Plan, cloud: Cloud, runs: readonly string[]): Promise<void>;
   showProgress(text: string): Promise<void>;
   warn(text: string): Promise<void>;
   /** Gives a node of ours the SSH key, if it lacks that. */
@@ -51,6 +52,7 @@ export interface Program extends Pick<Ports, "clock" | "slices" | "hosts" | "sto
   readonly ledger: Ledger;
   /** In a repair, the plan's own. */
   readonly desired: Desired;
+  readonly wishes?: Wishes;
 }
 
 export interface AppliedPlan {
@@ -79,7 +81,9 @@ export async function runProgram(program: Program): Promise<Ran> {
   if (!resources.isPreview) {
     // From here on, an earlier release refuses the stack.
     if (state.needsMigrating) await resources.keepCopy(ledger);
-    plan = await edit.drain(await edit.rollOut(await edit.save(plan)));
+    plan = await edit.rollOut(await edit.save(plan));
+    await edit.saveAddedOutputs();
+    plan = await edit.drain(plan);
   }
   hosts.signIn(plan.ledger.desired, state);
   await resources.keepCopy(plan.ledger);

@@ -1,10 +1,13 @@
 // The plan in the Store. Every change is a write that succeeds only if no one else has written since it was read.
+
 import { createCipheriv, createDecipheriv, randomBytes } from "node:crypto";
 import { gunzipSync, gzipSync } from "node:zlib";
 import { z } from "zod";
 import { apisOf } from "../fleet/apis.ts";
+import type { TpuNode } from "../fleet/cloud.ts";
 import { parseJson } from "../fleet/collections.ts";
 import { UserError } from "../fleet/errors.ts";
+import { nodePrefix } from "../fleet/layout.ts";
 import { isSamePlan, type Ledger, openLedger, storeLedger } from "../fleet/ledger.ts";
 import type { Ports, Store } from "./ports.ts";
 import { tries } from "./retry.ts";
@@ -80,12 +83,33 @@ export async function updatePlan(
 }
 
 /** For good. Every host gets a new generation with no work, so whoever has yet to read this can start nothing there. */
-export function markGoing(ports: Pick<Ports, "store" | "clock">, known: Ledger): Promise<Ledger> {
+export function markGoing(
+  ports: Pick<Ports, "store" | "clock">,
+  known: Ledger,
+  discards: readonly TpuNode[] = [],
+): Promise<Ledger> {
   return updatePlan(ports, known, (latest) => {
+    const prefix = nodePrefix(latest.desired.config);
+    const slices = { ...latest.slices };
+    for (const { name, zone, id } of discards)
+      slices[name.slice(prefix.length)] = { zone, ...slices[name.slice(prefix.length)], discards: id };
+    if (latest.isGoing) return { ...latest, slices };
     const generation = latest.generation + 1;
     const hosts = [...Object.keys(latest.generations), ...Object.values(latest.placements).flatMap((at) => at.hosts)];
     const generations = Object.fromEntries(hosts.map((host) => [host, generation]));
+    const attempts = Object.entries(latest.placements).map(([replica, { attempt }]) => [
+      replica,
+      { attempt: Math.max(attempt, latest.restarted[replica] ?? 0) },
+    ]);
     const noWork = { placements: {}, lineUp: {}, trial: undefined, former: undefined, held: [] };
-    return latest.isGoing ? latest : { ...latest, ...noWork, isGoing: true, generation, generations };
+    return {
+      ...latest,
+      ...noWork,
+      slices,
+      past: { ...latest.past, ...Object.fromEntries(attempts) },
+      isGoing: true,
+      generation,
+      generations,
+    };
   });
 }

@@ -119,6 +119,17 @@ export function rollbacks(edit: Edit): string[] {
   });
 }
 
+/** By part and path, who has changed a value since this author's last `up`, where the edit changes it again. */
+export function changedUnseen(edit: Edit): Map<string, string> {
+  const id = idOf(edit.author);
+  const unseen = stepsOf(edit).flatMap(({ part, path, from, to, last }) =>
+    last && from !== to && idOf(last) !== id && last.held[id] !== from
+      ? [[[part, path].filter(Boolean).join("."), `${last.name} ${span(edit.now - last.at)} ago`] as const]
+      : [],
+  );
+  return new Map(unseen);
+}
+
 /** Once the edit is applied. The same `up` again leaves them as they are. */
 export function authorsAfter(edit: Edit): Authors | undefined {
   const { before, author, now } = edit;

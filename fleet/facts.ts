@@ -1,11 +1,12 @@
 import type { Ledger, Placement } from "./ledger.ts";
+import type { Runs } from "./runs.ts";
 
 /** What the hosts and the watchdog's history say, where the plan may be wrong or silent. */
 export interface Facts {
   /** By replica, the highest attempt that has been seen. */
   readonly attempts: Readonly<Record<string, number>>;
-  /** By replica, the `workMark` of what it has finished. */
-  readonly finished: Ledger["finished"];
+  /** Runs that the plan lacks, or does not know to have finished. */
+  readonly runs: Runs;
   /** Replicas that have been ended for good, and should give up their seat. */
   readonly failed?: Ledger["failed"];
   /** Replicas whose failure in the plan has turned out to be their machine's. */
@@ -16,6 +17,10 @@ export interface Facts {
   readonly strays: readonly { readonly replica: string; readonly hosts: string[] }[];
   /** Slices that hold results which are not safe yet. Absent if no one has asked, and the plan's word stands. */
   readonly unsaved?: readonly string[];
+  /** Slices that a person's run would delete, and whose outputs it has failed to save. */
+  readonly kept?: readonly string[];
+  /** Replicas that nothing but a person would start again. */
+  readonly ended?: ReadonlySet<string>;
 }
 
 /** With what only a watchdog knows, from having watched. */
@@ -30,7 +35,7 @@ export interface WatchdogFacts extends Facts {
 
 export const noFacts: WatchdogFacts = {
   attempts: {},
-  finished: {},
+  runs: {},
   moved: {},
   strays: [],
   dead: [],

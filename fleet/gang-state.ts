@@ -7,7 +7,6 @@ import { reportOf, type Statuses, type Target } from "./host-status.ts";
 import { type HostReport, hasFinished, type JobRecord } from "./job.ts";
 import type { Ledger } from "./ledger.ts";
 import { memo } from "./memo.ts";
-import { workByRole } from "./plan/memory.ts";
 import type { Role } from "./roles.ts";
 import { wiringOf } from "./specs.ts";
 import { span } from "./text.ts";
@@ -134,10 +133,9 @@ export function assessor(ledger: Ledger, nodes: Nodes, statuses: Statuses): (gan
     const view = { gang, targets, hash, isKept, attempt, ranMs: 0 };
 
     if (reports.some(({ report }) => !report)) return { ...view, state: "unknown" };
-    const work = workByRole(ledger.desired).get(gang.role.id);
-    // It has left these hosts and come back, or has been given other work, before they were cleared.
+    // It has left these hosts and come back before they were cleared.
     const isLeftOver = ({ record }: Part): boolean =>
-      hasFinished(record) ? (record.work || work) !== work : record.state !== "running" && attempt < gang.attempt;
+      !hasFinished(record) && record.state !== "running" && attempt < gang.attempt;
     if (started.every(isLeftOver)) return { ...view, attempt: 0, state: isKept ? "waiting" : "pending" };
     return {
       ...view,

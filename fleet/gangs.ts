@@ -4,7 +4,8 @@ import type { Target } from "./host-status.ts";
 import { bySlice, layoutOf, locate, type Slice } from "./layout.ts";
 import type { Ledger, Placement } from "./ledger.ts";
 import { memo } from "./memo.ts";
-import { neededReplicas, type Role, rolesOf, withIdleHelpers } from "./roles.ts";
+import { neededReplicas, type Role, rolesOf } from "./roles.ts";
+import { doneAmong } from "./stages.ts";
 
 /** A replica that should be running, and the hosts that start, fail and restart together for it. */
 export interface Gang extends Placement {
@@ -26,9 +27,8 @@ export function enabledRoles({ desired }: Ledger): Role[] {
   return rolesOf(desired.config).filter((role) => role.enabled);
 }
 
-export function doneReplicas(ledger: Ledger): Set<string> {
-  return withIdleHelpers(new Set(Object.keys(ledger.finished)), enabledRoles(ledger));
-}
+export const doneReplicas = (ledger: Ledger): ReadonlySet<string> =>
+  memo(ledger, "done", () => doneAmong(enabledRoles(ledger), ledger));
 
 export const gangsOf = (ledger: Ledger): ReadonlyMap<string, Gang> => memo(ledger, "gangs", () => listGangs(ledger));
 

@@ -68,7 +68,7 @@ const replicaHistory = z.object({
   survivorsStoppedAt: z.number().optional(),
   /** Of its last failure: the error that came first, or else the last line that it printed. */
   lastError: z.string().optional(),
-  /** The `workMark` of what it has finished. */
+  /** The `tokenOf` the run that it has finished. */
   finished: z.string().optional(),
 });
 export type ReplicaHistory = z.infer<typeof replicaHistory>;

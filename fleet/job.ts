@@ -43,8 +43,11 @@ export interface JobSpec {
   readonly env: Env;
   /** Masked in the log, and never expanded. */
   readonly secrets: readonly string[];
-  /** Names the work that it does, so that a host can tell what has finished even when the ledger cannot. */
+  /** The `tokenOf` its run, so that a host can tell what has finished even when the ledger cannot. */
   readonly work?: string;
+  /** For the record of each attempt: what runs, and which of the gang's hosts this is, such as `0of4`. */
+  readonly about?: object;
+  readonly share?: string;
   /** `BUCKET/FOLDER`, where the host sends the job's logs and outputs. */
   readonly results?: string;
   /** Globs in the job's folder. */
@@ -134,6 +137,16 @@ const taskSchema = z.object({
 });
 export type HostTask = z.infer<typeof taskSchema>;
 
+const unsavedSchema = z.object({
+  replica: z.string(),
+  run: z.string().optional(),
+  /** A log has not been sent. */
+  needsCopy: z.boolean(),
+  /** `partly` means that all have been stored that can be. */
+  outputs: z.enum(["none", "unsent", "partly"]).default("unsent"),
+});
+export type Unsaved = z.infer<typeof unsavedSchema>;
+
 const fromBase64 = (text: string): string => Buffer.from(text, "base64").toString().trim();
 
 export const hostReportSchema = z.object({
@@ -155,7 +168,11 @@ export const hostReportSchema = z.object({
   /** The last records of jobs that had exited 0 when they were taken off this host. */
   retired: z.array(jobRecordSchema.omit({ heartbeatAt: true })).optional(),
   tasks: z.array(taskSchema).optional(),
-  /** Replicas that have left results here which are not all safe yet. `needsCopy` says that a log has not been sent. */
-  unsaved: z.array(z.object({ replica: z.string(), needsCopy: z.boolean() })).optional(),
+  /** Runs that have left results here which are not all safe yet. */
+  unsaved: z.array(unsavedSchema).optional(),
+  /** Patterns in `outputs` that matched nothing here at a finish. That run had so many `hosts`. */
+  unmatched: z
+    .array(z.object({ replica: z.string(), hosts: z.number(), at: z.number(), patterns: z.array(z.string()) }))
+    .optional(),
 });
 export type HostReport = z.infer<typeof hostReportSchema>;

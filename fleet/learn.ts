@@ -7,12 +7,13 @@ import { type Facts, withMoves } from "./facts.ts";
 import { portsPerProcess } from "./frameworks.ts";
 import { assessGangs, type Views } from "./gang-state.ts";
 import type { History } from "./history.ts";
+import type { Target } from "./host-status.ts";
 import { hasFinished } from "./job.ts";
 import { bySlice, locate } from "./layout.ts";
-import type { Placement } from "./ledger.ts";
-import { type Ledger, workMark } from "./ledger.ts";
-import { markOf, workByRole } from "./plan/memory.ts";
-import { roleIdOf } from "./roles.ts";
+import type { Ledger, Placement } from "./ledger.ts";
+import { isUnsent, unsavedOn } from "./results.ts";
+import { roleIdOf, rolesOf } from "./roles.ts";
+import { isNews, parseToken, type Run, type Runs, runNamed, runOf, withNews } from "./runs.ts";
 
 /** The facts, and each gang's state once the plan has been put right. */
 export function learn(seen: Seen): { facts: Facts; gangs: Views } {
@@ -26,17 +27,22 @@ export function learn(seen: Seen): { facts: Facts; gangs: Views } {
   const located = locateCopies(seen.ledger.isGoing ? [] : current, seen);
   const gangs = assessGangs(withMoves(seen.ledger, located), seen.nodes, seen.statuses);
   const last = seen.going?.size ? copiesOf({ ...seen, nodes: seen.going }, ({ jobs }) => jobs) : [];
-  const finished = finishesOf([...all, ...last], current, seen);
-  for (const [replica, { gang, state }] of gangs)
-    if (state === "finished") finished[replica] = markOf(gang.role.id, seen.ledger.desired);
-  return { facts: { ...located, attempts: Object.fromEntries(attempts), finished }, gangs };
+  // A record that names no run, or an older name of this one, still has the hash of the plan's.
+  const planned = [...gangs.values()].flatMap(({ gang: { replica, role }, state, targets = [] }) =>
+    state === "finished"
+      ? { replica, run: finishOn(targets, { replica, role }, runOf(replica, role, seen.ledger), seen) }
+      : [],
+  );
+  const runs = newsIn([...planned, ...runsIn([...all, ...last], current, seen)], seen.ledger);
+  return { facts: { ...located, attempts: Object.fromEntries(attempts), runs }, gangs };
 }
 
-/** Whether the hosts of these nodes say that the replica has finished the work that the plan has for it. */
+/** Whether the hosts of these nodes say that the replica has finished the run that the plan has for it. */
 export function hasJustFinished(replica: string, seen: Seen): boolean {
   const current = copiesOf(seen, ({ jobs }) => jobs);
   const all = [...current, ...copiesOf(seen, ({ retired = [] }) => retired)];
-  return finishesOf(all, current, seen)[replica] === markOf(roleIdOf(replica), seen.ledger.desired);
+  const { id } = seen.ledger.runs[replica]?.at(-1) ?? {};
+  return runsIn(all, current, seen).some(({ run }) => run.finished && run.id === id);
 }
 
 /** A sole copy is adopted where it is. Of several, the oldest is, since it has the most to lose. */
@@ -90,37 +96,63 @@ function locateCopies(copies: readonly Copy[], { ledger, nodes, statuses }: Seen
   return { moved, strays };
 }
 
-/** Only those that the ledger lacks. */
-function finishesOf(copies: readonly Copy[], current: readonly Copy[], { ledger, desired }: Seen): Facts["finished"] {
-  const finished: Facts["finished"] = {};
-  const busy = new Set(current.flatMap(({ replica, entries }) => (entries.some(isRunning) ? replica : [])));
-  for (const copy of sortBy(copies, ({ entries }) => [attemptOf(entries)])) {
-    const { replica, role, hosts, entries } = copy;
-    const { work, hash, attempt = 0 } = entries[0]?.record ?? {};
-    const isAlike = ({ record }: Entry): boolean =>
-      hasFinished(record) && record.hash === hash && record.attempt === attempt;
-    if (!work || entries.length < hosts.length || !isWhole(copy) || !entries.every(isAlike) || busy.has(replica))
-      continue;
-    const past = ledger.past[replica];
-    // Another host may have finished other work since.
-    const isOld = (replica in ledger.finished || past?.finished) && attempt <= (past?.attempt ?? 0);
-    if (isOld) continue;
-    const isWanted = [ledger.desired, desired, ledger.former].some(
-      (each) => each && workByRole(each).get(role.id) === work,
-    );
-    const mark = workMark(work, ledger.desired);
-    if (isWanted && ledger.finished[replica] !== mark) finished[replica] = mark;
-  }
-  return finished;
+interface Sighting {
+  readonly replica: string;
+  readonly run: Run;
 }
 
-/** Adds the attempts that the history has seen, and its finishes of the ledger's work that the ledger lacks. */
+function newsIn(sightings: readonly Sighting[], { runs }: Ledger): Runs {
+  const news = groupBy(
+    sightings.filter(({ replica, run }) => isNews(run, runs[replica])),
+    ({ replica }) => replica,
+  );
+  return Object.fromEntries([...news].map(([replica, all]) => [replica, all.map(({ run }) => run)]));
+}
+
+function finishOn(
+  targets: readonly Target[],
+  { replica, role }: Pick<Copy, "replica" | "role">,
+  run: Run,
+  seen: Seen,
+): Run {
+  const unsent = unsavedOn(role.outputs.length > 0 ? targets : [], seen.statuses).filter((each) =>
+    isUnsent(each, replica, run),
+  );
+  const savingOn = [...new Set(unsent.map(({ target }) => target.node.id))];
+  return { ...run, finished: true, savingOn: savingOn.length > 0 ? savingOn : undefined };
+}
+
+/** The run of each copy, oldest first. */
+function runsIn(copies: readonly Copy[], current: readonly Copy[], seen: Seen): Sighting[] {
+  const { ledger, nodes, going } = seen;
+  const running = current.flatMap(({ entries }) => entries.filter(isRunning));
+  const busy = new Set(running.map(({ record }) => `${record.replica} ${parseToken(record.work ?? "")?.id}`));
+  return sortBy(copies, ({ entries }) => [attemptOf(entries)]).flatMap((copy) => {
+    const { replica, hosts, entries } = copy;
+    const { work = "", hash, attempt = 0 } = entries[0]?.record ?? {};
+    const run = attempt > 0 && runNamed(work, replica, ledger);
+    if (!run) return [];
+    const isAlike = ({ record }: Entry): boolean =>
+      hasFinished(record) && record.hash === hash && record.attempt === attempt;
+    if (entries.length < hosts.length || !isWhole(copy) || !entries.every(isAlike) || busy.has(`${replica} ${run.id}`))
+      return { replica, run };
+    const targets = hosts.flatMap((host) => {
+      const node = nodes.get(locate(host).slice) ?? going?.get(locate(host).slice);
+      return node ? { host, node } : [];
+    });
+    return { replica, run: finishOn(targets, copy, run, seen) };
+  });
+}
+
+/** Adds the attempts that the history has seen, and its finishes that had no outputs to wait for. */
 export function withHistory(facts: Facts, jobs: History["jobs"], ledger: Ledger): Facts {
-  const [attempts, finished] = [{ ...facts.attempts }, { ...facts.finished }];
-  for (const [replica, past] of Object.entries(jobs)) {
-    attempts[replica] = Math.max(past.attempt, attempts[replica] ?? 0);
-    const isNews = !(replica in ledger.finished) && past.finished === markOf(roleIdOf(replica), ledger.desired);
-    if (isNews && past.finished) finished[replica] ??= past.finished;
-  }
-  return { ...facts, attempts, finished };
+  const attempts = { ...facts.attempts };
+  const hasNoOutputs = new Set(rolesOf(ledger.desired.config).flatMap(({ id, outputs }) => (outputs[0] ? [] : id)));
+  const finishes = Object.entries(jobs).flatMap(([replica, { attempt, finished }]) => {
+    if (attempt > (ledger.past[replica]?.attempt ?? 0)) attempts[replica] = Math.max(attempt, attempts[replica] ?? 0);
+    const isDue = finished && !(replica in ledger.finished) && hasNoOutputs.has(roleIdOf(replica));
+    const run = isDue && runNamed(finished, replica, ledger);
+    return run ? { replica, run: { ...run, finished: true } } : [];
+  });
+  return { ...facts, attempts, runs: withNews(facts.runs, newsIn(finishes, ledger)) };
 }

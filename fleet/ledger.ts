@@ -1,5 +1,6 @@
 // The plan: what is wanted, and where each replica goes. It holds intent only, never health or a live address.
 // The Store has the one that counts, and the stack's state has a copy.
+
 import { createHmac } from "node:crypto";
 import { z } from "zod";
 import { authorsSchema } from "./authors.ts";
@@ -7,30 +8,45 @@ import { digest, isRecord, isSameJson } from "./collections.ts";
 import { type Config, configSchema } from "./config/schema.ts";
 import { UserError } from "./errors.ts";
 import { memo } from "./memo.ts";
+import { oldWorkSchema, runsSchema } from "./runs.ts";
 
 export const ledgerVersion = 3;
 
+/** A `workdir` as it was shipped. */
+const codeSchema = z.object({
+  snapshot: z.object({ bucket: z.string(), object: z.string() }),
+  commit: z.string().optional(),
+  setupKey: z.string().optional(),
+});
+export type Code = z.infer<typeof codeSchema>;
+
+/** What keeps a sweep's points to the code of their launch. It holds no secret, and outlasts the fleet. */
+export const sweepCodeSchema = z.object({
+  /** By role id: the code, and a digest of the settings and the numbers of the points that a person has given it. */
+  sweeps: z
+    .record(z.string(), codeSchema.extend({ runId: z.string(), settings: z.string(), points: z.array(z.number()) }))
+    .optional(),
+  /** By point, the code that it alone has been given. */
+  pointCode: z.record(z.string(), codeSchema).optional(),
+});
+export type SweepCode = z.infer<typeof sweepCodeSchema>;
+
 /** The desired state: all that a person's `up` supplied. A repair runs on this, never on the files. Stored as a secret. */
-export const desiredSchema = z.object({
+export const desiredSchema = sweepCodeSchema.extend({
   /** The config as written, once it has passed its checks. */
   written: z.unknown(),
   project: z.string(),
   privateKey: z.string(),
   /** By role id. */
-  snapshots: z.record(z.string(), z.object({ bucket: z.string(), object: z.string() })),
+  snapshots: z.record(z.string(), codeSchema.shape.snapshot),
   /** By role id, the commit that its `workdir` was at when the role was last edited. */
   commits: z.record(z.string(), z.string()).default({}),
   /** By role id, a digest of the files that its `setupInputs` name. */
   setupKeys: z.record(z.string(), z.string()).optional(),
   /** By `deployments.NAME`, `quota.NAME` or other top-level key, who last applied a change to it. */
   authors: authorsSchema.optional(),
-  /**
-   * By role id, the code that 0.1.0 packed, and what today's packer first made of that folder. Both are the same work.
-   * With `stays`, 0.2.0 has started jobs on the old snapshot, so the role keeps that until it is edited.
-   */
-  repacked: z
-    .record(z.string(), z.object({ from: z.string(), to: z.string().optional(), stays: z.boolean() }))
-    .optional(),
+  /** By role id, 0.1.0's snapshot, on which 0.2.0 has started jobs, and what today's packer first made of that folder. */
+  repacked: z.record(z.string(), z.object({ from: z.string(), to: z.string().optional() })).optional(),
   /** By pool, what has ever been declared of `tags`, `dataDisks` and `labels.KEY`. Only these are ever cleared. */
   managed: z.record(z.string(), z.array(z.string())).default({}),
   /** `written` may have values whose spelling 0.1.0 lost, such as 1.1 for 1.10. */
@@ -69,6 +85,10 @@ const sliceEntry = z.object({
   leaving: z.string().optional(),
   /** It has no work, and is kept only until its results are safe. */
   unsaved: z.boolean().optional(),
+  /** The id of a node that has had a role with `outputs`, and has not been heard to have stored them all. */
+  mayHoldOutputs: z.string().optional(),
+  /** The id of a node that a person has let go with `--discard-results`. */
+  discards: z.string().optional(),
 });
 export type SliceEntry = z.infer<typeof sliceEntry>;
 
@@ -122,9 +142,14 @@ const entriesSchema = z.object({
   generations: z.record(z.string(), z.number()).default({}),
   /** The highest that has been given out. */
   generation: z.number().default(0),
-  /** An edit that has yet to work on its canaries. `releaseAt` is from before the edit. */
+  /** An edit that has yet to work on its canaries. `releaseAt`, and the runs' last `serial`, are from before the edit. */
   trial: z
-    .object({ roles: z.array(z.string()), canaries: z.array(z.string()), releaseAt: z.string().optional() })
+    .object({
+      roles: z.array(z.string()),
+      canaries: z.array(z.string()),
+      releaseAt: z.string().optional(),
+      serial: z.number(),
+    })
     .optional(),
   /** Running replicas that have not been given the last edit yet. */
   held: z.array(z.string()).default([]),
@@ -137,10 +162,13 @@ const entriesSchema = z.object({
   failed: z.record(z.string(), failureSchema).default({}),
   /** Called `pendingStops` in a `Ledger`. */
   departures: z.array(pendingStop),
-  /** By replica, the `workMark` of what it has finished, if that is still its work. */
+  runs: runsSchema.default({}),
+  /** By replica, the id of the run in `runs` that has finished the work that the config has for it. */
   finished: z.record(z.string(), z.string()),
-  /** Of replicas that have left their hosts: the last attempt, and the last work finished if an edit has since set other. */
-  past: z.record(z.string(), z.object({ attempt: z.number(), finished: z.string().optional() })).default({}),
+  /** By role id, in a fleet that an earlier release launched. */
+  oldWork: z.record(z.string(), oldWorkSchema).default({}),
+  /** The last attempt of each replica that has left its hosts. */
+  past: z.record(z.string(), z.object({ attempt: z.number() })).default({}),
   /** By replica, an attempt that a person has started in place while no watchdog was there to count it. */
   restarted: z.record(z.string(), z.number()).default({}),
   /** By `buildKey`, the digest that a role's image tag named when it was first pulled. Empty if no registry would say. */
@@ -220,10 +248,7 @@ export function isSamePlan(one: Ledger, other: Ledger): boolean {
   return isSameJson(essence(one), essence(other));
 }
 
-/** A role's `workOf` as it may be stored in plain text. Without the key, a short secret in `env` could be guessed from it. */
-export const workMark = (work: string, { privateKey }: Desired): string => digest([privateKey, work]);
-
 /** Changes with every edit. The key salts it, since the config holds secrets. */
-export function desiredDigest({ privateKey, written, snapshots }: Desired): string {
-  return digest([privateKey, written, snapshots]);
+export function desiredDigest({ privateKey, written, snapshots, pointCode }: Desired): string {
+  return digest([privateKey, written, snapshots, ...(pointCode ? [pointCode] : [])]);
 }

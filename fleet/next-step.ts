@@ -1,13 +1,12 @@
 // The one place that decides whether a job may start. The program, the watchdog and `restart` all go by it.
 import type { TpuNode } from "./cloud.ts";
 import type { GangView } from "./gang-state.ts";
-import { type Gang, gangsByHost, gangsOf } from "./gangs.ts";
+import { gangsByHost, gangsOf } from "./gangs.ts";
 import { isBeingSetUp, isPrepared, jobsOn, reportOf, type Statuses, type Target } from "./host-status.ts";
 import type { HostSetup, JobSpec } from "./job.ts";
 import { locate, sliceOf } from "./layout.ts";
 import type { Ledger, PendingStop } from "./ledger.ts";
 import { memo } from "./memo.ts";
-import { markOf } from "./plan/memory.ts";
 import { isStaged } from "./plan/rollout.ts";
 import { unacknowledged, unconfirmedStop } from "./plan/stops.ts";
 import { isOwnHead, type Role } from "./roles.ts";
@@ -74,7 +73,12 @@ export function nextStep(view: GangView, outlook: Outlook, restartOf = 0): Step 
   };
   const unprepared = last.targets.filter(isUnprepared);
   if (unprepared.length > 0) return { kind: "prepare", targets: unprepared };
-  if (isFirst && awaitsCanaries(gang, outlook)) return wait("the edit is still on trial");
+  const isUnproven = (canary: string): boolean => {
+    const other = outlook.viewOf(canary);
+    return other !== undefined && !isStaged(other, ledger, statuses);
+  };
+  if (isFirst && ledger.trial?.roles.includes(gang.role.id) && ledger.trial.canaries.some(isUnproven))
+    return wait("the edit is still on trial");
   const lacking = gang.needs.find((other) => !isUpFor(gang.replica, outlook.viewOf(other)));
   if (lacking) return wait(`it needs ${lacking}`);
 
@@ -93,17 +97,6 @@ export function nextStep(view: GangView, outlook: Outlook, restartOf = 0): Step 
     return records.flatMap((each) => (each.replica === gang.replica ? [each.attempt, each.earlier ?? 0] : []));
   });
   return { kind: "start", ...last, attempt: Math.max(gang.attempt, Math.max(...used) + 1) };
-}
-
-/** An edit that may yet be undone starts no job of a canary's role, and displaces no finish that the canaries can do without. */
-function awaitsCanaries({ replica, role }: Gang, { ledger, statuses, viewOf }: Outlook): boolean {
-  const { trial, former, past } = ledger;
-  if (!trial || !former) return false;
-  const canaries = trial.canaries.flatMap((canary) => viewOf(canary) ?? []);
-  if (trial.roles.includes(role.id) && !canaries.every((canary) => isStaged(canary, ledger, statuses))) return true;
-  const needed = new Set(trial.canaries);
-  for (const each of needed) for (const other of viewOf(each)?.gang.needs ?? []) needed.add(other);
-  return past[replica]?.finished === markOf(role.id, former) && !needed.has(replica);
 }
 
 /** A Ray head may not be ready until its workers have joined, and they wait for it by themselves. */

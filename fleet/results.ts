@@ -2,8 +2,10 @@
 import { groupBy, sortBy } from "./collections.ts";
 import type { Statuses, Target } from "./host-status.ts";
 import { reportOf } from "./host-status.ts";
-import type { HostReport } from "./job.ts";
+import type { Unsaved } from "./job.ts";
+import { bySlice } from "./layout.ts";
 import type { Ledger } from "./ledger.ts";
+import type { Run } from "./runs.ts";
 
 /** `BUCKET/FOLDER`, to which hosts send them. Without a bucket they are copied to the store. */
 export function resultsFolder({ desired: { config }, owner }: Ledger): string | undefined {
@@ -12,14 +14,54 @@ export function resultsFolder({ desired: { config }, owner }: Ledger): string | 
   );
 }
 
+/** By these, a `workdir` knows a folder that `fetch` has written, and a page that `report` has. */
+export const fetchedMark = "tpu-fleet-run.json";
+export const reportMark = '<!doctype html>\n<html lang="en" data-by="tpu-fleet">';
+
 export const folderName = (replica: string): string => replica.replaceAll("/", ".");
 
-/** What a host says that it holds. A runner from 0.1.0 does not say, and has saved nothing. */
-export function unsavedOn(target: Target, statuses: Statuses): NonNullable<HostReport["unsaved"]> {
-  const report = reportOf(target, statuses);
-  if (typeof report !== "object") return [];
-  return report.unsaved ?? report.jobs.map(({ replica }) => ({ replica, needsCopy: true }));
+export type Held = Unsaved & { readonly target: Target };
+
+/** What these hosts say that they hold. A runner from 0.1.0 does not say, and has saved nothing. */
+export const unsavedOn = (targets: readonly Target[], statuses: Statuses): Held[] =>
+  targets.flatMap((target) => {
+    const report = reportOf(target, statuses);
+    if (typeof report !== "object") return [];
+    const logs = report.jobs.map(({ replica }): Unsaved => ({ replica, needsCopy: true, outputs: "none" }));
+    return (report.unsaved ?? logs).map((each) => ({ ...each, target }));
+  });
+
+export const isUnsent = (held: Unsaved, replica: string, { id }: Run): boolean =>
+  held.replica === replica && (held.run || id) === id && held.outputs === "unsent";
+
+/** For a person to correct the pattern, or to copy the files. */
+export const unmatchedKeepsMs = 3_600_000;
+
+export interface Unmatched {
+  readonly replica: string;
+  readonly patterns: readonly string[];
+  readonly slices: readonly string[];
+  readonly leftMs: number;
 }
+
+/** Patterns of finished runs that have matched nothing on any of their hosts. */
+export function unmatchedIn(statuses: Statuses): Unmatched[] {
+  const said = [...statuses].flatMap(([host, status]) => {
+    const { unmatched = [], now = 0 } = status.kind === "report" ? status.report : {};
+    return unmatched.map((each) => ({ ...each, host, leftMs: each.at + unmatchedKeepsMs - now }));
+  });
+  return [...groupBy(said, ({ replica }) => replica)].flatMap(([replica, all]) => {
+    const [first] = sortBy(all, ({ leftMs }) => [-leftMs]);
+    const isEverywhere = (pattern: string): boolean =>
+      all.filter(({ patterns }) => patterns.includes(pattern)).length >= (first?.hosts ?? 1);
+    const patterns = first?.patterns.filter(isEverywhere) ?? [];
+    const slices = [...bySlice(all.map(({ host }) => host)).keys()];
+    return first && first.leftMs > 0 && patterns.length > 0 ? { replica, patterns, slices, leftMs: first.leftMs } : [];
+  });
+}
+
+export const describeUnmatched = ({ replica, patterns }: Unmatched): string =>
+  `${replica} has finished, and wrote nothing that matches ${patterns.join(" or ")} of its outputs`;
 
 interface Part {
   readonly name: string;
@@ -31,6 +73,8 @@ export interface SavedLog<P> {
   readonly host: string;
   readonly node: string;
   readonly process: number;
+  /** Absent if an earlier release began the log, which may then be of several runs. */
+  readonly run?: string;
   /** In order. */
   readonly pieces: readonly P[];
 }
@@ -38,10 +82,10 @@ export interface SavedLog<P> {
 /** Oldest first. */
 export function savedLogs<P extends Part>(parts: readonly P[]): SavedLog<P>[] {
   const pieces = parts.flatMap((part) => {
-    const [, folder, at, host = "", node = "", ...numbers] =
-      /^logs\/([\w.-]+)\/(\d+)_([a-z\d-]+)_(\w*)\/(\d+)-(\d+)-(\d+)\.log$/.exec(part.name) ?? [];
+    const [, folder, at, host = "", node = "", run, ...numbers] =
+      /^logs\/([\w.-]+)\/(\d+)_([a-z\d-]+)_([^_/]*)(?:_([\w.-]+))?\/(\d+)-(\d+)-(\d+)\.log$/.exec(part.name) ?? [];
     return folder
-      ? { part, replica: folder.replaceAll(".", "/"), host, node, order: [at, ...numbers].map(Number) }
+      ? { part, replica: folder.replaceAll(".", "/"), host, node, run, order: [at, ...numbers].map(Number) }
       : [];
   });
   const logs = groupBy(
@@ -51,8 +95,8 @@ export function savedLogs<P extends Part>(parts: readonly P[]): SavedLog<P>[] {
   return [...logs.values()].flatMap((all) => {
     const [first] = all;
     if (!first) return [];
-    const { replica, host, node, order } = first;
-    return { replica, host, node, process: order[1] ?? 0, pieces: all.map(({ part }) => part) };
+    const { replica, host, node, run, order } = first;
+    return { replica, host, node, run, process: order[1] ?? 0, pieces: all.map(({ part }) => part) };
   });
 }
 
@@ -64,27 +108,25 @@ export interface SavedArchive<P> {
   readonly rank: number;
   /** Its `FLEET_RUN_ID`. */
   readonly run: string;
+  readonly attempt: number;
+  readonly startedAt: number;
+  /** An earlier release saved it, and may have given that id to several runs. */
+  readonly isOld: boolean;
 }
 
-/** By replica, the archives of its latest attempt that has any, in rank order. */
-export function latestArchives<P extends Part>(parts: readonly P[]): Map<string, SavedArchive<P>[]> {
+/** Oldest first. */
+export function savedArchives<P extends Part>(parts: readonly P[]): SavedArchive<P>[] {
   const archives = parts.flatMap((part) => {
-    const [, folder, at, attempt, rank, run = ""] =
-      /^\w+\/([\w.-]+)\/(\d+)_(\d+)_(\d+)_([\w.-]*)\.tar\.gz$/.exec(part.name) ?? [];
-    return folder
-      ? { part, replica: folder.replaceAll(".", "/"), at: Number(at), attempt, rank: Number(rank), run }
-      : [];
+    const [, folder, run, at, attempt, rank, oldRun = ""] =
+      /^\w+\/([\w.-]+)\/(?:([\w.-]+)\/)?(\d+)_(\d+)_(\d+)(?:_([\w.-]*))?\.tar\.gz$/.exec(part.name) ?? [];
+    const numbers = { startedAt: Number(at), attempt: Number(attempt), rank: Number(rank) };
+    return folder ? { part, replica: folder.replaceAll(".", "/"), run: run ?? oldRun, isOld: !run, ...numbers } : [];
   });
-  const byReplica = groupBy(
-    sortBy(archives, ({ at }) => [at]),
-    ({ replica }) => replica,
-  );
-  return new Map(
-    [...byReplica].map(([replica, all]) => {
-      const last = all.at(-1);
-      const together = all.filter(({ attempt, run }) => attempt === last?.attempt && run === last?.run);
-      const byRank = new Map(together.map((each) => [each.rank, each]));
-      return [replica, sortBy([...byRank.values()], ({ rank }) => [rank])];
-    }),
-  );
+  return sortBy(archives, ({ startedAt }) => [startedAt]);
+}
+
+/** Of one run's archives, those of its latest attempt that has any, in rank order. */
+export function latestOf<P>(archives: readonly SavedArchive<P>[]): SavedArchive<P>[] {
+  const together = archives.filter(({ attempt }) => attempt === archives.at(-1)?.attempt);
+  return sortBy([...new Map(together.map((each) => [each.rank, each])).values()], ({ rank }) => [rank]);
 }

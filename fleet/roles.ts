@@ -1,8 +1,7 @@
-import { digest, range } from "./collections.ts";
+import { range } from "./collections.ts";
 import type { RoleConfig } from "./config/role.ts";
 import type { Config } from "./config/schema.ts";
 import type { Env, Snapshot } from "./job.ts";
-import type { Desired } from "./ledger.ts";
 import { pointsOf } from "./matrix.ts";
 import { memo } from "./memo.ts";
 
@@ -95,20 +94,6 @@ export function clientsOf(role: Role, roles: readonly Role[]): Role[] {
 
 /** The hash of its files, whichever bucket it is in. */
 export const codeOf = (snapshot: Snapshot | undefined): string | undefined => snapshot?.object.split("/").at(-1);
-
-/**
- * Names the work that a role does. A finished replica runs again only when a person changes this.
- * A stage works on the results of those before it, so it changes with them.
- */
-export function workOf(role: Role, desired: Pick<Desired, "config" | "snapshots" | "repacked">): string {
-  const { runId, command, image, dockerArgs, env, setup, deployment } = role;
-  const [own, repacked] = [codeOf(desired.snapshots[role.id]), desired.repacked?.[role.id]];
-  const code = own && own === repacked?.to ? repacked.from : own;
-  const earlier = siblingsOf(deployment, role.after, rolesOf(desired.config)).map((each) =>
-    memo(desired, `stage ${each.id}`, () => digest([workOf(each, desired), each.replicas.toSorted()])),
-  );
-  return digest({ runId, command, image, dockerArgs, env, setup, code, after: earlier.join() || undefined });
-}
 
 /** Widens the replicas that exited 0 to those that have nothing left to serve: helpers, and Ray's workers. */
 export function withIdleHelpers(finished: ReadonlySet<string>, roles: readonly Role[]): Set<string> {

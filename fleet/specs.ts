@@ -1,4 +1,5 @@
 // Turns a gang into the jobs that its hosts run.
+
 import type { TpuNode } from "./cloud.ts";
 import { digest, groupBy, range } from "./collections.ts";
 import { hostPort } from "./frameworks/site.ts";
@@ -11,7 +12,9 @@ import { pointLabel } from "./matrix.ts";
 import { memo } from "./memo.ts";
 import { givenBy, mountsOf } from "./mounts.ts";
 import { resultsFolder } from "./results.ts";
-import { clientsOf, indexOf, type Role, roleIdOf, workOf } from "./roles.ts";
+import { clientsOf, indexOf, type Role, roleIdOf } from "./roles.ts";
+import { aboutOf } from "./run-records.ts";
+import { desiredFor, laterRunId, runOf, tokenOf } from "./runs.ts";
 
 /** A slice's node, if it is up. */
 type NodeOf = (slice: string) => Pick<TpuNode, "name" | "zone" | "workers"> | undefined;
@@ -115,12 +118,8 @@ interface Wiring {
 type Gangs = ReadonlyMap<string, Gang>;
 
 /** Undefined while its own or a needed replica's address is unknown. */
-export function wiringOf(
-  gang: Gang,
-  gangs: Gangs,
-  { desired, lastEndpoints }: Ledger,
-  nodeOf: NodeOf,
-): Wiring | undefined {
+export function wiringOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf): Wiring | undefined {
+  const { desired, lastEndpoints } = ledger;
   const endpoints = endpointsOf(gang, nodeOf);
   if (!endpoints) return undefined;
   const needed = new Map<string, Endpoint[]>();
@@ -134,8 +133,8 @@ export function wiringOf(
     needed.set(id, found);
   }
   const hash = digest([
-    gang.replica,
-    restartingSettings(gang.role, desired),
+    gang.replica + laterRunId(gang.replica, gang.role, ledger),
+    restartingSettings(gang.role, desiredFor(gang.replica, desired)),
     givenBy(gang.slice.pool),
     endpoints,
     [...needed],
@@ -150,7 +149,7 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
   const wiring = wiringOf(gang, gangs, ledger, nodeOf);
   if (!node || !wiring) return undefined;
   const { endpoints, needed, hash } = wiring;
-  const { desired } = ledger;
+  const [desired, run] = [desiredFor(replica, ledger.desired), runOf(replica, role, ledger)];
   const commit = desired.commits[role.id];
 
   const shared: Env = {
@@ -166,14 +165,15 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
     FLEET_REPLICA: String(indexOf(replica)),
     FLEET_WORLD_SIZE: String(endpoints.length),
     FLEET_PEERS: addressesOf(endpoints),
-    FLEET_RUN_ID: [ledger.stack, role.deployment, role.name, indexOf(replica), role.runId].join("-"),
+    FLEET_RUN_ID: run.id,
     ...(commit && { FLEET_COMMIT: commit }),
   };
   const onEveryHost = {
     secrets: secretValuesOf(role, shared, desired),
-    work: workOf(role, desired),
+    work: tokenOf(run),
+    about: aboutOf(gang, node.zone, ledger),
     point: pointLabel(role, replica, desired),
-    build: ledger.builds[buildKey(role, desired)] || undefined,
+    build: ledger.builds[buildKey(role, ledger.desired)] || undefined,
     setupKey: desired.setupKeys?.[role.id],
     results: resultsFolder(ledger),
   };
@@ -220,6 +220,7 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
       mounts: mountsOf(role, slice.pool),
       workdir: desired.snapshots[role.id],
       outputs: role.outputs,
+      share: `${hostRank}of${members.length}`,
       usesChips: !role.serves,
       env: { ...shared, FLEET_SLICE: slice.name, FLEET_HOST: host },
       stopGraceMs: role.stopGrace,

@@ -2,7 +2,7 @@
 
 import { groupBy } from "./collections.ts";
 import type { Ledger } from "./ledger.ts";
-import { type Role, siblingsOf } from "./roles.ts";
+import { indexOf, type Role, roleIdOf, siblingsOf, withIdleHelpers } from "./roles.ts";
 
 /** This many points have to fail alike, with none finished, for their sweep to be paused. */
 export const pauseAfter = 3;
@@ -19,9 +19,28 @@ export const earlierStages = (role: Role, roles: readonly Role[]): Role[] => [
   ...new Set(withAllItNeeds(role, roles).flatMap(({ deployment, after }) => siblingsOf(deployment, after, roles))),
 ];
 
-/** Those of them that have not. A helper is done when those that it serves are. */
+/** Ray's workers end when their head does. */
+export const hasSelfEnd = ({ framework }: Role, replica: string): boolean =>
+  framework !== "ray" || indexOf(replica) === 0;
+
+/** Those of them that have not. `done` is as `doneReplicas` gives it. */
 export const awaitedStages = (role: Role, roles: readonly Role[], done: ReadonlySet<string>): Role[] =>
-  earlierStages(role, roles).filter(({ replicas }) => !replicas.every((replica) => done.has(replica)));
+  earlierStages(role, roles).filter(({ id, replicas }) =>
+    replicas.length > 0 ? !replicas.every((replica) => done.has(replica)) : !done.has(id),
+  );
+
+/** The replicas that have finished or have nothing left to serve, and the ids of roles that had finished before `count: 0`. */
+export function doneAmong(
+  roles: readonly Role[],
+  { runs, finished, oldWork }: Pick<Ledger, "runs" | "finished" | "oldWork">,
+): Set<string> {
+  const done = withIdleHelpers(new Set(Object.keys(finished)), roles);
+  for (const role of roles.filter(({ replicas }) => replicas.length === 0)) {
+    const had = Object.keys(runs).filter((replica) => roleIdOf(replica) === role.id && hasSelfEnd(role, replica));
+    if (had.length > 0 ? had.every((replica) => replica in finished) : oldWork[role.id]?.wasSkipped) done.add(role.id);
+  }
+  return done;
+}
 
 /** By role id, the replica whose failure keeps it from starting. */
 export function blockedRoles(roles: readonly Role[], failed: ReadonlySet<string>): Map<string, string> {

@@ -3,7 +3,7 @@ import { digest } from "./collections.ts";
 import { doneReplicas, enabledRoles, gangsOf, mayHaveStarted } from "./gangs.ts";
 import type { Ledger } from "./ledger.ts";
 import { isNamed } from "./partial.ts";
-import { workOf } from "./roles.ts";
+import { codeMarkOf, currentRun, firstRunId } from "./runs.ts";
 import { restartingSettings } from "./specs.ts";
 
 /** By replica, digests of what restarts it by changing: what it runs, and where. */
@@ -12,8 +12,10 @@ function launchesOf(ledger: Ledger): Map<string, { what: string; where: string }
   const gangs = gangsOf(ledger);
   return new Map(
     enabledRoles(ledger).flatMap((role) => {
-      const what = digest([restartingSettings(role, desired), workOf(role, desired)]);
+      const settings = digest(restartingSettings(role, desired));
       return role.replicas.map((replica) => {
+        const run = currentRun(replica, ledger)?.id ?? firstRunId(ledger.stack, replica, role.runId);
+        const what = [settings, codeMarkOf(replica, desired), run].join();
         const gang = gangs.get(replica);
         const needed = gang?.needs.map((other) => placements[other]?.hosts);
         return [replica, { what, where: digest([placements[replica], gang?.slice.pool.env, needed]) }] as const;

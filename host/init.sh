@@ -79,7 +79,7 @@ is_past_setting_up() {
 
 stage_job() {
   check_fence
-  is_staged || mask_old_logs
+  is_staged || { mask_old_logs && begin_run; }
   record=()
   unpack_snapshot
   mount_all || die "$obstacle"

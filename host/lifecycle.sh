@@ -43,6 +43,7 @@ refuse_attempt() {
 
 begin_attempt() {
   end_attempt
+  note_ending
   make_room
   mask_old_logs
   [[ -d $logs && -d $tpu_logs ]] || mkdir -p "$logs" "$tpu_logs"
@@ -73,9 +74,9 @@ await_ready() {
 
 # Sets $file to where the job's run has its latest attempt noted, which outlasts the record.
 find_attempt_file() {
-  local entry
-  file=$job/attempt-of-
-  for entry in "${job_env[@]}"; do [[ $entry != FLEET_RUN_ID=* ]] || file+=${entry#*=}; done
+  local run_id
+  find_run_id
+  file=$job/attempt-of-$run_id
 }
 
 # Sets $earlier. A changed job has a new record, and must not repeat the numbers that its run has had on this host.
@@ -91,6 +92,7 @@ find_earlier_attempt() {
 keep_past() {
   local file
   ((record[attempt])) || return 0
+  note_ending
   find_attempt_file
   echo "${record[attempt]}" >"$file"
   [[ ${record[exitCode]}:${record[stopped]}:${record[noticeAt]} != 0:false:null ]] || mv -f "$job/record" "$job/finished"
@@ -116,7 +118,6 @@ command_start() {
   if ((record[attempt] < $3)); then
     [[ -d $folder ]] || { unlock_job && retire_job && die "the folder of $1 has been deleted from this host" 3; }
     is_set_up || is_past_setting_up || die "the setup of $1 has not run since this host was rebooted" 3
-    note_work
     begin_attempt "$3" || die "cannot write $job/record"
     begin_results
   fi

@@ -157,6 +157,11 @@ export function save(replica: string, withOutputs: boolean): HostCall {
   return runner(["save", plain(replica), Number(withOutputs)], NOT_SET_UP);
 }
 
+/** Has the role's runs that have ended there count as unsaved again, with these patterns. */
+export function setOutputs(role: string, patterns: readonly string[]): HostCall {
+  return runner(["outputs", plain(role), ...patterns], NOT_SET_UP);
+}
+
 /** Says that what one `save` printed is safe. */
 export function saved(replica: string, id: string): HostCall {
   return runner(["saved", plain(replica), id], NOT_SET_UP);

@@ -43,7 +43,7 @@ describe_inits() {
 
 # The order of the reads matters: no part of a report is older than its generation, and no job older than `prepared`.
 command_report() {
-  local file jobs='' retired='' line port beat cause raised earlier preempted=false tasks inits unsaved identity='"host":"","node":""'
+  local file jobs='' retired='' line port beat cause raised earlier preempted=false tasks inits unsaved unmatched identity='"host":"","node":""'
   read_fence
   list_tasks
   describe_inits
@@ -70,11 +70,12 @@ command_report() {
   for file in "$root"/jobs/*/finished; do { read -r line <"$file"; } 2>/dev/null && retired+=,$line; done
   [[ ! -f $root/identity ]] || read -r identity <"$root/identity"
   list_unsaved
+  list_unmatched
   # It takes two forks, and reports come in bursts.
   [[ ${measured_at-} == "$SECONDS" ]] || { measure_disk && measured_at=$SECONDS; }
   clock
-  printf 'tpu-fleet-report {%s,%s,"bootId":"%s","now":%d,"diskPercent":%d,"preempted":%s,"jobs":[%s],"retired":[%s],"tasks":[%s],"unsaved":[%s]}\n' \
-    "$identity" "$inits" "$boot_id" "$now" "$disk_percent" "$preempted" "${jobs#,}" "${retired#,}" "${tasks#,}" "${unsaved#,}"
+  printf 'tpu-fleet-report {%s,%s,"bootId":"%s","now":%d,"diskPercent":%d,"preempted":%s,"jobs":[%s],"retired":[%s],"tasks":[%s],"unsaved":[%s],"unmatched":[%s]}\n' \
+    "$identity" "$inits" "$boot_id" "$now" "$disk_percent" "$preempted" "${jobs#,}" "${retired#,}" "${tasks#,}" "${unsaved#,}" "${unmatched#,}"
 }
 
 # A closed connection shows as a failed write.

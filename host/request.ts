@@ -51,7 +51,9 @@ function specLine(job: JobSpec): string {
     on_notice: job.onNotice,
     grace_ms: Math.ceil(job.stopGraceMs),
     processes: job.processes.length,
-    work: job.work && plain(job.work),
+    work: job.work?.replace(/[^\w.-]/g, "_"),
+    about: job.about && JSON.stringify(job.about),
+    share: job.share,
     results: job.results,
   };
   const lists = {

@@ -1,35 +1,75 @@
-# A job's results: its logs and outputs, cut into parts that are sent to the bucket or else printed for whoever asks.
+# A run's results: its logs, its outputs and the records of its attempts, cut into parts that are sent to the bucket or else printed for whoever asks.
 # fleet/results.ts reads the parts' names. A part that is sent again replaces the one before.
 
 # A log is sent in pieces, so that only its last has to be sent again as it grows.
 piece_bytes=$((1024 * 1024))
 # Each is one file of the log, from before or since a rotation.
 generations_kept=16
-most_output_kb=$((1024 * 1024))
 send_seconds=30
 # Each write to a bucket is billed, so a log that has gained less than this waits longer, up to that long.
 worth_sending_bytes=$((64 * 1024))
 longest_wait_ms=$((5 * 60 * 1000))
 
-# The spec goes when a job is retired, and its results may be saved later.
-note_results() {
-  local entry fields run_id='' rank=0
+find_run_id() {
+  local entry
+  run_id=
   for entry in "${job_env[@]}"; do [[ $entry != FLEET_RUN_ID=* ]] || run_id=${entry#*=}; done
-  for entry in "${process_env[@]}"; do [[ $entry != 0:FLEET_RANK=* ]] || rank=${entry#*=}; done
-  printf -v fields '%s=%q ' results "$results" folder "$folder" run_id "$run_id" rank "$rank" \
-    attempt "${record[attempt]}" started_at "${record[startedAt]}"
-  replace "$logs/results" "$fields outputs=(${outputs[*]@Q})"
 }
 
-# The file's time is when this work was first started here, less a moment, since file times are coarse.
-note_work() {
-  holds "$logs/work" "$work." || { replace "$logs/work" "$work." && touch -d '0.05 seconds ago' "$logs/work"; }
-} 2>/dev/null
+# The spec goes when a job is retired, and its results may be saved later.
+note_results() {
+  local entry fields run_id rank=0 variables=()
+  find_run_id
+  for entry in "${job_env[@]}"; do [[ $entry != FLEET_* ]] || variables+=("$entry"); done
+  for entry in "${process_env[@]}"; do [[ $entry != 0:FLEET_RANK=* ]] || rank=${entry#*=}; done
+  printf -v fields '%s=%q ' results "$results" folder "$folder" run_id "$run_id" rank "$rank" share "$share" \
+    attempt "${record[attempt]}" started_at "${record[startedAt]}"
+  replace "$logs/results" "$fields variables=(${variables[*]@Q}) outputs=(${outputs[*]@Q})"
+}
 
+# Sets $name too, which is the replica's folder among the parts.
 load_results() {
-  results='' folder=$HOME run_id='' rank=0 attempt=0 started_at=0 outputs=()
+  results='' folder=$HOME run_id='' rank=0 share=0of1 attempt=0 started_at=0 variables=() outputs=() name=${replica//\//.}
   # shellcheck disable=SC1091 # Written above.
   [[ ! -f $logs/results ]] || source "$logs/results"
+}
+
+# Makes the selected run's outputs safe from whatever runs next in its folder.
+secure_outputs() {
+  local left=''
+  take_results_turn || return
+  [[ -e $logs/saved ]] || { upload_results 1 && [[ -z $left ]]; } || keep_outputs
+}
+
+# set_aside_unless RUN_ID: a replica's folder of logs is its latest run's. Earlier runs wait elsewhere to be saved.
+set_aside_unless() (
+  load_results
+  [[ $run_id != "$1" ]] || exit 0
+  secure_outputs || exit
+  clock
+  if [[ -e $logs/saved ]]; then rm -rf "$logs"; else mkdir -p "$root/earlier" && mv "$logs" "$root/earlier/$name+$now"; fi
+)
+
+# Jobs with no `workdir` all run in the home folder.
+secure_outputs_at_home() {
+  local other
+  for other in "$root"/logs/*/results; do
+    other=${other%/*}
+    [[ $other != "$logs" && ! -e $other/saved && ! -e $root/jobs/${other##*/}/record ]] || continue
+    other=${other##*/}
+    (select_job "${other//.//}" && load_results && [[ $folder == "$HOME" ]] && ((${#outputs[@]})) && secure_outputs)
+  done
+}
+
+# Before the selected job is staged. The time of the file `work` is when its run came here, less a moment, since file
+# times are coarse.
+begin_run() {
+  local run_id
+  find_run_id
+  [[ ! -f $logs/results ]] || set_aside_unless "$run_id" || die "$replica would overwrite the outputs of its last run"
+  [[ $folder != "$HOME" ]] || secure_outputs_at_home
+  [[ -d $logs ]] || mkdir -p "$logs"
+  [[ -e $logs/0.log || -e $logs/work ]] || touch -d '0.05 seconds ago' "$logs/work"
 }
 
 # Sets $stay, which names this host's share of the replica's log.
@@ -37,7 +77,7 @@ find_stay() {
   local pattern='"host":"([^"]*)","node":"([^"]*)"'
   if [[ ! -s $logs/stay && $(<"$root/identity") =~ $pattern ]]; then
     clock
-    replace "$logs/stay" "${now}_${BASH_REMATCH[1]}_${BASH_REMATCH[2]}"
+    replace "$logs/stay" "${now}_${BASH_REMATCH[1]}_${BASH_REMATCH[2]}${run_id:+_$run_id}"
   fi
   read -r stay <"$logs/stay"
 }
@@ -47,7 +87,7 @@ send_file() {
   local file size piece
   exec {file}<"$2" && read -r inode size < <(stat -Lc '%i %s' "/dev/fd/$file") || return
   for ((piece = offset / piece_bytes; offset < size && piece * piece_bytes < size; piece++)); do
-    "$send" "logs/${logs##*/}/$stay/$1-$generation-$piece.log" \
+    "$send" "logs/$name/$stay/$1-$generation-$piece.log" \
       dd "if=/dev/fd/$file" "bs=$piece_bytes" "skip=$piece" count=1 iflag=fullblock status=none || return
   done
   offset=$size
@@ -61,67 +101,39 @@ send_log() {
     [[ ! -f $log.1 || ${inode:=$(stat -c %i "$log.1")} != $(stat -c %i "$log.1") ]] || send_file "$1" "$log.1" || return
     generation=$((generation + 1)) offset=0
     for ((piece = 0; generation >= generations_kept && piece * piece_bytes <= log_bytes; piece++)); do
-      "$send" "logs/${logs##*/}/$stay/$1-$((generation - generations_kept))-$piece.log"
+      "$send" "logs/$name/$stay/$1-$((generation - generations_kept))-$piece.log"
     done
   fi
   send_file "$1" "$log" && echo "$inode $generation $offset" >"$pending/sent.$1"
 }
 
-# Sets $found to what the role's `outputs` match in the current folder.
-find_outputs() {
-  local IFS='' pattern path
-  found=()
-  shopt -s globstar
-  for pattern in "${outputs[@]}"; do
-    for path in $pattern; do [[ ! -e $path ]] || found+=("$path"); done
-  done
-}
-
-list_found() { ((${#found[@]} == 0)) || printf '%s\0' "${found[@]/#/./}"; }
-
-# A file that changes meanwhile makes tar exit 1, and is packed all the same.
-pack() { tar -cz --null --one-file-system --hard-dereference -hT - || (($? == 1)); }
-pack_outputs() { list_found | pack; }
-# Files from before this work began are an earlier run's.
-pack_values() {
-  # shellcheck disable=SC2016 # For the inner shell.
-  list_found | xargs -0r sh -c 'find -L "$@" -maxdepth 2 -type f -name "*.json" -size -65k -newer "$0" -print0' "$logs/work" |
-    head -zn 20 | pack
-}
-
-send_outputs() {
-  local found size name=${logs##*/}/${started_at}_${attempt}_${rank}_$run_id.tar.gz
-  ((${#outputs[@]})) && cd "$folder" || return 0
-  find_outputs
-  read -r size _ < <(list_found | du -ckLx --apparent-size --files0-from=- | tail -n 1)
-  if ((size > most_output_kb)); then
-    problem="its outputs are $((size / 1024)) MB, past the limit of $((most_output_kb / 1024)) MB for a host"
-    return 2
-  fi
-  "$send" "outputs/$name" pack_outputs && "$send" "values/$name" pack_values
-}
-
-# send_results FUNCTION WITH_OUTPUTS: the function takes a part's name and a command that prints it, or none to remove it.
-# What has been sent is noted in $pending, for `command_saved` to put in force.
+# send_results FUNCTION WITH_OUTPUTS LIMIT: the function takes a part's name and a command that prints it, or none to
+# remove it. What has been sent is noted in $pending, for `commit_sent` to put in force. $left says what was too much.
 send_results() {
   local send=$1 stay log is_over=0
-  pending=$logs/pending.$$ problem="cannot read its files, or write to $logs"
-  load_record && [[ ${record[state]} == running ]] || is_over=1
+  pending=$logs/pending.$$ problem="cannot read its files, or write to $logs" left=''
+  [[ $logs == "$root"/logs/* ]] && load_record && note_ending && [[ ${record[state]} == running ]] || is_over=1
   mkdir -p "$pending" && : >"$pending/sent" && find_stay || return
   for log in "$logs"/*.log; do
     log=${log##*/}
     send_log "${log%.log}" || return
   done
-  (($2)) || return 0
-  send_outputs || return
-  ((!is_over)) || : >"$pending/saved"
+  (($2 == 0)) || send_outputs "$3" || return
+  send_attempts $((is_over && ($2 || ${#outputs[@]} == 0))) || return
+  (($2 == 0 || !is_over || ${#left})) || : >"$pending/saved"
+}
+
+# commit_sent ID
+commit_sent() {
+  [[ ! -d $logs/pending.$1 ]] || mv -f "$logs/pending.$1"/* "$logs"
+  rm -rf "$logs/pending.$1"
+  [[ $logs == "$root"/logs/* || ! -e $logs/saved ]] || rm -rf "$logs"
 }
 
 # saved REPLICA ID
 command_saved() {
   select_job "$1"
-  [[ ! -d $logs/pending.$2 ]] || mv -f "$logs/pending.$2"/* "$logs"
-  rm -rf "$logs/pending.$2"
+  for logs in "$root/earlier/${logs##*/}"+* "$logs"; do commit_sent "$2"; done
   wake_watchers
 }
 
@@ -151,28 +163,41 @@ take_results_turn() { exec {results_lock}>>"$logs/lock" && flock -w 1200 "$resul
 
 # upload_results WITH_OUTPUTS. While `uploads` is there, no one need ask for a copy.
 upload_results() {
-  if [[ $results && ! -e $logs/unmasked ]] && fetch_token && send_results upload_part "$1"; then
+  if [[ $results && ! -e $logs/unmasked ]] && fetch_token && send_results upload_part "$1" "$most_bytes_to_bucket"; then
     : >"$logs/uploads"
-    command_saved "$replica" $$
+    commit_sent $$
+    wake_watchers
   else
     rm -rf "$logs/uploads" "$logs/pending.$$"
     return 1
   fi
 }
 
+# save_run WITH_OUTPUTS
+save_run() {
+  local left=''
+  take_results_turn || { problem="cannot lock $logs" && return 1; }
+  load_results
+  [[ ! -e $logs/saved ]] || return 0
+  if ! upload_results "$1"; then
+    find "$logs" -maxdepth 1 -name 'pending.*' -mmin +30 -exec rm -rf {} +
+    is_printed=1
+    send_results print_part "$1" "$most_bytes_over_ssh" || return
+  fi
+  problem=$left
+  [[ -z $left ]]
+}
+
 # save REPLICA WITH_OUTPUTS: prints the results unless the bucket takes them. The caller then says `saved`.
 command_save() {
-  local status
+  local failure='' is_printed=0
   select_job "$1"
-  [[ -d $logs ]] || return 0
-  take_results_turn || die "cannot lock $logs"
-  load_results
-  upload_results "$2" && return
-  find "$logs" -maxdepth 1 -name 'pending.*' -mmin +30 -exec rm -rf {} +
-  send_results print_part "$2"
-  status=$?
-  printf '\ntpu-fleet-pending %s\n' $$
-  ((status == 0)) || die "$problem"
+  for logs in "$root/earlier/${logs##*/}"+* "$logs"; do
+    [[ -d $logs ]] || continue
+    if [[ $logs == "$root"/logs/* ]]; then save_run "$2"; else save_run 1; fi || failure=$problem
+  done
+  ((!is_printed)) || printf '\ntpu-fleet-pending %s\n' $$
+  [[ -z $failure ]] || die "$failure"
 }
 
 # Whether the logs have news that should not wait. A few lines wait for a quarter of the attempt's age since the last
@@ -192,20 +217,22 @@ is_due() {
   return 1
 } 2>/dev/null
 
-is_sending_attempt() { load_record && [[ ${record[attempt]}:${record[state]} == "$attempt:running" ]]; }
+is_sending_attempt() { load_record && [[ ${record[attempt]}:${record[state]} == "$own_attempt:running" ]]; }
 
 send_in_turn() {
-  take_results_turn && upload_results "$1"
+  # The next run may have taken the folder meanwhile.
+  take_results_turn && load_results && [[ $run_id == "$own_run" && ! -e $logs/saved ]] && upload_results $(($1 && attempt == own_attempt))
   exec {results_lock}>&-
 }
 
 # send REPLICA: follows one attempt. It is no child of the supervisor, whose end would take it along.
 command_send() {
-  local due=$send_seconds fifo=$root/watchers/$$ wake is_finished=0
+  local due=$send_seconds fifo=$root/watchers/$$ wake is_finished=0 own_run own_attempt
   # A shutdown signals every process, and the job's last lines are still to come. The uploads inherit this.
   trap '' TERM HUP
   select_job "$1"
   load_results
+  own_run=$run_id own_attempt=$attempt
   trap 'rm -f "$root/watchers/$$"' EXIT
   mkfifo "$fifo" && exec {wake}<>"$fifo" || exit
   while is_sending_attempt; do
@@ -215,27 +242,31 @@ command_send() {
     fi
     if [[ ${record[noticeAt]-null} == null ]]; then read -r -t 5 -u "$wake" _; else read -r -t 2 -u "$wake" _; fi
   done
-  [[ ${record[attempt]-}:${record[exitCode]-}:${record[stopped]-}:${record[noticeAt]-} != "$attempt:0:false:null" ]] || is_finished=1
+  [[ ${record[attempt]-}:${record[exitCode]-}:${record[stopped]-}:${record[noticeAt]-} != "$own_attempt:0:false:null" ]] || is_finished=1
   send_in_turn "$is_finished"
 }
 
 # Once an attempt has its record.
 begin_results() {
-  rm -rf "$logs"/{saved,uploads,pending.*}
-  read_record && note_results && [[ $results ]] || return 0
+  rm -rf "$logs"/{saved,uploads,kept,partly,unmatched,pending.*}
+  read_record && note_results && note_beginning && [[ $results ]] || return 0
   : >"$logs/uploads"
   setsid -f "$BASH" "$root/runner" send "$replica" </dev/null &>/dev/null {job_lock}>&-
 }
 
 # Sets $unsaved, for the report.
 list_unsaved() {
-  local logs job name needs_copy
+  local logs job replica name needs_copy stored results folder run_id rank share attempt started_at variables outputs
   unsaved=
-  for logs in "$root"/logs/*; do
+  for logs in "$root"/{logs,earlier}/*; do
     [[ -f $logs/0.log && ! -e $logs/saved ]] || continue
-    name=${logs##*/} needs_copy=false
-    job=$root/jobs/$name
-    [[ -e $logs/uploads ]] || ! is_due || needs_copy=true
-    unsaved+=",{\"replica\":\"${name//.//}\",\"needsCopy\":$needs_copy}"
+    name=${logs##*/} needs_copy=false stored=unsent
+    job=$root/jobs/$name name=${name%+*}
+    replica=${name//.//}
+    [[ $logs == "$root"/logs/* ]] && { [[ -e $logs/uploads ]] || ! is_due; } || needs_copy=true
+    load_results
+    ((${#outputs[@]})) || stored=none
+    [[ ! -e $logs/partly ]] || stored=partly
+    unsaved+=",{\"replica\":\"$replica\",\"run\":\"$run_id\",\"needsCopy\":$needs_copy,\"outputs\":\"$stored\"}"
   done
 }

@@ -36,10 +36,21 @@ const commands = [
   "builds",
   "init",
   "tasks",
+  "attempts",
+  "outputs",
   "results",
   "main",
 ];
-const programs = ["adopt.pl", "pump.pl", "logs.pl", "terminate.sh", "command.sh", "strict.sh", "label-containers.sh"];
+const programs = [
+  "adopt.pl",
+  "pump.pl",
+  "logs.pl",
+  "outputs.pl",
+  "terminate.sh",
+  "command.sh",
+  "strict.sh",
+  "label-containers.sh",
+];
 let runner: string | undefined;
 let execLibrary: string | undefined;
 

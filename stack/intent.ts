@@ -1,19 +1,33 @@
-// What a person asks of an `up` besides the config. It is in the environment, so that plain `pulumi` can be told too.
+// What a person asks of a run besides the config. It is in the environment, so that plain `pulumi` can be told too.
+import type { Intent } from "../fleet/shipping.ts";
 
-export interface Intent {
-  /** The deployments to apply alone. With none, it is the whole config. */
-  readonly deployments: readonly string[];
-  /** Even if that undoes what someone else has applied. */
-  readonly overwrite: boolean;
-}
+type Flag = Exclude<keyof Intent, "selectors">;
 
-export const variablesOf = ({ deployments, overwrite }: Intent): Record<string, string> => ({
-  TPU_FLEET_DEPLOYMENTS: deployments.join(),
-  TPU_FLEET_OVERWRITE: String(overwrite),
+const flagVariables: Readonly<Record<Flag, string>> = {
+  overwrite: "TPU_FLEET_OVERWRITE",
+  rerun: "TPU_FLEET_RERUN",
+  newCode: "TPU_FLEET_NEW_CODE",
+  keepCode: "TPU_FLEET_KEEP_CODE",
+  discardResults: "TPU_FLEET_DISCARD_RESULTS",
+  follow: "TPU_FLEET_FOLLOW",
+};
+const flags = Object.entries(flagVariables) as [Flag, string][];
+
+export const variablesOf = (intent: Intent): Record<string, string> => ({
+  TPU_FLEET_DEPLOYMENTS: intent.selectors.join(),
+  ...Object.fromEntries(flags.map(([flag, variable]) => [variable, String(Boolean(intent[flag]))])),
 });
 
-/** For the program. */
+const listIn = (text = ""): string[] => text.split(/[\s,]+/).filter(Boolean);
+
+/** For the program. `TPU_FLEET_RERUN` and `TPU_FLEET_NEW_CODE` may hold the selectors themselves. */
 export function readIntent(): Intent {
-  const { TPU_FLEET_DEPLOYMENTS: names = "", TPU_FLEET_OVERWRITE: overwrite = "" } = process.env;
-  return { deployments: names.split(/[\s,]+/).filter(Boolean), overwrite: /^(1|true)$/i.test(overwrite) };
+  const selectors = listIn(process.env.TPU_FLEET_DEPLOYMENTS);
+  const given = flags.map(([flag, variable]) => {
+    const text = process.env[variable] ?? "";
+    const isList = (flag === "rerun" || flag === "newCode") && !/^(|0|1|true|false)$/i.test(text);
+    if (isList) selectors.push(...listIn(text));
+    return [flag, isList || /^(1|true)$/i.test(text)];
+  });
+  return { selectors, ...Object.fromEntries(given) };
 }

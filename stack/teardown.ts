@@ -1,14 +1,16 @@
 // The fleet's part in a `pulumi destroy`, which runs no program. Each step is the delete of a Command.
 import { Estate } from "../cloud/estate.ts";
-import { systemClock } from "../control/clock.ts";
+import type { Session } from "../control/session.ts";
 import { markGoing, plansFolder } from "../control/stored-plan.ts";
 import { UserError } from "../fleet/errors.ts";
 import { Backend } from "./backend.ts";
 import { holdingsOf } from "./holdings.ts";
+import { readIntent } from "./intent.ts";
 import { noteName, stackOf } from "./launch-name.ts";
+import { letGo } from "./let-go.ts";
 import { ancestors } from "./processes.ts";
 import { projectName } from "./project.ts";
-import { readState, type Sweep } from "./state.ts";
+import { readState, type StackState, type Sweep } from "./state.ts";
 import { storeByName } from "./store-by-name.ts";
 
 /**
@@ -18,7 +20,12 @@ import { storeByName } from "./store-by-name.ts";
  */
 export type TeardownStep = "release" | "handover" | "sweep";
 
-export async function tearDown(step: TeardownStep, launched: Sweep, say: (line: string) => void): Promise<void> {
+export async function tearDown(
+  step: TeardownStep,
+  launched: Sweep,
+  say: (line: string) => void,
+  connect: (stack: string, state: StackState) => Promise<Session | undefined>,
+): Promise<void> {
   const stack = await stackOf(launched);
   const [project, state, { store }] = await Promise.all([projectName(), readState(stack), storeByName(stack)]);
   // Without the note, the lock of a destroy that is killed needs a person.
@@ -30,9 +37,10 @@ export async function tearDown(step: TeardownStep, launched: Sweep, say: (line: 
   // A watchdog on the machine that has the plan would not see the mark, so the state's copy has to go first.
   if (step === "release" && state.ledger?.isRebuilt && !store.isShared) return;
   await noteName(project, launched.stack, stack);
-  if (step === "release" && state.ledger) await markGoing({ store, clock: systemClock }, state.ledger);
-  await estate.disownRetained();
-  if (step !== "handover") await estate.sweep(say);
+  const session = step === "release" ? await connect(stack, state) : undefined;
+  const going = session && { ...session, ledger: await markGoing(session, session.ledger) };
+  if (step === "handover") await estate.disownRetained();
+  else await letGo(estate, going, { say, discardsResults: Boolean(readIntent().discardResults) });
   // While the state has its copy, a plan that is missing counts as lost, and not as going.
   if (step === "sweep" && !state.ledger) for (const { name } of await store.list(plansFolder)) await store.remove(name);
 }

@@ -1,8 +1,8 @@
 // Carries out what `decide` has chosen.
 
 import pLimit from "p-limit";
-import { bringHome } from "../control/bring-home.ts";
 import { pinBuild } from "../control/builds.ts";
+import { drain, howToLetGo } from "../control/drain.ts";
 import { saveEvidence } from "../control/evidence.ts";
 import { onEveryHost } from "../control/gang-calls.ts";
 import { beginRemoval } from "../control/removal.ts";
@@ -108,11 +108,14 @@ export function saveBeforeDelete(session: Session, jobs: DeleteAction["evidenceF
 }
 
 async function remove(action: DeleteAction, session: Session): Promise<Result> {
-  const { slices, hosts } = session;
+  const { slices } = session;
   const { why, evidenceFrom, drains, node, slice } = action;
-  if (drains && node?.phase === "up")
-    await bringHome(session, session.ledger, targetsOn(node, slice), hosts.statuses());
   await saveBeforeDelete(session, evidenceFrom, why);
+  const drained =
+    drains && node?.phase === "up" ? await drain(session, session.ledger, targetsOn(node, slice)) : undefined;
+  const unsafe = drained?.unsafe.get(slice);
+  if (unsafe?.keeps)
+    return { error: `it is kept, and bills, since its outputs are not saved (${unsafe.why}); ${howToLetGo}` };
   // After the evidence, which can take a minute in which a host may come back.
   if (await hasComeBack(action, session)) return { calledOff: true };
   const inTurn = memo(slices, "deletes", () => pLimit(deletesAtOnce));

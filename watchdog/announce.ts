@@ -11,7 +11,7 @@ import { unreadNotices } from "../fleet/plan/unread.ts";
 import { namesOf } from "../fleet/text.ts";
 import { alert } from "./alerts.ts";
 import { type Decided, Draft, type Situation } from "./rules/draft.ts";
-import { flagIdleGangs } from "./rules/idle.ts";
+import { flagIdleFleet, flagIdleGangs } from "./rules/idle.ts";
 import { flagUnheardHosts } from "./rules/unheard.ts";
 import { troubleKinds } from "./trouble-kinds.ts";
 import type { Decision, Trouble } from "./types.ts";
@@ -41,6 +41,7 @@ export function announce(
   if (fleet) {
     flagUnheardHosts(draft);
     flagIdleGangs(draft, fleet.jobs);
+    flagIdleFleet(draft, fleet.plan);
     flagPlan(draft, fleet.plan);
   }
   // The first that is reported under a key stands.

@@ -1,5 +1,6 @@
 // Keeps a view of the state, the cloud and the hosts up to date, at the least cost.
 
+import { readRecords } from "../control/records.ts";
 import { type Session, targetsOf } from "../control/session.ts";
 import { readPlan } from "../control/stored-plan.ts";
 import { recentRefusals, survey } from "../control/survey.ts";
@@ -32,7 +33,13 @@ export class Observer {
   private polledAt = 0;
   private heardOf = 0;
   private readonly view: {
-    -readonly [Key in "cloud" | "reclaimed" | "readFailure" | "lockHolder" | "lockedSince"]?: Observation[Key];
+    -readonly [Key in
+      | "cloud"
+      | "records"
+      | "reclaimed"
+      | "readFailure"
+      | "lockHolder"
+      | "lockedSince"]?: Observation[Key];
   } = {};
   private dialled: TpuNode[] = [];
   private stamp?: string;
@@ -65,6 +72,7 @@ export class Observer {
         ledger,
         isNewState || ledger !== known ? undefined : view.cloud,
       );
+      view.records = await readRecords(this.session, ledger, cloud);
       // Only now, since an older view of the cloud may lack a node that this plan has given work.
       this.adopt(ledger);
       if (this.wantsReasons(cloud))

@@ -1,5 +1,6 @@
 // The fleet as the watchdog would judge it now, for commands. Nothing that it decides is done, and nothing is saved.
 
+import { readRecords } from "../control/records.ts";
 import { type Session, targetsOf } from "../control/session.ts";
 import { recentRefusals, surveyOf } from "../control/survey.ts";
 import { UserError } from "../fleet/errors.ts";
@@ -31,12 +32,13 @@ export async function lookOnce(session: Session, hosts: readonly string[], margi
   const wanted = new Set(hosts);
   const [cloud, lockHolder] = await Promise.all([surveyOf(session), engine.lockHolder()]);
   const targets = targetsOf(ledger, cloud).filter(({ host }) => wanted.has(host));
-  const [refusals, statuses] = await Promise.all([
+  const [records, refusals, statuses] = await Promise.all([
+    readRecords(session, ledger, cloud),
     recentRefusals(session, ledger.desired.config, ledger, cloud),
     session.hosts.ask(targets, marginMs),
   ]);
   return judge(
-    { cloud, refusals, statuses, ledger, applied: state, lockHolder, writeGapMs: 0 },
+    { cloud, records, refusals, statuses, ledger, applied: state, lockHolder, writeGapMs: 0 },
     await journal.loadHistory(),
     clock.now(),
   );

@@ -3,16 +3,18 @@
 import { backoffMs } from "../fleet/backoff.ts";
 import { isReleaseDue } from "../fleet/expiry.ts";
 import type { GangState, GangView } from "../fleet/gang-state.ts";
-import { enabledRoles } from "../fleet/gangs.ts";
+import { doneReplicas, enabledRoles } from "../fleet/gangs.ts";
 import { reportOf } from "../fleet/host-status.ts";
 import type { Ledger } from "../fleet/ledger.ts";
-import { roleIdOf, withIdleHelpers } from "../fleet/roles.ts";
-import { blockedRoles, isPaused } from "../fleet/stages.ts";
+import { type Role, roleIdOf, withIdleHelpers } from "../fleet/roles.ts";
+import { currentRun } from "../fleet/runs.ts";
+import { awaitedStages, blockedRoles, isPaused } from "../fleet/stages.ts";
 import type { Situation } from "./rules/draft.ts";
 import { mayBeExcused } from "./rules/jobs/excuses.ts";
 import type { Decision } from "./types.ts";
 
-export type ReplicaState = Exclude<GangState, "pending" | "unset"> | "starting" | "gave-up" | "blocked" | "paused";
+export type ReplicaState =
+  Exclude<GangState, "pending" | "unset"> | "starting" | "saving" | "gave-up" | "blocked" | "paused";
 
 export interface FinalFailure {
   readonly why: string;
@@ -49,7 +51,7 @@ export function replicasOf(seen: Situation, judged: Judged): Map<string, Replica
       state,
       startedAt: timeOf(seen, view, "startedAt"),
       endedAt: timeOf(seen, view, "endedAt"),
-      exitCode: state === "finished" ? 0 : (view ?? seen.ledger.failed[replica])?.exitCode,
+      exitCode: state === "finished" || state === "saving" ? 0 : (view ?? seen.ledger.failed[replica])?.exitCode,
       failure: failures.get(replica),
       isOver: over.has(replica),
     };
@@ -65,16 +67,16 @@ function statesOf({ ledger, gangs }: Situation, judged: Judged): Map<string, Rep
   const { history, plan } = judged;
   const hidden = new Set(plan?.slices.flatMap(({ name, hiddenIn }) => (hiddenIn ? name : [])));
   const roles = enabledRoles(ledger);
-  const justFinished = Object.keys(history.jobs).filter((replica) => history.jobs[replica]?.finished);
-  const done = withIdleHelpers(new Set([...Object.keys(ledger.finished), ...justFinished]), roles);
+  const planned = plan?.ledger ?? ledger;
+  const done = doneReplicas(planned);
   const gaveUp = Object.keys(history.jobs).filter((replica) => history.jobs[replica]?.outage?.step === "give-up");
   const unseated = new Set(recordedFailures(ledger, judged));
   const failed = new Set([...unseated, ...gaveUp]);
   const blocked = blockedRoles(roles, failed);
-  const paused = new Set(roles.flatMap((role) => (isPaused(role, plan?.ledger ?? ledger) ? role.id : [])));
+  const paused = new Set(roles.flatMap((role) => (isPaused(role, planned) ? role.id : [])));
   const unseatedHelpers = withIdleHelpers(unseated, roles);
   const stateOf = (replica: string): ReplicaState => {
-    if (done.has(replica)) return "finished";
+    if (done.has(replica)) return currentRun(replica, planned)?.savingOn ? "saving" : "finished";
     const { outage } = history.jobs[replica] ?? {};
     if (failed.has(replica)) return "gave-up";
     if ((blocked.has(roleIdOf(replica)) || unseatedHelpers.has(replica)) && !gangs.has(replica)) return "blocked";
@@ -124,18 +126,25 @@ function failuresOf(
     fail(replica, `${why}, and it was given up on`, ledger.failed[replica]?.exitCode);
   }
   const blocked = blockedRoles(enabledRoles(ledger), new Set(failures.keys()));
+  const [roles, done] = [enabledRoles(ledger), doneReplicas(plan?.ledger ?? ledger)];
+  const offBefore = (role: Role): Role | undefined =>
+    awaitedStages(role, roles, done).flatMap((stage) => (stage.count === 0 ? stage : (offBefore(stage) ?? [])))[0];
+  const stagesOff = new Map(roles.map((role) => [role.id, offBefore(role)?.id]));
   const seated = new Set([...gangs.keys(), ...doubted].map(roleIdOf));
   const isReleased = isReleaseDue(ledger, seen.cloud);
   const standing = new Set<unknown>(plan?.slices.flatMap(({ name, node }) => (node ? name : [])));
   for (const [replica, state] of states) {
-    const cause = state !== "finished" && !gangs.has(replica) && blocked.get(roleIdOf(replica));
+    const off = state === "waiting" && stagesOff.get(roleIdOf(replica));
+    if (off) fail(replica, `it waits for ${off}, which has count: 0 and has not finished`);
+    const cause = state !== "finished" && state !== "saving" && !gangs.has(replica) && blocked.get(roleIdOf(replica));
     if (cause) fail(replica, `it waits for ${cause}`, failures.get(cause)?.exitCode);
     // A point that is still running may yet finish, and so lift the pause.
     if (state === "paused" && !seated.has(roleIdOf(replica))) fail(replica, "its sweep is paused");
     if (isReleased && state === "waiting" && !standing.has(gangs.get(replica)?.gang.slice.name))
       fail(replica, "the grant has ended");
   }
-  const isDown = (replica: string): boolean => !["running", "finished", "unknown"].includes(states.get(replica) ?? "");
+  const isDown = (replica: string): boolean =>
+    !["running", "saving", "finished", "unknown"].includes(states.get(replica) ?? "");
   // A map's iterator also visits what is added meanwhile, which carries a failure down a chain of needs.
   for (const [cause, { exitCode }] of failures)
     for (const [replica, { gang }] of gangs)

@@ -31,6 +31,7 @@ const rows = {
   "set-up-failed": { failsUp: true, endsWait: true, webhookAfterMs: 15 * minute },
   "delete-failed": { failsUp: true, webhookAfterMs: 15 * minute },
   unsaved: { failsUp: true, webhookAfterMs: 0 },
+  "no-outputs": { failsUp: false, webhookAfterMs: 0 },
   protected: { failsUp: false, webhookAfterMs: 0 },
   disk: { failsUp: false, webhookAfterMs: 0 },
 
@@ -59,6 +60,7 @@ const rows = {
   unreadable: { failsUp: true, webhookAfterMs: 15 * minute },
   locked: { failsUp: true, webhookAfterMs: 15 * minute },
   hold: { failsUp: true, webhookAfterMs: 0 },
+  "no-work": { failsUp: false, webhookAfterMs: 0 },
   grant: { failsUp: false, webhookAfterMs: 0 },
   stale: { failsUp: false, webhookAfterMs: 0 },
   going: { failsUp: false, notifyAfterMs: never, webhookAfterMs: never },

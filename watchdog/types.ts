@@ -12,6 +12,7 @@ import type { HostSetup } from "../fleet/job.ts";
 import type { Ledger } from "../fleet/ledger.ts";
 import type { GangAttempt, Unpinned } from "../fleet/next-step.ts";
 import type { Plan, PlanInput } from "../fleet/plan/types.ts";
+import type { Runs } from "../fleet/runs.ts";
 import type { Refusal } from "../fleet/shortage.ts";
 import type { ReplicaStatus } from "./replicas.ts";
 import type { TroubleKind } from "./trouble-kinds.ts";
@@ -34,6 +35,8 @@ export interface Observation {
   /** The cloud or the state cannot be read just now, so both may be out of date. */
   readonly readFailure?: { readonly since: number; readonly message: string };
   readonly statuses: Statuses;
+  /** The saved records of runs whose hosts are gone, read after the cloud was. */
+  readonly records?: Runs;
   /** The latest for each silent host. Only a watchdog reads them. */
   readonly pulses?: ReadonlyMap<string, PulseReading>;
   /** By id, for spot nodes that are being deleted: whether no one asked for that, so that Google is taking them back. */
@@ -66,7 +69,7 @@ export interface DeleteAction extends Removal {
   readonly silent?: readonly string[];
   /** By host, its pulse as last read. One whose pulse has changed is not silent. */
   readonly pulses?: Readonly<Record<string, string | undefined>>;
-  /** Whatever still runs there is ended first, with its time to save. */
+  /** Whatever still runs there is ended first, with its time to save. Outputs that cannot be saved call it off. */
   readonly drains?: boolean;
   /** Jobs whose evidence is saved first. */
   readonly evidenceFrom?: readonly { readonly replica: string; readonly target: Target }[];

@@ -5,8 +5,13 @@ import type { Build } from "../../fleet/cloud.ts";
 import { UserError } from "../../fleet/errors.ts";
 import { foldNames, naturalOrder, plural } from "../../fleet/text.ts";
 import { selectedStack } from "../../stack/pulumi.ts";
-import { interruption, type StackOption, stackCommand } from "../shared/options.ts";
+import { discardHelp, interruption, type StackOption, stackCommand } from "../shared/options.ts";
 import type { Inventory } from "./take-down.ts";
+
+interface DownFlags extends StackOption {
+  readonly confirm?: boolean;
+  readonly discardResults?: boolean;
+}
 
 export function registerDown(program: Command): void {
   stackCommand(
@@ -17,24 +22,24 @@ export function registerDown(program: Command): void {
     "tpu-fleet down --confirm",
   )
     .option("--confirm", "really do it")
-    .action(async (flags: StackOption & { confirm?: boolean }) => {
+    .option("--discard-results", discardHelp)
+    .action(async (flags: DownFlags) => {
       const stack = flags.stack ?? (await selectedStack());
       const { storeByName } = await import("../../stack/store-by-name.ts");
       const { store } = await storeByName(stack);
       const deployment = await readDeployment(store);
-      await down(stack, store, Boolean(flags.confirm)).finally(() => deployment && showDeployment(deployment));
+      await down(stack, store, flags).finally(() => deployment && showDeployment(deployment));
     });
 }
 
 const sortedNames = (builds: readonly Build[]): string =>
   foldNames(builds.map(({ name }) => name).sort(naturalOrder()));
 
-async function down(stack: string, store: Store, confirmed: boolean): Promise<void> {
+async function down(stack: string, store: Store, flags: DownFlags): Promise<void> {
   const { takeDown, takeInventory } = await import("./take-down.ts");
-  if (confirmed) {
-    const { retained } = await takeDown(stack, store, interruption(), console.error, (found) =>
-      show(found, "Deleting"),
-    );
+  if (flags.confirm) {
+    const manner = { signal: interruption(), say: console.error, discardsResults: Boolean(flags.discardResults) };
+    const { retained } = await takeDown(stack, store, manner, (found) => show(found, "Deleting"));
     console.log(
       retained.length > 0
         ? `The fleet is gone, except for ${sortedNames(retained)}: retained, and still billed.`

@@ -1,19 +1,16 @@
 // `tpu-fleet down`. It goes by the label, since the state may know too little, or too much.
+
 import { Estate } from "../../cloud/estate.ts";
 import type { Owned } from "../../cloud/sweep.ts";
-import { bringHome } from "../../control/bring-home.ts";
 import type { Store } from "../../control/ports.ts";
-import { targetsOf } from "../../control/session.ts";
 import { markGoing, plansFolder } from "../../control/stored-plan.ts";
 import { locationOf, nodePath, ownerLabel, type TpuNode } from "../../fleet/cloud.ts";
 import { sortBy } from "../../fleet/collections.ts";
 import { messageOf, UserError } from "../../fleet/errors.ts";
-import { locate } from "../../fleet/layout.ts";
-import { withoutSecrets } from "../../fleet/secrets.ts";
 import { plural } from "../../fleet/text.ts";
-import { harmless } from "../../host/terminal-text.ts";
 import { Backend } from "../../stack/backend.ts";
 import { type Holdings, holdingsOf } from "../../stack/holdings.ts";
+import { letGo } from "../../stack/let-go.ts";
 import { detachFleet, forgetPlan } from "../../stack/mend.ts";
 import { projectName } from "../../stack/project.ts";
 import { runPulumi } from "../../stack/pulumi.ts";
@@ -72,18 +69,14 @@ export async function takeInventory(stack: string, store: Store): Promise<Invent
 export async function takeDown(
   stack: string,
   store: Store,
-  signal: AbortSignal,
-  say: (line: string) => void,
+  { signal, say, discardsResults }: Pick<Going, "signal" | "say"> & { readonly discardsResults: boolean },
   announce: (inventory: Inventory) => void,
 ): Promise<Inventory> {
   const backend = await Backend.open(await projectName(), stack);
   const session = await beginGoing({ stack, backend, signal, say });
   const [inventory, plans] = [await takeInventory(stack, store), await store.list(plansFolder)];
   announce(inventory);
-  const estate = estateOf(inventory.state, inventory.holdings);
-  await estate.disownRetained();
-  if (session) await saveResults(session, inventory.nodes, say);
-  await estate.sweep(say, signal);
+  await letGo(estateOf(inventory.state, inventory.holdings), session, { say, signal, discardsResults });
   await awaitTurn(backend, signal, say);
   const left = await readState(stack);
   if (left.ledger && !left.ledger.isGoing) throw new UserError("The stack has a fleet again. Run down again.");
@@ -122,30 +115,4 @@ async function forgetFleet({ stack, backend, signal, say }: Going, { hasNeighbou
   const { ok, killed, stdout, stderr } = await runPulumi(args, { env, signal, deadlineMs: 60 * 60_000 });
   if (killed) await backend.clearOwnLock({ held: stdout !== "" });
   if (!ok) throw new UserError(`pulumi destroy failed. Run down again.\n${stdout.slice(-2000)}\n${stderr}`.trim());
-}
-
-/** It tries for a bounded time. A slice that is kept for its results would bill. */
-async function saveResults(
-  session: LiveSession,
-  nodes: readonly TpuNode[],
-  say: (line: string) => void,
-): Promise<void> {
-  const { ledger, hosts } = session;
-  const targets = targetsOf(ledger, { nodes, requests: [] });
-  if (targets.length === 0) return;
-  say("Stopping the jobs, and saving their logs and outputs for tpu-fleet fetch.");
-  const failures = await bringHome(session, ledger, targets, await hosts.ask(targets, 3000)).finally(() =>
-    hosts.close(),
-  );
-  // A host may die a moment before its node is listed as going.
-  if (failures.size > 0) await session.clock.sleep(3000);
-  for (const [slice, why] of [...failures].slice(0, 20)) {
-    const { node } = targets.find(({ host }) => locate(host).slice === slice) ?? {};
-    // A watchdog saves them too before it deletes the slice, and may have been quicker.
-    const isReleased = node && (await session.slices.getNode(node).catch(() => node))?.phase !== "up";
-    const line = isReleased
-      ? `${slice} went while its results were being saved. If a watchdog released it, that has saved them.`
-      : `warning: the results on ${slice} are not saved (${why}).`;
-    say(withoutSecrets(harmless(line), ledger.desired));
-  }
 }

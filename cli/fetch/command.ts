@@ -14,10 +14,16 @@ export function registerFetch(program: Command): void {
   )
     .usage("[options] <selector...> <dir>")
     .argument("<words...>", "deployments, roles, replicas or the hosts that they ran on; and then the folder")
-    .action(async (words: string[], flags: StackOption) => {
+    .option("--run <id>", "that run, and not the latest; see tpu-fleet jobs --all")
+    .action(async (words: string[], flags: StackOption & { run?: string }) => {
       const [selectors, dir] = [words.slice(0, -1), words.at(-1)];
-      if (!dir || selectors.length === 0)
+      if (!dir || (selectors.length === 0 && !flags.run))
         throw new UserError("Name what to fetch and then a folder, as in: tpu-fleet fetch '*' results/");
-      await (await import("./fetch.ts")).fetchResults(flags.stack ?? (await selectedStack()), selectors, dir);
+      await (await import("./fetch.ts")).fetchResults(
+        flags.stack ?? (await selectedStack()),
+        selectors,
+        dir,
+        flags.run,
+      );
     });
 }

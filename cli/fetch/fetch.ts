@@ -1,72 +1,114 @@
-// It goes by the names of what was saved, since the fleet may be gone.
+// Brings a run's results home, into a folder that holds that run's alone.
 
-import { createWriteStream } from "node:fs";
-import { mkdir } from "node:fs/promises";
+import { createWriteStream, existsSync } from "node:fs";
+import { mkdir, readFile, rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import pLimit from "p-limit";
 import { extract, type ReadEntry } from "tar";
-import type { ResultPart } from "../../cloud/storage/results.ts";
-import { listResults } from "../../cloud/storage/results.ts";
-import { groupBy, sum } from "../../fleet/collections.ts";
+import { z } from "zod";
+import { groupBy, parseJson, sum } from "../../fleet/collections.ts";
 import { messageOf, UserError } from "../../fleet/errors.ts";
-import { bySlice, poolNameOf } from "../../fleet/layout.ts";
-import type { SavedArchive, SavedLog } from "../../fleet/results.ts";
-import { folderName, latestArchives, savedLogs } from "../../fleet/results.ts";
-import { maskBytes } from "../../fleet/secrets.ts";
-import { selectHosts } from "../../fleet/selector.ts";
-import { foldNames, naturalOrder, plural } from "../../fleet/text.ts";
-import { storeByName } from "../../stack/store-by-name.ts";
-import { knownSecrets } from "../shared/known-secrets.ts";
+import { fetchedMark, folderName } from "../../fleet/results.ts";
+import { mask, maskBytes } from "../../fleet/secrets.ts";
+import { foldNames, plural } from "../../fleet/text.ts";
+import { harmless } from "../../host/terminal-text.ts";
+import { attemptsOf, provenanceOf, verdictOf } from "../runs/attempts.ts";
+import { listRuns, openRuns, readContents } from "../runs/read.ts";
+import { type Archive, findRun, type Log, type SavedReplica, type SavedRun, selectSaved } from "../runs/saved-runs.ts";
 
 const longestHeld = 2 ** 20;
+const mostNamed = 10;
 
-type Log = SavedLog<ResultPart>;
-
-export async function fetchResults(stack: string, selectors: readonly string[], dir: string): Promise<void> {
-  const [source, secrets] = await Promise.all([storeByName(stack), knownSecrets(stack)]);
-  const [logParts, outputParts] = await Promise.all([listResults(source, "logs"), listResults(source, "outputs")]);
-  const [logs, outputs] = [groupBy(savedLogs(logParts), ({ replica }) => replica), latestArchives(outputParts)];
-  if (logs.size === 0)
+export async function fetchResults(
+  stack: string,
+  selectors: readonly string[],
+  dir: string,
+  runId?: string,
+): Promise<void> {
+  const source = await openRuns(stack);
+  const saved = await listRuns(source, "outputs");
+  const hasAny = ({ logs, archives }: SavedRun): boolean => logs.length + archives.length > 0;
+  if (![...saved.values()].some(({ runs }) => runs.some(hasAny)))
     throw new UserError("Nothing has been saved yet. Logs are sent every 30 s, and outputs when a job ends.");
-  const replicas = selectSaved(logs, selectors);
+  const asked = runId ? findRun(saved, selectors, runId) : undefined;
+  const replicas = asked ? [asked.replica] : selectSaved(saved, selectors);
+  const runs = asked ? [asked] : replicas.flatMap((replica) => saved.get(replica)?.current ?? []).filter(hasAny);
+  const { records } = await readContents(source, runs, false);
+  const folderOf = (replica: string): string => join(dir, folderName(replica));
   const fetchOne = async (replica: string): Promise<number> => {
-    const folder = join(dir, folderName(replica));
+    const [run, folder] = [byReplica.get(replica), folderOf(replica)];
+    await setAsideOtherRun(folder, run?.id);
+    if (!run) return 0;
+    const attempts = attemptsOf(run, records);
+    const point = source.fleet?.points[replica] ?? attempts[0]?.about.point;
+    const facts = {
+      version: 1,
+      runId: run.id,
+      replica,
+      point,
+      state: verdictOf(run, attempts),
+      ...provenanceOf(attempts),
+      attempts,
+    };
     await mkdir(folder, { recursive: true });
-    const files = await unpack(outputs.get(replica) ?? [], folder);
-    await writeLogs(logs.get(replica) ?? [], folder, secrets);
+    const text = JSON.stringify(
+      facts,
+      (_, value: unknown) => (typeof value === "string" ? mask(value, source.secrets) : value),
+      2,
+    );
+    await writeFile(join(folder, fetchedMark), `${text}\n`);
+    const files = await unpack(run.archives, folder);
+    await writeLogs(run.logs, folder, source.secrets);
     return files;
   };
+  const byReplica = new Map(runs.map((run) => [run.replica, run]));
   const counts = await pLimit(8)
     .map(replicas, fetchOne)
     .catch((error: unknown) => {
       throw new UserError(`The results were not all fetched into ${dir}: ${messageOf(error)}`);
     });
-  const into = replicas.length === 1 ? join(dir, folderName(replicas[0] ?? "")) : dir;
+  const into = runs.length === 1 ? folderOf(runs[0]?.replica ?? "") : dir;
   console.log(
-    `Fetched the logs of ${plural(replicas.length, "replica")} and ${plural(sum(counts), "output file")} into ${into}.`,
+    `Fetched the logs of ${plural(runs.length, "replica")} and ${plural(sum(counts), "output file")} into ${into}.`,
   );
-  const without = replicas.filter((_, i) => counts[i] === 0);
+  const partial = replicas.filter((replica, i) => counts[i] && byReplica.get(replica)?.isFinished === false);
+  if (partial.length > 0)
+    console.error(`Not finished, so these outputs are not final: ${foldNames(partial).slice(0, 300)}`);
+  const without = replicas.filter((replica, i) => counts[i] === 0 && saved.get(replica)?.runs.some(hasAny));
   if (without.length > 0)
     console.error(
       `No outputs of ${foldNames(without).slice(0, 300)} are saved. A role's outputs are saved when it ends.`,
     );
+  for (const line of without
+    .flatMap((replica) => earlierOutputs(saved.get(replica), byReplica.get(replica), dir))
+    .slice(0, mostNamed))
+    console.error(line);
 }
 
-/** A host, slice or pool stands for every replica that has ever been there. */
-function selectSaved(logs: ReadonlyMap<string, readonly Log[]>, selectors: readonly string[]): string[] {
-  const replicas = [...logs.keys()].sort(naturalOrder());
-  const hosts = [...new Set([...logs.values()].flat().map(({ host }) => host))].sort(naturalOrder());
-  const slices = [...bySlice(hosts)].map(
-    ([name, hosts]) => [name, { name, hosts, poolName: poolNameOf(name) }] as const,
-  );
-  const named = new Set(selectHosts(new Map(slices), selectors, new Map(replicas.map((each) => [each, [each]]))));
-  return replicas.filter((replica) => named.has(replica) || logs.get(replica)?.some(({ host }) => named.has(host)));
+/** An archive with no file in it is smaller than this. */
+const emptyBytes = 100;
+
+function earlierOutputs(saved: SavedReplica | undefined, fetched: SavedRun | undefined, dir: string): string[] {
+  const hasFiles = ({ archives }: SavedRun): boolean => archives.some(({ part }) => part.size > emptyBytes);
+  const run = saved?.runs.findLast((each) => each !== fetched && hasFiles(each));
+  return run ? [`Another run of ${run.replica} has some: tpu-fleet fetch --run ${run.id} ${run.replica} ${dir}`] : [];
+}
+
+/** What an earlier fetch has left there must not pass for this run's. */
+async function setAsideOtherRun(folder: string, id: string | undefined): Promise<void> {
+  const text = await readFile(join(folder, fetchedMark), "utf8").catch(() => undefined);
+  const other = parseJson(z.object({ runId: z.string().regex(/^[\w.-]+$/) }).parse, text)?.runId;
+  if (!other || other === id) return;
+  let aside = `${folder}@${other}`;
+  while (existsSync(aside)) aside += "~";
+  await rename(folder, aside);
+  console.error(`${folder} held run ${other}, and has been moved to ${aside}.`);
 }
 
 /** The hosts' files are put together. One whose path a lower rank has too goes in a folder of its rank's. */
-async function unpack(archives: readonly SavedArchive<ResultPart>[], folder: string): Promise<number> {
+async function unpack(archives: readonly Archive[], folder: string): Promise<number> {
   const taken = new Set<string>();
   let files = 0;
   for (const { part, rank } of archives) {
@@ -76,15 +118,20 @@ async function unpack(archives: readonly SavedArchive<ResultPart>[], folder: str
       own.add(entry.path);
       if (taken.has(entry.path)) entry.path = join(`rank-${rank}`, entry.path);
     };
-    const unpacker = extract({ cwd: folder, strict: true, preserveOwner: false, onReadEntry });
+    const failures: string[] = [];
     let isWhole = false;
+    // A name that this disk cannot hold costs that file, and no other. The library takes an empty archive for a bad one.
+    const onwarn = (code: string, message: string): void => {
+      if (code !== "TAR_ENTRY_INFO" && !(isWhole && code === "TAR_BAD_ARCHIVE"))
+        failures.push(harmless(`${part.name}: ${message}`));
+    };
+    const unpacker = extract({ cwd: folder, preserveOwner: false, onReadEntry, onwarn });
     unpacker.on("eof", () => {
       isWhole = true;
     });
-    await pipeline(await part.open(), unpacker).catch((error: { tarCode?: string }) => {
-      // A rank that wrote no output sends an archive with no entry, which this library takes for a bad one.
-      if (!isWhole || error.tarCode !== "TAR_BAD_ARCHIVE") throw error;
-    });
+    await pipeline(await part.open(), unpacker);
+    for (const failure of failures.slice(0, mostNamed)) console.error(`error: not fetched: ${failure}`);
+    if (failures.length > 0) process.exitCode = 1;
     for (const path of own) taken.add(path);
     files += own.size;
   }

@@ -1,12 +1,12 @@
 import { type Command, Option } from "commander";
-import { lookOnce } from "../../watchdog/onlooker.ts";
-import { openFleet } from "../shared/open-fleet.ts";
+import { findFleet } from "../shared/open-fleet.ts";
 import { type HostOptions, hostCommand, selectorHelp, selectorsOf } from "../shared/options.ts";
-import { select } from "../shared/selection.ts";
 import { withProgress } from "../shared/terminal.ts";
-import { csvOf, rowsOf, tableOf } from "./rows.ts";
+import { csvOf, tableOf } from "./rows.ts";
 
 interface JobsFlags extends HostOptions {
+  readonly all?: boolean;
+  readonly attempts?: boolean;
   readonly json?: boolean;
   readonly csv?: boolean;
 }
@@ -15,22 +15,24 @@ export function registerJobs(program: Command): void {
   hostCommand(
     program,
     "jobs",
-    "Show a row for each replica: its point, state, attempts, time, last error and results.",
+    "Show a row for each replica: its point, state, time, results and code. It works after down too.",
     "tpu-fleet jobs lab/sweep",
     "tpu-fleet jobs --csv > results.csv",
   )
     .argument("[selector...]", selectorHelp)
+    .option("--all", "earlier runs too")
+    .option("--attempts", "a row for each attempt")
     .option("--json", "print JSON")
     .addOption(new Option("--csv", "print CSV, for a spreadsheet").conflicts("json"))
     .action(jobs);
 }
 
 async function jobs(names: string[], flags: JobsFlags): Promise<void> {
-  const session = await openFleet(flags.stack);
-  const { replicas, gangHosts } = select(session.ledger, selectorsOf(names, flags));
-  const { readValues } = await import("./values.ts");
-  const reading = Promise.all([lookOnce(session, gangHosts, 1000), readValues(session, replicas)]);
-  const [round, values] = await withProgress(reading, () => "waiting for Google and the hosts");
-  const rows = rowsOf(round, replicas, values);
-  console.log(flags.json ? JSON.stringify({ version: 1, jobs: rows }, null, 2) : (flags.csv ? csvOf : tableOf)(rows));
+  const [session, { readRows }] = await Promise.all([findFleet(flags.stack), import("./read.ts")]);
+  const rows = await withProgress(
+    readRows(session, selectorsOf(names, flags), flags),
+    () => "reading the runs and their hosts",
+  );
+  if (flags.json) console.log(JSON.stringify({ version: 1, jobs: rows }, null, 2));
+  else console.log(flags.csv ? csvOf(rows) : tableOf(rows, flags.all));
 }

@@ -1,47 +1,107 @@
 // What `jobs` prints.
-import { runTimeOf } from "../../fleet/history.ts";
-import { roleIdOf, rolesOf } from "../../fleet/roles.ts";
-import { withoutSecrets } from "../../fleet/secrets.ts";
+import { type History, runTimeOf } from "../../fleet/history.ts";
+import { aboutOf } from "../../fleet/run-records.ts";
+import { mask } from "../../fleet/secrets.ts";
 import { span } from "../../fleet/text.ts";
 import { harmless } from "../../host/terminal-text.ts";
 import type { Round } from "../../watchdog/types.ts";
+import { type Attempt, attemptsOf, type Provenance, provenanceOf, verdictOf } from "../runs/attempts.ts";
+import type { Contents, RunSource } from "../runs/read.ts";
+import type { SavedRun } from "../runs/saved-runs.ts";
+import { safeValues, type Values } from "../runs/values.ts";
 
-export type Values = Readonly<Record<string, string | number | boolean | null>>;
-
-export interface JobRow {
+export interface JobRow extends Provenance {
   readonly replica: string;
+  /** Null while it waits for a run. */
+  readonly runId: string | null;
   readonly point: Values;
   readonly state: string;
   readonly attempts: number;
-  /** Over all its attempts, as far as anyone saw them. */
-  readonly seconds: number | null;
+  /** Only in a row for one attempt: its number, as in `FLEET_ATTEMPT`. */
+  readonly attempt?: number;
+  readonly startedAt: string | null;
   readonly lastError: string | null;
   readonly values: Values;
 }
 
-export function rowsOf(round: Round, replicas: readonly string[], results: ReadonlyMap<string, Values>): JobRow[] {
-  const { ledger } = round.seen;
-  const points = new Map(rolesOf(ledger.desired.config).map(({ id, points }) => [id, points]));
-  const clean = (text: string): string => withoutSecrets(harmless(text), ledger.desired);
-  // A number is masked only if it is a secret as a whole: a loss may have a PIN's digits in it by chance.
-  const cleanValue = (value: Values[string]): Values[string] =>
-    typeof value === "string" ? clean(value) : clean(String(value)) === "[secret]" ? "[secret]" : value;
-  const cleaned = (values: Values = {}): Values =>
-    Object.fromEntries(Object.entries(values).map(([key, value]) => [clean(key), cleanValue(value)]));
-  return replicas.flatMap((replica) => {
-    const state = round.decision.replicas.get(replica)?.state;
-    if (!state) return [];
-    const past = round.decision.history.jobs[replica];
+/** A run, or a replica that waits for one. */
+export interface Subject {
+  readonly replica: string;
+  readonly run?: SavedRun;
+  readonly isCurrent: boolean;
+}
+
+export interface Evidence extends Contents, Pick<RunSource, "fleet" | "secrets"> {
+  /** Absent if there is no fleet. */
+  readonly round?: Round;
+  readonly history?: History;
+}
+
+/** The attempt that its hosts have now, which they may not have saved. */
+function liveAttempt({ seen, decision, at }: Round, replica: string): Attempt | undefined {
+  const { gang, targets, ageMs, attempt = 0, state, exitCode = null } = decision.gangs.get(replica) ?? {};
+  if (!gang || ageMs === undefined) return undefined;
+  const about = aboutOf(gang, targets?.[0]?.node.zone ?? "", seen.ledger);
+  const ending = state === "running" || state === "finished" ? state : state === "crashed" ? "failed" : "unknown";
+  const startedAt = decision.replicas.get(replica)?.startedAt ?? at - ageMs;
+  return { attempt, about, startedAt, seconds: ageMs / 1000, ending, exitCode };
+}
+
+export function rowsOf(subjects: readonly Subject[], evidence: Evidence, byAttempt = false): JobRow[] {
+  const { round, fleet, secrets } = evidence;
+  const clean = (text: string | null | undefined): string | null => (text ? mask(harmless(text), secrets) : null);
+  return subjects.flatMap(({ replica, run, isCurrent }) => {
+    const live = isCurrent ? round?.decision.replicas.get(replica) : undefined;
+    const saved = run ? attemptsOf(run, evidence.records) : [];
+    const latest = round && live && run && liveAttempt(round, replica);
+    const known = saved.find(({ attempt }) => attempt === latest?.attempt);
+    const isNews = latest && (!known || known.ending === "unknown");
+    const attempts = isNews
+      ? [...saved.filter((each) => each !== known), { ...latest, about: known?.about ?? latest.about }]
+      : saved;
+    const past = isCurrent && run ? evidence.history?.jobs[replica] : undefined;
+    const hasFailed =
+      isCurrent && !run?.isFinished && (fleet?.failed.includes(replica) || past?.outage?.step === "give-up");
+    const state = live?.state ?? (hasFailed ? "gave-up" : run ? verdictOf(run, attempts) : "unfinished");
+    const rowOf = (some: readonly Attempt[]): JobRow => {
+      const [facts, failure] = [provenanceOf(some), some.findLast(({ ending }) => ending === "failed")];
+      return {
+        ...{
+          replica,
+          runId: run?.id ?? null,
+          state,
+          attempts: (some.at(-1)?.attempt ?? 0) - (some[0]?.attempt ?? 1) + 1,
+        },
+        point: safeValues(fleet?.points[replica] ?? some[0]?.about.point ?? {}, secrets),
+        ...{ ...facts, by: clean(facts.by), commit: clean(facts.commit) },
+        startedAt: some[0] ? new Date(some[0].startedAt).toISOString() : null,
+        lastError: failure ? `exited ${failure.exitCode}` : null,
+        // What an unfinished run has saved is not its result.
+        values: safeValues(
+          (run && !["unfinished", "running", "starting"].includes(state) && evidence.values.get(run)) || {},
+          secrets,
+        ),
+      };
+    };
+    if (byAttempt)
+      return attempts.map((each) => {
+        const row = { ...rowOf([each]), attempt: each.attempt, state: each.ending };
+        return each === attempts.at(-1) ? row : { ...row, values: {} };
+      });
+    const row = rowOf(attempts);
+    // The watchdog has seen attempts whose hosts were lost before they saved anything.
+    const isOnly = fleet?.runs[replica]?.length === 1 && isCurrent;
+    const last = Math.max(past?.attempt ?? 0, (isOnly && round?.seen.ledger.past[replica]?.attempt) || 0);
+    const watched = past?.run && Math.round(runTimeOf(past, round?.at ?? past.run.since ?? 0) / 1000);
     const error = past?.outage?.kind === "timed-out" ? past.outage.why : (past?.lastError ?? past?.outage?.why);
     return {
-      replica,
-      point: cleaned(points.get(roleIdOf(replica))?.get(replica)),
-      state,
-      attempts: Math.max(past?.attempt ?? 0, ledger.past[replica]?.attempt ?? 0),
-      seconds: past?.run ? Math.round(runTimeOf(past, round.at) / 1000) : null,
-      lastError: error ? clean(error) : null,
-      // Those of any other are from before an edit.
-      values: cleaned(state === "finished" || state === "gave-up" ? results.get(replica) : undefined),
+      ...row,
+      attempts: isOnly ? Math.max(last, attempts.at(-1)?.attempt ?? 0) : row.attempts,
+      seconds:
+        watched === undefined || attempts.length >= last
+          ? (row.seconds ?? watched ?? null)
+          : Math.max(watched, row.seconds ?? 0),
+      lastError: clean(error) ?? row.lastError,
     };
   });
 }
@@ -50,29 +110,51 @@ const keysOf = (rows: readonly JobRow[], part: "point" | "values"): string[] => 
   ...new Set(rows.flatMap((row) => Object.keys(row[part]))),
 ];
 
-function gridOf(rows: readonly JobRow[], timeOf: (seconds: number) => string, timeHeading: string): string[][] {
-  const [variables, results] = [keysOf(rows, "point"), keysOf(rows, "values")];
-  const cells = (values: Values, keys: string[]): string[] =>
-    keys.map((key) => (Object.hasOwn(values, key) ? String(values[key] ?? "") : ""));
-  return [
-    ["replica", ...variables, "state", "attempts", timeHeading, ...results, "last error"],
-    ...rows.map(({ replica, point, state, attempts, seconds, values, lastError }) => [
-      replica,
-      ...cells(point, variables),
-      state,
-      String(attempts),
-      seconds === null ? "" : timeOf(seconds),
-      ...cells(values, results),
-      lastError ?? "",
-    ]),
+type Column = readonly [heading: string, cell: (row: JobRow) => unknown];
+
+function gridOf(rows: readonly JobRow[], middle: readonly Column[], end: readonly Column[]): string[][] {
+  const columnsOf = (part: "point" | "values"): Column[] =>
+    keysOf(rows, part).map((key) => [key, (row) => (Object.hasOwn(row[part], key) ? row[part][key] : "")]);
+  const isByAttempt = rows.some(({ attempt }) => attempt);
+  const columns: Column[] = [
+    ["replica", ({ replica }) => replica],
+    ...columnsOf("point"),
+    ["state", ({ state }) => state],
+    isByAttempt ? ["attempt", ({ attempt }) => attempt] : ["attempts", ({ attempts }) => attempts],
+    ...middle,
+    ...columnsOf("values"),
+    ...end,
   ];
+  return [
+    columns.map(([heading]) => heading),
+    ...rows.map((row) => columns.map(([, cell]) => String(cell(row) ?? ""))),
+  ];
+}
+
+const lastError: Column = ["last error", (row) => row.lastError];
+
+/** A commit that is not clean does not tell two sets of files apart. */
+export function codeOf({ commit, snapshot, changedCode }: Provenance): string {
+  const [short, files] = [commit?.replace(/^(\w{7})\w*/, "$1"), snapshot && `files ${snapshot.slice(0, 7)}`];
+  const parts = [short, (!commit || commit.endsWith("-dirty")) && files, changedCode && "(changed midway)"];
+  return parts.filter(Boolean).join(" ");
 }
 
 const widestCell = 80;
 
-export function tableOf(rows: readonly JobRow[]): string {
-  const grid = gridOf(rows, (seconds) => span(seconds * 1000), "time").map((cells) =>
-    cells.map((cell) => cell.replace(/\s+/g, " ").slice(0, widestCell)),
+export function tableOf(rows: readonly JobRow[], showsRuns = false): string {
+  const time: Column = ["time", ({ seconds }) => (seconds !== null ? span(seconds * 1000) : "")];
+  const origin: Column[] = [
+    ["code", codeOf],
+    ["by", ({ by }) => by],
+    ["on", ({ acceleratorType }) => acceleratorType],
+    ...(showsRuns ? [["run", ({ runId }) => runId] satisfies Column] : []),
+  ];
+  const grid = gridOf(rows, [time], [...origin.filter(([, cell]) => rows.some(cell)), lastError]).map((cells) =>
+    // A run's id is to be copied.
+    cells.map((cell) =>
+      cell.replace(/\s+/g, " ").slice(0, showsRuns && /^[\w.-]+$/.test(cell) ? undefined : widestCell),
+    ),
   );
   const widths = (grid[0] ?? []).map((_, column) => Math.max(...grid.map((cells) => cells[column]?.length ?? 0)));
   return grid
@@ -91,7 +173,23 @@ export function csvOf(rows: readonly JobRow[]): string {
     const text = /^\s*[=+\-@]/.test(cell) && !Number.isFinite(Number(cell)) ? `'${cell}` : cell;
     return /[",;\s]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
   };
-  return gridOf(rows, String, "seconds")
+  const keys = [
+    "runId",
+    "commit",
+    "snapshot",
+    "changedCode",
+    "by",
+    "acceleratorType",
+    "zone",
+    "startedAt",
+    "chipHours",
+    "dollars",
+  ] as const;
+  return gridOf(
+    rows,
+    [["seconds", ({ seconds }) => seconds]],
+    [lastError, ...keys.map((key): Column => [key, (row) => row[key]])],
+  )
     .map((cells) => cells.map(field).join(","))
     .join("\n");
 }

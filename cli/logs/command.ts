@@ -3,7 +3,9 @@ import { join } from "node:path";
 import type { Command } from "commander";
 import { messageOf, UserError } from "../../fleet/errors.ts";
 import { plural } from "../../fleet/text.ts";
-import { openFleet, openPinnedFleet } from "../shared/open-fleet.ts";
+import { selectedStack } from "../../stack/pulumi.ts";
+import { findRun, selectSaved } from "../runs/saved-runs.ts";
+import { findFleet, openFleet, openPinnedFleet } from "../shared/open-fleet.ts";
 import {
   type HostOptions,
   hostCommand,
@@ -17,10 +19,12 @@ import { select } from "../shared/selection.ts";
 import { labeller, paint, withProgress } from "../shared/terminal.ts";
 import { followLogs } from "./follow.ts";
 import { type Reader, showEvidence, showLogs } from "./read.ts";
+import { showSavedLogs } from "./saved.ts";
 
 interface LogsFlags extends HostOptions {
   readonly follow?: boolean;
   readonly evidence?: boolean;
+  readonly run?: string;
   readonly tail?: number;
   readonly output?: string;
 }
@@ -44,6 +48,7 @@ export function registerLogs(program: Command): void {
       wholeNumber(0, mostLines),
     )
     .option("-o, --output <folder>", "write HOST.log there for each host")
+    .option("--run <id>", "that run's saved log, and not the latest; see tpu-fleet jobs --all")
     .option("--evidence", "show what the watchdog saved at the latest failure or finish")
     .action(logs);
 }
@@ -52,10 +57,13 @@ async function logs(names: string[], flags: LogsFlags): Promise<void> {
   if (flags.follow && flags.evidence) throw new UserError("Saved evidence does not grow: give --follow or --evidence.");
   const selectors = selectorsOf(names, flags);
   const lines = flags.tail ?? (flags.output ? mostLines : 20);
-  const session = await (flags.follow ? openPinnedFleet : openFleet)(flags.stack);
-  const selection = select(session.ledger, selectors);
+  if (flags.run && (flags.follow || flags.evidence))
+    throw new UserError("--run shows a saved log: give it with neither --follow nor --evidence.");
+  const open = flags.follow ? openPinnedFleet : flags.evidence ? openFleet : findFleet;
+  const session = flags.run ? undefined : await open(flags.stack);
+  const selection = session && select(session.ledger, selectors);
 
-  const print = labeller(selection.hosts);
+  const print = labeller(selection?.hosts ?? []);
   const files = flags.output === undefined ? undefined : new LogFiles(flags.output);
   let shown = false;
   const reader: Reader = {
@@ -66,11 +74,12 @@ async function logs(names: string[], flags: LogsFlags): Promise<void> {
     onNote: (host, note) => console.error(paint("yellow", `${host}: ${note}`, process.stderr)),
   };
 
-  if (flags.follow)
+  if (session && flags.follow)
     return followLogs(session, selectors, lines, reader, AbortSignal.any([interruption(), readerGone()]));
   readerGone().addEventListener("abort", () => process.exit());
   try {
-    if (flags.evidence) await showEvidence(session, selection, reader);
+    if (!session || !selection) await showRuns(flags, selectors, lines, reader);
+    else if (flags.evidence) await showEvidence(session, selection, reader);
     else
       await withProgress(showLogs(session, selection, lines, reader), () =>
         shown && !files ? undefined : "reading the hosts' logs",
@@ -80,6 +89,29 @@ async function logs(names: string[], flags: LogsFlags): Promise<void> {
   }
   if (!shown && lines > 0)
     console.error(flags.evidence ? "No evidence for that has been saved." : "There is no output yet.");
+}
+
+/** From what has been saved alone, which needs no fleet. */
+async function showRuns(
+  { stack, run }: LogsFlags,
+  selectors: readonly string[],
+  lines: number,
+  reader: Reader,
+): Promise<void> {
+  const { listRuns, openRuns } = await import("../runs/read.ts");
+  const source = await openRuns(stack ?? (await selectedStack()));
+  const saved = await listRuns(source, "values");
+  if (saved.size === 0)
+    throw new UserError("This stack has no fleet, and no saved logs. Launch one with: tpu-fleet up --confirm");
+  const runs = run
+    ? [findRun(saved, selectors, run)]
+    : selectSaved(saved, selectors).map((each) => saved.get(each)?.current);
+  await showSavedLogs(
+    runs.flatMap((each) => each?.logs ?? []),
+    lines,
+    source.secrets,
+    reader,
+  );
 }
 
 class LogFiles {

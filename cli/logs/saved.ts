@@ -1,4 +1,5 @@
 // What is kept of logs whose hosts may be gone: the logs that were sent home, and the evidence of failures.
+
 import { text } from "node:stream/consumers";
 import type { ResultPart } from "../../cloud/storage/results.ts";
 import type { Evidence } from "../../control/journal.ts";
@@ -6,6 +7,7 @@ import { groupBy } from "../../fleet/collections.ts";
 import type { SavedLog } from "../../fleet/results.ts";
 import { savedLogs } from "../../fleet/results.ts";
 import { roleIdOf } from "../../fleet/roles.ts";
+import { secretsOf } from "../../fleet/secrets.ts";
 import { span } from "../../fleet/text.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { safeLines } from "../shared/lines.ts";
@@ -39,25 +41,17 @@ export class Saved {
     const named = new Set(replicas);
     const isWanted = ({ host, replica }: Pick<Log, "host" | "replica">): boolean =>
       wholeHosts.has(host) || named.has(replica);
-    return new Saved(session, savedLogs(parts).filter(isWanted), evidence.filter(isWanted));
+    const isLatest = ({ host, replica, run }: Log): boolean => {
+      const latest = session.ledger.runs[replica]?.at(-1);
+      return wholeHosts.has(host) || !latest || (run ? run === latest.id : latest.serial === 0);
+    };
+    return new Saved(session, savedLogs(parts).filter(isWanted).filter(isLatest), evidence.filter(isWanted));
   }
 
   /** Oldest first, but for those that `isLive` says are read from their host. Returns the hosts that had any. */
-  async showLogs(lines: number, isLive: (log: Log) => boolean, reader: Reader): Promise<Set<string>> {
-    const shown = new Set<string>();
-    if (lines === 0) return shown;
-    for (const [replica, all] of groupBy(
-      this.logs.filter((log) => !isLive(log)),
-      (log) => log.replica,
-    )) {
-      const nodes = [...new Set(all.map(({ node }) => node))].slice(lines > usualLines ? 0 : -recentMachines);
-      for (const log of all.filter(({ node }) => nodes.includes(node))) {
-        const heading = `--- saved for ${replica}${log.process > 0 ? ` #${log.process}` : ""}`;
-        await reader.onLines(log.host, [heading, ...(await this.endOf(log, lines))]);
-        shown.add(log.host);
-      }
-    }
-    return shown;
+  showLogs(lines: number, isLive: (log: Log) => boolean, reader: Reader): Promise<Set<string>> {
+    const others = this.logs.filter((log) => !isLive(log));
+    return showSavedLogs(others, lines, secretsOf(this.session.ledger.desired), reader);
   }
 
   /** The latest for each host and replica that `isWanted`. Returns the hosts that had any. */
@@ -66,17 +60,36 @@ export class Saved {
     const latest = new Map(this.evidence.filter(isWanted).map((each) => [`${each.host} ${each.replica}`, each]));
     for (const { at, host, replica, name } of latest.values()) {
       const heading = `--- saved ${span(Date.now() - at)} ago for ${replica}: `;
-      await reader.onLines(host, safeLines(heading + ((await store.get(name))?.text ?? ""), ledger.desired));
+      await reader.onLines(host, safeLines(heading + ((await store.get(name))?.text ?? ""), secretsOf(ledger.desired)));
     }
     return new Set([...latest.values()].map(({ host }) => host));
   }
+}
 
-  private async endOf({ pieces }: Log, lines: number): Promise<string[]> {
-    let end = "";
-    for (const piece of pieces.toReversed()) {
-      end = (await text(await piece.open())) + end;
-      if (end.length > mostBytes || end.split("\n", lines + 2).length > lines + 1) break;
+/** Oldest first. Returns the hosts that had any. */
+export async function showSavedLogs(
+  logs: readonly Log[],
+  lines: number,
+  secrets: readonly string[],
+  reader: Reader,
+): Promise<Set<string>> {
+  const shown = new Set<string>();
+  for (const [replica, all] of groupBy(lines > 0 ? logs : [], (log) => log.replica)) {
+    const nodes = [...new Set(all.map(({ node }) => node))].slice(lines > usualLines ? 0 : -recentMachines);
+    for (const log of all.filter(({ node }) => nodes.includes(node))) {
+      const heading = `--- saved for ${replica}${log.process > 0 ? ` #${log.process}` : ""}`;
+      await reader.onLines(log.host, [heading, ...safeLines(await endOf(log, lines), secrets).slice(-lines)]);
+      shown.add(log.host);
     }
-    return safeLines(end, this.session.ledger.desired).slice(-lines);
   }
+  return shown;
+}
+
+async function endOf({ pieces }: Log, lines: number): Promise<string> {
+  let end = "";
+  for (const piece of pieces.toReversed()) {
+    end = (await text(await piece.open())) + end;
+    if (end.length > mostBytes || end.split("\n", lines + 2).length > lines + 1) break;
+  }
+  return end;
 }

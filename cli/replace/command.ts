@@ -13,6 +13,7 @@ import type { LiveSession } from "../shared/connect.ts";
 import { converge, onTheSide } from "../shared/converge.ts";
 import { migrated, openPinnedFleet } from "../shared/open-fleet.ts";
 import {
+  discardHelp,
   exitCodes,
   type HostOptions,
   hostCommand,
@@ -26,6 +27,7 @@ import { chooseOldSlices, type OldSlice, setbacksOf, setWish } from "./replaceme
 
 interface ReplaceFlags extends HostOptions {
   readonly confirm?: boolean;
+  readonly discardResults?: boolean;
 }
 
 const marginMs = 3000;
@@ -40,6 +42,7 @@ export function registerReplace(program: Command): void {
   )
     .argument("[selector...]", selectorHelp)
     .option("--confirm", "really do it")
+    .option("--discard-results", discardHelp)
     .action(replace);
 }
 
@@ -72,7 +75,11 @@ async function replace(names: string[], flags: ReplaceFlags): Promise<void> {
   if (!signal.aborted)
     await withProgress(Promise.race([saving, once(signal, "abort")]), () => "saving the jobs' evidence");
   if (signal.aborted) throw new UserError("Interrupted. Nothing was changed.");
-  await renew({ ...session, ledger: await setWish(session, old, true) }, old, signal);
+  await renew(
+    { ...session, ledger: await setWish(session, old, { discardsResults: Boolean(flags.discardResults) }) },
+    old,
+    signal,
+  );
 }
 
 async function renew(session: LiveSession, old: readonly OldSlice[], signal: AbortSignal): Promise<void> {
@@ -80,7 +87,7 @@ async function renew(session: LiveSession, old: readonly OldSlice[], signal: Abo
   const renewal = converge(session, { until, signal, leads: onTheSide() });
   // A wish that stayed in the plan could cost a TPU days later, when no one expects that.
   const last = await withProgress(renewal, () => `waiting for ${namesOf(old)}`).finally(() =>
-    setWish(session, old, false),
+    setWish(session, old, undefined),
   );
   if (!last)
     throw new UserError("Interrupted. See tpu-fleet status for what was deleted; tpu-fleet watch creates it again.");

@@ -45,12 +45,17 @@ export function chooseOldSlices(
 }
 
 /** The wish names the node, so it cannot cost a slice its next one. */
-export function setWish(session: Session, old: readonly OldSlice[], isWished: boolean): Promise<Ledger> {
+export function setWish(
+  session: Session,
+  old: readonly OldSlice[],
+  wish: { readonly discardsResults: boolean } | undefined,
+): Promise<Ledger> {
   return updatePlan(session, session.ledger, (latest) => {
     const slices = { ...latest.slices };
     for (const { name, node } of old) {
       const entry = slices[name];
-      if (entry) slices[name] = { ...entry, toReplace: isWished ? node.id : undefined };
+      if (entry)
+        slices[name] = { ...entry, toReplace: wish && node.id, discards: wish?.discardsResults ? node.id : undefined };
     }
     return { ...latest, slices };
   });

@@ -9,6 +9,7 @@ import { harmless } from "../../host/terminal-text.ts";
 import { projectName } from "../../stack/project.ts";
 import { selectedStack } from "../../stack/pulumi.ts";
 import { readWatcher } from "../../stack/watcher.ts";
+import { codeOf } from "../jobs/rows.ts";
 import { type StackOption, stackCommand } from "../shared/options.ts";
 import { buildReport } from "./model.ts";
 import { renderPage } from "./page.ts";
@@ -28,13 +29,14 @@ async function report(given: string | undefined, file: string): Promise<void> {
   // By name, not through the ledger, which goes when the fleet does.
   const project = await projectName();
   const stack = given ?? (await selectedStack());
-  const { storeByName } = await import("../../stack/store-by-name.ts");
-  const { store } = await storeByName(stack);
+  const [{ openRuns }, { readSavedRows }] = await Promise.all([import("../runs/read.ts"), import("../jobs/read.ts")]);
+  const source = await openRuns(stack);
+  const { store, secrets } = source;
   const journal = new Journal(store, systemClock);
-  const stored = await journal.readEvents();
-  if (stored.length === 0)
+  const [stored, history] = await Promise.all([journal.readEvents(), journal.loadHistory()]);
+  const jobs = await readSavedRows(source, [], { all: true }, history);
+  if (stored.length + jobs.length === 0)
     throw new UserError(`There is no event log in ${store.location}. tpu-fleet watch keeps one.`);
-  const secrets = await (await import("../shared/known-secrets.ts")).knownSecrets(stack);
   const clean = (text: string): string => mask(harmless(text), secrets);
   const events = stored.map((event) => ({
     ...event,
@@ -42,11 +44,14 @@ async function report(given: string | undefined, file: string): Promise<void> {
     log: event.log && clean(event.log),
   }));
   // A watchdog with nothing to say has still seen everything up to now.
-  if (await readWatcher(store)) events.push({ version: 1, at: Date.now(), kind: "alive", message: "", log: undefined });
+  if (events.length === 0 || (await readWatcher(store)))
+    events.push({ version: 1, at: Date.now(), kind: "alive", message: "", log: undefined });
 
-  const { jobs } = await journal.loadHistory();
-  for (const job of Object.values(jobs)) job.lastError &&= clean(job.lastError);
-  const page = renderPage(`${project}/${basename(stack)}`, buildReport(events), jobs);
+  const page = renderPage(
+    `${project}/${basename(stack)}`,
+    buildReport(events),
+    jobs.map((job) => ({ ...job, code: codeOf(job) })),
+  );
   try {
     writeFileSync(file, page);
   } catch (error) {

@@ -1,7 +1,6 @@
 // One HTML page that needs no script and no other file.
 import { sortBy, sum } from "../../fleet/collections.ts";
 import type { FleetEvent } from "../../fleet/events.ts";
-import { type History, type ReplicaHistory, runTimeOf } from "../../fleet/history.ts";
 import { plural, span } from "../../fleet/text.ts";
 import { chipChart, sliceBar, timeAxis } from "./charts.ts";
 import { type Html, html } from "./html.ts";
@@ -20,9 +19,17 @@ const amount = (value: number): string =>
 const share = ({ held, useful }: ChipHours): string =>
   held > 0 ? `${(Math.floor((1000 * useful) / held + 1e-9) / 10).toFixed(1)}%` : "–";
 
-export function renderPage(title: string, report: Report, jobs: History["jobs"] = {}): string {
+export interface JobRow extends Readonly<Record<"runId" | "lastError" | "by" | "acceleratorType", string | null>> {
+  readonly replica: string;
+  readonly state: string;
+  readonly attempts: number;
+  readonly seconds: number | null;
+  readonly code: string;
+}
+
+export function renderPage(title: string, report: Report, jobs: readonly JobRow[] = []): string {
   return html`<!doctype html>
-<html lang="en">
+<html lang="en" data-by="tpu-fleet">
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -36,7 +43,7 @@ ${chips(report)}
 ${timeline(report)}
 <div class="pair">${zones(report)}${recoveries(report)}</div>
 ${report.rows.length > mostRoomyRows && leastUsed(report)}
-${jobTable(jobs, report.to)}
+${jobTable(jobs)}
 ${incidents(report)}
 </html>
 `.source;
@@ -120,28 +127,24 @@ function leastUsed(report: Report): Html {
   return table("unused", "Slices with the most unused time", ["Slice", "Chip-hours unused", "Useful"], rows);
 }
 
-function jobTable(jobs: History["jobs"], now: number): Html | false {
-  const stateOf = ({ finished, outage, run }: ReplicaHistory): string =>
-    finished
-      ? "finished"
-      : outage?.step === "give-up"
-        ? "gave up"
-        : run?.since === undefined
-          ? "not running"
-          : "running";
-  const begun = Object.entries(jobs).filter(([, { attempt }]) => attempt > 0);
-  const rows = sortBy(begun, ([, job]) => [Number(stateOf(job) !== "gave up")])
+function jobTable(jobs: readonly JobRow[]): Html | false {
+  const begun = jobs.filter(({ runId, attempts, state }) => runId && (attempts > 0 || state !== "unfinished"));
+  const rows = sortBy(begun, ({ state }) => [Number(state !== "gave-up")])
     .slice(0, mostJobs)
-    .map(([replica, job]) => [
-      replica,
-      stateOf(job),
-      amount(job.attempt),
-      job.run ? span(Math.max(0, runTimeOf(job, now))) : "–",
+    .map((job) => [
+      job.replica,
+      job.state.replace("-", " "),
+      amount(job.attempts),
+      job.seconds === null ? "–" : span(job.seconds * 1000),
       job.lastError ?? "",
+      ...[job.runId, job.code, job.by, job.acceleratorType].map((cell) => cell ?? ""),
     ]);
   const title =
-    begun.length > mostJobs ? `Jobs: ${mostJobs} of ${amount(begun.length)}; tpu-fleet jobs has them all` : "Jobs";
-  return rows.length > 0 && table("jobs", title, ["Replica", "State", "Attempts", "Time", "Last error"], rows);
+    begun.length > mostJobs
+      ? `Jobs: ${mostJobs} of ${amount(begun.length)}; tpu-fleet jobs --all has them all`
+      : "Jobs";
+  const headings = ["Replica", "State", "Attempts", "Time", "Last error", "Run", "Code", "By", "On"];
+  return rows.length > 0 && table("jobs", title, headings, rows);
 }
 
 function incidents({ incidents: latest, incidentCount }: Report): Html {

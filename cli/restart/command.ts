@@ -7,6 +7,7 @@ import { UserError } from "../../fleet/errors.ts";
 import { slicesOf } from "../../fleet/gangs.ts";
 import { bySlice } from "../../fleet/layout.ts";
 import { isPoint } from "../../fleet/matrix.ts";
+import { roleIdOf } from "../../fleet/roles.ts";
 import { withoutSecrets } from "../../fleet/secrets.ts";
 import { foldNames, plural } from "../../fleet/text.ts";
 import { harmless } from "../../host/terminal-text.ts";
@@ -54,13 +55,13 @@ async function restart(names: string[], flags: HostOptions & { failed?: boolean 
   const stateOf = (replica: string): string | undefined => round.decision.replicas.get(replica)?.state;
   const chosen = replicas.filter((each) => (flags.failed ? stateOf(each) === "gave-up" : stateOf(each)));
   if (chosen.length === 0 && flags.failed) return console.log("None of those has failed.");
-  const finished = chosen.filter((replica) => stateOf(replica) === "finished");
+  const finished = chosen.filter((replica) => ["finished", "saving"].includes(stateOf(replica) ?? ""));
   const unseated = chosen.filter((replica) => replica in round.seen.ledger.failed);
   // A point that has yet to begin needs no restart.
   const restarts = chosen
-    .filter((each) => stateOf(each) !== "finished" && !(each in round.seen.ledger.failed))
+    .filter((each) => !finished.includes(each) && !(each in round.seen.ledger.failed))
     .filter((each) => !isPoint(each) || round.decision.gangs.has(each));
-  const over = `${foldNames(finished)}: finished. To run it again, change its runId and run tpu-fleet up.`;
+  const over = `${foldNames(finished)}: finished. To run it again: tpu-fleet up ${roleIdOf(finished[0] ?? "")} --rerun`;
   if (restarts.length + unseated.length === 0)
     throw new UserError(finished.length > 0 ? over : "None of those has begun.");
 

@@ -16,7 +16,7 @@ export async function openFleet(stack: string | undefined): Promise<LiveSession>
   const session = await findFleet(stack);
   if (!session)
     throw new UserError(
-      "This stack has no fleet. Launch one with: tpu-fleet up --confirm\nFor an earlier one's results: tpu-fleet fetch '*' DIR",
+      "This stack has no fleet. Launch one with: tpu-fleet up --confirm\nFor an earlier one's results: tpu-fleet jobs, logs or fetch",
     );
   return session;
 }

@@ -87,3 +87,5 @@ export function readerGone(): AbortSignal {
   process.stdout.once("error", () => controller.abort("its output is no longer read"));
   return controller.signal;
 }
+
+export const discardHelp = "delete slices even if their outputs cannot be saved";

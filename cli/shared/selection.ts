@@ -65,6 +65,15 @@ export function selectIn({ slices, roles, placements }: Roster, selectors: reado
   return { hosts, wholeHosts, replicas: chosen, gangHosts: [...new Set([...hosts, ...chosen.flatMap(hostsOf)])] };
 }
 
+/** The replicas that are named by their deployment, role or own name. A selector that names none is no mistake here. */
+export function namedReplicas({ desired }: Ledger, selectors: readonly string[]): string[] {
+  const parts = selectors.flatMap((selector) => selector.split(",").map((part) => part.trim()));
+  const isNamed = (name: string): boolean => parts.length === 0 || parts.includes("*") || parts.includes(name);
+  return rolesOf(desired.config).flatMap(({ enabled, deployment, id, replicas }) =>
+    enabled ? replicas.filter((replica) => [deployment, id, replica].some(isNamed)) : [],
+  );
+}
+
 /** Those of `replicas` that have hosts, by host. */
 export function replicasByHost(ledger: Ledger, replicas: readonly string[]): Map<string, string[]> {
   const seats = replicas.flatMap(

@@ -31,7 +31,12 @@ const namesWidth = 34;
 /** The most pressing first. The states that none lists are trouble. */
 const marks: readonly { mark: string; tone: Tone; label: string; states: readonly string[] }[] = [
   { mark: "!", tone: "red", label: "trouble", states: [] },
-  { mark: "+", tone: "yellow", label: "on its way", states: ["starting", "waiting", "creating", "queued", "dialling"] },
+  {
+    mark: "+",
+    tone: "yellow",
+    label: "on its way",
+    states: ["starting", "saving", "waiting", "creating", "queued", "dialling"],
+  },
   { mark: "#", tone: "green", label: "working", states: ["working"] },
   { mark: ".", tone: "dim", label: "idle", states: ["spare", "finished"] },
   { mark: "_", tone: "dim", label: "released", states: ["released"] },
@@ -122,7 +127,7 @@ function shorten(list: string, width: number): string {
   return list.length > width && end > 0 ? `${list.slice(0, end)}, ...` : list;
 }
 
-const sweepStates = ["finished", "gave-up", "working", "starting", "waiting", "paused", "blocked"];
+const sweepStates = ["finished", "saving", "gave-up", "working", "starting", "waiting", "paused", "blocked"];
 const isInSweepLine = ({ replica, state }: Seat): boolean =>
   isPoint(replica?.name ?? "") && sweepStates.includes(state);
 

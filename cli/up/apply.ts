@@ -5,11 +5,11 @@ import { isFault, maskedResult, type RunFailure, type RunResult } from "../../co
 import { UserError } from "../../fleet/errors.ts";
 import { desiredDigest, type Ledger } from "../../fleet/ledger.ts";
 import { once } from "../../fleet/memo.ts";
+import { deploymentsIn, type Intent } from "../../fleet/shipping.ts";
 import { plural } from "../../fleet/text.ts";
 import { harmless } from "../../host/terminal-text.ts";
 import { type ApplyOptions, applyConfig } from "../../stack/apply.ts";
 import { Backend } from "../../stack/backend.ts";
-import type { Intent } from "../../stack/intent.ts";
 import { homeOf, projectName } from "../../stack/project.ts";
 import type { StackState } from "../../stack/state.ts";
 import { readWatcher } from "../../stack/watcher.ts";
@@ -30,9 +30,9 @@ type Options = Pick<ApplyOptions, "stack" | "signal" | "intent" | "onState" | "r
 const interrupted = (): UserError => new UserError("Interrupted. Run up again to finish what was begun.");
 const describeFailure = ({ slice, message }: RunFailure): string => (slice ? `${slice}: ${message}` : message);
 
-export async function apply(stack: string, intent: Intent, follows: boolean): Promise<void> {
+export async function apply(stack: string, intent: Intent): Promise<void> {
   const signal = interruption();
-  const follower = follows ? new Follower(stack, intent.deployments, signal) : undefined;
+  const follower = intent.follow ? new Follower(stack, deploymentsIn(intent), signal) : undefined;
   // It takes two runs of pulumi. For a fleet that exists it can only explain a failure, so it waits for one.
   const preflight = once(preflightFirstRun);
   let before: StackState | undefined;

@@ -12,7 +12,7 @@ import type { Round } from "../../watchdog/types.ts";
 import { connectTo, type LiveSession } from "../shared/connect.ts";
 import { converge } from "../shared/converge.ts";
 import { exitCodes, readerGone } from "../shared/options.ts";
-import { conclude, keepFinishes, progressLine, standingOf } from "../wait/ending.ts";
+import { conclude, finishKeeper, progressLine, standingOf } from "../wait/ending.ts";
 import { type Attempt, AttemptLogs, attemptsOn } from "./attempts.ts";
 
 const remindEveryMs = 10_000;
@@ -66,6 +66,15 @@ export class Follower {
     return [...new Set([...started, ...[...this.staged].filter((replica) => decision.replicas.has(replica))])];
   }
 
+  /** An `up` that has started nothing still ends as the work does, or a script would take that work for done. */
+  private toFollow(round: Round): string[] {
+    const started = this.startedIn(round);
+    const unfinished = [...round.decision.replicas].flatMap(([replica, { state }]) =>
+      state !== "finished" && isNamed(replica.split("/")[0] ?? "", this.only) ? replica : [],
+    );
+    return started.length > 0 ? started : unfinished;
+  }
+
   /** Once the run has ended. `rest` is what `up` has yet to do, and its error is thrown at the end. */
   async toEnd(state: StackState, rest: Promise<void>): Promise<void> {
     let up: "done" | "failed" | undefined;
@@ -81,11 +90,12 @@ export class Follower {
     this.said.at = dialledAt;
     let replicas: string[] | undefined;
     let awaited: string[] = [];
+    const keepFinishes = finishKeeper(session);
     const until = async (round: Round): Promise<boolean> => {
-      replicas ??= this.startedIn(round);
+      replicas ??= this.toFollow(round);
       this.showNew(session, round, replicas);
       if (!up) return false;
-      await keepFinishes(session, round);
+      await keepFinishes(round);
       // After a problem, what has not started may never. What runs after a failed edit is the old job.
       const isAwaited = (replica: string): boolean => this.logs.shown.has(replica) && !round.seen.ledger.dropped;
       awaited = up === "done" ? replicas : replicas.filter(isAwaited);
@@ -99,9 +109,9 @@ export class Follower {
       console.error(`The jobs are left running. To follow them again: tpu-fleet logs -f ${roles}`);
     } else if (replicas?.length) {
       await this.logs.drain(session);
-      await conclude({ ...session, ledger: last.seen.ledger }, standingOf(last, awaited));
+      await conclude({ ...session, ledger: last.seen.ledger }, last, standingOf(last, awaited));
     } else if (up === "done")
-      console.error("This up started no job, so there is none to follow. See tpu-fleet logs -f, or restart.");
+      console.error("This up started no job, and none is unfinished. To run one again, name it and add --rerun.");
     this.logs.hangUp(() => true);
     await rest;
   }

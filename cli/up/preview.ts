@@ -1,7 +1,8 @@
 // `tpu-fleet up`, unconfirmed.
 
 import { UserError } from "../../fleet/errors.ts";
-import { type Intent, variablesOf } from "../../stack/intent.ts";
+import type { Intent } from "../../fleet/shipping.ts";
+import { variablesOf } from "../../stack/intent.ts";
 import { runPulumi } from "../../stack/pulumi.ts";
 import { readableSlices } from "../../stack/refresh.ts";
 import { loginSettings } from "../../stack/resources.ts";

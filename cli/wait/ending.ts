@@ -3,16 +3,13 @@
 import pLimit from "p-limit";
 import { targetsOf } from "../../control/session.ts";
 import { updatePlan } from "../../control/stored-plan.ts";
-import { surveyOf } from "../../control/survey.ts";
 import { groupBy } from "../../fleet/collections.ts";
 import { messageOf, SshError } from "../../fleet/errors.ts";
 import { enabledRoles } from "../../fleet/gangs.ts";
 import { poolNameOf, sliceOf } from "../../fleet/layout.ts";
-import type { Ledger } from "../../fleet/ledger.ts";
 import { once } from "../../fleet/memo.ts";
-import { markOf } from "../../fleet/plan/memory.ts";
-import { unsavedOn } from "../../fleet/results.ts";
-import { roleIdOf, rolesOf } from "../../fleet/roles.ts";
+import { describeUnmatched, unmatchedIn, unsavedOn } from "../../fleet/results.ts";
+import { isNews, type Run, type Runs, withNews } from "../../fleet/runs.ts";
 import { withoutSecrets } from "../../fleet/secrets.ts";
 import { foldNames } from "../../fleet/text.ts";
 import type { FinalFailure, ReplicaState } from "../../watchdog/replicas.ts";
@@ -43,31 +40,40 @@ export function standingOf({ seen, decision }: Round, replicas: readonly string[
 /** States from which only a watchdog, or a person, brings a replica back. */
 const stalled = ["crashed", "hung", "interrupted", "waiting"];
 
-/** With no watchdog, records finishes as one would, so that they and their results outlast the slice. */
-export async function keepFinishes(session: LiveSession, { seen, decision }: Round): Promise<void> {
-  const { events, facts, plan } = decision;
-  const finishes = Object.entries(facts?.finished ?? {});
-  if (!seen.unwatched || seen.applied.needsMigrating || seen.ledger.isRebuilt || finishes.length === 0) return;
-  let news = finishes;
-  const withFinishes = (latest: Ledger): Ledger => {
-    // Someone may have recorded one since, or have given the replica other work.
-    news = finishes.filter(
-      ([each, mark]) => !(each in latest.finished) && mark === markOf(roleIdOf(each), latest.desired),
-    );
-    const attemptOf = (replica: string): number =>
-      Math.max(facts?.attempts[replica] ?? 0, latest.past[replica]?.attempt ?? 0);
-    return {
-      ...latest,
-      finished: { ...latest.finished, ...Object.fromEntries(news) },
-      past: { ...latest.past, ...Object.fromEntries(news.map(([each]) => [each, { attempt: attemptOf(each) }])) },
-      lastEndpoints: { ...plan?.ledger.lastEndpoints, ...latest.lastEndpoints },
-    };
+/** With no watchdog, records finishes and saves their results as one would, so that both outlast the slice. */
+export function finishKeeper(session: LiveSession): (round: Round) => Promise<void> {
+  let savedAt = 0;
+  return async (round) => {
+    const { seen, decision } = round;
+    if (!seen.unwatched || !decision.plan) return;
+    const { runs } = decision.plan.ledger;
+    const finishes = Object.entries(runs).flatMap(([replica, all]) => {
+      const news = all.filter((run) => run.finished && isNews(run, seen.ledger.runs[replica]));
+      return news.length > 0 ? [[replica, news] as const] : [];
+    });
+    await recordFinishes(session, round, Object.fromEntries(finishes)).catch((error: unknown) => warn(session, error));
+    if (round.at < savedAt + saveAgainMs) return;
+    const saving = [...decision.replicas].flatMap(([replica, { state }]) => (state === "saving" ? replica : []));
+    if (saving.length === 0) return;
+    await saveResults(session, round, new Set(saving));
+    savedAt = session.clock.now();
   };
-  await updatePlan(session, seen.ledger, withFinishes).catch((error: unknown) => warn(session, error));
-  if (news.length === 0) return;
-  const isNews = new Set(news.map(([replica]) => replica));
-  await session.journal.append(events.filter(({ kind, replica = "" }) => kind === "finished" && isNews.has(replica)));
-  await saveResults({ ...session, ledger: seen.ledger }, isNews).catch((error: unknown) => warn(session, error));
+}
+
+const saveAgainMs = 2000;
+
+async function recordFinishes(session: LiveSession, { seen, decision }: Round, finishes: Runs): Promise<void> {
+  if (seen.applied.needsMigrating || seen.ledger.isRebuilt || Object.keys(finishes).length === 0) return;
+  let first: string[] = [];
+  await updatePlan(session, seen.ledger, (latest) => {
+    // Someone may have recorded one since.
+    const isFirst = ([replica, all]: [string, Run[]]): boolean =>
+      all.some(({ id }) => !latest.runs[replica]?.some((run) => run.id === id && run.finished));
+    first = Object.entries(finishes).flatMap((entry) => (isFirst(entry) ? entry[0] : []));
+    return { ...latest, runs: withNews(latest.runs, finishes) };
+  });
+  const events = decision.events.filter(({ kind, replica = "" }) => kind === "finished" && first.includes(replica));
+  await session.journal.append(events);
 }
 
 export function progressLine({ seen }: Round, { left, failed }: Standing): string {
@@ -81,17 +87,10 @@ export function progressLine({ seen }: Round, { left, failed }: Standing): strin
 }
 
 /** A `fetch` or `jobs` may come next, before the host or the watchdog has got round to it. */
-async function saveResults(session: LiveSession, replicas: ReadonlySet<string>): Promise<void> {
-  const { ledger, hosts } = session;
-  const roles = rolesOf(ledger.desired.config).filter((role) => role.replicas.some((each) => replicas.has(each)));
-  const pools = new Set(roles.flatMap((role) => role.pools));
-  const targets = targetsOf(ledger, await surveyOf(session)).filter(({ host }) =>
-    pools.has(poolNameOf(sliceOf([host]))),
-  );
-  const statuses = await hosts.ask(targets, 1000);
-  const unsaved = targets.flatMap((target) =>
-    unsavedOn(target, statuses).flatMap(({ replica }) => (replicas.has(replica) ? { target, replica } : [])),
-  );
+async function saveResults(session: LiveSession, { seen }: Round, replicas: ReadonlySet<string>): Promise<void> {
+  const { hosts } = session;
+  const targets = seen.cloud ? targetsOf(seen.ledger, seen.cloud) : [];
+  const unsaved = unsavedOn(targets, seen.statuses).filter(({ replica }) => replicas.has(replica));
   await pLimit(16).map(unsaved, ({ target, replica }) =>
     // Its slice is released as soon as another has saved them.
     hosts.save(target, replica, true).catch((error: unknown) => {
@@ -104,9 +103,19 @@ const sayOnce = once((line: string) => console.error(line));
 const warn = ({ ledger }: LiveSession, error: unknown): void =>
   sayOnce(`warning: results are not saved: ${withoutSecrets(messageOf(error), ledger.desired)}`);
 
-export async function conclude(session: LiveSession, { finished, failed }: Standing): Promise<void> {
+export async function conclude(session: LiveSession, round: Round, { finished, failed }: Standing): Promise<void> {
   const ended = new Set([...finished, ...failed.map(({ replica }) => replica)]);
-  await saveResults(session, ended).catch((error: unknown) => warn(session, error));
+  const { ledger, cloud } = round.seen;
+  const pools = new Set(
+    enabledRoles(ledger).flatMap((role) => (role.replicas.some((each) => ended.has(each)) ? role.pools : [])),
+  );
+  const targets = (cloud ? targetsOf(ledger, cloud) : []).filter(({ host }) => pools.has(poolNameOf(sliceOf([host]))));
+  const statuses = await session.hosts.ask(targets, 1000);
+  await saveResults(session, { ...round, seen: { ...round.seen, statuses } }, ended);
+  for (const each of unmatchedIn(statuses)
+    .filter(({ replica }) => ended.has(replica))
+    .slice(0, 5))
+    console.error(`warning: ${describeUnmatched(each)}`);
   if (finished.length > 0) console.log(`Finished: ${foldNames(finished)}`);
   for (const [why, alike] of groupBy(failed, ({ why }) => why))
     console.log(withoutSecrets(`Failed: ${replicaNames(alike)}: ${why}`, session.ledger.desired));

@@ -15,7 +15,7 @@ const deadlineMs = 30 * 60_000;
 /** The runner's own limit on outputs, and as much again for its logs. */
 const mostBytes = 2 * 2 ** 30;
 const longestLine = 1 << 16;
-const partName = /^(logs|outputs|values)(\/\w[\w.-]*){2,3}$/;
+const partName = /^(logs|outputs|values|runs)(\/\.*[\w-][\w.-]*){2,3}$/;
 
 /** Spools each part to a file, so that only whole ones are stored. */
 class Spool {

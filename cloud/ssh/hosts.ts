@@ -12,6 +12,7 @@ import { rolesOf } from "../../fleet/roles.ts";
 import * as protocol from "../../host/protocol.ts";
 import type { Workers } from "../api.ts";
 import type { Files } from "../storage/files.ts";
+import { listResults } from "../storage/results.ts";
 import { saveResults } from "./copy-results.ts";
 import { Dialer } from "./dialer.ts";
 import { askHost, isOutdated, Monitor, type Pace } from "./monitor.ts";
@@ -132,6 +133,15 @@ export class SshHosts implements Hosts {
     const save = (): Promise<void> =>
       this.monitor.use(target, (ssh) => saveResults(ssh, { replica, withOutputs }, this.store, this.desired));
     await this.saves(() => this.withRunner(target, save));
+  }
+
+  async setOutputs(target: Target, role: string, patterns: readonly string[]): Promise<void> {
+    await this.callRunner(target, protocol.setOutputs(role, patterns), 120_000);
+  }
+
+  async listRecords(replicaPrefix: string): Promise<string[]> {
+    const parts = await listResults({ store: this.store, google: this.api.google }, "runs", replicaPrefix);
+    return parts.map(({ name }) => name);
   }
 
   close(): void {

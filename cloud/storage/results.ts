@@ -16,7 +16,14 @@ export const resultsInStore = "results/";
 export interface ResultPart {
   readonly name: string;
   readonly size: number;
+  readonly stamp: string;
+  readonly writtenAt: number;
   open(): Promise<Readable>;
+}
+
+export interface ResultSource {
+  readonly store: Files;
+  readonly google: Google;
 }
 
 async function readFolders(store: Store): Promise<string[]> {
@@ -31,17 +38,17 @@ export async function noteResultsFolder(store: Store, folder: string | undefined
 
 /** The parts of that kind, of the replicas whose names start so. */
 export async function listResults(
-  { store, google }: { readonly store: Files; readonly google: Google },
-  kind: "logs" | "outputs" | "values",
+  { store, google }: ResultSource,
+  kind: "logs" | "outputs" | "values" | "runs",
   replicaPrefix = "",
 ): Promise<ResultPart[]> {
   const buckets = (await readFolders(store)).map((folder) => ({ files: new Bucket(google, folder), within: "" }));
   const listings = [{ files: store, within: resultsInStore }, ...buckets].map(async ({ files, within }) => {
     // A bucket that has been deleted holds nothing.
     const listed = await files.list(`${within}${kind}/${folderName(replicaPrefix)}`).catch(undefinedOn(404));
-    return (listed ?? []).map(({ name, size }) => ({
+    return (listed ?? []).map(({ name, ...facts }) => ({
+      ...facts,
       name: name.slice(within.length),
-      size,
       open: () => files.open(name),
     }));
   });

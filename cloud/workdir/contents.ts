@@ -1,9 +1,13 @@
 // Which of a folder's files may leave this machine, and what its author should know of the rest.
 // Every folder that is stored or shipped is listed here.
-import { lstatSync, readFileSync, readlinkSync, realpathSync, statSync } from "node:fs";
+
+import { existsSync, lstatSync, readFileSync, readlinkSync, realpathSync, statSync } from "node:fs";
 import { dirname, join, relative, resolve } from "node:path";
+import ignore from "ignore";
 import { groupBy, sortBy, sum } from "../../fleet/collections.ts";
 import { UserError } from "../../fleet/errors.ts";
+import { once } from "../../fleet/memo.ts";
+import { fetchedMark, reportMark } from "../../fleet/results.ts";
 import { plural } from "../../fleet/text.ts";
 import {
   type Credentials,
@@ -56,7 +60,7 @@ export interface Contents {
   readonly commit?: string;
 }
 
-export type Filter = Scope & Credentials;
+export type Filter = Scope & Credentials & { /** Patterns, as in .gitignore. */ readonly ignored?: readonly string[] };
 
 interface Judged extends Entry {
   readonly remark?: Remark;
@@ -64,8 +68,23 @@ interface Judged extends Entry {
   readonly file?: File;
 }
 
+/** What `fetch` and `report` have written is never code, whatever git says. */
+function codeTest(root: string, { ignored = [], wants }: Filter): (path: string) => boolean {
+  const patterns = ignore({ ignorecase: false }).add(ignored);
+  const isFetched: (folder: string) => boolean = once(
+    (folder) => folder !== "." && (existsSync(join(root, folder, fetchedMark)) || isFetched(dirname(folder))),
+  );
+  const isReport = (path: string): boolean => {
+    const { kind, bytes = 0 } = (/\.html?$/.test(path) && fileAt(root, path)) || {};
+    return kind === "file" && bytes <= largestState && readFileSync(join(root, path), "latin1").startsWith(reportMark);
+  };
+  return (path) =>
+    wants?.(path) !== false && !patterns.ignores(path) && !isFetched(dirname(`${path}x`)) && !isReport(path);
+}
+
 function judge(root: string, filter: Filter): Judged[] {
-  const all = firstOf(isInRepository(root) ? listByGit(root, filter) : walk(root, filter), filter);
+  const scope = { ...filter, wants: codeTest(root, filter) };
+  const all = firstOf(isInRepository(root) ? listByGit(root, scope) : walk(root, scope), scope);
   const entries = all.filter(({ path, status }) => status === "tracked" || !litter.test(path));
   const environments = entries.flatMap(({ path }) => /^(.+\/)pyvenv\.cfg$/.exec(path)?.[1] ?? []);
   return entries.map((entry) => {
@@ -86,9 +105,9 @@ export function contentsOf(folder: string, filter: Filter = {}): Contents {
   const warnings = [...groupBy([...judged, ...broken], ({ remark }) => remark)].flatMap(([remark, some]) =>
     remark ? `${namePaths(some.map(({ path }) => path))}: ${remarks[remark]}.` : [],
   );
-  const head = headOf(root);
+  const [head, isCode] = [headOf(root), codeTest(root, filter)];
   const dirty =
-    head?.changed.some((path) => !neverShipped.test(path)) ||
+    head?.changed.some((path) => !neverShipped.test(path) && isCode(path)) ||
     judged.some(({ file, status }) => file && status === "untracked");
   return { files, warnings, commit: head && `${head.commit}${dirty ? "-dirty" : ""}` };
 }
@@ -169,6 +188,6 @@ function withinLimits(folder: string, files: readonly File[]): readonly File[] {
     .slice(0, 5)
     .map(([name, some]) => `${name} (${Math.ceil(bytesOf(some) / 1e6)} MB, ${plural(some.length, "file")})`);
   throw new UserError(
-    `it is past the limit of 1 GB or 200,000 files. Add its largest parts to .gitignore: ${largest.join(", ")}`,
+    `it is past the limit of 1 GB or 200,000 files. Add its largest parts to .gitignore or workdirIgnore: ${largest.join(", ")}`,
   );
 }

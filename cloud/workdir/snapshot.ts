@@ -1,12 +1,17 @@
 // A workdir's copy in Cloud Storage, which is named by the hash of its files.
+
 import { createHash } from "node:crypto";
 import { createReadStream, readlinkSync } from "node:fs";
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import pLimit from "p-limit";
 import { create } from "tar";
+import { z } from "zod";
+import { parseJson } from "../../fleet/collections.ts";
 import { UserError } from "../../fleet/errors.ts";
 import type { Snapshot } from "../../fleet/job.ts";
+import { codeOf } from "../../fleet/roles.ts";
 import type { Google } from "../google.ts";
 import { Bucket } from "../storage/bucket.ts";
 import type { Files } from "../storage/files.ts";
@@ -55,4 +60,25 @@ export async function storeArchive(store: Files, name: string, root: string, fil
   } finally {
     await rm(scratch, { recursive: true, force: true });
   }
+}
+
+/** By path, the start of each file's hash. */
+type Manifest = Record<string, string>;
+
+const manifestName = (snapshot: Snapshot): string => `code/${codeOf(snapshot)?.replace(".tar.gz", "")}.json`;
+
+export async function manifestOf(root: string, files: readonly File[]): Promise<Manifest> {
+  const entry = async (file: File): Promise<string[]> => [file.path, (await hashFiles(root, [file])).slice(0, 12)];
+  return Object.fromEntries(await pLimit(8).map(files, entry));
+}
+
+export async function storeManifest(store: Files, snapshot: Snapshot, make: () => Promise<Manifest>): Promise<void> {
+  const name = manifestName(snapshot);
+  if (!(await store.stampOf(name))) await store.put(name, JSON.stringify(await make()));
+}
+
+/** The paths that have been added, changed or removed. Undefined if that snapshot was stored with no manifest. */
+export async function differencesFrom(store: Files, snapshot: Snapshot, now: Manifest): Promise<string[] | undefined> {
+  const was = parseJson(z.record(z.string(), z.string()).parse, (await store.get(manifestName(snapshot)))?.text);
+  return was && Object.keys({ ...was, ...now }).filter((path) => was[path] !== now[path]);
 }

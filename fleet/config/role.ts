@@ -47,6 +47,11 @@ const keys = {
     .describe("Variables for the job. `~/`, `$HOME` and a few more are expanded on the host. A value may be a secret."),
   secrets: list(word).prefault([]).describe("Names from `secrets` to pass as variables."),
   workdir: field.anyText.optional().describe("A local folder to ship and run in. Needs `bucket`."),
+  workdirIgnore: list(field.anyText)
+    .prefault([])
+    .describe(
+      "Patterns, as in `.gitignore`, for files in `workdir` that are not code. They are not shipped, and restart nothing.",
+    ),
   mounts: bucketMounts
     .optional()
     .describe("Folders in Cloud Storage to [mount](mounts.md), by path: `{ /data: gs://my-bucket/data }`."),
@@ -56,7 +61,9 @@ const keys = {
     .describe("The files or globs in `workdir` whose change runs `setup` again. By default, all."),
   outputs: list(field.innerPath)
     .prefault([])
-    .describe("Files, folders or globs in the job's folder to save when it ends, up to 1 GB for each host."),
+    .describe(
+      "Files, folders or globs in the job's folder to [save when it ends](results.md). Braces and `FLEET_*` variables are expanded.",
+    ),
   onError: script.optional().describe("Runs when the job fails; its output is saved with the log's tail."),
   restarts: whole(0, 1_000_000).prefault(5).describe("Restarts after failures in a row, before giving up."),
   heartbeat: field
@@ -75,7 +82,7 @@ const keys = {
   runId: field
     .matching(/^[\w.-]{1,60}$/, "letters, digits, ., _ and -")
     .prefault("1")
-    .describe("The end of `FLEET_RUN_ID`. Change it to start afresh, or to run a finished role again."),
+    .describe("Part of `FLEET_RUN_ID`. To change it gives every replica a [new run](runs.md), as `up --rerun` does."),
   needs: list(word).prefault([]).describe("Roles of this deployment that must be ready first."),
   ready: script.optional().describe("Succeeds once the job is ready. Without it, started is ready."),
   readyTimeout: field

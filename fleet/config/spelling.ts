@@ -1,7 +1,9 @@
 // Pulumi reads an unquoted value as a number, date, boolean or null, and forgets how it was typed. A job wants the text.
+
 import { digest, groupBy } from "../collections.ts";
 import type { Desired } from "../ledger.ts";
-import { childOf, isInMatrix, mapChildren, nameOf, type Path } from "./tree.ts";
+import { once } from "../memo.ts";
+import { childOf, isInMatrix, mapChildren, nameOf, type Path, valueAt } from "./tree.ts";
 
 type Reading = string | number | bigint | boolean | null;
 
@@ -63,6 +65,15 @@ export function meaningOf(value: unknown): string {
   return digest([read(value)]);
 }
 
+/** The config with nothing left in it but the values that Pulumi could respell, and that are no secret. */
+export function spellingsIn({ written, secrets }: Pick<Desired, "written" | "secrets">): unknown {
+  const keep = (value: unknown): unknown => {
+    if (!isScalar(value)) return mapChildren(value, keep);
+    return typeof value === "string" && readingOf(value) !== value && !secrets.includes(value) ? value : undefined;
+  };
+  return { deployments: keep(childOf(written, "deployments")) };
+}
+
 type Spelt = Pick<Desired, "written" | "lostSpellings">;
 
 /**
@@ -76,13 +87,24 @@ export function keepSpellings(
 ): Spelt & { readonly notes: string[] } {
   const notes: string[] = [];
   let lostSpellings: true | undefined;
+  const grouped = once((items: unknown[]) => groupBy(items, meaningOf));
+  const matrixValues = once((role: string) =>
+    once((name: string | undefined) => {
+      const grids = [valueAt(stored?.written, role.split("\n"))].flat();
+      return grids.flatMap((grid) => childOf(grid, name ?? "") ?? []);
+    }),
+  );
+  /** A list's items may have been moved, and a matrix's values may have been moved to another of its maps. */
+  const byMeaning = (path: Path, parent: unknown): ReadonlyMap<string, unknown[]> => {
+    const variable = path.slice(5).find((key) => !/^\d+$/.test(key));
+    const items = isInMatrix(path) ? matrixValues(path.slice(0, 5).join("\n"))(variable) : parent;
+    return Array.isArray(items) ? grouped(items) : new Map();
+  };
   const visit = (now: unknown, was: unknown, path: Path): unknown => {
     if (!isScalar(now)) {
-      // A matrix's items may have been moved, and a point that was respelt would run again.
-      const items = isInMatrix(path) && Array.isArray(now) && Array.isArray(was) ? groupBy(was, meaningOf) : undefined;
       const earlier = (child: unknown, key: string): unknown => {
-        const alike = items?.get(meaningOf(child));
-        return items ? (alike?.find((each) => textOf(each) === textOf(child)) ?? alike?.[0]) : childOf(was, key);
+        const alike = (isScalar(child) && byMeaning([...path, key], was).get(meaningOf(child))) || [];
+        return alike.find((each) => textOf(each) === textOf(child)) ?? alike[0] ?? childOf(was, key);
       };
       return mapChildren(now, (child, key) => visit(child, earlier(child, key), [...path, key]));
     }

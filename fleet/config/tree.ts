@@ -24,3 +24,10 @@ export function mapChildren(parent: unknown, change: (child: unknown, key: strin
   if (!isRecord(parent)) return parent;
   return Object.fromEntries(Object.entries(parent).map(([key, child]) => [key, change(child, key)]));
 }
+
+/** A copy of the tree with that value there, or with none. */
+export function withValueAt(tree: unknown, [key, ...rest]: Path, value: unknown): unknown {
+  if (key === undefined) return value;
+  const entries = Object.entries({ ...(isRecord(tree) && tree), [key]: withValueAt(childOf(tree, key), rest, value) });
+  return Object.fromEntries(entries.filter(([, child]) => child !== undefined));
+}

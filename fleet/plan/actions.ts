@@ -108,7 +108,8 @@ export function chooseActions(
   const isIdle = (finding: Finding): boolean =>
     !keepsSpare(finding, input) && !working.has(finding.name) && guardOn(finding) === undefined;
   const isGoing = input.repair && input.ledger.isGoing;
-  const doubt = whyNothingGoes(input);
+  const doubtOf = ({ name }: Finding): string | undefined =>
+    whyNothingGoes(input) ?? (input.learnt?.kept?.includes(name) ? "its outputs are not saved" : undefined);
   const isWanted = (finding: Finding): boolean =>
     finding.slice !== undefined && !isGoing && (!isIdle(finding) || holdsResults(finding, input));
   // Pulumi creates before it deletes, so slices on their way out still count against what may be created now.
@@ -122,7 +123,7 @@ export function chooseActions(
   const mostPressing = (f: Finding): number[] => [f.slice?.pool.zone.length ?? 0, Number(!working.has(f.name))];
   for (const finding of sortBy(findings, mostPressing)) {
     const { slice, node, request, condition, inState } = finding;
-    const zone = (node ?? request)?.zone ?? "";
+    const [zone, doubt] = [(node ?? request)?.zone ?? "", doubtOf(finding)];
     if (finding.hiddenIn) {
       const unwanted = !isWanted(finding);
       plans.set(finding.name, { ...finding, zone: finding.hiddenIn, action: "wait", clear: false, unwanted });

@@ -2,12 +2,10 @@
 import type { TpuNode } from "../cloud.ts";
 import { doneReplicas, enabledRoles, type Gang, gangsOf, mayHaveStarted, slicesOf } from "../gangs.ts";
 import type { Ledger } from "../ledger.ts";
-import { roleIdOf } from "../roles.ts";
 import { launchDigest, wiringOf } from "../specs.ts";
 import { awaitedStages } from "../stages.ts";
 import { foldNames, naturalOrder, plural } from "../text.ts";
 import { isLive } from "./findings.ts";
-import { markOf } from "./memory.ts";
 import type { Plan, SlicePlan } from "./types.ts";
 
 export const isRemoved = ({ action, clear }: SlicePlan): boolean =>
@@ -62,8 +60,8 @@ function stopsOf(plan: Plan, before: Ledger): { stopped: string[]; restarted: st
   // These include the jobs that an earlier run meant to stop, and did not get to.
   const leaving = plan.ledger.pendingStops.map(({ replica }) => replica);
   // This run may be the first to learn of a finish, and its edit then sets other work.
-  const justFinished = ending.filter(
-    (name) => plan.ledger.past[name]?.finished === markOf(roleIdOf(name), before.desired),
+  const justFinished = ending.filter((name) =>
+    plan.ledger.runs[name]?.some(({ id, finished }) => finished && id === before.runs[name]?.at(-1)?.id),
   );
   const finished = new Set([...doneReplicas(before), ...doneReplicas(plan.ledger), ...justFinished]);
   const hasBegun = (name: string): boolean => mayHaveStarted(before, name) || Boolean(before.past[name]?.attempt);

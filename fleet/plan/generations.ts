@@ -6,7 +6,7 @@ import { layoutOf, locate, poolNameOf, sliceOf } from "../layout.ts";
 import type { Desired, Ledger, Placement } from "../ledger.ts";
 import { memo, once } from "../memo.ts";
 import { givenBy } from "../mounts.ts";
-import { neededReplicas, type Role, roleIdOf, rolesOf, workOf } from "../roles.ts";
+import { neededReplicas, type Role, roleIdOf, rolesOf } from "../roles.ts";
 import { launchDigest } from "../specs.ts";
 import type { PlanInput } from "./types.ts";
 
@@ -14,12 +14,12 @@ import type { PlanInput } from "./types.ts";
 function settingsOf(role: Role, desired: Desired): string {
   const { config, secrets, commits, setupKeys } = desired;
   const code = [commits[role.id], setupKeys?.[role.id]];
-  const all = (): unknown => [launchDigest(role, desired), workOf(role, desired), code, role.outputs, config.bucket];
+  const all = (): unknown => [launchDigest(role, desired), code, role.outputs, config.bucket];
   return memo(desired, `told of ${role.id}`, () => digest([all(), secrets, config.secrets]));
 }
 
 /** Returns what sums up a replica's part in the work of its hosts. */
-function dutyWriter({ desired, placements, finished, held }: Ledger): (replica: string, at: Placement) => string {
+function dutyWriter({ desired, placements, runs, finished, held }: Ledger): (replica: string, at: Placement) => string {
   const roles = rolesOf(desired.config);
   const ofRole = once((id: string) => {
     const role = roles.find((each) => each.id === id);
@@ -29,7 +29,8 @@ function dutyWriter({ desired, placements, finished, held }: Ledger): (replica: 
   const ofPool = once((name: string) => digest([desired.config.quota[name] && givenBy(desired.config.quota[name])]));
   const isHeld = new Set(held);
   return (replica, { hosts, attempt, port }) => {
-    const settings = [ofRole(roleIdOf(replica)), ofPool(poolNameOf(sliceOf(hosts)))];
+    const own = [runs[replica]?.at(-1)?.id, desired.pointCode?.[replica]?.snapshot.object];
+    const settings = [ofRole(roleIdOf(replica)), ofPool(poolNameOf(sliceOf(hosts))), ...own];
     return [replica, hosts, attempt, port, replica in finished, isHeld.has(replica), ...settings].join(" ");
   };
 }

@@ -1,54 +1,22 @@
-// What the ledger remembers of work that has been done: finishes, attempts and image builds.
+// What the ledger remembers besides its runs: failures, attempts and image builds.
 
 import { digest } from "../collections.ts";
 import { mayHaveStarted } from "../gangs.ts";
 import { locate } from "../layout.ts";
-import type { Failure } from "../ledger.ts";
-import { type Desired, type Ledger, type Placement, workMark } from "../ledger.ts";
-import { memo, once } from "../memo.ts";
-import type { Role } from "../roles.ts";
-import { roleIdOf, rolesOf, workOf } from "../roles.ts";
+import type { Desired, Failure, Ledger, Placement } from "../ledger.ts";
+import { memo } from "../memo.ts";
+import { type Role, roleIdOf, rolesOf } from "../roles.ts";
+import { desiredFor, type Run } from "../runs.ts";
 import { buildKey, launchDigest } from "../specs.ts";
 import type { PlanInputWithFacts as Input } from "./types.ts";
 
 const mostRemembered = 20_000;
 
-/** By role id. */
-export const workByRole = (desired: Desired): Map<string, string> =>
-  memo(desired, "work", () => new Map(rolesOf(desired.config).map((r) => [r.id, workOf(r, desired)])));
-
-/** The `workMark` of a role's work. */
-export function markOf(role: string, desired: Desired, saltedBy = desired): string {
-  const work = workByRole(desired).get(role) ?? "";
-  return memo(saltedBy, `mark of ${work}`, () => workMark(work, saltedBy));
-}
-
-/** By replica, the last work that it finished. */
-function lastFinishes({ ledger, facts }: Input): Map<string, string> {
-  const earlier = memo(ledger.past, "finishes", () =>
-    Object.entries(ledger.past).flatMap(([replica, { finished }]) => (finished ? [[replica, finished] as const] : [])),
-  );
-  const stored = memo(ledger.finished, "entries", () => Object.entries(ledger.finished));
-  return new Map([...earlier, ...stored, ...Object.entries(facts.finished)]);
-}
-
-/** A finish outlasts any edit that is undone, and counts whenever the replica has that work. */
-export function finishedOf(input: Input): Ledger["finished"] {
-  const { desired, ledger } = input;
-  // The SSH key, which salts a mark, may just have changed.
-  const marksOf = once((role: string) => [markOf(role, desired), markOf(role, desired, ledger.desired)] as const);
-  const finished: Ledger["finished"] = {};
-  for (const [replica, mark] of lastFinishes(input)) {
-    const marks = marksOf(roleIdOf(replica));
-    if (marks.includes(mark)) finished[replica] = marks[0];
-  }
-  return finished;
-}
-
-/** Changes with any edit that could cure a failure. */
-export function failureMark(role: Role, desired: Desired): string {
-  const settings = (): unknown[] => [launchDigest(role, desired), workOf(role, desired), role.restarts, role.timeout];
-  return memo(desired, `failure of ${role.id}`, () => digest([desired.privateKey, settings()]));
+/** Changes with a new run, and with any edit that could cure a failure. */
+export function failureMark(replica: string, role: Role, all: Desired, run: Run | undefined): string {
+  const desired = desiredFor(replica, all);
+  const settings = (): unknown[] => [desired.privateKey, launchDigest(role, desired), role.restarts, role.timeout];
+  return `${memo(desired, `failure of ${role.id}`, () => digest(settings()))} ${run?.id}`;
 }
 
 /** A `restart` takes no lock, so it can start a replica again while its failure is being recorded. */
@@ -56,12 +24,14 @@ export const failedLast = (failure: Failure | undefined, latestAttempt = 0): boo
   failure !== undefined && latestAttempt <= (failure.attempt ?? latestAttempt);
 
 /** A failure stands until its role is edited, a person has it tried again, or it is excused. */
-export function failedOf({ desired, ledger, facts }: Input): Ledger["failed"] {
+export function failedOf({ desired, ledger, facts }: Input, chosen: ReadonlyMap<string, Run>): Ledger["failed"] {
   const roles = new Map(rolesOf(desired.config).map((role) => [role.id, role]));
   const stands = ([replica, failure]: [string, Failure]): boolean => {
     const role = roles.get(roleIdOf(replica));
     const isRetried = !failedLast(failure, facts.attempts[replica]) || facts.excused?.includes(replica);
-    return role !== undefined && failure.mark === failureMark(role, desired) && !isRetried;
+    return (
+      role !== undefined && failure.mark === failureMark(replica, role, desired, chosen.get(replica)) && !isRetried
+    );
   };
   const standing = new Map(Object.entries({ ...ledger.failed, ...facts.failed }).filter(stands));
   // Each was recorded after the one that it needs.
@@ -81,23 +51,15 @@ export function lastAttempt(replica: string, { ledger, facts, statuses }: Input)
   return Math.max(presumed, ...known.map((each) => each ?? 0));
 }
 
-export function pastOf(
-  placements: Readonly<Record<string, Placement>>,
-  finished: Ledger["finished"],
-  input: Input,
-): Ledger["past"] {
-  const { ledger } = input;
-  const finishes = lastFinishes(input);
-  const leaving = Object.keys(ledger.placements).filter((replica) => !(replica in placements));
-  const otherWork = [...finishes.keys()].filter((replica) => !(replica in finished));
-  const learnt = Object.keys(input.facts.finished);
-  const past: Ledger["past"] = {};
-  const replicas = new Set([...Object.keys(ledger.past), ...leaving, ...otherWork, ...learnt]);
-  for (const replica of [...replicas].slice(-mostRemembered)) {
-    const attempt = replica in placements ? (ledger.past[replica]?.attempt ?? 0) : lastAttempt(replica, input);
-    past[replica] = { attempt, finished: replica in finished ? undefined : finishes.get(replica) };
-  }
-  return past;
+export function pastOf(placements: Readonly<Record<string, Placement>>, input: Input): Ledger["past"] {
+  const { ledger, facts } = input;
+  const seen = new Set([...Object.keys(ledger.placements), ...Object.keys(facts.attempts)]);
+  const news = [...seen].flatMap((replica) => {
+    const attempt = replica in placements ? undefined : lastAttempt(replica, input);
+    return attempt && attempt !== ledger.past[replica]?.attempt ? [[replica, { attempt }] as const] : [];
+  });
+  if (news.length === 0) return ledger.past;
+  return Object.fromEntries([...Object.entries(ledger.past), ...news].slice(-mostRemembered));
 }
 
 /** Those of the roles that run now, or would again if the edit on trial failed. */

@@ -57,13 +57,13 @@ function inPool(plan: SlicePlan, { desired, ledger }: PlanInput): Omission | und
 }
 
 /** Under `idle: release`, a slice goes when its work does. */
-function inRoles(plan: SlicePlan, { desired, ledger }: PlanInput): Omission | undefined {
+function inRoles(plan: SlicePlan, { desired, ledger, learnt }: PlanInput): Omission | undefined {
   if (!plan.slice || !plan.unwanted || !isLive(plan)) return undefined;
   const [was, now] = [rolesOf(ledger.desired.config), rolesOf(desired.config)];
   const idle = `${poolNameOf(plan.name)} has idle: release`;
   for (const [replica, { hosts }] of Object.entries(ledger.placements)) {
     const before = bySlice(hosts).has(plan.name) && was.find(({ id }) => id === roleIdOf(replica));
-    if (!before || before.serves) continue;
+    if (!before || before.serves || learnt?.ended?.has(replica)) continue;
     const path = ["deployments", before.deployment, "roles", before.name];
     const role = now.find(({ id }) => id === before.id);
     const deployment = desired.config.deployments[before.deployment];

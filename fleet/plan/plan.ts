@@ -5,17 +5,18 @@ import { reportOf } from "../host-status.ts";
 import { bySlice, layoutOf, locate } from "../layout.ts";
 import { isSamePlan, type Ledger, type Placement, type SliceEntry } from "../ledger.ts";
 import { place } from "../placement.ts";
-import { type Role, roleIdOf, rolesOf, servedReplica, withIdleHelpers } from "../roles.ts";
+import { type Role, roleIdOf, rolesOf, servedReplica } from "../roles.ts";
 import { lastEndpointsOf } from "../specs.ts";
-import { awaitedStages, blockedRoles, isPaused } from "../stages.ts";
+import { awaitedStages, blockedRoles, doneAmong, isPaused } from "../stages.ts";
 import { chooseActions, isCondemned, needsCreate, offersOf } from "./actions.ts";
 import { isRemoved } from "./costs.ts";
 import { condemningChanges, findSlices } from "./findings.ts";
 import { generationsOf } from "./generations.ts";
 import { lineUpOf } from "./line-up.ts";
-import { buildsOf, failedOf, finishedOf, lastAttempt, pastOf } from "./memory.ts";
+import { buildsOf, failedOf, lastAttempt, pastOf } from "./memory.ts";
 import { refusalsOf, warningsOf } from "./objections.ts";
 import { assignPorts } from "./ports.ts";
+import { assignRuns, chooseRuns } from "./runs.ts";
 import { pendingStopsOf } from "./stops.ts";
 import type { Finding, PlanInputWithFacts as Input, Plan, PlanInput, SlicePlan } from "./types.ts";
 
@@ -29,10 +30,11 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
   const roles = rolesOf(desired.config).filter((role) => role.enabled && !(input.repair && ledger.isGoing));
   const findings = new Map(found.map((finding) => [finding.name, finding]));
 
-  const finished = finishedOf(input);
-  const done = withIdleHelpers(new Set(Object.keys(finished)), roles);
+  const choice = chooseRuns(found, input);
+  const { finished } = choice;
+  const done = doneAmong(roles, { ...ledger, ...choice });
   const lastEndpoints = lastEndpointsOf(done, roles, ledger, (slice) => findings.get(slice)?.node);
-  const failed = failedOf(input);
+  const failed = failedOf(input, choice.chosen);
   const needsSeat = seatTest(roles, done, failed);
   const blocked = blockedRoles(roles, new Set(Object.keys(failed)));
   const paused = new Set(roles.filter((role) => blocked.has(role.id) || isPaused(role, { finished, failed })));
@@ -58,6 +60,10 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
   const among = (some: ReadonlyMap<string, unknown>): Record<string, Placement> =>
     Object.fromEntries(Object.entries(assigned).filter(([replica]) => some.has(replica)));
   const placements = among(seats);
+  const listsOutputs = new Set(roles.flatMap(({ id, outputs }) => (outputs.length > 0 ? id : [])));
+  const withOutputs = new Set(
+    [...seats].flatMap(([replica, hosts]) => (listsOutputs.has(roleIdOf(replica)) ? [...bySlice(hosts).keys()] : [])),
+  );
   const { trial, former, held, dropped, releaseAt } = { ...ledger, ...input.rollout };
   const confirmed = {
     releaseAt: desired.config.limits.expires,
@@ -68,13 +74,14 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
     ...ledger,
     ...{ desired, trial, former, dropped, held: held.filter((replica) => replica in placements) },
     ...(input.repair ? { releaseAt } : confirmed),
-    slices: entriesOf(slices, input),
+    slices: entriesOf(slices, withOutputs, input),
     formerZones: formerZonesOf(slices, input),
     placements,
+    runs: assignRuns(choice, Object.keys(assigned), input),
     finished,
     failed,
     lastEndpoints,
-    past: pastOf(placements, finished, input),
+    past: pastOf(placements, input),
     restarted: Object.fromEntries(Object.entries(ledger.restarted).filter(([replica]) => replica in placements)),
     builds: buildsOf(ledger, [desired, former]),
   };
@@ -153,7 +160,11 @@ function placementsOf(
   );
 }
 
-function entriesOf(slices: readonly SlicePlan[], input: Input): Record<string, SliceEntry> {
+function entriesOf(
+  slices: readonly SlicePlan[],
+  withOutputs: ReadonlySet<string>,
+  input: Input,
+): Record<string, SliceEntry> {
   const { ledger, applied, repair, isUnderWay } = input;
   const entries = slices.map((plan): [string, SliceEntry] => {
     const { name, zone, node, request, action, condition, holds, hiddenIn, unsaved } = plan;
@@ -162,12 +173,16 @@ function entriesOf(slices: readonly SlicePlan[], input: Input): Record<string, S
     if (hiddenIn && before) return [name, before];
     const occupied = (node ?? request)?.zone;
     const isGoing = isRemoved(plan) || isCondemned(plan, input);
+    const ifStill = (id: string | undefined): string | undefined => (id === node?.id ? id : undefined);
+    const isEmptied = repair && condition === "ready" && !repair.unsaved?.includes(name);
     const entry = {
       zone,
       node: condition === "ready" ? node?.id : holds && !needsCreate(plan) ? before?.node : undefined,
       deleting: isGoing ? node?.id : undefined,
       isRunDeleting: (repair ? isUnderWay && before?.isRunDeleting : isRemoved(plan)) || undefined,
-      toReplace: before?.toReplace === node?.id ? before?.toReplace : undefined,
+      toReplace: ifStill(before?.toReplace),
+      mayHoldOutputs: withOutputs.has(name) ? node?.id : isEmptied ? undefined : ifStill(before?.mayHoldOutputs),
+      discards: isGoing && input.discardsResults ? node?.id : ifStill(before?.discards),
       asked: before?.asked ?? (action === "request" ? 1 : undefined),
       replacing: node && condemningChanges(node, name, input).length > 0 ? node.id : undefined,
       leaving: occupied === zone ? undefined : occupied,

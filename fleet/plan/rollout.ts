@@ -1,5 +1,6 @@
 // A bad edit must not reach every replica. So it goes to one canary of each role first, while the others are held as
 // they are, and it is undone if that fails. A role with a `ready` command then gets it one replica at a time.
+
 import { digest, groupBy, sortBy } from "../collections.ts";
 import type { GangView, Views } from "../gang-state.ts";
 import { enabledRoles, type Gang, gangsOf, targetsOfGang } from "../gangs.ts";
@@ -12,6 +13,7 @@ import { type Role, roleIdOf, rolesOf } from "../roles.ts";
 import { withoutSecrets } from "../secrets.ts";
 import { restartingSettings } from "../specs.ts";
 import { foldNames, span } from "../text.ts";
+import { lastSerial } from "./runs.ts";
 import type { Plan, Rollout } from "./types.ts";
 
 /** A Ray role is one cluster, and a sweep's points do not stand in for each other. */
@@ -75,10 +77,10 @@ export function beginRollout({ ledger, slices }: Plan, before: Ledger, statuses:
   const namesOf = (some: readonly Gang[]): string[] => some.map(({ replica }) => replica);
   if (canaries.length === 0 || accessOf(desired) !== accessOf(former))
     return { ...none, held: namesOf(running.filter(({ role }) => rolls(role))) };
-  const { releaseAt } = before.trial ?? before;
+  const { releaseAt, serial } = before.trial ?? { ...before, serial: lastSerial(before.runs) };
   return {
     ...none,
-    trial: { roles: canaries.map(({ role }) => role.id), canaries: namesOf(canaries), releaseAt },
+    trial: { roles: canaries.map(({ role }) => role.id), canaries: namesOf(canaries), releaseAt, serial },
     former,
     held: namesOf(running.filter((gang) => !canaries.includes(gang))),
   };

@@ -42,7 +42,7 @@ export function summarize(plan: Plan): FleetSummary {
       foldNames(places.sort(naturalOrder())),
       waiting > 0 && `${waiting} ${isPaused(role, plan.ledger) ? "paused" : `waiting for ${awaited}`}`,
       failed > 0 && `${failed} failed (restart --failed tries again)`,
-      finished > 0 && `${finished} finished (change runId to run again)`,
+      finished > 0 && `${finished} finished (up --rerun runs again)`,
     ];
     return [role.id, parts.filter(Boolean).join("; ") || "no replicas"];
   });

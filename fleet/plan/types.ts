@@ -4,6 +4,7 @@ import type { Facts, WatchdogFacts } from "../facts.ts";
 import type { Statuses } from "../host-status.ts";
 import type { Slice } from "../layout.ts";
 import type { Desired, Ledger } from "../ledger.ts";
+import type { Runs } from "../runs.ts";
 import type { Shortages } from "../shortage.ts";
 
 export interface PlanInput {
@@ -17,6 +18,12 @@ export interface PlanInput {
   readonly statuses?: Statuses;
   /** What a person's run has learnt from the hosts. */
   readonly learnt?: Facts;
+  /** What the runs' saved records add to the plan. */
+  readonly records?: Runs;
+  /** Replicas that a person wants new runs of. */
+  readonly reruns?: { readonly replicas: readonly string[]; readonly by: string };
+  /** A person lets go of whatever outputs are on the slices that this plan deletes. */
+  readonly discardsResults?: boolean;
   /** Absent in a person's run. */
   readonly repair?: WatchdogFacts;
   /** How far the last edit is to get. By default, as far as in `ledger`. */

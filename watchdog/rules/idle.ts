@@ -2,11 +2,12 @@
 
 import { sum } from "../../fleet/collections.ts";
 import type { GangView } from "../../fleet/gang-state.ts";
-import { enabledRoles, slicesOf } from "../../fleet/gangs.ts";
+import { enabledRoles, gangsOf, slicesOf } from "../../fleet/gangs.ts";
 import type { History, ReplicaHistory } from "../../fleet/history.ts";
 import { isBeingSetUp } from "../../fleet/host-status.ts";
 import { isUpFor } from "../../fleet/next-step.ts";
-import { foldNames } from "../../fleet/text.ts";
+import type { Plan } from "../../fleet/plan/types.ts";
+import { foldNames, namesOf } from "../../fleet/text.ts";
 import { type TroubleKind, troubleKinds } from "../trouble-kinds.ts";
 import type { Draft, Situation } from "./draft.ts";
 import { nextWords } from "./jobs/outages.ts";
@@ -60,6 +61,23 @@ export function flagIdleGangs(draft: Draft<History["announced"]>, jobs: History[
       : (provisional && past.outage?.at) || idleSince;
     draft.troubles.push({ key, kind, replica, slice: gang.slice.name, reason, next, since, provisional });
   }
+}
+
+const noWorkMs = 60 * 60_000;
+/** In `idle`, where every other key is a replica. */
+const wholeFleet = "the fleet";
+
+/** Under `idle: keep` a fleet outlasts its work, which is easy to forget. */
+export function flagIdleFleet(draft: Draft<History["announced"]>, { ledger, slices }: Plan): void {
+  const { before, now } = draft.seen;
+  const billing = slices.filter(({ action, unsaved }) => action === "keep" && !unsaved);
+  if (ledger.isGoing || billing.length === 0 || gangsOf(ledger).size > 0) return;
+  const since = before.announced.idle[wholeFleet] ?? now;
+  draft.history.idle[wholeFleet] = since;
+  if (!draft.isDue(since + noWorkMs)) return;
+  const reason = `the fleet has had no work for an hour, while ${namesOf(billing)} bills`;
+  const next = "give it work, set idle: release, or run tpu-fleet down";
+  draft.troubles.push({ key: "no-work", kind: "no-work", reason, next, since });
 }
 
 function troubleOf(

@@ -5,6 +5,7 @@ import { enabledRoles } from "../../../fleet/gangs.ts";
 import type { ReplicaHistory } from "../../../fleet/history.ts";
 import type { Failure } from "../../../fleet/ledger.ts";
 import { failedLast, failureMark } from "../../../fleet/plan/memory.ts";
+import { runOf } from "../../../fleet/runs.ts";
 import { isPaused } from "../../../fleet/stages.ts";
 import { plural } from "../../../fleet/text.ts";
 import type { TroubleKind } from "../../trouble-kinds.ts";
@@ -19,8 +20,8 @@ const keptMs = 60 * 60_000;
 export function failureOf(draft: JobsDraft, view: GangView, past: ReplicaHistory): Failure | undefined {
   const { outage, attempt } = past;
   const { ledger } = draft.seen;
-  const { role, slice } = view.gang;
-  const failure = { mark: failureMark(role, ledger.desired), attempt };
+  const { replica, role, slice } = view.gang;
+  const failure = { mark: failureMark(replica, role, ledger.desired, runOf(replica, role, ledger)), attempt };
   const needs = view.gang.needs.find((other) => failedLast(ledger.failed[other], draft.history[other]?.attempt));
   if (needs && (view.state === "waiting" || (outage?.step && view.state !== "unknown"))) return { ...failure, needs };
   if (outage?.step !== "give-up" || view.state === "unknown" || outage.key !== outageKey(view)) return undefined;
@@ -40,7 +41,9 @@ export function flagFailures({ seen: { ledger }, history, troubles }: JobsDraft,
     const failed = role.replicas.filter(
       (replica) => failedLast(ledger.failed[replica], history[replica]?.attempt) && !excused.includes(replica),
     );
-    const next = `fix it and run up, or run tpu-fleet restart --failed ${role.id}`;
+    const fix =
+      role.points && role.workdir ? `run tpu-fleet up ${failed[0]} --new-code for that point alone` : "run up";
+    const next = `fix it and ${fix}, or run tpu-fleet restart --failed ${role.id}`;
     const whyOf = (replica: string): string =>
       ledger.failed[replica]?.needs
         ? `it needs ${ledger.failed[replica].needs}`

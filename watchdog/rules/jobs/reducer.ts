@@ -5,9 +5,11 @@ import type { GangView } from "../../../fleet/gang-state.ts";
 import { enabledRoles, mayHaveStarted, slicesOf } from "../../../fleet/gangs.ts";
 import { type History, newReplicaHistory, type ReplicaHistory } from "../../../fleet/history.ts";
 import { sliceOf } from "../../../fleet/layout.ts";
-import type { Ledger } from "../../../fleet/ledger.ts";
+import type { Desired, Ledger } from "../../../fleet/ledger.ts";
 import { memo } from "../../../fleet/memo.ts";
-import { failedLast, markOf } from "../../../fleet/plan/memory.ts";
+import { failedLast } from "../../../fleet/plan/memory.ts";
+import type { Role } from "../../../fleet/roles.ts";
+import { desiredFor, laterRunId, runNamed, runOf, tokenOf } from "../../../fleet/runs.ts";
 import { launchDigest } from "../../../fleet/specs.ts";
 import { foldNames, span } from "../../../fleet/text.ts";
 import { type Decided, Draft, type Situation } from "../draft.ts";
@@ -44,7 +46,7 @@ export function reduceJobs(seen: Situation, decided: SlicesDecided): JobsDecided
   const { gangs, learnt, running, outcomes } = seen;
   for (const [replica, past] of Object.entries(draft.history)) {
     past.attempt = Math.max(past.attempt, learnt.attempts[replica] ?? 0);
-    if (gangs.get(replica)?.state !== "finished") past.finished ??= learnt.finished[replica];
+    noteFinishElsewhere(seen, replica, past);
     if (past.doubts) settleDoubts(draft, decided, replica, past);
     if (gangs.has(replica) || replica in seen.ledger.placements) continue;
     noteRunTime(draft, undefined, past);
@@ -100,28 +102,44 @@ export function reduceJobs(seen: Situation, decided: SlicesDecided): JobsDecided
 /** The counts start again when a person changes a role. No rule looks at the `resting`, which are most of a sweep. */
 function currentJobs(seen: Situation): Record<"active" | "resting", History["jobs"]> {
   const { ledger, gangs, learnt, before } = seen;
-  const { desired } = ledger;
   const [active, resting]: [History["jobs"], History["jobs"]] = [{}, {}];
   for (const role of enabledRoles(ledger)) {
-    const mark = markOf(role.id, desired);
-    // The key salts it, since the settings hold secrets and this is written to disk.
-    const settings = (): string =>
-      digest([
-        desired.privateKey,
-        launchDigest(role, desired),
-        role.restarts,
-        ...(role.after.length > 0 ? [mark] : []),
-      ]);
-    const launch = memo(desired, `settings of ${role.id}`, settings);
+    const usual = settingsMark(role, ledger.desired, ledger);
     for (const replica of role.replicas) {
       const past = before.jobs[replica];
-      if (role.points && !past && !gangs.has(replica) && !(replica in learnt.finished)) continue;
-      const finished = past?.finished === mark ? mark : undefined;
-      if (past?.launch !== launch) active[replica] = { ...newReplicaHistory(launch, past?.attempt), finished };
-      else (finished && isAtRest(replica, past, seen) ? resting : active)[replica] = past;
+      if (role.points && !past && !gangs.has(replica) && !(replica in learnt.runs)) continue;
+      // Most of a sweep has finished, and must cost a round next to nothing.
+      if (past?.finished && role.points && replica in ledger.finished && isAtRest(replica, past, seen)) {
+        resting[replica] = past;
+        continue;
+      }
+      const own = desiredFor(replica, ledger.desired);
+      const launch =
+        (own === ledger.desired ? usual : settingsMark(role, own, ledger)) + laterRunId(replica, role, ledger);
+      const finish = past?.finished ? runNamed(past.finished, replica, ledger) : undefined;
+      const finished = finish?.id === runOf(replica, role, ledger).id ? past?.finished : undefined;
+      const isSame = past && (past.launch === launch || replica in ledger.finished) && finished === past.finished;
+      active[replica] = isSame ? past : { ...newReplicaHistory(launch, past?.attempt), finished };
     }
   }
   return { active, resting };
+}
+
+/** The key salts it, since the settings hold secrets and this is written to disk. 0.2.0 added a later stage's work. */
+function settingsMark(role: Role, desired: Desired, { oldWork }: Ledger): string {
+  const old = role.after.length > 0 ? [oldWork[role.id]?.mark] : [];
+  const settings = (): string => digest([desired.privateKey, launchDigest(role, desired), role.restarts, ...old]);
+  return memo(desired, `settings of ${role.id}`, settings);
+}
+
+/** A replica may finish on hosts that it is leaving. A finish whose outputs have been lost is taken back. */
+function noteFinishElsewhere({ ledger, gangs, learnt }: Situation, replica: string, past: ReplicaHistory): void {
+  const view = gangs.get(replica);
+  if (view?.state === "finished") return;
+  const { id } = ledger.runs[replica]?.at(-1) ?? {};
+  const finish = learnt.runs[replica]?.find((run) => run.finished && run.id === id);
+  if (finish) past.finished ??= tokenOf(finish);
+  else if (view && view.state !== "unknown" && view.gang.role.outputs.length > 0) past.finished = undefined;
 }
 
 const isAtRest = (replica: string, past: ReplicaHistory, { ledger, gangs, learnt }: Situation): boolean =>
@@ -155,7 +173,7 @@ function noteFinished({ seen, events }: JobsDraft, view: GangView, past: Replica
   const { replica, slice, role } = view.gang;
   if (past.finished) return;
   Object.assign(past, {
-    finished: markOf(role.id, seen.ledger.desired),
+    finished: tokenOf(runOf(replica, role, seen.ledger)),
     failures: 0,
     relapses: undefined,
     outage: undefined,

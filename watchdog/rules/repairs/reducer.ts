@@ -62,7 +62,7 @@ export function reduceRepairs(seen: Situation, cloud: Cloud, slices: SlicesDecid
   const isUnderWay = Boolean(seen.lockHolder || repairUnderWay(seen));
   const input = { desired, cloud, ledger, applied, statuses, shortages: draft.history.shortages, now };
   const plan = planFleet(
-    { ...input, rollout, isUnderWay, repair: facts },
+    { ...input, rollout, isUnderWay, records: seen.records, repair: facts },
     desired === ledger.desired ? findings : undefined,
   );
   savePlan(draft, plan.ledger);

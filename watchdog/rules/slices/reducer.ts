@@ -80,8 +80,7 @@ export function reduceSlices(seen: Situation): SlicesDecided {
 function tendReplacement({ seen, condemned }: SlicesDraft, finding: Finding): void {
   const { name, node } = finding;
   if (!node || isChanging(node) || seen.ledger.slices[name]?.toReplace !== node.id) return;
-  // The command has saved the jobs' evidence.
-  condemned.push({ finding, why: "someone ran tpu-fleet replace" });
+  condemned.push({ finding, why: "someone ran tpu-fleet replace", drains: true });
 }
 
 export function deadNodes({ byName }: History["slices"]): string[] {

@@ -43,7 +43,7 @@ export function hasSaved(draft: SlicesDraft, { name, slice }: Finding, node: Tpu
   const isHere = (action: Action): boolean => "targets" in action && action.targets[0]?.node.id === node.id;
   const isBusy = running.some(isHere);
   const isDone = (target: Target): boolean =>
-    reportOf(target, statuses) !== undefined && unsavedOn(target, statuses).length === 0;
+    reportOf(target, statuses) !== undefined && unsavedOn([target], statuses).length === 0;
   if (parts.length === 0 && !isBusy && targets.every(isDone)) return true;
 
   const past = draft.of(name);

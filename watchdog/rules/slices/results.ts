@@ -5,7 +5,9 @@ import { backoffMs, scatter } from "../../../fleet/backoff.ts";
 import { slicesInUse } from "../../../fleet/gangs.ts";
 import type { Target } from "../../../fleet/host-status.ts";
 import { isBeingSetUp, jobsOn, reportOf, targetsOn } from "../../../fleet/host-status.ts";
-import { unsavedOn } from "../../../fleet/results.ts";
+import { describeUnmatched, unmatchedIn, unsavedOn } from "../../../fleet/results.ts";
+import { roleIdOf } from "../../../fleet/roles.ts";
+import { parseToken } from "../../../fleet/runs.ts";
 import type { SlicesDraft } from "./reducer.ts";
 
 const copyEveryMs = 30_000;
@@ -27,25 +29,40 @@ export function tendResults(draft: SlicesDraft): void {
   const inUse = slicesInUse(draft.seen.ledger);
   for (const [slice, node] of nodes)
     tendSlice(draft, slice, targetsOn(node, slice), saving.has(slice), inUse.has(slice));
+  for (const unmatched of unmatchedIn(draft.seen.statuses)) {
+    const { replica, slices, leftMs } = unmatched;
+    draft.isDue(draft.seen.now + leftMs);
+    for (const slice of slices) draft.unsaved.add(slice);
+    const next = `its slice is kept for an hour: correct outputs and run up, or copy the files with tpu-fleet cp`;
+    const [key, reason] = [`unmatched/${roleIdOf(replica)}`, describeUnmatched(unmatched)];
+    draft.troubles.push({ key, kind: "no-outputs", replica, reason, next });
+  }
 }
 
 function tendSlice(draft: SlicesDraft, slice: string, targets: Target[], isSaving: boolean, isInUse: boolean): void {
-  const { statuses, settings, applied } = draft.seen;
+  const { statuses, settings, applied, ledger } = draft.seen;
   const past = draft.of(slice);
-  const held = targets.flatMap((target) => unsavedOn(target, statuses).map((each) => ({ ...each, target })));
+  const held = unsavedOn(targets, statuses);
   if (held.length > 0 || targets.every((target) => reportOf(target, statuses))) past.unsaved = held.length > 0;
   else past.unsaved = isInUse || (past.unsaved ?? lastReached(applied, targets[0]?.host) === past.node);
   if (past.unsaved) draft.unsaved.add(slice);
   if (held.length === 0) past.saves = undefined;
 
-  const jobs = held.flatMap(({ target, replica, needsCopy }) => {
+  const isRunning = (target: Target, replica: string, run: string | undefined): boolean =>
+    jobsOn(target, statuses).some(
+      (job) => job.replica === replica && parseToken(job.work ?? "")?.id === run && job.state === "running",
+    );
+  const jobs = held.flatMap(({ target, replica, run, needsCopy }) => {
     const withOutputs = isOver(draft, slice, target, replica);
-    return withOutputs || (needsCopy && isCopyDue(draft, slice, target, replica))
+    // A host saves a replica's earlier runs whole, whatever it is asked for.
+    const isEarlier =
+      ledger.runs[replica]?.slice(0, -1).some(({ id }) => id === run) && !isRunning(target, replica, run);
+    return withOutputs || isEarlier || (needsCopy && isCopyDue(draft, slice, target, replica))
       ? { target, replica, withOutputs }
       : [];
   });
   const { count = 0, at = 0, error } = past.saves ?? {};
-  if (count > failuresTolerated || error?.includes("past the limit")) {
+  if (count > failuresTolerated || (error && held.some(({ outputs }) => outputs === "partly"))) {
     const reason = `the results on ${slice} cannot be saved: ${error}`;
     const next = "it is not released until they are; copy them with tpu-fleet cp, and remove them there";
     draft.troubles.push({ key: `unsaved/${slice}`, kind: "unsaved", slice, reason, next });

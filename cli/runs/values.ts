@@ -1,30 +1,26 @@
-// The top-level values of the small JSON files among a replica's outputs. Its host packs those by themselves.
+// The top-level values of the small JSON files among a run's outputs. Its host packs those by themselves.
 import { pipeline } from "node:stream/promises";
-import pLimit from "p-limit";
 import { Parser, type ReadEntry } from "tar";
-import { listResults, type ResultPart } from "../../cloud/storage/results.ts";
+import { z } from "zod";
+import type { ResultPart } from "../../cloud/storage/results.ts";
 import { isRecord, parseJson } from "../../fleet/collections.ts";
-import { latestArchives } from "../../fleet/results.ts";
-import type { LiveSession } from "../shared/connect.ts";
-import type { Values } from "./rows.ts";
+import { mask } from "../../fleet/secrets.ts";
+import { harmless } from "../../host/terminal-text.ts";
+
+export const valuesSchema = z.record(z.string(), z.union([z.string(), z.number(), z.boolean(), z.null()]));
+export type Values = Readonly<z.infer<typeof valuesSchema>>;
 
 const mostValues = 50;
 const mostBytes = 65 * 1024;
 
-export async function readValues(
-  { store, slices }: LiveSession,
-  replicas: readonly string[],
-): Promise<Map<string, Values>> {
-  const archives = latestArchives(await listResults({ store, google: slices.google }, "values"));
-  const read = async (replica: string): Promise<[string, Values]> => {
-    // Usually only one rank writes any, and it is the lowest that does.
-    for (const { part } of archives.get(replica) ?? []) {
-      const values = valuesIn(await filesIn(part));
-      if (Object.keys(values).length > 0) return [replica, values];
-    }
-    return [replica, {}];
-  };
-  return new Map(await pLimit(32).map(replicas, read));
+export const readValues = async (part: ResultPart): Promise<Values> => valuesIn(await filesIn(part));
+
+export function safeValues(values: Values, secrets: readonly string[]): Values {
+  const clean = (text: string): string => mask(harmless(text), secrets);
+  // A number is masked only if it is a secret as a whole: a loss may have a PIN's digits in it by chance.
+  const cleanValue = (value: Values[string]): Values[string] =>
+    typeof value === "string" ? clean(value) : clean(String(value)) === "[secret]" ? "[secret]" : value;
+  return Object.fromEntries(Object.entries(values).map(([key, value]) => [clean(key), cleanValue(value)]));
 }
 
 async function filesIn(part: ResultPart): Promise<Map<string, string>> {

@@ -1,0 +1,73 @@
+// Gathers what `jobs` shows: the hosts' word if there is a fleet, and what has been saved.
+
+import { UserError } from "../../fleet/errors.ts";
+import type { History } from "../../fleet/history.ts";
+import { selectedStack } from "../../stack/pulumi.ts";
+import { lookOnce } from "../../watchdog/onlooker.ts";
+import { listRuns, openRuns, type RunSource, readContents, sourceOf } from "../runs/read.ts";
+import { type SavedReplica, selectSaved } from "../runs/saved-runs.ts";
+import type { LiveSession } from "../shared/connect.ts";
+import { select } from "../shared/selection.ts";
+import { type Evidence, type JobRow, rowsOf, type Subject } from "./rows.ts";
+
+interface Scope {
+  readonly stack?: string;
+  readonly all?: boolean;
+  readonly attempts?: boolean;
+}
+
+export async function readRows(
+  session: LiveSession | undefined,
+  selectors: readonly string[],
+  scope: Scope,
+): Promise<JobRow[]> {
+  if (!session) return readSavedRows(await openRuns(scope.stack ?? (await selectedStack())), selectors, scope);
+  const { ledger, store, slices } = session;
+  // With --all, a selector may name a role that has left the config.
+  const { replicas, gangHosts } = select(ledger, scope.all ? [] : selectors);
+  const round = await lookOnce(session, gangHosts, 1000);
+  const source = sourceOf({ store, google: slices.google }, round.decision.plan?.ledger ?? ledger);
+  const saved = await listRuns(source, "values");
+  const configured = replicas.filter((replica) => round.decision.replicas.has(replica));
+  const named = scope.all ? new Set(selectSaved(saved, selectors)) : undefined;
+  const shown = named ? [...new Set([...configured.filter((each) => named.has(each)), ...named])] : configured;
+  return rowsFrom(source, saved, shown, scope, { round, history: round.decision.history });
+}
+
+/** Without --all, of the replicas that the last fleet had. */
+export async function readSavedRows(
+  source: RunSource,
+  selectors: readonly string[],
+  scope: Scope,
+  history?: History,
+): Promise<JobRow[]> {
+  const saved = await listRuns(source, "values");
+  if (saved.size === 0 && !history)
+    throw new UserError("This stack has no fleet, and no saved runs. Launch one with: tpu-fleet up --confirm");
+  const named = selectSaved(saved, selectors);
+  const chosen = new Set(named);
+  const last = Object.keys(source.fleet?.current ?? {}).filter((replica) => chosen.has(replica));
+  return rowsFrom(source, saved, scope.all || last.length === 0 ? [...new Set([...last, ...named])] : last, scope, {
+    history,
+  });
+}
+
+async function rowsFrom(
+  source: RunSource,
+  saved: ReadonlyMap<string, SavedReplica>,
+  replicas: readonly string[],
+  scope: Scope,
+  watched: Pick<Evidence, "round" | "history">,
+): Promise<JobRow[]> {
+  const subjects = replicas.flatMap((replica): Subject[] => {
+    const { runs = [], current } = saved.get(replica) ?? {};
+    const earlier = scope.all ? runs.filter((run) => run !== current && (run.logs.length > 0 || run.isFinished)) : [];
+    return [...earlier.map((run) => ({ replica, run, isCurrent: false })), { replica, run: current, isCurrent: true }];
+  });
+  const contents = await readContents(
+    source,
+    subjects.flatMap(({ run }) => run ?? []),
+    true,
+  );
+  return rowsOf(subjects, { ...contents, ...source, ...watched }, scope.attempts);
+}

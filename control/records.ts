@@ -1,0 +1,53 @@
+// Reads what has outlasted hosts and fleets, for a plan that may not know of it.
+import type { Cloud } from "../fleet/cloud.ts";
+import { groupBy } from "../fleet/collections.ts";
+import { ApiError } from "../fleet/errors.ts";
+import { locate } from "../fleet/layout.ts";
+import type { Ledger } from "../fleet/ledger.ts";
+import { roleIdOf } from "../fleet/roles.ts";
+import { type LastFleet, lastFleetOf, lastFleetSchema, parseRecordName, runsRecorded } from "../fleet/run-records.ts";
+import type { Runs } from "../fleet/runs.ts";
+import type { Ports, Store } from "./ports.ts";
+import { readStored } from "./stored.ts";
+
+const lastFleetFile = "runs.json";
+/** Past this many, it is quicker to list a whole role's. */
+const mostListedAlone = 16;
+
+export const readLastFleet = async (store: Store): Promise<LastFleet | undefined> =>
+  (await readStored(store, lastFleetFile, lastFleetSchema.parse)).value;
+
+export const writeLastFleet = (store: Store, ledger: Ledger): Promise<void> =>
+  store.put(lastFleetFile, JSON.stringify(lastFleetOf(ledger)));
+
+/** A new fleet's plan begins with the runs of the stack's last. */
+export async function withEarlierRuns(store: Store, ledger: Ledger): Promise<Ledger> {
+  const { runs = {}, past = {} } = (await readLastFleet(store)) ?? {};
+  return { ...ledger, runs, past };
+}
+
+/** Of the replicas whose hosts can no longer be asked. A plan that is new, or from an old copy, may lack any run. */
+export async function readRecords({ hosts }: Pick<Ports, "hosts">, ledger: Ledger, cloud: Cloud): Promise<Runs> {
+  const prefixes = ledger.serial === 0 || ledger.isRebuilt ? [""] : prefixesOf(replicasOnLostNodes(ledger, cloud));
+  const list = (prefix: string): Promise<string[]> =>
+    // Whoever may not read the results can still keep the fleet working.
+    hosts
+      .listRecords(prefix)
+      .catch((error) => (error instanceof ApiError && error.status === 403 ? [] : Promise.reject(error)));
+  const names = (await Promise.all(prefixes.map(list))).flat().flatMap((name) => parseRecordName(name) ?? []);
+  return runsRecorded(names);
+}
+
+function replicasOnLostNodes({ placements, lineUp, pendingStops, slices, runs }: Ledger, { nodes }: Cloud): string[] {
+  const up = new Set(nodes.flatMap(({ id, phase }) => (phase === "up" ? id : [])));
+  const isLost = (node: string | undefined): boolean => Boolean(node) && !up.has(node ?? "");
+  const seated = Object.entries({ ...lineUp, ...placements }).flatMap(([replica, { hosts }]) =>
+    hosts.some((host) => isLost(slices[locate(host).slice]?.node)) ? replica : [],
+  );
+  const leaving = pendingStops.flatMap(({ replica, node }) => (replica in runs && isLost(node) ? replica : []));
+  const saving = Object.keys(runs).filter((replica) => runs[replica]?.some(({ savingOn }) => savingOn?.some(isLost)));
+  return [...new Set([...seated, ...leaving, ...saving])];
+}
+
+const prefixesOf = (replicas: readonly string[]): string[] =>
+  [...groupBy(replicas, roleIdOf)].flatMap(([role, own]) => (own.length > mostListedAlone ? `${role}/` : own));
