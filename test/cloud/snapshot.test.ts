@@ -6,7 +6,10 @@ import { Google } from "../../cloud/google.ts";
 import { contentsOf } from "../../cloud/workdir/contents.ts";
 import * as snapshots from "../../cloud/workdir/snapshot.ts";
 import { withWorkdirs } from "../../components/workdirs.ts";
-import { rolesOf, workOf } from "../../fleet/roles.ts";
+import { rolesOf } from "../../fleet/roles.ts";
+import { workOf } from "../../fleet/runs.ts";
+import { FolderStore } from "../../cloud/storage/folder.ts";
+import { shippingOf } from "../support/shipping.ts";
 import { desiredOf } from "../simulation/model/world.ts";
 import { useSandbox } from "../support/sandbox.ts";
 import { configOf, vms } from "../watchdog/scene.ts";
@@ -26,6 +29,7 @@ function folderWith(files: Record<string, string>) {
   return root;
 }
 
+const ship = (desired, before?, selectors?) => withWorkdirs(shippingOf(desired, before, selectors));
 const emptyFiles = (...names: string[]) => Object.fromEntries(names.map((name) => [name, ""]));
 const nameSnapshot = async (root: string, bucket: string) =>
   snapshots.nameSnapshot(root, contentsOf(root).files, bucket);
@@ -149,7 +153,7 @@ test("a folder past 1 GB is refused with its largest parts, until they are ignor
   const root = folderWith(emptyFiles(...Object.keys(megabytes)));
   for (const [name, size] of Object.entries(megabytes)) fs.truncateSync(join(root, name), size * 1e6);
   await expect(nameOf(root)).rejects.toThrow(
-    /1 GB.*\.gitignore: checkpoints \(600 MB, 2 files\), data\.bin \(450 MB, 1 file\), train\.py/,
+    /1 GB.*\.gitignore or workdirIgnore: checkpoints \(600 MB, 2 files\), data\.bin \(450 MB, 1 file\), train\.py/,
   );
   fs.writeFileSync(join(root, ".gitignore"), "checkpoints\n*.bin\n");
   expect((await shipped(root)).files).toEqual([".gitignore", "train.py"]);
@@ -191,7 +195,8 @@ describe("a role that 0.1.0 packed, with its .env and without its ignored file",
   const snapshots = { "d/r": { bucket: "code", object: `tpu-fleet/${from}` } };
   const worksOf = (desired) => rolesOf(desired.config).map((role) => workOf(role, desired));
 
-  function released(stays: boolean) {
+  /** `isKept` if 0.2.0 has started its jobs. */
+  function released(isKept: boolean) {
     const files = { ".gitignore": "data/\n", ".env": "KEY=1\n", "train.py": "pass\n", "pkg/data/loader.py": "pass\n" };
     const root = repositoryWith(files);
     git(root, "add", "-f", ".gitignore", "train.py", "pkg");
@@ -199,18 +204,18 @@ describe("a role that 0.1.0 packed, with its .env and without its ignored file",
       const roles = { r: { command, workdir: root }, later: { command: "score", after: "r" } };
       return desiredOf({ ...configOf({ quota: { a: vms(1) }, roles }), bucket: "gs://code" });
     };
-    const up = (before, command = "work") => withWorkdirs(desiredWith(command), before);
-    return { root, up, before: { ...desiredWith("work"), snapshots, repacked: { "d/r": { from, stays } } } };
+    const up = (before, command = "work") => ship(desiredWith(command), before);
+    return { root, up, before: { ...desiredWith("work"), snapshots, repacked: isKept ? { "d/r": { from } } : undefined } };
   }
 
-  test("gets today's files as the same work, for later stages too, and up says so once", async () => {
+  test("gets today's files, which are no other work, for later stages either", async () => {
     const { root, up, before } = released(false);
     const first = await up(before);
     expect(first.desired.snapshots["d/r"].object).toBe(await nameOf(root));
-    expect(first.warnings?.join()).toMatch(/\.env: left out.*restarts once.*even if you have edited the folder/);
+    expect(first.warnings?.join()).toContain(".env: left out");
     const second = await up(first.desired);
+    expect(second.desired.snapshots).toEqual(first.desired.snapshots);
     expect([worksOf(first.desired), worksOf(second.desired)]).toEqual([worksOf(before), worksOf(before)]);
-    expect(second.warnings?.join()).not.toContain("0.1.0");
   });
 
   test("keeps its snapshot if 0.2.0 has started its jobs, and stores nothing under that name", async () => {
@@ -218,23 +223,24 @@ describe("a role that 0.1.0 packed, with its .env and without its ignored file",
     const { desired, warnings, store } = await up((await up(before)).desired);
     expect([desired.snapshots, worksOf(desired)]).toEqual([snapshots, worksOf(before)]);
     expect(warnings?.join()).toContain("keep the files that 0.1.0 shipped");
-    await store?.(new Google("p"));
+    const [stored, files] = [await uploads(), new FolderStore(folderWith({}))];
+    await store?.(new Google("p"), files);
+    expect([await uploads(), await files.list("")]).toEqual([stored, []]);
     expect((await up(desired, "more")).desired.snapshots["d/r"].object).toBe(await nameOf(root));
   });
 
-  test.each([false, true])("takes the next edit of its files as other work (%#)", async (stays) => {
-    const { root, up, before } = released(stays);
+  test.each([false, true])("gets the next edit of its files, as the same work (%#)", async (isKept) => {
+    const { root, up, before } = released(isKept);
     const upgraded = (await up(before)).desired;
     fs.writeFileSync(join(root, "train.py"), "edited");
     const { desired } = await up(upgraded);
-    expect(desired.snapshots["d/r"].object).toBe(await nameOf(root));
-    for (const work of worksOf(desired)) expect(worksOf(before)).not.toContain(work);
+    expect([desired.snapshots["d/r"].object, worksOf(desired)]).toEqual([await nameOf(root), worksOf(before)]);
   });
 
   test("does not take files that came with another command for the old ones", async () => {
-    const { up, before } = released(false);
+    const { root, up, before } = released(true);
     const undone = await up((await up(before, "more")).desired);
-    expect(worksOf(undone.desired)).not.toEqual(worksOf(before));
+    expect(undone.desired.snapshots["d/r"].object).toBe(await nameOf(root));
   });
 });
 
@@ -245,10 +251,10 @@ test("an up with names keeps the others' code, and does not read their folders",
   const deployments = { d: deploymentIn(theirs), e: deploymentIn(ours) };
   const bare = () => desiredOf({ quota: { a: vms(2) }, deployments, bucket: "gs://code" });
   [ours, theirs].forEach(commit);
-  const before = (await withWorkdirs(bare(), undefined)).desired;
+  const before = (await ship(bare())).desired;
   fs.rmSync(theirs, { recursive: true });
   fs.writeFileSync(join(ours, "a.py"), "edited");
-  const { desired } = await withWorkdirs(bare(), before, ["e"]);
+  const { desired } = await ship(bare(), before, ["e"]);
   for (const key of ["snapshots", "commits", "setupKeys"]) {
     expect(desired[key]["d/r"]).toEqual(before[key]["d/r"] ?? "absent");
     expect(desired[key]["e/r"]).not.toEqual(before[key]["e/r"]);
@@ -259,7 +265,7 @@ test("the setup key follows the files that setupInputs names, and no others", as
   const root = folderWith(emptyFiles("train.py", "req.txt", "env/a/b.cfg", "src/req.txt", "src/x.lock"));
   const keyOf = async (role: object) => {
     const config = configOf({ quota: { a: vms(1) }, roles: { r: { command: "work", workdir: root, ...role } } });
-    return (await withWorkdirs(desiredOf({ ...config, bucket: "gs://code" }), undefined)).desired.setupKeys?.["d/r"];
+    return (await ship(desiredOf({ ...config, bucket: "gs://code" }))).desired.setupKeys?.["d/r"];
   };
   const role = { setupInputs: ["./req.txt", "env", "**/*.lock"] };
   const keys = [await keyOf(role)];

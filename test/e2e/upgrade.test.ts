@@ -1,4 +1,5 @@
 // Today's code, on what each release stored.
+import { rolesOf } from "../../fleet/roles.ts";
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync } from "node:fs";
@@ -10,7 +11,7 @@ import { systemClock } from "../../control/clock.ts";
 import { Journal } from "../../control/journal.ts";
 import { storeHistory } from "../../fleet/history.ts";
 import { openLedger, storeLedger } from "../../fleet/ledger.ts";
-import { markOf } from "../../fleet/plan/memory.ts";
+import { failureMark } from "../../fleet/plan/memory.ts";
 import { installRunner, parseReport, report, start } from "../../host/protocol.ts";
 import { migrate } from "../../stack/migrations.ts";
 import { parseState } from "../../stack/state.ts";
@@ -118,8 +119,12 @@ describe("the migration", () => {
           .sort(),
       ).toEqual(nodes.map(({ id }) => id).sort());
       const { placements, failed = {} } = JSON.parse(states[release].stored.entries);
-      expect([plan.placements, plan.failed]).toEqual([placements, failed]);
-      expect(plan.finished).toEqual({ "d/score/0": markOf("d/score", plan.desired) });
+      const standing = Object.entries(failed).map(([replica, failure]) => {
+        const role = rolesOf(plan.desired.config).find(({ replicas }) => replicas.includes(replica));
+        return [replica, { ...failure, mark: failureMark(replica, role, plan.desired, plan.runs[replica][0]) }];
+      });
+      expect([plan.placements, plan.failed]).toEqual([placements, Object.fromEntries(standing)]);
+      expect(plan.finished).toEqual({ "d/score/0": `${plan.stack}-d-score-0-1` });
     },
   );
 
@@ -164,14 +169,12 @@ describe("the migration", () => {
       const { repacked, lostSpellings } = (await migrated(release, { order: { snapshots, ...order } })).desired;
       return { repacked, lostSpellings };
     };
-    const [goes, stays] = [false, true].map((stays) => ({ from: "old.tar.gz", stays }));
     expect(await notes("0.2.0")).toEqual({});
     expect(await notes("0.2.0", { oldRules: { "d/serve": "all", "d/train": "files" }, misread: ["X"] })).toEqual({
-      repacked: { "d/serve": goes, "d/train": stays },
+      repacked: { "d/train": { from: "old.tar.gz" } },
       lostSpellings: true,
     });
     expect(await notes("0.1.0")).toEqual({
-      repacked: { "d/serve": goes, "d/train": goes, "d/feed": goes },
       lostSpellings: true,
     });
   });

@@ -6,7 +6,7 @@ import { type Ledger, newLedger, openLedger, storeLedger } from "../../fleet/led
 import { planFleet } from "../../fleet/plan/plan.ts";
 import { specsOf } from "../../fleet/specs.ts";
 import { desiredOf } from "../simulation/model/world.ts";
-import { marksOf, repair } from "./planning.ts";
+import { finishedRuns, repair } from "./planning.ts";
 
 const zone = "us-central2-b";
 
@@ -58,7 +58,7 @@ export function launches(quota: Record<string, object>, roles: Record<string, ob
     ...{ desired, cloud: { nodes, requests: [] }, shortages: {}, now: 0 },
     ledger: after ?? newLedger("id", "stack", "owner", desired),
     applied: { nodes: new Set(), slices: new Set(), inits: new Map(), attempts: new Map() },
-    repair: { ...repair, finished: marksOf(finished, after?.desired ?? desired) },
+    repair: { ...repair, runs: finishedRuns(finished, after?.desired ?? desired) },
   });
   const ledger = openLedger(storeLedger(plan.ledger));
   const gangs = gangsOf(ledger);

@@ -6,7 +6,7 @@ import { describeCosts } from "../../fleet/plan/costs.ts";
 import { addressWarnings, transferWarning } from "../../fleet/plan/places.ts";
 import { desiredOf } from "../simulation/model/world.ts";
 import { configOf } from "../watchdog/scene.ts";
-import { actionsOf, marksOf, Planner, placesOf, pods, repair, vms, zoneA, zoneB } from "./planning.ts";
+import { actionsOf, finishedRuns, Planner, placesOf, pods, repair, vms, zoneA, zoneB } from "./planning.ts";
 
 const fleet = (pool, roles = { job: {} }, more = {}) => ({ quota: { a: pool }, roles, ...more });
 const one = fleet(vms(1));
@@ -118,7 +118,7 @@ describe("placement", () => {
 
   test("a finished replica has no place until its work changes", () => {
     const planner = running(one).up(one, {
-      repair: { ...repair, finished: marksOf(["d/job/0"], desiredOf(configOf(one))) },
+      repair: { ...repair, runs: finishedRuns(["d/job/0"], desiredOf(configOf(one))) },
     });
     expect(placesOf(planner.plan(fleet(vms(1), { job: { onError: "dmesg" } })))).toEqual({});
     expect(placesOf(planner.plan(fleet(vms(1), { job: { runId: "2" } })))).toEqual({ "job/0": "a-1" });
@@ -306,7 +306,7 @@ describe("a preview names", () => {
   test("no job that has finished, though only its host knew", () => {
     const planner = running(config);
     const { ledger, applied } = planner;
-    const learnt = { ...repair, finished: marksOf(["d/other/0"], ledger.desired) };
+    const learnt = { ...repair, runs: finishedRuns(["d/other/0"], ledger.desired) };
     const plan = planner.plan(fleet(vms(4), { ...roles, other: { runId: 2 } }), { learnt });
     expect(describeCosts(plan, ledger, applied)).toEqual([]);
   });
@@ -341,7 +341,7 @@ describe("a preview names", () => {
   test("no TPU that is dead, and no job that has died or finished", () => {
     expect(costsOf(config, running(config).set("a-1", { state: "PREEMPTED" }))).toEqual([]);
     const finished = running(one).up(one, {
-      repair: { ...repair, finished: marksOf(["d/job/0"], desiredOf(configOf(one))) },
+      repair: { ...repair, runs: finishedRuns(["d/job/0"], desiredOf(configOf(one))) },
     });
     expect(costsOf(fleet(vms(1), {}), finished)).toEqual([]);
   });

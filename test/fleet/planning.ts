@@ -3,10 +3,10 @@
 import { phaseOf } from "../../cloud/tpu-api/wire.ts";
 import { nodePath, ownerLabel } from "../../fleet/cloud.ts";
 import { noFacts } from "../../fleet/facts.ts";
-import { newLedger, workMark, zonesOf } from "../../fleet/ledger.ts";
-import { workByRole } from "../../fleet/plan/memory.ts";
+import { newLedger, zonesOf } from "../../fleet/ledger.ts";
 import { planFleet } from "../../fleet/plan/plan.ts";
-import { roleIdOf } from "../../fleet/roles.ts";
+import { roleIdOf, rolesOf } from "../../fleet/roles.ts";
+import { firstRunId, workOf } from "../../fleet/runs.ts";
 import { epoch } from "../simulation/model/clock.ts";
 import { desiredOf } from "../simulation/model/world.ts";
 import { configOf, zoneA } from "../watchdog/scene.ts";
@@ -14,9 +14,15 @@ import { configOf, zoneA } from "../watchdog/scene.ts";
 export { pods, vms, zoneA, zoneB } from "../watchdog/scene.ts";
 export const repair = noFacts;
 
-/** What the facts say of replicas that have finished this work. */
-export const marksOf = (replicas, desired) =>
-  Object.fromEntries(replicas.map((name) => [name, workMark(workByRole(desired).get(roleIdOf(name)), desired)]));
+/** What the facts say of replicas that have finished this work, in their first run. */
+export function finishedRuns(replicas, desired) {
+  const runOf = (replica) => {
+    const role = rolesOf(desired.config).find(({ id }) => id === roleIdOf(replica));
+    const id = firstRunId("stack", replica, role.runId);
+    return { id, work: workOf(role, desired), serial: 1, basis: 0, finished: true };
+  };
+  return Object.fromEntries(replicas.map((replica) => [replica, [runOf(replica)]]));
+}
 
 export class Planner {
   nodes = new Map();

@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { authorsAfter, describeAuthors, lastApplied, rollbacks } from "../../fleet/authors.ts";
-import { onlyDeployments } from "../../fleet/partial.ts";
+import { onlySelected } from "../../fleet/partial.ts";
 
 const job = (command: string, more = {}) => ({ roles: { r: { command, pool: "a", ...more } } });
 const fileOf = (deployments: object, count = 2, more = {}) => ({ quota: { a: { count } }, deployments, ...more });
@@ -12,7 +12,7 @@ class Lab {
 
   up(name: string, written: object, { only = [], code = "", overwrite = false, folder = "/lab" } = {}) {
     const before = this.desired;
-    const { taken, ...merged } = onlyDeployments(only, { written, secrets: [] }, before);
+    const { taken, ...merged } = onlySelected(only, { written, secrets: [] }, before);
     const isShipped = only.length === 0 || only.includes("d");
     const snapshots = code ? { "d/r": { bucket: "b", object: code } } : {};
     const after = { ...merged, snapshots: isShipped ? snapshots : (before?.snapshots ?? {}) };
@@ -102,7 +102,7 @@ test("the same up again records nothing, and an unchanged part keeps its author"
 describe("up with names", () => {
   const stored = fileOf({ d: job("one", { secrets: ["HF"] }) }, 2, { secrets: { HF: "hers" }, limits: {} });
   const before = { written: stored, secrets: ["hers"] };
-  const merge = (names, written, secrets = []) => onlyDeployments(names, { written, secrets }, before);
+  const merge = (names, written, secrets = []) => onlySelected(names, { written, secrets }, before);
 
   test("takes the pools and secrets that those alone use, and says what it passes over", () => {
     const e = job("e", { pool: ["a", "b"], secrets: ["HF", "WB"] });
@@ -127,16 +127,17 @@ describe("up with names", () => {
   test("leaves the one pool of a role that names none", () => {
     const written = fileOf({ d: { roles: { r: { command: "one" } } } });
     const file = { written: fileOf({ e: job("e") }, 0), secrets: [] };
-    expect(onlyDeployments(["e"], file, { written, secrets: [] }).written).toMatchObject({ quota: written.quota });
+    expect(onlySelected(["e"], file, { written, secrets: [] }).written).toMatchObject({ quota: written.quota });
   });
 
   test("removes one that the file lacks, and refuses one that no one has", () => {
     expect(merge(["d"], fileOf({})).written).toEqual({ ...stored, deployments: {} });
-    expect(() => merge(["d/r"], fileOf({}))).toThrow('there is no deployment "d/r": did you mean d?');
+    expect(() => merge(["dd"], fileOf({}))).toThrow('there is no deployment "dd": did you mean d?');
+    expect(() => merge(["dd/r"], fileOf({}))).toThrow('there is no deployment "dd": did you mean d?');
   });
 
   test("on a new stack, leaves the others out", () => {
     const file = { written: fileOf({ d: job("one"), e: job("e") }), secrets: [] };
-    expect(onlyDeployments(["e"], file, undefined).written).toEqual(fileOf({ e: job("e") }));
+    expect(onlySelected(["e"], file, undefined).written).toEqual(fileOf({ e: job("e") }));
   });
 });

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { startedBy } from "../../fleet/started.ts";
-import { marksOf, Planner, repair, vms } from "./planning.ts";
+import { finishedRuns, Planner, repair, vms } from "./planning.ts";
 
 const roles = { one: { command: "one" }, two: { command: "two" } };
 
@@ -11,7 +11,7 @@ function startedAfter(change: object, { finished = [], only = [], pool = {} } = 
   // The second names the nodes that the first has made.
   planner.up({ quota: { a: vms(3) }, roles });
   const before = planner.ledger;
-  const learnt = { ...repair, finished: marksOf(finished, planner.ledger.desired) };
+  const learnt = { ...repair, runs: finishedRuns(finished, planner.ledger.desired) };
   planner.up({ quota: { a: { ...vms(3), ...pool } }, roles: { ...roles, ...change } }, { learnt });
   return startedBy(before, planner.ledger, only);
 }

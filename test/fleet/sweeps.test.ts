@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { csvOf } from "../../cli/jobs/rows.ts";
-import { valuesIn } from "../../cli/jobs/values.ts";
+import { valuesIn } from "../../cli/runs/values.ts";
 import { range } from "../../fleet/collections.ts";
 import { parseConfig } from "../../fleet/config/parse.ts";
 import { keepSpellings } from "../../fleet/config/spelling.ts";

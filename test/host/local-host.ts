@@ -3,7 +3,10 @@ import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, 
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { expect, onTestFinished, vi } from "vitest";
+import { saveResults } from "../../cloud/ssh/copy-results.ts";
+import { FolderStore } from "../../cloud/storage/folder.ts";
 import type { HostReport, HostSetup, JobRecord, JobSpec } from "../../fleet/job.ts";
+import { savedLogs } from "../../fleet/results.ts";
 import * as protocol from "../../host/protocol.ts";
 import { startGoogle } from "./google.ts";
 
@@ -160,5 +163,31 @@ export async function localHost() {
     /** But for the pulse's writer, which is there to stay. */
     processes: () => processes().filter((pid) => !isPulse(pid)),
     writers: () => processes().filter(isPulse),
+  };
+}
+
+export async function hostAndStore() {
+  const host = await localHost();
+  const folder = mkdtempSync(join(tmpdir(), "fleet-store-"));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const connection = {
+    check: host.ok,
+    async run(call, { onStdout }) {
+      const ran = await host.run(call);
+      onStdout(Buffer.from(ran.stdout));
+      return ran;
+    },
+  };
+  const desired = { secrets: [], config: { secrets: {}, watchdog: {}, registries: {} } };
+  const store = new FolderStore(join(folder, "results"));
+  return {
+    host,
+    store,
+    save: (withOutputs) =>
+      saveResults(connection, { replica: "lab/train/0", withOutputs }, new FolderStore(folder), desired),
+    log: async () =>
+      savedLogs(await store.list("logs/"))
+        .flatMap(({ pieces }) => pieces.map(({ name }) => readFileSync(join(store.location, name), "utf8")))
+        .join(""),
   };
 }

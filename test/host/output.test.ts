@@ -41,7 +41,9 @@ test("one attempt is followed from its first line to its end, and no other", asy
   };
   await host.launch({ command: "echo old; sleep 1" });
   await host.ended();
-  await host.launch({ hash: "h2", setup: "echo set up", command: "echo new; sleep 1; printf last" });
+  const edited = spec({ hash: "h2", setup: "echo set up", command: "echo new; sleep 1; printf last" });
+  await host.ok(host.initCall([edited]));
+  await host.ok(start(edited, 2));
   const whole = /^\[.*attempt 2\nnew\nlast\n\[.*exit code 0\n$/;
   expect(await follow()).toMatch(whole);
   expect([await follow(), await follow(0)]).toEqual([expect.stringMatching(whole), ""]);

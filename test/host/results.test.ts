@@ -1,48 +1,7 @@
-import { execFileSync } from "node:child_process";
-import {
-  appendFileSync,
-  existsSync,
-  mkdirSync,
-  mkdtempSync,
-  readdirSync,
-  readFileSync,
-  rmSync,
-  utimesSync,
-  writeFileSync,
-} from "node:fs";
-import { tmpdir } from "node:os";
+import { appendFileSync, existsSync, mkdirSync, readFileSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
-import { saveResults } from "../../cloud/ssh/copy-results.ts";
-import { FolderStore } from "../../cloud/storage/folder.ts";
-import { savedLogs } from "../../fleet/results.ts";
-import { localHost, spec, start } from "./local-host.ts";
-
-async function hostAndStore() {
-  const host = await localHost();
-  const folder = mkdtempSync(join(tmpdir(), "fleet-store-"));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
-  const connection = {
-    check: host.ok,
-    async run(call, { onStdout }) {
-      const ran = await host.run(call);
-      onStdout(Buffer.from(ran.stdout));
-      return ran;
-    },
-  };
-  const desired = { secrets: [], config: { secrets: {}, watchdog: {}, registries: {} } };
-  const store = new FolderStore(join(folder, "results"));
-  return {
-    host,
-    store,
-    save: (withOutputs) =>
-      saveResults(connection, { replica: "lab/train/0", withOutputs }, new FolderStore(folder), desired),
-    log: async () =>
-      savedLogs(await store.list("logs/"))
-        .flatMap(({ pieces }) => pieces.map(({ name }) => readFileSync(join(store.location, name), "utf8")))
-        .join(""),
-  };
-}
+import { expect, test } from "vitest";
+import { hostAndStore, localHost, spec, start } from "./local-host.ts";
 
 test("a log that is copied as it grows and rotates comes home whole, each line once", async () => {
   const { host, save, log } = await hostAndStore();
@@ -88,16 +47,6 @@ test("an old job's log is due once it has grown much, waited long or ended, and 
   expect((await host.report()).unsaved[0].needsCopy).toBe(true);
 });
 
-test("outputs past the limit are not called safe, though the log comes home", async () => {
-  const { host, store, save, log } = await hostAndStore();
-  await host.launch({ command: "truncate -s 2G big; echo done", outputs: ["big"] });
-  await host.ended();
-  await expect(save(true)).rejects.toThrow("its outputs are 2048 MB, past the limit of 1024 MB");
-  expect(await log()).toContain("done");
-  expect(readdirSync(store.location)).toEqual(["logs"]);
-  expect((await host.report()).unsaved).toMatchObject([{ replica: "lab/train/0" }]);
-});
-
 test("a host remembers only its last fifty points", async () => {
   const host = await localHost();
   const jobs = join(host.home, ".tpu-fleet/jobs");
@@ -119,15 +68,4 @@ test("a point whose setup has failed three times is staged, and fails for good a
   await host.ok(start(job, 1));
   expect([codes, host.has("ran"), (await host.report()).tasks]).toEqual([[1, 1, 0], false, []]);
   expect(await host.ended()).toMatchObject({ exitCode: 1, detached: true, cause: "its setup has failed three times" });
-});
-
-test("the values of an earlier run are not taken for those of an edited one", async () => {
-  const { host, store, save } = await hostAndStore();
-  const valuesAfter = async (fields) => {
-    await host.ended(await host.launch({ outputs: ["*.json"], ...fields }));
-    await save(true);
-    return execFileSync("tar", ["-tzf", join(store.location, (await store.list("values/")).at(-1).name)]).toString();
-  };
-  expect(await valuesAfter({ command: "echo {} >old.json; sleep 0.1" })).toBe("./old.json\n");
-  expect(await valuesAfter({ command: "echo {} >new.json", hash: "h2", work: "w2" })).toBe("./new.json\n");
 });

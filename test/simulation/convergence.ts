@@ -16,7 +16,7 @@ export function* shortfalls(world: World): Generator<string> {
   const named = (name: string | undefined): Role[] => roles.filter((role) => role.name === name);
   const isFinished = (replica: string): boolean =>
     replica in ledger.finished &&
-    roles.some((role) => role.replicas.includes(replica) && referee.finishes.get(replica)?.work === workOf(role));
+    roles.some((role) => role.replicas.includes(replica) && referee.finishesOf(replica, role).length > 0);
   const isGivenUp = (role: Role, replica: string): boolean =>
     world.decision?.troubles.some((t) => t.kind === "gave-up" && t.replica === replica) === true &&
     (referee.failures.get(replica)?.length ?? 0) > role.restarts;
@@ -62,8 +62,9 @@ export function* shortfalls(world: World): Generator<string> {
   for (const { seen } of world.nodes()) if (!layout.has(seen.name)) yield `${seen.name} has leaked`;
   for (const request of cloud.requests.values())
     if (!cloud.get(request)) yield `the request for ${request.name} has leaked`;
-  for (const { replica = "", reason } of world.decision?.troubles ?? [])
-    if (!excused.has(replica)) yield `the watchdog still reports: ${reason}`;
+  const isIdle = wanted.size === 0 || Object.keys(ledger.placements).length === 0;
+  for (const { replica = "", reason, kind } of world.decision?.troubles ?? [])
+    if (!excused.has(replica) && !(kind === "no-work" && isIdle)) yield `the watchdog still reports: ${reason}`;
   if (world.decision?.expecting) yield "the watchdog still polls eagerly";
   if (stack.run || clock.now - stack.lastRunAt < hour) yield "Pulumi is still being run";
   if (clock.now - world.planWrittenAt < hour) yield "the plan is still being written";

@@ -2,7 +2,7 @@
 import { Command, InvalidArgumentError } from "commander";
 import { eventLine } from "../../cli/shared/event-line.ts";
 import type { FleetEvent } from "../../fleet/events.ts";
-import { simulateCampaign, simulateWeek } from "./week.ts";
+import { simulateCampaign, simulateLab, simulateWeek } from "./week.ts";
 
 function whole(typed: string): number {
   if (!/^\d+$/.test(typed)) throw new InvalidArgumentError("Give a whole number.");
@@ -41,9 +41,10 @@ const options = new Command("npm run simulate --")
   .option("--seeds <N>", "run this many", whole, 200)
   .option("--from <N>", "the first of them", whole, 1)
   .option("--campaign", "sweeps, stages, priorities and gangs of slices, in place of a week of long jobs")
+  .option("--lab", "two people who edit, rerun, fetch and take the fleet down")
   .parse()
-  .opts<{ seed?: number; seeds: number; from: number; campaign?: boolean }>();
-const simulateOne = options.campaign ? simulateCampaign : simulateWeek;
+  .opts<{ seed?: number; seeds: number; from: number; campaign?: boolean; lab?: boolean }>();
+const simulateOne = options.lab ? simulateLab : options.campaign ? simulateCampaign : simulateWeek;
 
 process.exitCode = Number(
   !(await (options.seed === undefined ? runMany(options.seeds, options.from) : replay(options.seed))),

@@ -91,16 +91,12 @@ const mutations: Record<string, [violation: RegExp, kinds: string[], ...Mutation
   "a person's run forgets what has finished": [
     /had finished, and was run again/,
     ["up"],
-    [
-      "fleet/plan/plan.ts",
-      "const finished = finishedOf(input);",
-      "const finished = input.repair ? finishedOf(input) : {};",
-    ],
+    ["fleet/plan/runs.ts", "= withNews(heard,", "= !input.repair ? {} : withNews(heard,"],
   ],
   "a person's run does not ask the hosts what they run": [
     /runs twice|run again/,
     ["the plan is lost, or set back", "the state is lost"],
-    ["control/edit.ts", "shortages, learnt, now", "shortages, now"],
+    ["control/edit.ts", "shortages, learnt, records,", "shortages, records,"],
   ],
   "a run starts a gang whose hosts are out of step": [
     /before it had stopped/,
@@ -124,12 +120,66 @@ const mutations: Record<string, [violation: RegExp, kinds: string[], ...Mutation
   ],
 };
 
-test.each(Object.keys(mutations))("the simulation catches it when %s", async (name) => {
-  const [expected, kinds, ...edits] = mutations[name];
+/** The same, in a lab's days. */
+const labMutations: typeof mutations = {
+  "a new fleet forgets what the last one had finished": [
+    /run again|id of a finished run/,
+    ["down and up"],
+    ["control/records.ts", "return { ...ledger, runs, past };", "return ledger;"],
+    ["control/records.ts", "return runsRecorded(names);", "return {};"],
+  ],
+  "a finish is learnt only from a host that still answers": [
+    /run again/,
+    ["no watchdog for a while"],
+    ["control/records.ts", '? [""] : prefixesOf(', '? [""] : [].slice('],
+  ],
+  "a sweep's points get whatever files the folder has": [
+    /no one gave to its sweep/,
+    ["edit and up"],
+    ["fleet/shipping.ts", "if (!role.points || !was ||", "if (true ||"],
+  ],
+  "fetch brings the latest outputs, whichever run they are of": [
+    /fetch shows other work/,
+    ["edit and up", "fetch"],
+    ["cli/runs/saved-runs.ts", "!a.isOld && a.run === id", "!a.isOld"],
+  ],
+  "down deletes a slice whose outputs it could not save": [
+    /outputs that were not saved/,
+    ["results cannot be saved", "down and up"],
+    ["control/last-save.ts", "else if (keeps)", "else if (false)"],
+  ],
+  "an edit deletes a slice whose outputs it could not save": [
+    /outputs that were not saved/,
+    ["results cannot be saved", "edit and up"],
+    ["control/edit.ts", "if (keeps) this.kept.add(slice)", ";"],
+  ],
+  "a run counts as finished before its outputs are stored": [
+    /outputs are not stored/,
+    ["preempt"],
+    ["fleet/learn.ts", "savingOn.length > 0 ? savingOn : undefined", "undefined"],
+  ],
+  "a stage with count: 0 counts as finished": [
+    /before lab\/prep had finished/,
+    ["edit and up"],
+    ["fleet/stages.ts", ": !done.has(id)", ": false"],
+  ],
+  "a value from a stale copy may delete a slice": [
+    /had never had it/,
+    ["edit and up", "a colleague's up from an older copy"],
+    ["fleet/wishes.ts", "const unseen = changedUnseen(edit);", "const unseen = new Map();"],
+  ],
+};
+
+const cases = [
+  ...Object.entries(mutations).map(([name, mutation]) => [name, "simulateWeek", mutation]),
+  ...Object.entries(labMutations).map(([name, mutation]) => [name, "simulateLab", mutation]),
+];
+
+test.each(cases)("the simulation catches it when %s", async (_, simulate, [expected, kinds, ...edits]) => {
   const [mutant, shipped] = await Promise.all([buildSimulation(...edits), buildSimulation()]);
   for (let seed = 1; seed <= 200; seed++) {
-    if (!expected.test((await mutant.simulateWeek(seed, { kinds })).violation ?? "")) continue;
-    expect((await shipped.simulateWeek(seed, { kinds })).violation).toBeUndefined();
+    if (!expected.test((await mutant[simulate](seed, { kinds })).violation ?? "")) continue;
+    expect((await shipped[simulate](seed, { kinds })).violation).toBeUndefined();
     return;
   }
   expect.fail("no seed caught it");

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { buildSimulation } from "./build.ts";
 
-const { simulateWeek, simulateCampaign, blows } = await buildSimulation();
+const { simulateWeek, simulateCampaign, simulateLab, blows } = await buildSimulation();
 
 test("every invariant holds for 200 seeds of a week each, in which every kind of fault strikes", async () => {
   const verdicts = [];
@@ -20,6 +20,15 @@ test("and for 40 seeds of sweeps, stages, priorities and gangs of slices", async
   for (let seed = 1; seed <= 40; seed++) {
     const { violation } = await simulateCampaign(seed);
     if (violation) failed.push(`npm run simulate -- --campaign --seed ${seed}: ${violation}`);
+  }
+  expect(failed).toEqual([]);
+});
+
+test("and for 40 seeds of people who edit, rerun, fetch and take the fleet down", async () => {
+  const failed = [];
+  for (let seed = 1; seed <= 40; seed++) {
+    const { violation } = await simulateLab(seed);
+    if (violation) failed.push(`npm run simulate -- --lab --seed ${seed}: ${violation}`);
   }
   expect(failed).toEqual([]);
 });

@@ -8,6 +8,7 @@ import { beginDown, deeds } from "./people.ts";
 import { rage, type SeedOptions, simulate, type Verdict } from "./seed.ts";
 
 export { simulateCampaign } from "./campaign.ts";
+export { simulateLab } from "./lab.ts";
 
 /** A run that hangs holds the lock for an hour, and an hour without any run must follow. */
 const calmMs = 3 * hour;

@@ -12,6 +12,7 @@ import { copyName, programFolder, storeProgram } from "../../stack/program-copy.
 import { localProgram } from "../../stack/program-files.ts";
 import { filterOf } from "../../stack/project-filter.ts";
 import { desiredOf } from "../simulation/model/world.ts";
+import { shippingOf } from "../support/shipping.ts";
 import { configOf, vms } from "../watchdog/scene.ts";
 
 const program = { "Pulumi.yaml": "name: lab\n", "index.ts": "", "package.json": "{}" };
@@ -51,6 +52,7 @@ function projectWith(files: Record<string, string>, { inGit = false, globalIgnor
 const local = (desired = desiredWith()) => localProgram(desired.config, secretsOf(desired));
 const pathsOf = ({ files }) => files.map(({ path }) => path).filter((path) => !(path in program));
 const shipped = (folder: string) => pathsOf(contentsOf(folder, filterOf([token])));
+const ship = (desired, before?) => withWorkdirs(shippingOf(desired, before));
 const places = [{ inGit: true }, { inGit: false }];
 
 test.each(places)("what is ignored stays out of the program's copy and of a workdir (%o)", async (place) => {
@@ -162,24 +164,24 @@ test("a workdir that 0.2.0 shipped with a secret keeps its snapshot until it is 
   const workdir = join(root, "src");
   const stored = await nameSnapshot(workdir, filesAt(workdir, ["a.py", "env.sh", "token"]), "gs://code");
   const before = { ...desiredWith(), snapshots: { "d/r": stored } };
-  const same = await withWorkdirs(desiredWith(), before);
+  const same = await ship(desiredWith(), before);
   expect(same.desired.snapshots["d/r"]).toEqual(stored);
   expect(same.warnings).toEqual([expect.stringContaining("env.sh, token: in the bucket")]);
 
   const filtered = () => nameSnapshot(workdir, filesAt(workdir, ["a.py"]), "gs://code");
-  expect((await withWorkdirs(desiredWith({ command: "more" }), before)).desired.snapshots["d/r"]).toEqual(
+  expect((await ship(desiredWith({ command: "more" }), before)).desired.snapshots["d/r"]).toEqual(
     await filtered(),
   );
   fs.writeFileSync(join(workdir, "a.py"), "edited");
-  expect((await withWorkdirs(desiredWith(), before)).desired.snapshots["d/r"]).toEqual(await filtered());
+  expect((await ship(desiredWith(), before)).desired.snapshots["d/r"]).toEqual(await filtered());
 });
 
 test("a new secret changes no snapshot, though an earlier one had kept a file out of it", async () => {
   projectWith({ "src/old": token, "src/new": "wb_9876543210", "src/a.py": "" });
-  const first = (await withWorkdirs(desiredWith(), undefined)).desired;
+  const first = (await ship(desiredWith())).desired;
   const more = () => ({ ...desiredWith(), secrets: ["wb_9876543210"] });
-  const second = (await withWorkdirs(more(), first)).desired;
-  const third = (await withWorkdirs(more(), second)).desired;
+  const second = (await ship(more(), first)).desired;
+  const third = (await ship(more(), second)).desired;
   expect([second.snapshots, third.snapshots]).toEqual([first.snapshots, first.snapshots]);
-  expect((await withWorkdirs(more(), undefined)).desired.snapshots).not.toEqual(first.snapshots);
+  expect((await ship(more())).desired.snapshots).not.toEqual(first.snapshots);
 });

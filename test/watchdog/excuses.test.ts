@@ -34,7 +34,8 @@ describe.each(Object.entries(losses))("a slice that is %s", (_, lose) => {
     expect(failed(await scene.wait(55 * second))).toHaveLength(1);
     lose(scene, "a-1");
     await scene.wait(2 * hour);
-    expect([failed(scene), scene.said("finished").length, scene.troubles()]).toEqual([[], 2, []]);
+    const idle = [expect.stringMatching(/^no-work: /)];
+    expect([failed(scene), scene.said("finished").length, scene.troubles()]).toEqual([[], 2, idle]);
   });
 
   test("takes back every crash of its last minute, and no earlier one", async () => {

@@ -1,6 +1,6 @@
 // The grant's end. The model's clock starts on 1 January 2030.
 import { expect, test } from "vitest";
-import { standingOf } from "../../cli/wait/standing.ts";
+import { standingOf } from "../../cli/wait/ending.ts";
 import { day, hour, launched, minute, pods, second, vms, zoneB } from "./scene.ts";
 
 const expires = "2030-01-01T02:00:00Z";
@@ -23,7 +23,7 @@ test("requests are withdrawn, jobs get their whole time to save, and everything 
   expect([names(await scene.wait(4 * minute)), scene.starts("x/0").length]).toEqual([[], 1]);
   expect([names(await scene.wait(day)), scene.incidents()]).toEqual([[], ["grant"]]);
 
-  expect(standingOf(scene.world.watchdogs.get("watchdog").round, ["d/x/0"], true).failed).toMatchObject([
+  expect(standingOf(scene.world.watchdogs.get("watchdog").round, ["d/x/0"]).failed).toMatchObject([
     { why: "the grant has ended" },
   ]);
 

@@ -83,11 +83,16 @@ describe("a finished job that is edited together with a server", () => {
     roles: { web: { count: 3, command: web, ready: "sleep 40", ...more }, job: { command: job } },
   });
 
-  test("stays finished, and runs no more, if the server's edit is undone", async () => {
+  test("goes back to its finished run, and does not do that again, if the server's edit is undone", async () => {
     const scene = await launched(both("serve old", "exit 0 after 1"));
+    const begun = [];
+    scene.referee.onStart = ({ spec }) => spec.replica === "d/job/0" && begun.push(spec.command);
     await scene.up(both("exit 1 after 30", "exit 0 after 2"));
     await scene.wait(20 * minute);
-    expect([commands(scene), scene.starts("job/0").length]).toEqual([Array(3).fill("serve old"), 1]);
+    expect(commands(scene)).toEqual(Array(3).fill("serve old"));
+    // Its new work may have run while the edit was on trial.
+    expect([[], ["exit 0 after 2"]]).toContainEqual(begun);
+    expect(scene.world.stack.ledger.finished).toEqual({ "d/job/0": "stack-d-job-0-1" });
   });
 
   test.each([{}, { needs: ["job"] }])("runs its new work once if that edit works, with %j", async (needs) => {

@@ -272,7 +272,8 @@ test("a timeout counts every attempt, ends the run for good, and is lifted by ra
   await scene.until(() => scene.running() === 1);
   expect([(await scene.wait(19 * minute)).running(), (await scene.wait(3 * minute)).running()]).toEqual([1, 0]);
   await scene.wait(2 * hour);
-  expect([scene.running(), scene.troubles()]).toEqual([0, [expect.stringContaining("its timeout of 60m")]]);
+  const troubles = [expect.stringContaining("its timeout of 60m"), expect.stringMatching(/^no-work: /)];
+  expect([scene.running(), scene.troubles()]).toEqual([0, troubles]);
   await scene.up(fleet("2h"));
   expect([(await scene.wait(hour)).running(), scene.troubles()]).toEqual([1, []]);
 });

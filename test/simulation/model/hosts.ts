@@ -1,10 +1,11 @@
 // The Hosts port, on the model's machines.
 
 import type { Hosts } from "../../../control/ports.ts";
-import { SshError, UserError } from "../../../fleet/errors.ts";
+import { ApiError, SshError, UserError } from "../../../fleet/errors.ts";
 import type { HostStatus, Statuses, Target } from "../../../fleet/host-status.ts";
 import type { HostSetup } from "../../../fleet/job.ts";
 import type { JobAttempt } from "../../../fleet/next-step.ts";
+import { folderName } from "../../../fleet/results.ts";
 import { type Life, minute, type Steps, second, Task } from "./clock.ts";
 import type { Actor, Machine, Problem } from "./machine.ts";
 import type { World } from "./world.ts";
@@ -85,6 +86,14 @@ export class ModelHosts implements Hosts {
     this.call(target, (machine) => withRunner(machine, machine.retire(replica, generation)));
   save = (target: Target, replica: string, withOutputs: boolean) =>
     this.call(target, (machine) => machine.save(replica, withOutputs));
+
+  setOutputs = (target: Target) => this.call(target, (machine) => machine.gatherEvidence());
+
+  async listRecords(prefix: string): Promise<string[]> {
+    if (this.world.cutOff === "everything" && this.by !== "person")
+      throw new ApiError(undefined, "the network is down");
+    return [...this.world.results.records].filter((name) => name.startsWith(`runs/${folderName(prefix)}`));
+  }
 
   async evidence(target: Target, replica: string): Promise<{ onError: string; log: string }> {
     const log = this.world.machineAt(target)?.jobs.get(replica)?.log ?? "";

@@ -13,6 +13,12 @@ export interface Spec {
   /** `serve` runs for ever, and `exit 1 after 5` is in seconds. */
   readonly command: string;
   readonly runId: string;
+  /** Its `FLEET_RUN_ID`. */
+  readonly run: string;
+  readonly code?: string;
+  readonly point?: string;
+  readonly outputs?: readonly string[];
+  readonly share?: string;
   readonly setup?: string;
   readonly ready?: string;
   readonly image?: string;
@@ -58,8 +64,8 @@ export class Machine {
   readonly retired = new Map<string, JobRecord>();
   /** By replica, the `setup` that has been run and in which boot. */
   private readonly setUp = new Map<string, string>();
-  /** Replicas that have run here since their results were last saved. */
-  readonly unsaved = new Set<string>();
+  /** By run, the job as it last was, if it has run here since its results were last saved. */
+  readonly unsaved = new Map<string, Job>();
   /** When each `init` began. */
   readonly inits: number[] = [];
   hasRunner = false;
@@ -99,6 +105,8 @@ export class Machine {
   private failure?: HostReport["failure"];
   /** By replica and run, the last attempt that was retired here. */
   private readonly lastAttempts = new Map<string, number>();
+  /** By replica, the run that was staged here last. */
+  private readonly lastRuns = new Map<string, string>();
   private readonly sessions = new Set<Task<Problem>>();
 
   constructor(
@@ -202,7 +210,7 @@ export class Machine {
     const jobs = [...this.jobs.values()].map(({ record, spec, hungAt }) =>
       spec.heartbeatMs && record.attempt > 0 && hungAt !== null
         ? { ...record, heartbeatAt: hungAt ?? record.endedAt ?? now }
-        : { ...record, earlier: record.attempt ? 0 : this.lastAttempts.get(`${spec.replica} ${spec.runId}`) },
+        : { ...record, earlier: record.attempt ? 0 : this.lastAttempts.get(`${spec.replica} ${spec.run}`) },
     );
     const [host, node] = this.initialized ? [this.host, this.nodeId] : ["", ""];
     return {
@@ -214,7 +222,12 @@ export class Machine {
       preempted: this.preempted,
       jobs,
       retired: [...this.retired.values()],
-      unsaved: [...this.unsaved].map((replica) => ({ replica, needsCopy: false })),
+      unsaved: [...this.unsaved.values()].map(({ spec: { replica, run, outputs } }) => ({
+        replica,
+        run,
+        needsCopy: false,
+        outputs: outputs?.length ? "unsent" : "none",
+      })),
       generation: this.generation,
       prepared: this.prepared,
       failure: this.failure,
@@ -255,11 +268,18 @@ export class Machine {
   }
 
   *save(replica: string, withOutputs: boolean): Steps<Problem> {
-    const record = this.jobs.get(replica)?.record;
-    yield 0.5 * second;
+    const due = [...this.unsaved.values()].filter(({ spec }) => spec.replica === replica);
+    const attempts = due.map(({ record }) => record.attempt);
+    const wasOver = due.map(({ process }) => !process);
+    yield due.some(({ spec }) => spec.outputs?.length) ? this.world.delays.upload() : 0.5 * second;
     if (this.world.saveError) return this.world.saveError;
-    const now = this.jobs.get(replica);
-    if (withOutputs && !now?.process && (!now || now.record === record)) this.unsaved.delete(replica);
+    for (const [i, job] of due.entries()) {
+      const isEarlier = this.lastRuns.get(replica) !== job.spec.run;
+      const isSame = this.unsaved.get(job.spec.run) === job && job.record.attempt === attempts[i];
+      const isWhole = (withOutputs || isEarlier) && wasOver[i] === true && isSame;
+      this.world.results.save(job, isWhole);
+      if (isWhole) this.unsaved.delete(job.spec.run);
+    }
     this.changed();
     return undefined;
   }
@@ -339,6 +359,7 @@ export class Machine {
     }
     if (!isCurrent()) return undefined;
     if (specs.some(({ setup }) => setup?.startsWith("wrong"))) return "its setup failed";
+    for (const { replica, run } of specs) this.lastRuns.set(replica, run);
     for (const spec of specs.filter(({ replica }) => !this.jobs.has(replica)))
       this.jobs.set(spec.replica, { machine: this, spec, record: this.newRecord(spec, 0), log: "" });
     return undefined;
@@ -374,7 +395,7 @@ export class Machine {
     const job = this.jobs.get(replica);
     while (job?.process) yield* this.endAttempt(job);
     if (job && hasFinished(job.record)) this.retired.set(replica, job.record);
-    if (job?.record.attempt) this.lastAttempts.set(`${replica} ${job.spec.runId}`, job.record.attempt);
+    if (job?.record.attempt) this.lastAttempts.set(`${replica} ${job.spec.run}`, job.record.attempt);
     if (this.jobs.get(replica) === job) this.jobs.delete(replica);
     this.changed();
   }
@@ -384,6 +405,8 @@ export class Machine {
     job.log = log;
     this.endProcess(job, { state: "ended", exitCode, endedAt: this.world.clock.now });
     this.world.referee.exited(job);
+    if (this.world.hasBucket && hasFinished(job.record))
+      this.world.clock.spawn(this.save(job.spec.replica, true), this.boot);
     this.changed();
   }
 
@@ -426,7 +449,7 @@ export class Machine {
     };
     job.hungAt = undefined;
     this.retired.delete(spec.replica);
-    this.unsaved.add(spec.replica);
+    this.unsaved.set(spec.run, job);
     job.process = { over: false };
     referee.started(job, by);
     const exit = (ms: number, code: number, log: string): void =>
@@ -486,7 +509,12 @@ export class Machine {
       command,
       hosts,
       port,
-      runId: env.FLEET_RUN_ID?.split("-").at(-1) ?? "",
+      runId:
+        env.FLEET_RUN_ID?.split("-")
+          .at(-1)
+          ?.replace(/\.r\d+$/, "") ?? "",
+      run: env.FLEET_RUN_ID ?? "",
+      code: job.workdir?.object,
       heartbeatMs: role?.heartbeat,
     };
   }

@@ -20,9 +20,10 @@ export class Violation extends Error {}
 const mostAsksAnHour = 60;
 const mostNodesAnHour = 10;
 
-/** The last work that a replica finished, and who can know of that. */
-interface Finish {
+/** Work that a replica finished, and who can know of that. */
+export interface Finish {
   readonly work: string;
+  readonly spec: Spec;
   readonly at: number;
   readonly ranks: readonly { readonly machine: Machine; readonly record: JobRecord }[];
   /** Those whom the hosts have told. */
@@ -33,12 +34,10 @@ interface Finish {
   isRecorded: boolean;
 }
 
-export const workOf = ({
-  command,
-  runId,
-  setup,
-  image,
-}: Partial<Pick<Spec, "command" | "runId" | "setup" | "image">>): string => [command, runId, setup, image].join();
+/** What has to change for a finished replica to run again. For a point of a sweep, only its `runId` counts. */
+export const workOf = (
+  of: Partial<Pick<Spec, "command" | "runId" | "setup" | "image" | "point">> & Pick<Partial<Role>, "points">,
+): string => (of.point || of.points ? `${of.runId}` : [of.command, of.runId, of.setup, of.image].join());
 const endOf = (expires: string | undefined): number =>
   expires ? Date.parse(expires) + (expires.length === 10 ? 24 * hour : 0) : Number.POSITIVE_INFINITY;
 const quotaOf = ({ capacity }: Wanted): string => (capacity === "flex-start" ? "spot" : capacity);
@@ -54,7 +53,12 @@ function showsFinish({ ranks }: Finish, reportOn: (machine: Machine) => HostRepo
 
 export class Referee {
   readonly live = new Map<string, Set<Job>>();
+  /** By replica, its last. */
   readonly finishes = new Map<string, Finish>();
+  /** All that no one has since asked to have done again, oldest first. */
+  standing: Finish[] = [];
+  /** The ids of the nodes that people have let go with their outputs. */
+  readonly discarded = new Set<string>();
   /** By replica, when it failed through no doing of ours. */
   readonly failures = new Map<string, number[]>();
   readonly deleted: { at: number; slice: string; excuse: string }[] = [];
@@ -68,6 +72,7 @@ export class Referee {
   /** When it is preempted, and again when it is gone. */
   onLoss?: (node: Node) => void;
   onCreate?: (node: Node) => void;
+  onDelete?: (node: Node, by: Actor) => void;
   private readonly asks = new Map<string, number[]>();
   private readonly creates = new Map<string, number[]>();
 
@@ -93,8 +98,8 @@ export class Referee {
     if (spec.usesChips && machine.running.some((other) => other !== job && other.spec.usesChips))
       this.foul(`${replica} was started on ${machine.host}, whose chips are in use`);
 
-    const finish = this.finishes.get(replica);
-    if (finish?.work === workOf(spec) && this.couldKnow(finish, by) && !this.isOvertaken(replica, finish))
+    const counts = (finish: Finish): boolean => !this.hasLostOutputs(finish) && this.couldKnow(finish, by);
+    if (this.finishesOf(replica, spec).some((finish) => counts(finish) && !this.isOvertaken(replica, finish)))
       this.foul(`${replica} had finished, and was run again on ${machine.host}`);
     this.live.set(replica, others.add(job));
     this.starts.push({ at: this.world.clock.now, replica, host: machine.host, attempt: record.attempt });
@@ -124,14 +129,33 @@ export class Referee {
       .filter((rank) => rank.record.exitCode === 0 && exitedUnprompted(rank));
     if (ranks.length < spec.hosts.length) return;
     const copies = ranks.map(({ machine, record }) => ({ machine, record }));
-    this.finishes.set(spec.replica, {
+    const finish = {
       work: workOf(spec),
+      spec,
       at: this.world.clock.now,
       ranks: copies,
-      toldTo: new Set(),
+      toldTo: new Set<Actor>(),
       isRecorded: false,
-    });
+    };
+    this.finishes.set(spec.replica, finish);
+    this.standing.push(finish);
     this.world.note(`${spec.replica} has finished`);
+  }
+
+  finishesOf(replica: string, of: Parameters<typeof workOf>[0]): Finish[] {
+    return this.standing.filter(({ spec, work }) => spec.replica === replica && work === workOf(of));
+  }
+
+  isStored({ spec, ranks }: Finish): boolean {
+    return this.world.results.has(spec, ranks[0]?.record.attempt ?? 0);
+  }
+
+  /** They are not stored, and one of the disks that had them is gone. */
+  hasLostOutputs(finish: Finish): boolean {
+    const isKept = ({ machine }: Finish["ranks"][number]): boolean =>
+      this.world.nodes().some(({ seen, machines }) => !isDead(seen) && machines.includes(machine)) &&
+      machine.unsaved.has(finish.spec.run);
+    return Boolean(finish.spec.outputs?.length) && !this.isStored(finish) && !finish.ranks.every(isKept);
   }
 
   failed({ spec }: Job): void {
@@ -143,11 +167,11 @@ export class Referee {
       const status = statuses.get(host);
       return status?.kind === "report" && status.node === nodeId ? status.report : undefined;
     };
-    for (const finish of this.finishes.values()) if (showsFinish(finish, reportOn)) finish.toldTo.add(to);
+    for (const finish of this.standing) if (showsFinish(finish, reportOn)) finish.toldTo.add(to);
     // A watchdog that lives for another two seconds has had time to store it.
     const { clock, watchdogs } = this.world;
     const watchdog = watchdogs.get(to);
-    for (const finish of this.finishes.values()) {
+    for (const finish of this.standing) {
       if (!watchdog || finish.sharedAt || !finish.toldTo.has(to)) continue;
       finish.sharedAt = Number.POSITIVE_INFINITY;
       clock.after(2 * second, () => {
@@ -159,21 +183,21 @@ export class Referee {
   }
 
   forgetWhatWasTold(to: Actor): void {
-    for (const { toldTo } of this.finishes.values()) toldTo.delete(to);
+    for (const { toldTo } of this.standing) toldTo.delete(to);
   }
 
   recorded({ finished, desired }: Ledger): void {
     for (const role of rolesOf(desired.config))
       for (const replica of role.replicas.filter((each) => each in finished)) {
-        const finish = this.finishes.get(replica);
-        if (finish?.work === workOf(role)) finish.isRecorded = true;
+        const finish = this.finishesOf(replica, role).findLast(({ spec }) => spec.run === finished[replica]);
+        if (finish) finish.isRecorded = true;
       }
   }
 
   /** A new fleet starts every history afresh too. */
   stateWasOverwritten(ledger: Ledger | undefined): void {
     this.world.hasLostPlan = true;
-    for (const finish of this.finishes.values())
+    for (const finish of this.standing)
       Object.assign(finish, { isRecorded: false }, !ledger && { toldTo: new Set(), sharedAt: undefined });
     if (ledger) this.recorded(ledger);
   }
@@ -190,6 +214,12 @@ export class Referee {
     if (!excuse) this.foul(`${name} was healthy or not ours, and the ${by} deleted it`);
     if (excuse === "is silent" && this.tooManySilent(node.seen.zone))
       this.foul(`${name} was deleted for silence, with more than maxSick of the slices silent`);
+    const hasOutputs = ({ unsaved }: Machine): boolean =>
+      [...unsaved.values()].some(({ spec }) => spec.outputs?.length);
+    const isSound = node.seen.phase === "up" && !/dead|silent|defect|grant|its run/.test(excuse || "");
+    if (isSound && node.machines.some(hasOutputs) && !this.discarded.has(node.seen.id))
+      this.foul(`${name} had outputs that were not saved, and the ${by} deleted it`);
+    this.onDelete?.(node, by);
     this.deleted.push({ at: this.world.clock.now, slice: name, excuse: excuse || "" });
     this.world.note(`the ${by} deletes ${name}, which ${excuse}`);
   }
@@ -239,8 +269,9 @@ export class Referee {
     if (this.count(this.creates, seen.name) > mostNodesAnHour) this.foul(`runaway: ${seen.name} is created too often`);
   }
 
-  /** Whether a stage before it has been run again since. */
-  private isOvertaken(replica: string, { at }: Finish): boolean {
+  /** Whether a stage before it has been run again since it began. */
+  private isOvertaken(replica: string, { ranks }: Finish): boolean {
+    const at = ranks[0]?.record.startedAt ?? 0;
     const [deployment = "", name = ""] = replica.split("/");
     const { after = [] } = this.world.stack.ledger?.desired.config.deployments[deployment]?.roles[name] ?? {};
     return [...this.finishes].some(([other, finish]) => after.includes(other.split("/")[1] ?? "") && finish.at > at);
@@ -255,6 +286,7 @@ export class Referee {
     const couldAsk = run?.by === "person" && by === "person" && finish.at < lastRunAt;
     return (
       finish.isRecorded ||
+      (this.isStored(finish) && finish.ranks.every(({ machine }) => !this.world.machines().includes(machine))) ||
       finish.toldTo.has(by) ||
       (finish.sharedAt ?? Number.POSITIVE_INFINITY) < lastRunAt ||
       (couldAsk && showsFinish(finish, (machine) => (couldBeAsked(machine) ? machine.report() : undefined)))
@@ -295,11 +327,13 @@ export class Referee {
       this.world.clock.now - (this.starts.find((start) => start.replica === replica)?.at ?? this.world.clock.now);
     const hasEnded = (role: Role, replica: string): boolean =>
       (role.timeout !== undefined && ageOf(replica) >= role.timeout) ||
-      this.finishes.get(replica)?.work === workOf(role) ||
+      this.finishesOf(replica, role).length > 0 ||
       (this.failures.get(replica)?.length ?? 0) > role.restarts;
     const isWhole = (name: string): boolean =>
       roles.some(
-        (role) => role.name === name && role.replicas.every((each) => this.finishes.get(each)?.work === workOf(role)),
+        (role) =>
+          role.name === name &&
+          (role.count === 0 ? [`${role.id}/0`] : role.replicas).every((each) => this.finishesOf(each, role).length > 0),
       );
     const isSound = (name: string): boolean =>
       roles.some(
@@ -335,6 +369,7 @@ export class Referee {
     const hasWork = machines.some(({ running }) => running.length > 0) || this.isNeeded(node, config);
     const holdsResults = seen.phase === "up" && machines.some(({ unsaved }) => unsaved.size > 0);
     if (pool.idle === "release" && !hasWork && !holdsResults) return "is idle";
+    if (pool.idle === "release" && this.discarded.has(seen.id) && !this.isNeeded(node, config)) return "is let go";
     const hasSaved = machines.every(({ running }) => running.length === 0);
     const graceMs = Math.max(0, ...rolesOf(config).map(({ stopGrace }) => stopGrace));
     if (endsAt && endsAt - clock.now <= graceMs + 2 * minute && hasSaved) return "has had its run";

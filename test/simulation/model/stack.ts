@@ -16,6 +16,7 @@ import type { Target } from "../../../fleet/host-status.ts";
 import { locate } from "../../../fleet/layout.ts";
 import { type Desired, type Ledger, newLedger } from "../../../fleet/ledger.ts";
 import type { Plan, SlicePlan } from "../../../fleet/plan/types.ts";
+import type { Wishes } from "../../../fleet/wishes.ts";
 import { hour, type Life, type Steps, second, Task } from "./clock.ts";
 import { ModelHosts } from "./hosts.ts";
 import type { Actor, Problem } from "./machine.ts";
@@ -26,6 +27,8 @@ export const owner = "simulated";
 export const project = "project";
 
 export type How = "pulumi up" | "tpu-fleet up";
+/** Makes a person's edit from the plan that their run finds, as components/desired.ts does. */
+export type Editor = (ledger: Ledger | undefined, store: Store) => Promise<{ desired: Desired; wishes?: Wishes }>;
 type Result = RunResult & { readonly error?: string };
 
 export class Stack {
@@ -104,7 +107,7 @@ export class Stack {
   }
 
   /** A person's runs, each made once the lock is free, as stack/apply.ts makes them. */
-  *up(desired: Desired, how: How): Steps<Result> {
+  *up(desired: Desired | Editor, how: How): Steps<Result> {
     for (let resumes = false; ; resumes = true) {
       while (this.run || this.staleLock) yield this.run?.result ?? 10 * second;
       const founds = how === "tpu-fleet up" && !this.copy;
@@ -150,7 +153,7 @@ class ModelRun implements Resources {
 
   constructor(
     private readonly world: World,
-    private readonly edit: Desired,
+    private readonly edit: Desired | Editor,
     readonly by: Actor,
     private readonly run: Run,
   ) {
@@ -258,10 +261,13 @@ class ModelRun implements Resources {
 
     const store = new ModelStore(world, this.by, this.life);
     const ports = { clock, slices, store, hosts: new ModelHosts(world, this.by, this.life) };
-    const running = stack.read(store).then((state) => {
-      const desired = (run.kind === "repair" || run.kind === "resume" ? state.ledger?.desired : undefined) ?? this.edit;
+    const running = stack.read(store).then(async (state) => {
+      const stored = run.kind === "repair" || run.kind === "resume" ? state.ledger?.desired : undefined;
+      const edit = stored ?? this.edit;
+      const { desired, wishes } =
+        typeof edit === "function" ? await edit(state.ledger, store) : { desired: edit, wishes: undefined };
       const ledger = state.ledger ?? newLedger(`fleet of ${clock.now()}`, "stack", owner, desired);
-      return runProgram({ ...ports, resources: this, run, state, ledger, desired });
+      return runProgram({ ...ports, resources: this, run, state, ledger, desired, wishes });
     });
     const ran = await running.catch((error: unknown) => {
       if (error instanceof UserError) return error.message;

@@ -17,6 +17,7 @@ import { LeaseClock } from "./lease-clock.ts";
 import type { Actor, Machine } from "./machine.ts";
 import { ModelStore } from "./ports.ts";
 import { Referee } from "./referee.ts";
+import { Results } from "./results.ts";
 import { type How, owner, project, Stack } from "./stack.ts";
 import { ModelWatchdog } from "./watchdog.ts";
 
@@ -31,6 +32,7 @@ const usualDelays = {
   ssh: (): number => 100,
   /** Until a connection to a host that has gone quiet is given up. */
   notice: (): number => 10 * second,
+  upload: (): number => 2 * second,
   /** What a Pulumi run takes beyond its creates and Commands. */
   run: (): number => 5 * second,
 };
@@ -67,6 +69,9 @@ export class World {
   registryDown = false;
   /** Why no results can be saved. */
   saveError?: string;
+  readonly results = new Results();
+  /** Hosts send a finished job's results themselves. */
+  hasBucket = false;
   /** The store. */
   readonly files = new Map<string, { text: string; stamp: string; writtenAt: number }>();
   writes = 0;
@@ -82,6 +87,7 @@ export class World {
   readonly leaseClock = new LeaseClock(this.clock);
   readonly watchdogs = new Map<Actor, ModelWatchdog>();
   rounds = 0;
+  onPlanWritten?: () => void;
   onRound = (_: Round): void => void this.rounds++;
   readonly onEvent = (event: FleetEvent): void => this.options.onEvent?.(event);
 
@@ -119,6 +125,7 @@ export class World {
       referee.foul("the plan was written while an earlier release could still act");
     if (by === "person" || ledger.dropped) stack.announced = ledger.desired.config.limits.expires;
     referee.recorded(ledger);
+    if (by === "person") this.onPlanWritten?.();
   }
 
   /** As a release before this one might have left it. */
