@@ -3,15 +3,15 @@ import * as fs from "node:fs";
 import { dirname, join } from "node:path";
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
 import { Google } from "../../cloud/google.ts";
+import { FolderStore } from "../../cloud/storage/folder.ts";
 import { contentsOf } from "../../cloud/workdir/contents.ts";
 import * as snapshots from "../../cloud/workdir/snapshot.ts";
 import { withWorkdirs } from "../../components/workdirs.ts";
 import { rolesOf } from "../../fleet/roles.ts";
 import { workOf } from "../../fleet/runs.ts";
-import { FolderStore } from "../../cloud/storage/folder.ts";
-import { shippingOf } from "../support/shipping.ts";
 import { desiredOf } from "../simulation/model/world.ts";
 import { useSandbox } from "../support/sandbox.ts";
+import { shippingOf } from "../support/shipping.ts";
 import { configOf, vms } from "../watchdog/scene.ts";
 
 const world = useSandbox();
@@ -205,7 +205,11 @@ describe("a role that 0.1.0 packed, with its .env and without its ignored file",
       return desiredOf({ ...configOf({ quota: { a: vms(1) }, roles }), bucket: "gs://code" });
     };
     const up = (before, command = "work") => ship(desiredWith(command), before);
-    return { root, up, before: { ...desiredWith("work"), snapshots, repacked: isKept ? { "d/r": { from } } : undefined } };
+    return {
+      root,
+      up,
+      before: { ...desiredWith("work"), snapshots, repacked: isKept ? { "d/r": { from } } : undefined },
+    };
   }
 
   test("gets today's files, which are no other work, for later stages either", async () => {

@@ -1,5 +1,5 @@
 // Today's code, on what each release stored.
-import { rolesOf } from "../../fleet/roles.ts";
+
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync } from "node:fs";
@@ -12,6 +12,7 @@ import { Journal } from "../../control/journal.ts";
 import { storeHistory } from "../../fleet/history.ts";
 import { openLedger, storeLedger } from "../../fleet/ledger.ts";
 import { failureMark } from "../../fleet/plan/memory.ts";
+import { rolesOf } from "../../fleet/roles.ts";
 import { installRunner, parseReport, report, start } from "../../host/protocol.ts";
 import { migrate } from "../../stack/migrations.ts";
 import { parseState } from "../../stack/state.ts";

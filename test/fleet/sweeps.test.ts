@@ -98,7 +98,7 @@ describe("jobs", () => {
     const row = { replica: "d/s/0", point: { LR: "-0.1" }, state: "finished", attempts: 1, seconds: 5 };
     const csv = csvOf([{ ...row, values: { "@a": '=cmd("x")', b: false }, lastError: "one,\ntwo" }]);
     expect(csv).toBe(
-      `replica,LR,state,attempts,seconds,'@a,b,"last error"\nd/s/0,-0.1,finished,1,5,"'=cmd(""x"")",false,"one,\ntwo"`,
+      `replica,LR,state,attempts,seconds,'@a,b,"last error",runId,commit,snapshot,changedCode,by,acceleratorType,zone,startedAt,chipHours,dollars\nd/s/0,-0.1,finished,1,5,"'=cmd(""x"")",false,"one,\ntwo",,,,,,,,,,`,
     );
   });
 });

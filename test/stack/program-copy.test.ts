@@ -169,9 +169,7 @@ test("a workdir that 0.2.0 shipped with a secret keeps its snapshot until it is 
   expect(same.warnings).toEqual([expect.stringContaining("env.sh, token: in the bucket")]);
 
   const filtered = () => nameSnapshot(workdir, filesAt(workdir, ["a.py"]), "gs://code");
-  expect((await ship(desiredWith({ command: "more" }), before)).desired.snapshots["d/r"]).toEqual(
-    await filtered(),
-  );
+  expect((await ship(desiredWith({ command: "more" }), before)).desired.snapshots["d/r"]).toEqual(await filtered());
   fs.writeFileSync(join(workdir, "a.py"), "edited");
   expect((await ship(desiredWith(), before)).desired.snapshots["d/r"]).toEqual(await filtered());
 });
