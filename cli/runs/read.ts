@@ -7,6 +7,7 @@ import { readLastFleet } from "../../control/records.ts";
 import { parseJson } from "../../fleet/collections.ts";
 import { messageOf } from "../../fleet/errors.ts";
 import type { Ledger } from "../../fleet/ledger.ts";
+import { memo } from "../../fleet/memo.ts";
 import { type AttemptRecord, attemptRecordSchema, type LastFleet, lastFleetOf } from "../../fleet/run-records.ts";
 import { secretsOf } from "../../fleet/secrets.ts";
 import { readState } from "../../stack/state.ts";
@@ -106,4 +107,28 @@ export async function readContents(
   // Someone who may only read the stack leaves that to the next.
   if (misses >= worthIndexing) await source.store.put(indexFile, JSON.stringify(index)).catch(() => {});
   return { records: new Map(records.flat()), values: new Map(values.flat()) };
+}
+
+/** Each costs a listing of every run. A reader fetches what has finished since, which takes it under a second. */
+const finishesBetweenIndexing = 500;
+
+/** For the watchdog to call with each plan, so that the first reader after a long sweep finds the index filled. */
+export function indexKeeper(source: ResultSource, first: Ledger): (ledger: Ledger) => void {
+  const finishesIn = ({ finished }: Ledger): number => memo(finished, "count", () => Object.keys(finished).length);
+  let [indexed, isBusy] = [finishesIn(first), false];
+  const index = async (runs: RunSource): Promise<unknown> =>
+    readContents(
+      runs,
+      [...(await listRuns(runs, "values")).values()].flatMap((each) => each.runs),
+      true,
+    );
+  return (ledger) => {
+    indexed = Math.min(indexed, finishesIn(ledger));
+    if (isBusy || finishesIn(ledger) < indexed + finishesBetweenIndexing) return;
+    [indexed, isBusy] = [finishesIn(ledger), true];
+    // A failure costs the next reader time, and nothing else.
+    void Promise.allSettled([index(sourceOf(source, ledger))]).then(() => {
+      isBusy = false;
+    });
+  };
 }

@@ -13,6 +13,7 @@ import { isSettled } from "../../watchdog/settled.ts";
 import { troubleKinds } from "../../watchdog/trouble-kinds.ts";
 import type { Round } from "../../watchdog/types.ts";
 import { type WatchOptions, watchFleet } from "../../watchdog/watch.ts";
+import { indexKeeper } from "../runs/read.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { converge } from "../shared/converge.ts";
 import { eventLine } from "../shared/event-line.ts";
@@ -85,9 +86,11 @@ async function watchForGood(session: LiveSession, options: WatchOptions): Promis
   const unshared = unsharedStore(session.store);
   if (unshared) console.error(`warning: ${unshared.reason}; ${unshared.next}`);
   const publish = viewPublisher(session, options.lease);
+  const keepIndex = indexKeeper({ store: session.store, google: session.slices.google }, session.ledger);
   const { bucket } = session.ledger.desired.config;
   for await (const round of watchFleet(session, options)) {
     publish(round);
+    keepIndex(round.seen.ledger);
     // On some backends the store is there.
     if (round.seen.ledger.desired.config.bucket !== bucket) return;
   }

@@ -20,6 +20,9 @@ const versionSchema = z.object({
 
 const listingSchema = z.object({ items: z.array(objectSchema).default([]), nextPageToken: z.string().optional() });
 
+/** A whole entry is several times as long. */
+const listedFields = "items(name,size,generation,updated),nextPageToken";
+
 const layoutSchema = z.object({
   location: z.string().optional(),
   customPlacementConfig: z.object({ dataLocations: z.array(z.string()) }).optional(),
@@ -117,7 +120,7 @@ export class Bucket implements Files {
     const found: StoredFile[] = [];
     let pageToken: string | undefined;
     for (let pages = 0; pages < mostPages; pages++) {
-      const params = { prefix: this.folder + prefix, pageToken };
+      const params = { prefix: this.folder + prefix, pageToken, fields: listedFields };
       const page = listingSchema.parse(await this.google.call(`${this.root}/storage/v1/b/${this.name}/o`, { params }));
       found.push(...page.items.map((item) => ({ ...item, name: item.name.slice(this.folder.length) })));
       pageToken = page.nextPageToken;
