@@ -7,7 +7,7 @@ import { Google } from "../cloud/google.ts";
 import type { Store } from "../control/ports.ts";
 import { sortBy } from "../fleet/collections.ts";
 import { homeOf } from "./project.ts";
-import { askPulumi } from "./pulumi.ts";
+import { askPulumi, undefinedIfNoStack } from "./pulumi.ts";
 import { type Sweep, sweepIn } from "./state.ts";
 import { backendFolder } from "./store.ts";
 
@@ -55,4 +55,4 @@ export async function nextLaunchName(project: string, stack: string): Promise<st
 }
 
 export const launchNameOf = async (project: string, stack: string): Promise<string> =>
-  basename((await sweepOf(stack))?.stack ?? (await nextLaunchName(project, stack)));
+  basename((await sweepOf(stack).catch(undefinedIfNoStack))?.stack ?? (await nextLaunchName(project, stack)));

@@ -120,16 +120,16 @@ async function unpack(archives: readonly Archive[], folder: string): Promise<num
     };
     const failures: string[] = [];
     let isWhole = false;
-    // A name that this disk cannot hold costs that file, and no other. The library takes an empty archive for a bad one.
+    // A name that this disk cannot hold costs that file, and no other.
     const onwarn = (code: string, message: string): void => {
-      if (code !== "TAR_ENTRY_INFO" && !(isWhole && code === "TAR_BAD_ARCHIVE"))
-        failures.push(harmless(`${part.name}: ${message}`));
+      if (code !== "TAR_ENTRY_INFO") failures.push(harmless(`${part.name}: ${message}`));
     };
     const unpacker = extract({ cwd: folder, preserveOwner: false, onReadEntry, onwarn });
     unpacker.on("eof", () => {
       isWhole = true;
     });
-    await pipeline(await part.open(), unpacker);
+    // The library takes an archive with no entry for a bad one.
+    await pipeline(await part.open(), unpacker).catch((error) => (isWhole && own.size === 0) || Promise.reject(error));
     for (const failure of failures.slice(0, mostNamed)) console.error(`error: not fetched: ${failure}`);
     if (failures.length > 0) process.exitCode = 1;
     for (const path of own) taken.add(path);

@@ -10,6 +10,7 @@ import type { Ledger } from "../../fleet/ledger.ts";
 import { memo } from "../../fleet/memo.ts";
 import { type AttemptRecord, attemptRecordSchema, type LastFleet, lastFleetOf } from "../../fleet/run-records.ts";
 import { secretsOf } from "../../fleet/secrets.ts";
+import { undefinedIfNoStack } from "../../stack/pulumi.ts";
 import { readState } from "../../stack/state.ts";
 import { storeByName } from "../../stack/store-by-name.ts";
 import { type SavedReplica, type SavedRun, savedReplicas } from "./saved-runs.ts";
@@ -33,10 +34,9 @@ export const sourceOf = ({ store, google }: ResultSource, ledger: Ledger): RunSo
 export async function openRuns(stack: string): Promise<RunSource> {
   const warn = (error: unknown): undefined =>
     void console.error(`warning: only the secrets that were known when this was saved are masked: ${messageOf(error)}`);
-  const [source, state] = await Promise.all([storeByName(stack), readState(stack).catch(warn)]);
-  return state?.ledger
-    ? sourceOf(source, state.ledger)
-    : { ...source, fleet: await readLastFleet(source.store), secrets: [] };
+  const { ledger } = (await readState(stack).catch(undefinedIfNoStack).catch(warn)) ?? {};
+  const source = await storeByName(stack, ledger);
+  return ledger ? sourceOf(source, ledger) : { ...source, fleet: await readLastFleet(source.store), secrets: [] };
 }
 
 /** `archives` says which kind of archive the caller will read. */
