@@ -110,6 +110,8 @@ export interface SavedArchive<P> {
   readonly run: string;
   readonly attempt: number;
   readonly startedAt: number;
+  /** When it was packed, if it adds to an earlier archive of that attempt and rank; else 0. */
+  readonly addedAt: number;
   /** An earlier release saved it, and may have given that id to several runs. */
   readonly isOld: boolean;
 }
@@ -117,10 +119,11 @@ export interface SavedArchive<P> {
 /** Oldest first. */
 export function savedArchives<P extends Part>(parts: readonly P[]): SavedArchive<P>[] {
   const archives = parts.flatMap((part) => {
-    const [, folder, run, at, attempt, rank, oldRun = ""] =
+    const [, folder, run, at, attempt, rank, suffix = ""] =
       /^\w+\/([\w.-]+)\/(?:([\w.-]+)\/)?(\d+)_(\d+)_(\d+)(?:_([\w.-]*))?\.tar\.gz$/.exec(part.name) ?? [];
     const numbers = { startedAt: Number(at), attempt: Number(attempt), rank: Number(rank) };
-    return folder ? { part, replica: folder.replaceAll(".", "/"), run: run ?? oldRun, isOld: !run, ...numbers } : [];
+    const origin = run ? { run, addedAt: Number(suffix), isOld: false } : { run: suffix, addedAt: 0, isOld: true };
+    return folder ? { part, replica: folder.replaceAll(".", "/"), ...origin, ...numbers } : [];
   });
   return sortBy(archives, ({ startedAt }) => [startedAt]);
 }
@@ -128,5 +131,6 @@ export function savedArchives<P extends Part>(parts: readonly P[]): SavedArchive
 /** Of one run's archives, those of its latest attempt that has any, in rank order. */
 export function latestOf<P>(archives: readonly SavedArchive<P>[]): SavedArchive<P>[] {
   const together = archives.filter(({ attempt }) => attempt === archives.at(-1)?.attempt);
-  return sortBy([...new Map(together.map((each) => [each.rank, each])).values()], ({ rank }) => [rank]);
+  const unique = new Map(together.map((each) => [`${each.rank} ${each.addedAt}`, each]));
+  return sortBy([...unique.values()], ({ rank, addedAt }) => [rank, addedAt]);
 }

@@ -79,6 +79,7 @@ is_past_setting_up() {
 
 stage_job() {
   check_fence
+  { is_staged && is_set_up; } || note_made || die "cannot write to $job"
   is_staged || { mask_old_logs && begin_run; }
   record=()
   unpack_snapshot

@@ -54,6 +54,7 @@ begin_attempt() {
     refuse_attempt "$1"
     return
   fi
+  note_given
   start_supervisor "$1"
 }
 

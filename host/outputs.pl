@@ -1,9 +1,12 @@
-# outputs.pl LIMIT SHIPPED FOLDER: chooses among what `list_matches` in outputs.sh prints, smallest first.
-# It writes the chosen paths to FOLDER/chosen, and those of small JSON files to FOLDER/values.
+# outputs.pl LIMIT SHIPPED FOLDER COPIES: chooses among what `list_matches` in outputs.sh prints, smallest first.
+# It writes the chosen paths to FOLDER/chosen, and those of small JSON files to FOLDER/values. Their values are shown to
+# people after the secrets have been forgotten, so each is copied into COPIES without those, which come on descriptor 3.
 # It prints what is left out and why, and then the number of each pattern that matched nothing.
 use strict;
 
-my ($limit, $shipped_list, $folder) = @ARGV;
+my ($limit, $shipped_list, $folder, $copies) = @ARGV;
+open my $given, "<&=", 3;
+my @secrets = sort { length $b <=> length $a } grep { length >= 4 } map { s/^\s+|\s+$|\\//gr } <$given>;
 my (%shipped, %files, @matches);
 if (open my $list, "<", $shipped_list) {
   # As `tar -t` escapes them.
@@ -30,6 +33,23 @@ for my $path (sort { $files{$a}{bytes} <=> $files{$b}{bytes} || $a cmp $b } keys
 my @values = grep { /\.json\z/ && $files{$_}{bytes} <= 65536 && $files{$_}{depth} <= 2 } @chosen;
 @values = sort { $files{$a}{depth} <=> $files{$b}{depth} || $a cmp $b } @values;
 splice @values, 20 if @values > 20;
+
+# A number is masked only as a whole: a loss may have a PIN's digits in it by chance.
+sub masked {
+  my ($token) = @_;
+  my $plain = $token =~ tr/\\//dr;
+  return (grep { $token =~ /^"/ ? index($plain, $_) >= 0 : $token eq $_ } @secrets) ? '"[secret]"' : $token;
+}
+for my $path (@values) {
+  open my $original, "<", $path or exit 1;
+  my $text = do { local $/; <$original> };
+  $path =~ s{/\.\.(?=/)}{}g;
+  my $parent = $copies;
+  mkdir $parent .= "/$_" for split m{/}, $path =~ s{/[^/]*\z}{}r;
+  open my $copy, ">", "$copies/$path" or exit 1;
+  print $copy $text =~ s/("(?:[^"\\]++|\\.)*+"|[\w.+-]+)/masked("$1")/ger;
+  close $copy or exit 1;
+}
 
 for (["chosen", \@chosen], ["values", \@values]) {
   open my $file, ">", "$folder/$_->[0]" or exit 1;

@@ -25,16 +25,32 @@ add_matches() {
     IFS=, read -ra choices <<<"${BASH_REMATCH[2]},"
     for choice in "${choices[@]}"; do add_matches "$head$choice$tail"; done
   else
-    for path in $1; do [[ ! -e $path ]] || found+=("./$path"); done
+    for path in $1; do
+      if [[ -d $path ]]; then found+=("./$path/."); elif [[ -e $path ]]; then found+=("./$path"); fi
+    done
   fi
 }
 
+# Sets $skip_buckets, for `find`. A bucket that is mounted inside a folder is large, safe already, and not this run's alone.
+find_buckets() {
+  local path kind
+  skip_buckets=()
+  while read -r _ path kind _; do
+    [[ $kind == fuse.gcsfuse ]] && printf -v path %b "$path" && [[ -e $path ]] &&
+      skip_buckets+=(! -name . -samefile "$path" -prune -o)
+  done </proc/mounts
+}
+
 # For each pattern, a heading and then its files, in the form that outputs.pl reads.
-# It goes by when a file was last changed here, which neither `tar` nor `cp -p` sets back.
+# A run has written a file that has changed here since it began, which neither `tar` nor `cp -p` hides. Of a shipped file,
+# the contents must be newer too, since a `chmod` is no result.
 list_matches() {
-  local pattern glob found since_run=() since_unpacked=(-true)
-  [[ ! -e $logs/work ]] || since_run=(-cnewer "$logs/work")
-  [[ ! -e $job/snapshot ]] || since_unpacked=(-cnewer "$job/snapshot")
+  local pattern glob found skip_buckets in_run=() since_unpacked=(-true)
+  [[ ! -e $logs/work ]] || in_run=(-cnewer "$logs/work")
+  # Other jobs may have used the home folder since this one's log ended.
+  [[ ! -e $logs/stored || $folder != "$HOME" ]] || in_run+=(! -newer "$logs/0.log")
+  [[ ! -e $job/snapshot ]] || since_unpacked=(-cnewer "$job/snapshot" -newer "$job/snapshot")
+  find_buckets
   shopt -s globstar
   for pattern in "${outputs[@]}"; do
     printf 'pattern\0'
@@ -42,15 +58,15 @@ list_matches() {
     fill_in "$pattern"
     add_matches "$glob"
     while ((${#found[@]})); do
-      find -L "${found[@]:0:2000}" -xdev -type f "${since_run[@]}" \
+      find -L "${found[@]:0:2000}" "${skip_buckets[@]}" -type f "${in_run[@]}" \
         '(' "${since_unpacked[@]}" -printf '1 ' -o -printf '0 ' ')' -printf '%s %d %p\0' 2>/dev/null
       found=("${found[@]:2000}")
     done
   done
 }
 
-# pack LIST. A file that changes meanwhile makes tar exit 1, and is packed all the same.
-pack() { tar -c -I 'gzip -1' --null --no-unquote --no-recursion --hard-dereference --ignore-failed-read -hT "$1" || (($? == 1)); }
+# pack LIST [FOLDER]. A file that changes meanwhile makes tar exit 1, and is packed all the same.
+pack() { tar -c -I 'gzip -1' --null --no-unquote --no-recursion --hard-dereference --ignore-failed-read -C "${2-.}" -hT "$1" || (($? == 1)); }
 
 # note_unmatched NUMBER...: a pattern may match on another of the gang's hosts, so only the reader can judge.
 note_unmatched() {
@@ -64,37 +80,51 @@ note_unmatched() {
   fi
 }
 
-# send_outputs LIMIT: sends what fits, and sets $left to what does not.
-send_outputs() {
-  local numbers name=$name/$run_id/${started_at}_${attempt}_$rank.tar.gz
-  if [[ -d $logs/kept ]]; then
-    "$send" "outputs/$name" cat "$logs/kept/outputs" && "$send" "values/$name" cat "$logs/kept/values"
-    return
-  fi
-  ((${#outputs[@]})) || return 0
-  # Every pattern matches nothing in a folder that has been deleted.
-  cd "$folder" 2>/dev/null || { mkdir -p "$logs/empty" && cd "$logs/empty"; } || return
-  { read -r left && read -ra numbers; } < <(list_matches | PERL_BADLANG=0 perl -e "$outputs_pl" "$1" "$job/files" "$pending") || return
-  note_unmatched "${numbers[@]}"
-  [[ -z $left ]] || : >"$pending/partly"
-  [[ $left && -e $logs/partly ]] && cmp -s "$pending/chosen" "$logs/chosen" && return
-  "$send" "outputs/$name" pack "$pending/chosen" && "$send" "values/$name" pack "$pending/values"
+# Takes out of $outputs the patterns in $logs/stored, whose files have all been packed since the attempt ended.
+drop_stored_patterns() {
+  local pattern content all=("${outputs[@]}")
+  slurp "$logs/stored"
+  outputs=()
+  for pattern in "${all[@]}"; do [[ $'\n'$content == *$'\n'"${pattern@Q}"$'\n'* ]] || outputs+=("$pattern"); done
+  stored=$content
 }
 
-keep_part() { "${@:2}" >"$pending/kept/${1%%/*}"; }
+# send_outputs LIMIT: sends what fits, and sets $left to what does not. No archive of a run that has ended is ever replaced.
+send_outputs() {
+  local numbers file stored outputs=("${outputs[@]}") name=$name/$run_id/${started_at}_${attempt}_$rank
+  [[ $send == keep_part ]] || for file in "$logs"/kept/*; do
+    file=${file##*/}
+    "$send" "${file//+//}" cat "$logs/kept/$file" || return
+  done
+  drop_stored_patterns
+  ((${#outputs[@]})) || return 0
+  clock
+  [[ ! -e $logs/stored && ! -e $logs/partly ]] || name+=_$now
+  mkdir -p "$logs"/{copies,empty} || return
+  # Every pattern matches nothing in a folder that has been deleted.
+  cd "$folder" 2>/dev/null || cd "$logs/empty" || return
+  { read -r left && read -ra numbers; } < <(list_matches | PERL_BADLANG=0 perl -e "$outputs_pl" "$1" "$job/files" "$pending" "$logs/copies" 3< <(list_secrets)) || return
+  note_unmatched "${numbers[@]}"
+  [[ -z $left ]] || : >"$pending/partly"
+  [[ $left ]] || ((!is_over)) || printf '%s\n' "$stored" "${outputs[@]@Q}" >"$pending/stored"
+  [[ $left && -e $logs/partly ]] && cmp -s "$pending/chosen" "$logs/chosen" && return
+  "$send" "outputs/$name.tar.gz" pack "$pending/chosen" && "$send" "values/$name.tar.gz" pack "$pending/values" "$logs/copies"
+}
+
+keep_part() { "${@:2}" >"$pending/kept/${1//\//+}"; }
 
 # Packs the selected run's outputs on this disk, before another run may overwrite them.
 keep_outputs() {
-  local send=keep_part pending=$logs/pending.$$ left='' limit=$most_bytes_over_ssh problem='the disk may be full'
-  [[ ! -d $logs/kept ]] && ((${#outputs[@]})) || return 0
+  local send=keep_part pending=$logs/pending.$$ left='' is_over=1 limit=$most_bytes_over_ssh problem='the disk may be full' status=0
   [[ -z $results ]] || limit=$most_bytes_to_bucket
-  mkdir -p "$pending/kept" && send_outputs "$limit" && [[ -z $left ]] && mv "$pending/kept" "$logs" && return
+  mkdir -p "$pending/kept" "$logs/kept" && send_outputs "$limit" && [[ -z $left ]] &&
+    { [[ ! -e $pending/stored ]] || { mv "$pending"/kept/* "$logs/kept" && mv "$pending/stored" "$logs"; }; } || status=1
   rm -rf "$pending"
-  say "the outputs of run $run_id are not saved (${left:-$problem}). Copy them with tpu-fleet cp, and remove them there"
-  return 1
+  ((!status)) || say "the outputs of run $run_id are not saved (${left:-$problem}). Copy them with tpu-fleet cp, and remove them there"
+  return "$status"
 }
 
-# outputs ROLE PATTERN...: gives other patterns to the role's runs that have ended here.
+# outputs ROLE PATTERN...: has the role's runs that have ended here save what these match, besides what they have saved.
 command_outputs() {
   local path patterns=("${@:2}")
   for path in "$root/logs/${1//\//.}".*/results; do
@@ -104,7 +134,9 @@ command_outputs() {
     ! load_record || [[ ${record[state]} != running ]] || continue
     take_results_turn || die "cannot lock $logs"
     echo "outputs=(${patterns[*]@Q})" >>"$logs/results"
-    rm -rf "$logs"/{saved,kept,partly,unmatched}
+    : >>"$logs/stored"
+    [[ ! -e $logs/saved ]] || rm -rf "$logs/kept"
+    rm -f "$logs"/{saved,partly,unmatched}
     exec {results_lock}>&-
   done
   wake_watchers

@@ -13,6 +13,7 @@ measure_disk() {
 make_room() {
   measure_disk
   ((disk_percent < 95)) || rm -f "$root"/logs/*/*.log.1 "$root"/tpu-logs/*/*
+  ((disk_percent < 95)) || rm -rf --one-file-system "$root/leftovers" 2>/dev/null
 }
 
 # Sets $raised to more fields: the first of the exceptions that pump.pl has kept in this attempt, if there is one.

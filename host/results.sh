@@ -45,7 +45,7 @@ secure_outputs() {
 set_aside_unless() (
   load_results
   [[ $run_id != "$1" ]] || exit 0
-  secure_outputs || exit
+  secure_outputs && move_leftovers || exit
   clock
   if [[ -e $logs/saved ]]; then rm -rf "$logs"; else mkdir -p "$root/earlier" && mv "$logs" "$root/earlier/$name+$now"; fi
 )
@@ -66,7 +66,7 @@ secure_outputs_at_home() {
 begin_run() {
   local run_id
   find_run_id
-  [[ ! -f $logs/results ]] || set_aside_unless "$run_id" || die "$replica would overwrite the outputs of its last run"
+  [[ ! -f $logs/results ]] || set_aside_unless "$run_id" || die "$replica would overwrite, or go on from, the files of its last run"
   [[ $folder != "$HOME" ]] || secure_outputs_at_home
   [[ -d $logs ]] || mkdir -p "$logs"
   [[ -e $logs/0.log || -e $logs/work ]] || touch -d '0.05 seconds ago' "$logs/work"
@@ -248,7 +248,7 @@ command_send() {
 
 # Once an attempt has its record.
 begin_results() {
-  rm -rf "$logs"/{saved,uploads,kept,partly,unmatched,pending.*}
+  rm -rf "$logs"/{saved,uploads,kept,partly,stored,unmatched,pending.*}
   read_record && note_results && note_beginning && [[ $results ]] || return 0
   : >"$logs/uploads"
   setsid -f "$BASH" "$root/runner" send "$replica" </dev/null &>/dev/null {job_lock}>&-

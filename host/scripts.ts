@@ -44,6 +44,7 @@ const commands = [
 const programs = [
   "adopt.pl",
   "pump.pl",
+  "leftovers.pl",
   "logs.pl",
   "outputs.pl",
   "terminate.sh",

@@ -114,6 +114,7 @@ run_setup() {
   [[ ! -e $job/setup-running ]] || within 20000 killed find_marked "$job/setup"
   rm -f "$job/setup-done" "$job/setup-inputs"
   : >"$job/setup-running"
+  [[ ! -s $job/made ]] || : >"$job/setup-over-leftovers"
   if ! retry 1200 "run the setup of $replica" try_setup; then
     if ((putting_back)) && has_passed_before; then
       excerpt 0 setup

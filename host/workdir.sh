@@ -75,3 +75,32 @@ unpack_snapshot() {
   replace "$job/snapshot" "$bucket/$object"
   rm -f "$job/next.tgz"
 }
+
+# A run must not find the checkpoints that another has left in its folder, while what `setup` has made is slow to make again.
+# So $job/given lists the folder from a run's start on, and $job/made what attempts have added, from a staging on.
+has_own_folder() { [[ $folder != "$HOME" && -d $folder ]]; }
+
+leftovers() { (cd "$folder" && PERL_BADLANG=0 exec "${as[@]}" perl -e "$leftovers_pl" "$@"); }
+
+note_given() {
+  local as=()
+  has_own_folder && [[ ! -e $job/given ]] || return 0
+  leftovers given "$job/made" "$job/files" >"$job/given.$$" && mv "$job/given.$$" "$job/given"
+}
+
+note_made() {
+  local as=()
+  has_own_folder && [[ -e $job/given ]] || return 0
+  leftovers made "$job/given" >"$job/made" && rm "$job/given"
+}
+
+# Only the latest run's are kept, so that they do not fill the disk. A container's files are root's.
+move_leftovers() {
+  local as=() aside=$root/leftovers/${job##*/}
+  has_own_folder && [[ -s $job/made ]] || return 0
+  [[ -z $image ]] || ! sudo -n true 2>/dev/null || as=(sudo -n)
+  # A setup that has run since may have put something among them.
+  [[ ! -e $job/setup-over-leftovers ]] || rm -f "$job"/setup-{done,inputs,over-leftovers}
+  "${as[@]}" rm -rf --one-file-system "$aside"
+  mkdir -p "$aside" && leftovers move "$job/made" "$aside" && rm "$job/made"
+}

@@ -1,12 +1,12 @@
 // Brings a run's results home, into a folder that holds that run's alone.
 
-import { createWriteStream, existsSync } from "node:fs";
+import { createWriteStream, existsSync, type Stats } from "node:fs";
 import { mkdir, readFile, rename, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { join, normalize } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import pLimit from "p-limit";
-import { extract, type ReadEntry } from "tar";
+import { extract, ReadEntry } from "tar";
 import { z } from "zod";
 import { groupBy, parseJson, sum } from "../../fleet/collections.ts";
 import { messageOf, UserError } from "../../fleet/errors.ts";
@@ -59,8 +59,9 @@ export async function fetchResults(
       2,
     );
     await writeFile(join(folder, fetchedMark), `${text}\n`);
-    const files = await unpack(run.archives, folder);
-    await writeLogs(run.logs, folder, source.secrets);
+    const logs = groupBy(run.logs, ({ host, process }) => `${host}${process > 0 ? `.${process}` : ""}.log`);
+    const files = await unpack(run, folder, [fetchedMark, ...logs.keys()]);
+    await writeLogs(logs, folder, source.secrets);
     return files;
   };
   const byReplica = new Map(runs.map((run) => [run.replica, run]));
@@ -107,40 +108,60 @@ async function setAsideOtherRun(folder: string, id: string | undefined): Promise
   console.error(`${folder} held run ${other}, and has been moved to ${aside}.`);
 }
 
-/** The hosts' files are put together. One whose path a lower rank has too goes in a folder of its rank's. */
-async function unpack(archives: readonly Archive[], folder: string): Promise<number> {
-  const taken = new Set<string>();
-  let files = 0;
-  for (const { part, rank } of archives) {
+/**
+ * The hosts' files are put together. One whose path is `ours`, or a lower rank's too, goes in a folder of its rank's.
+ * One that only an earlier attempt has saved goes in a folder of that attempt's. Resolves to how many there are.
+ */
+async function unpack(run: SavedRun, folder: string, ours: readonly string[]): Promise<number> {
+  const owners = new Map(ours.map((path) => [path, -1]));
+  const seen = new Set<string>();
+  for (const archive of [...run.archives, ...(run.earlierArchives ?? [])]) {
+    const { rank, attempt } = archive;
+    const isEarlier = !run.archives.includes(archive);
     const own = new Set<string>();
-    const onReadEntry = (entry: ReadEntry): void => {
-      if (entry.type !== "File") return;
-      own.add(entry.path);
-      if (taken.has(entry.path)) entry.path = join(`rank-${rank}`, entry.path);
-    };
-    const failures: string[] = [];
-    let isWhole = false;
-    // A name that this disk cannot hold costs that file, and no other.
-    const onwarn = (code: string, message: string): void => {
-      if (code !== "TAR_ENTRY_INFO") failures.push(harmless(`${part.name}: ${message}`));
-    };
-    const unpacker = extract({ cwd: folder, preserveOwner: false, onReadEntry, onwarn });
-    unpacker.on("eof", () => {
-      isWhole = true;
+    await extractAs(archive, folder, (name) => {
+      if (isEarlier && seen.has(`${rank} ${name}`)) return undefined;
+      seen.add(`${rank} ${name}`);
+      const within = isEarlier ? `attempt-${attempt}` : "";
+      let path = join(within, name);
+      if ((owners.get(path) ?? rank) !== rank) path = join(within, `rank-${rank}`, name);
+      // Two names that are not UTF-8 may read alike.
+      while (own.has(path)) path += "~";
+      own.add(path);
+      owners.set(path, rank);
+      return path;
     });
-    // The library takes an archive with no entry for a bad one.
-    await pipeline(await part.open(), unpacker).catch((error) => (isWhole && own.size === 0) || Promise.reject(error));
-    for (const failure of failures.slice(0, mostNamed)) console.error(`error: not fetched: ${failure}`);
-    if (failures.length > 0) process.exitCode = 1;
-    for (const path of own) taken.add(path);
-    files += own.size;
   }
-  return files;
+  return owners.size - ours.length;
+}
+
+/** `pathOf` says where each file goes, or that it is left out. */
+async function extractAs({ part }: Archive, cwd: string, pathOf: (name: string) => string | undefined): Promise<void> {
+  let [entries, isWhole] = [0, false];
+  const filter = (name: string, entry: Stats | ReadEntry): boolean => {
+    entries++;
+    const path = entry instanceof ReadEntry && entry.type === "File" && pathOf(normalize(name));
+    if (path) entry.path = path;
+    return path !== undefined;
+  };
+  const failures: string[] = [];
+  // A name that this disk cannot hold costs that file, and no other.
+  const onwarn = (code: string, message: string): void => {
+    if (code !== "TAR_ENTRY_INFO") failures.push(harmless(`${part.name}: ${message}`));
+  };
+  const unpacker = extract({ cwd, preserveOwner: false, filter, onwarn });
+  unpacker.on("eof", () => {
+    isWhole = true;
+  });
+  // The library takes an archive with no entry for a bad one.
+  await pipeline(await part.open(), unpacker).catch((error) => (isWhole && entries === 0) || Promise.reject(error));
+  for (const failure of failures.slice(0, mostNamed)) console.error(`error: not fetched: ${failure}`);
+  if (failures.length > 0) process.exitCode = 1;
 }
 
 /** One file for each host's name, with every machine that has had it, oldest first. */
-async function writeLogs(logs: readonly Log[], folder: string, secrets: readonly string[]): Promise<void> {
-  for (const [name, alike] of groupBy(logs, ({ host, process }) => `${host}${process > 0 ? `.${process}` : ""}.log`)) {
+async function writeLogs(logs: ReadonlyMap<string, Log[]>, folder: string, secrets: readonly string[]): Promise<void> {
+  for (const [name, alike] of logs) {
     const content = async function* (): AsyncGenerator<Buffer> {
       // A piece may end in the middle of a secret, so its last line waits for the next.
       let rest = Buffer.alloc(0);

@@ -61,7 +61,8 @@ async function rowsFrom(
 ): Promise<JobRow[]> {
   const subjects = replicas.flatMap((replica): Subject[] => {
     const { runs = [], current } = saved.get(replica) ?? {};
-    const earlier = scope.all ? runs.filter((run) => run !== current && (run.logs.length > 0 || run.isFinished)) : [];
+    const begun = runs.filter(({ logs, isFinished, isSaving }) => logs.length > 0 || isFinished || isSaving);
+    const earlier = scope.all ? begun.filter((run) => run !== current) : [];
     return [...earlier.map((run) => ({ replica, run, isCurrent: false })), { replica, run: current, isCurrent: true }];
   });
   const contents = await readContents(

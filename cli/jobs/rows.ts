@@ -113,8 +113,19 @@ const keysOf = (rows: readonly JobRow[], part: "point" | "values"): string[] => 
 type Column = readonly [heading: string, cell: (row: JobRow) => unknown];
 
 function gridOf(rows: readonly JobRow[], middle: readonly Column[], end: readonly Column[]): string[][] {
+  const taken = new Set([
+    "replica",
+    "state",
+    "attempt",
+    "attempts",
+    ...[...middle, ...end].map(([heading]) => heading),
+  ]);
   const columnsOf = (part: "point" | "values"): Column[] =>
-    keysOf(rows, part).map((key) => [key, (row) => (Object.hasOwn(row[part], key) ? row[part][key] : "")]);
+    keysOf(rows, part).map((key) => {
+      const heading = taken.has(key) ? `${part}.${key}` : key;
+      taken.add(key);
+      return [heading, (row) => (Object.hasOwn(row[part], key) ? row[part][key] : "")];
+    });
   const isByAttempt = rows.some(({ attempt }) => attempt);
   const columns: Column[] = [
     ["replica", ({ replica }) => replica],

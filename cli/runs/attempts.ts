@@ -87,7 +87,8 @@ export function provenanceOf(attempts: readonly Attempt[]): Provenance {
 }
 
 /** Of a run that no plan is working on. */
-export function verdictOf({ isFinished }: SavedRun, attempts: readonly Attempt[]): string {
+export function verdictOf({ isFinished, isSaving }: SavedRun, attempts: readonly Attempt[]): string {
   if (isFinished === undefined) return "unknown";
+  if (isSaving) return "saving";
   return isFinished ? "finished" : attempts.at(-1)?.ending === "failed" ? "failed" : "unfinished";
 }

@@ -4,7 +4,7 @@ import pLimit from "p-limit";
 import { z } from "zod";
 import { listResults, type ResultPart, type ResultSource } from "../../cloud/storage/results.ts";
 import { readLastFleet } from "../../control/records.ts";
-import { parseJson } from "../../fleet/collections.ts";
+import { groupBy, parseJson } from "../../fleet/collections.ts";
 import { messageOf } from "../../fleet/errors.ts";
 import type { Ledger } from "../../fleet/ledger.ts";
 import { memo } from "../../fleet/memo.ts";
@@ -94,9 +94,14 @@ export async function readContents(
   };
   const valuesOf = async (run: SavedRun): Promise<[SavedRun, Values][]> => {
     // Usually only one rank writes any, and it is the lowest that does.
-    for (const { part } of run.archives) {
-      const values = await lookUp(index.values, part, async () => safeValues(await readValues(part), source.secrets));
-      if (values && Object.keys(values).length > 0) return [[run, values]];
+    for (const archives of groupBy(run.archives, ({ rank }) => rank).values()) {
+      const values: Record<string, Values[string]> = {};
+      for (const { part } of archives)
+        Object.assign(
+          values,
+          await lookUp(index.values, part, async () => safeValues(await readValues(part), source.secrets)),
+        );
+      if (Object.keys(values).length > 0) return [[run, values]];
     }
     return [];
   };

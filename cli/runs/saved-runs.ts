@@ -17,10 +17,14 @@ export interface SavedRun {
   readonly id: string;
   /** Undefined if an earlier release has saved it, and no plan knows of it. */
   readonly isFinished?: boolean;
+  /** It has exited 0, and a host has yet to store its outputs. */
+  readonly isSaving?: boolean;
   readonly records: readonly (RecordName & { readonly part: ResultPart })[];
   readonly logs: readonly Log[];
   /** Of its latest attempt that has any, in rank order. */
   readonly archives: readonly Archive[];
+  /** Of its attempts before that, the latest first. */
+  readonly earlierArchives?: readonly Archive[];
 }
 
 export interface SavedReplica {
@@ -48,15 +52,16 @@ export function savedReplicas(parts: Parts, fleet: LastFleet | undefined): Map<s
     const oldLogs = ownLogs.filter(({ run }) => !run);
     const batches = batchesOf(ownArchives.filter(({ isOld }) => isOld));
     const lastOf = (id: string): Archive[] | undefined => batches.findLast(([first]) => first?.run === id);
-    const runs = sortBy(own, ({ serial }) => [serial]).map(({ id, serial, finished, savingOn }) => ({
-      ...{ replica, id, isFinished: Boolean(finished && !savingOn) },
-      records: records.get(replica)?.filter(({ run }) => run.id === id) ?? [],
-      logs: [...(serial === 0 ? oldLogs : []), ...ownLogs.filter(({ run }) => run === id)],
-      archives: latestOf([
-        ...((serial === 0 && lastOf(id)) || []),
-        ...ownArchives.filter((a) => !a.isOld && a.run === id),
-      ]),
-    }));
+    const runs = sortBy(own, ({ serial }) => [serial]).map(({ id, serial, finished, savingOn }) => {
+      const all = [...((serial === 0 && lastOf(id)) || []), ...ownArchives.filter((a) => !a.isOld && a.run === id)];
+      return {
+        ...{ replica, id, isFinished: Boolean(finished && !savingOn), isSaving: Boolean(savingOn) },
+        records: records.get(replica)?.filter(({ run }) => run.id === id) ?? [],
+        logs: [...(serial === 0 ? oldLogs : []), ...ownLogs.filter(({ run }) => run === id)],
+        archives: latestOf(all),
+        earlierArchives: all.filter(({ attempt }) => attempt !== all.at(-1)?.attempt).reverse(),
+      };
+    });
     // An earlier release kept one id through edits, and one log through runs.
     const old = batches.flatMap((batch, i) => {
       const id = batch[0]?.run ?? "";

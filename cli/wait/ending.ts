@@ -8,6 +8,7 @@ import { messageOf, SshError } from "../../fleet/errors.ts";
 import { enabledRoles } from "../../fleet/gangs.ts";
 import { poolNameOf, sliceOf } from "../../fleet/layout.ts";
 import { once } from "../../fleet/memo.ts";
+import { withRuns } from "../../fleet/plan/runs.ts";
 import { describeUnmatched, unmatchedIn, unsavedOn } from "../../fleet/results.ts";
 import { isNews, type Run, type Runs, withNews } from "../../fleet/runs.ts";
 import { withoutSecrets } from "../../fleet/secrets.ts";
@@ -70,7 +71,7 @@ async function recordFinishes(session: LiveSession, { seen, decision }: Round, f
     const isFirst = ([replica, all]: [string, Run[]]): boolean =>
       all.some(({ id }) => !latest.runs[replica]?.some((run) => run.id === id && run.finished));
     first = Object.entries(finishes).flatMap((entry) => (isFirst(entry) ? entry[0] : []));
-    return { ...latest, runs: withNews(latest.runs, finishes) };
+    return withRuns(latest, withNews(latest.runs, finishes));
   });
   const events = decision.events.filter(({ kind, replica = "" }) => kind === "finished" && first.includes(replica));
   await session.journal.append(events);

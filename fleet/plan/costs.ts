@@ -60,7 +60,7 @@ function stopsOf(plan: Plan, before: Ledger): { stopped: string[]; restarted: st
   // These include the jobs that an earlier run meant to stop, and did not get to.
   const leaving = plan.ledger.pendingStops.map(({ replica }) => replica);
   // This run may be the first to learn of a finish, and its edit then sets other work.
-  const justFinished = ending.filter((name) =>
+  const justFinished = [...ending, ...leaving].filter((name) =>
     plan.ledger.runs[name]?.some(({ id, finished }) => finished && id === before.runs[name]?.at(-1)?.id),
   );
   const finished = new Set([...doneReplicas(before), ...doneReplicas(plan.ledger), ...justFinished]);

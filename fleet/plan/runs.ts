@@ -204,5 +204,12 @@ export function withLastWord(ledger: Ledger, records: Runs, facts: Facts): Ledge
     ([key, attempt]) => attempt > (ledger.past[key]?.attempt ?? 0),
   );
   const past = { ...ledger.past, ...Object.fromEntries(attempts.map(([replica, attempt]) => [replica, { attempt }])) };
-  return { ...ledger, runs, past, finished: chooseAmong(runs, ledger.desired, ledger.stack).finished };
+  return withRuns({ ...ledger, past }, runs);
 }
+
+/** For whoever changes a plan's runs without planning, since `finished` follows from them. */
+export const withRuns = (ledger: Ledger, runs: Runs): Ledger => ({
+  ...ledger,
+  runs,
+  finished: chooseAmong(runs, ledger.desired, ledger.stack).finished,
+});

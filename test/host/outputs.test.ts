@@ -1,9 +1,9 @@
 // Which files are a run's outputs, and what its host saves of them.
 import { execFileSync } from "node:child_process";
-import { readFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
-import { savedArchives, savedLogs, unmatchedIn } from "../../fleet/results.ts";
+import { expect, onTestFinished, test } from "vitest";
+import { latestOf, savedArchives, savedLogs, unmatchedIn } from "../../fleet/results.ts";
 import { attemptRecordSchema, parseRecordName, runsRecorded } from "../../fleet/run-records.ts";
 import { setOutputs } from "../../host/protocol.ts";
 import { hostAndStore, retire, snapshot, start } from "./local-host.ts";
@@ -20,7 +20,8 @@ const run = (id, fields) => ({
 async function rig() {
   const { host, store, save } = await hostAndStore();
   const inArchive = (flag, name) => execFileSync("tar", [flag, join(store.location, name)]).toString();
-  const archiveOf = async (id, kind) => savedArchives(await store.list(`${kind}/`)).findLast((each) => each.run === id);
+  const archiveOf = async (id, kind) =>
+    latestOf(savedArchives(await store.list(`${kind}/`)).filter((each) => each.run === id)).at(-1);
   return {
     host,
     store,
@@ -31,7 +32,12 @@ async function rig() {
         .split("\n")
         .filter(Boolean)
         .sort(),
-    textOf: async (id) => inArchive("-xzOf", (await archiveOf(id, "outputs")).part.name),
+    /** Of all the run's archives. */
+    textsOf: async (id) =>
+      latestOf(savedArchives(await store.list("outputs/")).filter((each) => each.run === id)).map(({ part }) =>
+        inArchive("-xzOf", part.name),
+      ),
+    textOf: async (id, kind = "outputs") => inArchive("-xzOf", (await archiveOf(id, kind)).part.name),
     unmatched: async () => unmatchedIn(new Map([["a-1", { kind: "report", report: await host.report() }]])),
     recorded: async () => runsRecorded((await store.list("runs/")).map(({ name }) => parseRecordName(name))),
   };
@@ -89,6 +95,58 @@ test("a pattern that is corrected after the finish is saved", async () => {
   await host.ok(setOutputs("lab/train", ["result"]));
   await save(true);
   expect([await filesOf("one"), await unmatched()]).toEqual([["./result"], []]);
+});
+
+test("other patterns add to what a run has saved, and take no file that a later job has written", async () => {
+  const { host, save, finish, textsOf, unmatched } = await rig();
+  await finish("one", { outputs: ["a.json"], command: "for f in a b c; do echo one $f >$f.json; done; sleep 0.1" });
+  await finish("next", { replica: "lab/next/0", command: "sleep 0.1; echo next | tee a.json b.json" });
+  for (const patterns of [["a.json", "*.json"], ["a.json"], ["nothing"]]) {
+    await host.ok(setOutputs("lab/train", patterns));
+    await save(true);
+  }
+  expect(await textsOf("one")).toEqual(["one a\n", "one c\n", ""]);
+  expect(await unmatched()).toMatchObject([{ patterns: ["nothing"] }]);
+});
+
+test("a new run finds what setup has made, and nothing that the last run has", async () => {
+  const { host, save, finish, textOf } = await rig();
+  const workdir = snapshot(host.google, { "train.sh": "" });
+  const setup = "mkdir -p out env/bin; touch env/pyvenv.cfg; echo >>setups";
+  const job = (command, more = {}) => ({ workdir, setup, outputs: ["seen"], command, ...more });
+  const look = "files=$(find . -type f ! -name seen | sort); echo $files $(wc -l <setups) >seen";
+  const later = { workdir: snapshot(host.google, { "train.sh": "", "ckpt/README": "" }), setupKey: "same" };
+  await finish("one", job("mkdir ckpt; touch ckpt/5 out/ckpt env/bin/tool; exit 1", { setupKey: "same" }));
+  await finish("one", job(look, { ...later, hash: "edited" }));
+  await save(true);
+  expect(await textOf("one")).toContain("./ckpt/5");
+  await finish("two", job(look, later));
+  await save(true);
+  expect(await textOf("two")).toBe("./ckpt/README ./env/bin/tool ./env/pyvenv.cfg ./setups ./train.sh 1\n");
+  expect(host.has(".tpu-fleet/leftovers/lab.train.0/out/ckpt")).toBe(true);
+});
+
+test("a link to another disk is followed, and a shipped file is no output for a chmod", async () => {
+  const { host, save, finish, filesOf } = await rig();
+  const elsewhere = mkdtempSync("/dev/shm/outputs-");
+  onTestFinished(() => rmSync(elsewhere, { recursive: true }));
+  const workdir = snapshot(host.google, { "out/result.json": "laptop" });
+  const command = `touch ${elsewhere}/model; ln -s ${elsewhere} out/big; chmod -R u+rw .`;
+  await finish("one", { workdir, outputs: ["out"], command });
+  await save(true);
+  expect(await filesOf("one")).toEqual(["./out/big/model"]);
+});
+
+test("the values that people are shown are saved without secrets, and the outputs whole", async () => {
+  const { save, finish, textOf } = await rig();
+  const text = '{"url": "https://ann:hunter\\"2@host", "pin": 4815, "loss": 0.48151, "name": "ok"}';
+  const secrets = ['hunter"2', "4815"];
+  await finish("one", { outputs: ["out"], secrets, command: `mkdir out; echo '${text}' >out/result.json` });
+  await save(true);
+  expect([await textOf("one"), JSON.parse(await textOf("one", "values"))]).toEqual([
+    `${text}\n`,
+    { url: "[secret]", pin: "[secret]", loss: 0.48151, name: "ok" },
+  ]);
 });
 
 test("an odd file costs no other", async () => {
