@@ -73,8 +73,8 @@ const sliceEntry = z.object({
   node: z.string().optional(),
   /** The id of a node that is to be deleted, and so is given no work. */
   deleting: z.string().optional(),
-  /** A person's run of Pulumi means to do that itself. */
-  isRunDeleting: z.boolean().optional(),
+  /** A person's run of Pulumi means to do that itself: `alone`, or while the watchdog may be at it `too`. */
+  runDeletes: z.enum(["alone", "too"]).optional(),
   /** The id of a node that a person has asked to have replaced. */
   toReplace: z.string().optional(),
   /** Not zero once the queue has been asked for it. */

@@ -26,16 +26,16 @@ has_ended_well() {
 
 # send_attempts HAS_STORED_OUTPUTS: each record that has changed since it was last sent.
 send_attempts() {
-  local file at stem token host fields verdict ending content
+  local file at stem run_word host fields verdict ending content
   for file in "$logs"/attempt.*; do
     at=${file##*.} verdict=open
-    { read -r stem token host && read -r fields; } <"$file" || continue
+    { read -r stem run_word host && read -r fields; } <"$file" || continue
     ending=',"endedAt":null,"exitCode":null,"stopped":false,"noticeAt":null'
     [[ ! -s $logs/ending.$at ]] || read -r ending <"$logs/ending.$at"
     if (($1 && at == started_at)) && has_ended_well "$at"; then verdict='done'; fi
     slurp "$logs/told.$at"
     [[ $content != done* && $content != "$verdict$ending"$'\n' ]] || continue
-    "$send" "runs/$name/${stem}_${verdict}_$token.json" printf '{%s,%s,"startedAt":%s%s}\n' "$host" "$fields" "$at" "$ending" || return
+    "$send" "runs/$name/${stem}_${verdict}_$run_word.json" printf '{%s,%s,"startedAt":%s%s}\n' "$host" "$fields" "$at" "$ending" || return
     echo "$verdict$ending" >"$pending/told.$at"
   done
 }

@@ -53,9 +53,12 @@ function bestZone(slice: Slice, grant: Grant, input: PlanInput, replacing?: Use)
 const isRead = ({ name }: Slice, zone: string, { cloud, desired }: PlanInput): boolean =>
   !unreadZone(cloud, zone, nodePrefix(desired.config) + name);
 
-/** Whether its node is to be deleted whatever this plan makes of it. */
-export const isCondemned = ({ name, node }: Finding, { ledger, repair, isUnderWay }: PlanInput): boolean =>
-  Boolean(node && (repair?.condemned.includes(name) || (isUnderWay && ledger.slices[name]?.deleting === node.id)));
+/** Whether its node is to be deleted whatever this plan makes of it. A person's run may take back what only a run meant to do. */
+export function isCondemned({ name, node }: Finding, { ledger, repair, isUnderWay }: PlanInput): boolean {
+  const { deleting, runDeletes } = ledger.slices[name] ?? {};
+  const isBinding = isUnderWay && (repair || runDeletes !== "alone");
+  return Boolean(node && (repair?.condemned.includes(name) || (isBinding && deleting === node.id)));
+}
 
 export function offersOf(findings: readonly Finding[], input: PlanInput): Map<string, Offer> {
   const grant = grantAfter(

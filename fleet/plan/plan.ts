@@ -160,6 +160,13 @@ function placementsOf(
   );
 }
 
+function runDeletesOf(plan: SlicePlan, input: Input): SliceEntry["runDeletes"] {
+  const { ledger, repair, isUnderWay, isRunOverdue } = input;
+  if (!repair) return isRemoved(plan) ? (isCondemned(plan, input) ? "too" : "alone") : undefined;
+  const before = isUnderWay ? ledger.slices[plan.name]?.runDeletes : undefined;
+  return before && (isRunOverdue || repair.condemned.includes(plan.name)) ? "too" : before;
+}
+
 function entriesOf(
   slices: readonly SlicePlan[],
   withOutputs: ReadonlySet<string>,
@@ -179,7 +186,7 @@ function entriesOf(
       zone,
       node: condition === "ready" ? node?.id : holds && !needsCreate(plan) ? before?.node : undefined,
       deleting: isGoing ? node?.id : undefined,
-      isRunDeleting: (repair ? isUnderWay && before?.isRunDeleting : isRemoved(plan)) || undefined,
+      runDeletes: runDeletesOf(plan, input),
       toReplace: ifStill(before?.toReplace),
       mayHoldOutputs: withOutputs.has(name) ? node?.id : isEmptied ? undefined : ifStill(before?.mayHoldOutputs),
       discards: isGoing && input.discardsResults ? node?.id : ifStill(before?.discards),

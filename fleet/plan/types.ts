@@ -30,6 +30,8 @@ export interface PlanInput {
   readonly rollout?: Rollout;
   /** Someone may be creating and deleting just as `ledger` says, so that is not taken back. */
   readonly isUnderWay?: boolean;
+  /** The run that holds the lock has had time enough for its deletes, so the watchdog takes those on. */
+  readonly isRunOverdue?: boolean;
 }
 
 export type Rollout = Pick<Ledger, "trial" | "former" | "held" | "dropped"> & Partial<Pick<Ledger, "releaseAt">>;

@@ -11,7 +11,7 @@ import type { RepairsDraft } from "./reducer.ts";
 
 /** A person's run may have found the same slice. It says so in the plan within this time, and deletes it within that. */
 export const lockPatienceMs = 30_000;
-const runDeletesWithinMs = 15 * 60_000;
+export const runDeletesWithinMs = 15 * 60_000;
 
 /** A host that has answered the last dial may take a moment more to be heard on its standing connection. */
 const spared = "spared";
@@ -34,7 +34,9 @@ export function askDelete(
     return false;
   }
   // Until the mark is stored, someone else may still give the slice work.
-  const isMarked = [ledger, stored].every(({ slices }) => slices[name]?.deleting === node?.id);
+  const isMarked = [ledger, stored].every(
+    ({ slices }) => slices[name]?.deleting === node?.id && slices[name]?.runDeletes !== "alone",
+  );
   if (finding.condition === "ready" && !isMarked) return false;
   if (
     !mayChangeFleet(draft.seen) ||
@@ -68,7 +70,7 @@ export function deleteLostAndUnwanted(draft: RepairsDraft, slices: readonly Slic
   for (const plan of slices) {
     const { name, slice, condition, action, node, request, zone, reason: why = "" } = plan;
     if (condition !== "dead" && condition !== "outdated" && action !== "release") continue;
-    const patienceMs = stored.slices[name]?.isRunDeleting ? runDeletesWithinMs : lockPatienceMs;
+    const patienceMs = stored.slices[name]?.runDeletes ? runDeletesWithinMs : lockPatienceMs;
     if (seen.lockHolder && !draft.isDue(lockedSince + patienceMs)) continue;
     if (condition === "dead") {
       if (!askDelete(draft, plan, { why }) || !slice) continue;
