@@ -10,17 +10,17 @@ const mutations: Record<string, [violation: RegExp, kinds: string[], ...Mutation
   ],
   "a replica starts before its old hosts have acknowledged that it has left": [
     /runs twice/,
-    ["up", "slow to stop", "many go silent"],
+    ["up takes the slice of a job that is slow to stop, as a stalling laptop restarts it"],
     ["fleet/next-step.ts", "if (leaving) return leaving;", ""],
   ],
   "a host's generation does not go up with its work": [
     /runs twice|run again|before it had stopped/,
-    ["up, from a laptop that keeps stalling"],
+    ["up takes the slice of a job that is slow to stop, as a stalling laptop restarts it"],
     ["fleet/plan/generations.ts", "? own : fresh", "? own : 0"],
   ],
   "the watchdog acts on a plan that it has not stored": [
     /runs twice|run again|before it had stopped/,
-    ["the plan cannot be written", "up", "a watchdog is cut from the store, beside a standby"],
+    ["the watchdog dies with a move unwritten, and the spares go silent"],
     ["watchdog/rules/starts.ts", "<= stored.generation", ">= 0"],
   ],
   "a write of the plan undoes another's": [
@@ -138,10 +138,10 @@ const labMutations: typeof mutations = {
     ["edit and up"],
     ["fleet/shipping.ts", "if (!role.points || !was ||", "if (true ||"],
   ],
-  "fetch brings the latest outputs, whichever run they are of": [
+  "fetch brings a finished run, though the replica has another now": [
     /fetch shows other work/,
     ["edit and up", "fetch"],
-    ["cli/runs/saved-runs.ts", "!a.isOld && a.run === id", "!a.isOld"],
+    ["cli/runs/saved-runs.ts", "run.id === (id ?? own.at(-1)?.id)", "run.isFinished"],
   ],
   "down deletes a slice whose outputs it could not save": [
     /outputs that were not saved/,

@@ -8,12 +8,14 @@ import { survey } from "../../control/survey.ts";
 import type { ConfigInput } from "../../fleet/config/schema.ts";
 import { UserError } from "../../fleet/errors.ts";
 import { assessGangs } from "../../fleet/gang-state.ts";
+import { locate, poolNameOf } from "../../fleet/layout.ts";
 import { desiredDigest, type Ledger } from "../../fleet/ledger.ts";
 import { findSlices, upNodes } from "../../fleet/plan/findings.ts";
 import { isSettled } from "../../watchdog/settled.ts";
 import { type Fault, faults, longestFaultMs, up } from "./faults.ts";
 import type { FleetText } from "./fleets.ts";
 import { minute, second, type Task } from "./model/clock.ts";
+import type { Node } from "./model/cloud.ts";
 import { ModelHosts } from "./model/hosts.ts";
 import { ModelSlices, ModelStore } from "./model/ports.ts";
 import type { World } from "./model/world.ts";
@@ -166,6 +168,35 @@ export const deeds: Record<string, Fault> = {
         : plan;
     asPerson(world, (ports, _, ledger) => updatePlan(ports, ledger, mark));
     return name;
+  },
+  "up takes the slice of a job that is slow to stop, as a stalling laptop restarts it": async ({ world, fleet }) => {
+    const { dice, clock, referee } = world;
+    const [job, ...others] = dice.pick([...referee.live.values()]) ?? [];
+    const { slice = "" } = job ? locate(job.machine.host) : {};
+    if (!job || poolNameOf(slice) !== "vm") return undefined;
+    for (const { machine } of [job, ...others]) machine.stopMs = dice.span(5 * second, 30 * second);
+    world.lag = { by: "person", ms: dice.span(5 * second, minute) };
+    clock.after(5 * minute, () => Object.assign(world, { lag: undefined }));
+    asPerson(world, (ports, state, ledger) => restart(ports, state, ledger, job.spec.replica));
+    Object.assign(fleet.quota.vm, { count: 4, exclude: [Number(slice.split("-").at(-1))] });
+    world.up(structuredClone(fleet));
+    return slice;
+  },
+  "the watchdog dies with a move unwritten, and the spares go silent": async ({ world, mute }) => {
+    const isBusy = ({ machines }: Node): boolean => machines.some(({ running }) => running.length > 0);
+    const lost = world.dice.pick(world.nodes().filter(isBusy));
+    const spares = world.nodes().flatMap((node) => (isBusy(node) ? [] : node.machines));
+    if (world.planError || !lost) return undefined;
+    world.planError = "the store answered 503";
+    world.cloud.preempt(lost);
+    await world.clock.advance(world.dice.span(20 * second, 2 * minute));
+    world.killWatchdog();
+    for (const machine of spares) machine.silence(true);
+    world.planError = undefined;
+    world.startWatchdog();
+    await world.clock.advance(10 * minute);
+    for (const machine of spares) machine.silence(mute.has(machine));
+    return `after losing ${lost.seen.name}`;
   },
   "the plan is lost, or set back": async (stage) => {
     const { world, fleet } = stage;

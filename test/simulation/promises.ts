@@ -33,10 +33,7 @@ export class Promises {
     referee.onStart = (job) => this.started(job);
     referee.onDelete = (node) => this.deleting(node);
     world.onPlanWritten = () => this.onWritten?.();
-    world.onRound = (round) => {
-      world.rounds++;
-      this.judged(round);
-    };
+    world.onRound = (round) => this.judged(round);
   }
 
   /** What was typed counts from when the edit is stored. */

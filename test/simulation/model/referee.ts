@@ -99,8 +99,8 @@ export class Referee {
       this.foul(`${replica} was started on ${machine.host}, whose chips are in use`);
 
     const counts = (finish: Finish): boolean => !this.hasLostOutputs(finish) && this.couldKnow(finish, by);
-    if (this.finishesOf(replica, spec).some((finish) => counts(finish) && !this.isOvertaken(replica, finish)))
-      this.foul(`${replica} had finished, and was run again on ${machine.host}`);
+    const done = this.finishesOf(replica, spec).find((finish) => counts(finish) && !this.isOvertaken(replica, finish));
+    if (done) this.foul(`${replica} had finished, and was run again on ${machine.host}: ${done.spec.run} as ${spec.run}`);
     this.live.set(replica, others.add(job));
     this.starts.push({ at: this.world.clock.now, replica, host: machine.host, attempt: record.attempt });
     this.world.note(`${replica} starts on ${machine.host}, attempt ${record.attempt}`);
@@ -152,9 +152,10 @@ export class Referee {
 
   /** They are not stored, and one of the disks that had them is gone. */
   hasLostOutputs(finish: Finish): boolean {
+    const hasDisk = (machine: Machine): boolean =>
+      machine.isAlive || this.world.nodes().some(({ seen, machines }) => !isDead(seen) && seen.phase !== "deleting" && machines.includes(machine));
     const isKept = ({ machine }: Finish["ranks"][number]): boolean =>
-      this.world.nodes().some(({ seen, machines }) => !isDead(seen) && machines.includes(machine)) &&
-      machine.unsaved.has(finish.spec.run);
+      hasDisk(machine) && machine.unsaved.has(finish.spec.run);
     return Boolean(finish.spec.outputs?.length) && !this.isStored(finish) && !finish.ranks.every(isKept);
   }
 

@@ -10,6 +10,9 @@ import type { Actor } from "./machine.ts";
 import { ModelSlices, ModelStore } from "./ports.ts";
 import type { World } from "./world.ts";
 
+/** Many times what a busy week takes. */
+const mostRounds = 100_000;
+
 export class ModelWatchdog {
   round?: Round;
   private readonly life: Life = { over: false };
@@ -89,6 +92,7 @@ export class ModelWatchdog {
     const { seen, decision } = round;
     this.round = round;
     this.world.onRound(round);
+    if (++this.world.rounds > mostRounds) this.world.referee.foul("the watchdog is a runaway, and never rests");
     if (decision.events.length + seen.outcomes.length > 0) this.newsAt = clock.now;
     const mayEndUnheard = ({ kind }: Action): boolean =>
       ["delete", "write-plan", "pin"].includes(kind) || this.answeredAt === clock.now;

@@ -88,7 +88,7 @@ export class World {
   readonly watchdogs = new Map<Actor, ModelWatchdog>();
   rounds = 0;
   onPlanWritten?: () => void;
-  onRound = (_: Round): void => void this.rounds++;
+  onRound = (_: Round): void => {};
   readonly onEvent = (event: FleetEvent): void => this.options.onEvent?.(event);
 
   constructor(private readonly options: WorldOptions = {}) {
