@@ -6,7 +6,7 @@ import type { Seen } from "../fleet/copies.ts";
 import { messageOf, refusal } from "../fleet/errors.ts";
 import { enabledRoles, slicesInUse } from "../fleet/gangs.ts";
 import { type History, historyOf } from "../fleet/history.ts";
-import { type HostStatus, reportOf, type Target, targetsOn } from "../fleet/host-status.ts";
+import { type HostStatus, reportOf, type Target, targetsOn, withoutReport } from "../fleet/host-status.ts";
 import { poolNameOf } from "../fleet/layout.ts";
 import { learn, withHistory } from "../fleet/learn.ts";
 import type { Desired, Ledger } from "../fleet/ledger.ts";
@@ -32,6 +32,7 @@ import { Reconciler } from "./reconcile.ts";
 import { readRecords, withEarlierRuns } from "./records.ts";
 import { tries } from "./retry.ts";
 import { patienceOf } from "./run.ts";
+import { targetsOf } from "./session.ts";
 import { updatePlan } from "./stored-plan.ts";
 import { recentRefusals, survey } from "./survey.ts";
 
@@ -75,8 +76,6 @@ export class Edit {
     const shortages = withRefusals(run.kind === "plain" ? {} : history.repairs.shortages, refusals);
     const edit = new Edit(program, ledger, cloud, history, shortages, Boolean(lease.holder) && !isExpired(lease));
 
-    edit.records = await readRecords(program, ledger, cloud);
-
     const { nodes } = edit.seen(desired);
     // With no plan, this run has made a new SSH key. Adding it to nodes of ours is the one change that precedes the plan.
     const hasNewKey = !state.ledger && !resources.isPreview;
@@ -87,6 +86,7 @@ export class Edit {
       unasked = unasked.filter(({ host }) => edit.statuses.get(host)?.kind === "denied");
       if (unasked.length === 0) break;
     }
+    await edit.readRecords();
     return edit;
   }
 
@@ -209,15 +209,20 @@ export class Edit {
     }
   }
 
+  private async readRecords(): Promise<void> {
+    const { program, ledger, cloud, statuses } = this;
+    this.records = await readRecords(program, ledger, cloud, withoutReport(targetsOf(ledger, cloud), statuses));
+  }
+
   private async change(makePlan: () => Plan): Promise<Plan> {
     let plan: Plan | undefined;
     const ledger = await updatePlan(this.program, this.ledger, async (latest) => {
       // A view of the cloud from before another's write may lack a node that has been given work since.
       if (latest !== this.ledger) {
         this.cloud = await survey(this.program.slices, this.program.desired.config, latest);
-        this.records = await readRecords(this.program, latest, this.cloud);
+        this.ledger = latest;
+        await this.readRecords();
       }
-      this.ledger = latest;
       plan = makePlan();
       return plan.ledger;
     });

@@ -2,6 +2,7 @@
 import type { Cloud } from "../fleet/cloud.ts";
 import { groupBy } from "../fleet/collections.ts";
 import { ApiError } from "../fleet/errors.ts";
+import type { Target } from "../fleet/host-status.ts";
 import { locate } from "../fleet/layout.ts";
 import type { Ledger } from "../fleet/ledger.ts";
 import { roleIdOf } from "../fleet/roles.ts";
@@ -26,9 +27,16 @@ export async function withEarlierRuns(store: Store, ledger: Ledger): Promise<Led
   return { ...ledger, runs, past };
 }
 
-/** Of the replicas whose hosts can no longer be asked. A plan that is new, or from an old copy, may lack any run. */
-export async function readRecords({ hosts }: Pick<Ports, "hosts">, ledger: Ledger, cloud: Cloud): Promise<Runs> {
-  const prefixes = ledger.serial === 0 || ledger.isRebuilt ? [""] : prefixesOf(replicasOnLostNodes(ledger, cloud));
+/** Of the replicas whose nodes are lost, or have an `unheard` host. A plan that is new, or from an old copy, may lack any run. */
+export async function readRecords(
+  { hosts }: Pick<Ports, "hosts">,
+  ledger: Ledger,
+  { nodes }: Cloud,
+  unheard: readonly Target[] = [],
+): Promise<Runs> {
+  const heard = new Set(nodes.flatMap(({ id, phase }) => (phase === "up" ? id : [])));
+  for (const { node } of unheard) heard.delete(node.id);
+  const prefixes = ledger.serial === 0 || ledger.isRebuilt ? [""] : prefixesOf(replicasOutside(heard, ledger));
   const list = (prefix: string): Promise<string[]> =>
     // Whoever may not read the results can still keep the fleet working.
     hosts
@@ -38,9 +46,9 @@ export async function readRecords({ hosts }: Pick<Ports, "hosts">, ledger: Ledge
   return runsRecorded(names);
 }
 
-function replicasOnLostNodes({ placements, lineUp, pendingStops, slices, runs }: Ledger, { nodes }: Cloud): string[] {
-  const up = new Set(nodes.flatMap(({ id, phase }) => (phase === "up" ? id : [])));
-  const isLost = (node: string | undefined): boolean => Boolean(node) && !up.has(node ?? "");
+function replicasOutside(heard: ReadonlySet<string>, ledger: Ledger): string[] {
+  const { placements, lineUp, pendingStops, slices, runs } = ledger;
+  const isLost = (node: string | undefined): boolean => Boolean(node) && !heard.has(node ?? "");
   const seated = Object.entries({ ...lineUp, ...placements }).flatMap(([replica, { hosts }]) =>
     hosts.some((host) => isLost(slices[locate(host).slice]?.node)) ? replica : [],
   );

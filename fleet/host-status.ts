@@ -42,6 +42,10 @@ export function reportOf(target: Target, statuses: Statuses): HostReport | "bare
   return status.report.node === target.node.id && status.report.host === target.host ? status.report : "bare";
 }
 
+/** Those that cannot say what has run on them: they are silent, not yet dialled, or have lost their disk. */
+export const withoutReport = (targets: readonly Target[], statuses: Statuses): Target[] =>
+  targets.filter((target) => typeof reportOf(target, statuses) !== "object");
+
 /** The records of its jobs: none if it is bare or does not answer. */
 export function jobsOn(target: Target, statuses: Statuses): HostReport["jobs"] {
   const report = reportOf(target, statuses);

@@ -8,7 +8,7 @@ import { portsPerProcess } from "./frameworks.ts";
 import { assessGangs, type Views } from "./gang-state.ts";
 import type { History } from "./history.ts";
 import type { Target } from "./host-status.ts";
-import { hasFinished } from "./job.ts";
+import { type HostReport, hasFinished } from "./job.ts";
 import { bySlice, locate } from "./layout.ts";
 import type { Ledger, Placement } from "./ledger.ts";
 import { isUnsent, unsavedOn } from "./results.ts";
@@ -18,7 +18,7 @@ import { isNews, parseToken, type Run, type Runs, runNamed, runOf, withNews } fr
 /** The facts, and each gang's state once the plan has been put right. */
 export function learn(seen: Seen): { facts: Facts; gangs: Views } {
   const current = copiesOf(seen, ({ jobs }) => jobs);
-  const all = [...current, ...copiesOf(seen, ({ retired = [] }) => retired)];
+  const all = copiesOf(seen, lastAttemptsIn);
   const attempts = [...groupBy(all, ({ replica }) => replica)].map(([replica, copies]) => [
     replica,
     attemptOf(copies.flatMap(({ entries }) => entries)),
@@ -26,23 +26,27 @@ export function learn(seen: Seen): { facts: Facts; gangs: Views } {
   // A fleet that is going has no place for any copy.
   const located = locateCopies(seen.ledger.isGoing ? [] : current, seen);
   const gangs = assessGangs(withMoves(seen.ledger, located), seen.nodes, seen.statuses);
-  const last = seen.going?.size ? copiesOf({ ...seen, nodes: seen.going }, ({ jobs }) => jobs) : [];
+  const last = seen.going?.size ? copiesOf({ ...seen, nodes: seen.going }, lastAttemptsIn) : [];
   // A record that names no run, or an older name of this one, still has the hash of the plan's.
   const planned = [...gangs.values()].flatMap(({ gang: { replica, role }, state, targets = [] }) =>
     state === "finished"
       ? { replica, run: finishOn(targets, { replica, role }, runOf(replica, role, seen.ledger), seen) }
       : [],
   );
-  const runs = newsIn([...planned, ...runsIn([...all, ...last], current, seen)], seen.ledger);
+  const runs = newsIn([...planned, ...runsIn([...all, ...last], seen)], seen.ledger);
   return { facts: { ...located, attempts: Object.fromEntries(attempts), runs }, gangs };
+}
+
+/** The hosts of one gang may be at different points: one has cleared a finished job away, and another has not yet. */
+function lastAttemptsIn({ jobs, retired = [] }: HostReport): Entry["record"][] {
+  const begun = jobs.filter(({ attempt }) => attempt > 0);
+  return [...begun, ...retired.filter(({ replica }) => !begun.some((job) => job.replica === replica))];
 }
 
 /** Whether the hosts of these nodes say that the replica has finished the run that the plan has for it. */
 export function hasJustFinished(replica: string, seen: Seen): boolean {
-  const current = copiesOf(seen, ({ jobs }) => jobs);
-  const all = [...current, ...copiesOf(seen, ({ retired = [] }) => retired)];
   const { id } = seen.ledger.runs[replica]?.at(-1) ?? {};
-  return runsIn(all, current, seen).some(({ run }) => run.finished && run.id === id);
+  return runsIn(copiesOf(seen, lastAttemptsIn), seen).some(({ run }) => run.finished && run.id === id);
 }
 
 /** A sole copy is adopted where it is. Of several, the oldest is, since it has the most to lose. */
@@ -123,9 +127,9 @@ function finishOn(
 }
 
 /** The run of each copy, oldest first. */
-function runsIn(copies: readonly Copy[], current: readonly Copy[], seen: Seen): Sighting[] {
+function runsIn(copies: readonly Copy[], seen: Seen): Sighting[] {
   const { ledger, nodes, going } = seen;
-  const running = current.flatMap(({ entries }) => entries.filter(isRunning));
+  const running = copies.flatMap(({ entries }) => entries.filter(isRunning));
   const busy = new Set(running.map(({ record }) => `${record.replica} ${parseToken(record.work ?? "")?.id}`));
   return sortBy(copies, ({ entries }) => [attemptOf(entries)]).flatMap((copy) => {
     const { replica, hosts, entries } = copy;

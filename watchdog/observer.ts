@@ -8,7 +8,7 @@ import type { Api } from "../fleet/accelerators.ts";
 import { apisOf } from "../fleet/apis.ts";
 import { type Cloud, isSpot, ownerLabel, remembering, type TpuNode } from "../fleet/cloud.ts";
 import { messageOf } from "../fleet/errors.ts";
-import { generationOf } from "../fleet/host-status.ts";
+import { generationOf, withoutReport } from "../fleet/host-status.ts";
 import type { Ledger } from "../fleet/ledger.ts";
 import { once } from "../fleet/memo.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
@@ -72,7 +72,8 @@ export class Observer {
         ledger,
         isNewState || ledger !== known ? undefined : view.cloud,
       );
-      view.records = await readRecords(this.session, ledger, cloud);
+      const unheard = this.onNews ? withoutReport(targetsOf(ledger, cloud), hosts.statuses()) : [];
+      view.records = await readRecords(this.session, ledger, cloud, unheard);
       // Only now, since an older view of the cloud may lack a node that this plan has given work.
       this.adopt(ledger);
       if (this.wantsReasons(cloud))

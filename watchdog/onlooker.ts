@@ -6,7 +6,7 @@ import { recentRefusals, surveyOf } from "../control/survey.ts";
 import { UserError } from "../fleet/errors.ts";
 import type { History } from "../fleet/history.ts";
 import { historyOf, newHistory } from "../fleet/history.ts";
-import type { HostStatus } from "../fleet/host-status.ts";
+import { type HostStatus, withoutReport } from "../fleet/host-status.ts";
 import { locate } from "../fleet/layout.ts";
 import type { Refusal } from "../fleet/shortage.ts";
 import { decide } from "./decide.ts";
@@ -32,11 +32,11 @@ export async function lookOnce(session: Session, hosts: readonly string[], margi
   const wanted = new Set(hosts);
   const [cloud, lockHolder] = await Promise.all([surveyOf(session), engine.lockHolder()]);
   const targets = targetsOf(ledger, cloud).filter(({ host }) => wanted.has(host));
-  const [records, refusals, statuses] = await Promise.all([
-    readRecords(session, ledger, cloud),
+  const [refusals, statuses] = await Promise.all([
     recentRefusals(session, ledger.desired.config, ledger, cloud),
     session.hosts.ask(targets, marginMs),
   ]);
+  const records = await readRecords(session, ledger, cloud, withoutReport(targets, statuses));
   return judge(
     { cloud, records, refusals, statuses, ledger, applied: state, lockHolder, writeGapMs: 0 },
     await journal.loadHistory(),

@@ -449,9 +449,9 @@ export class Machine {
     };
     job.hungAt = undefined;
     this.retired.delete(spec.replica);
-    this.unsaved.set(spec.run, job);
     job.process = { over: false };
     referee.started(job, by);
+    this.unsaved.set(spec.run, job);
     const exit = (ms: number, code: number, log: string): void =>
       clock.after(ms, () => this.exit(job, code, log), job.process);
     const getReady = (): void => {

@@ -32,6 +32,7 @@ export interface Finish {
   sharedAt?: number;
   /** The state has held it, and has not been overwritten since. */
   isRecorded: boolean;
+  isLost?: boolean;
 }
 
 /** What has to change for a finished replica to run again. For a point of a sweep, only its `runId` counts. */
@@ -100,7 +101,8 @@ export class Referee {
 
     const counts = (finish: Finish): boolean => !this.hasLostOutputs(finish) && this.couldKnow(finish, by);
     const done = this.finishesOf(replica, spec).find((finish) => counts(finish) && !this.isOvertaken(replica, finish));
-    if (done) this.foul(`${replica} had finished, and was run again on ${machine.host}: ${done.spec.run} as ${spec.run}`);
+    if (done)
+      this.foul(`${replica} had finished, and was run again on ${machine.host}: ${done.spec.run} as ${spec.run}`);
     this.live.set(replica, others.add(job));
     this.starts.push({ at: this.world.clock.now, replica, host: machine.host, attempt: record.attempt });
     this.world.note(`${replica} starts on ${machine.host}, attempt ${record.attempt}`);
@@ -153,10 +155,16 @@ export class Referee {
   /** They are not stored, and one of the disks that had them is gone. */
   hasLostOutputs(finish: Finish): boolean {
     const hasDisk = (machine: Machine): boolean =>
-      machine.isAlive || this.world.nodes().some(({ seen, machines }) => !isDead(seen) && seen.phase !== "deleting" && machines.includes(machine));
+      machine.isAlive ||
+      this.world
+        .nodes()
+        .some(({ seen, machines }) => !isDead(seen) && seen.phase !== "deleting" && machines.includes(machine));
     const isKept = ({ machine }: Finish["ranks"][number]): boolean =>
       hasDisk(machine) && machine.unsaved.has(finish.spec.run);
-    return Boolean(finish.spec.outputs?.length) && !this.isStored(finish) && !finish.ranks.every(isKept);
+    if (!finish.spec.outputs?.length || this.isStored(finish)) return false;
+    // For good, since a later attempt's files on that disk are not the finish's.
+    finish.isLost ||= !finish.ranks.every(isKept);
+    return finish.isLost;
   }
 
   failed({ spec }: Job): void {
