@@ -25,6 +25,9 @@ export const runSchema = z.object({
 });
 export type Run = z.infer<typeof runSchema>;
 
+/** The `work` of a run that someone has asked to have done again. No later edit, or undoing of one, goes back to it. */
+export const redone = "redone";
+
 /** By replica. The last of a list is the run that the replica had most recently. */
 export const runsSchema = z.record(z.string(), z.array(runSchema));
 export type Runs = z.infer<typeof runsSchema>;
@@ -137,7 +140,11 @@ export function withNews(runs: Runs, ...sources: readonly Runs[]): Runs {
 function withRun(list: Run[], seen: Run, isInOrder: boolean): Run[] {
   if (!isNews(seen, list)) return list;
   const { work, code, finished, savingOn } = seen;
-  const finish = (run: Run): Run => ({ ...run, ...(!run.finished && { work, code, finished }), savingOn });
+  const finish = (run: Run): Run => ({
+    ...run,
+    ...(!run.finished && { work: run.work === redone ? redone : work, code, finished }),
+    savingOn,
+  });
   if (list.some(({ id }) => id === seen.id)) return list.map((run) => (run.id === seen.id ? finish(run) : run));
   return isInOrder || list.every(({ serial }) => serial < seen.serial) ? [...list, seen] : [seen, ...list];
 }

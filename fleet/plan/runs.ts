@@ -7,7 +7,7 @@ import { type Desired, desiredDigest, type Ledger } from "../ledger.ts";
 import { memo, once } from "../memo.ts";
 import { isUnsent, unsavedOn } from "../results.ts";
 import { type Role, roleIdOf, rolesOf, siblingsOf } from "../roles.ts";
-import { codeMarkOf, firstRunId, type Run, type Runs, withNews, workOf } from "../runs.ts";
+import { codeMarkOf, firstRunId, type Run, type Runs, redone, withNews, workOf } from "../runs.ts";
 import { hasSelfEnd } from "../stages.ts";
 import type { Finding, PlanInputWithFacts as Input } from "./types.ts";
 
@@ -160,8 +160,7 @@ function withNewRuns({ runs, bases }: ChosenRuns, replicas: readonly string[], i
     const basis = bases.get(role.id) ?? 0;
     const run = { id: idOf(), work: workOf(role, desired), code: codeMarkOf(replica, desired), by };
     const age = { serial: lastSerial(runs) + 1, basis: Number.isFinite(basis) ? basis : 0 };
-    // No later edit, or undoing of one, goes back to a run that someone has asked to have done again.
-    const earlier = own.map((each) => (by && each.work === run.work ? { ...each, work: "redone" } : each));
+    const earlier = own.map((each) => (by && each.work === run.work ? { ...each, work: redone } : each));
     next[replica] = [...earlier, { ...run, ...age }].slice(-mostRunsOfReplica);
   }
   return next;

@@ -8,7 +8,7 @@ import { lastFleetOf, lastFleetSchema } from "../../fleet/run-records.ts";
 import type { Intent } from "../../fleet/shipping.ts";
 import type { Round } from "../../watchdog/types.ts";
 import type { Node } from "./model/cloud.ts";
-import type { Job } from "./model/machine.ts";
+import type { Job, Spec } from "./model/machine.ts";
 import { type Finish, workOf } from "./model/referee.ts";
 import type { World } from "./model/world.ts";
 import type { Copy } from "./researchers.ts";
@@ -58,13 +58,16 @@ export class Promises {
         if (size !== was) this.sizeSetBy = name;
         if (intent.selectors.length === 0) this.sizeSeen.set(name, size);
         if (intent.discardResults) for (const { seen } of this.world.nodes()) referee.discarded.add(seen.id);
-        const isAskedFor = ({ spec, work }: Finish): boolean => {
-          const role = roles.find(({ id }) => id === roleIdOf(spec.replica));
-          const isFollowed = intent.follow && !spec.point && spec.code !== files;
-          return Boolean(role && work === workOf(role) && named.has(spec.replica) && (intent.rerun || isFollowed));
-        };
+        const isOfNamed = (spec: Spec): boolean =>
+          named.has(spec.replica) &&
+          roles.some((role) => role.id === roleIdOf(spec.replica) && workOf(role) === workOf(spec));
+        // A job that is still running may finish before it is ended.
+        const running = [...referee.live.values()].flatMap((jobs) => [...jobs]);
+        for (const { spec } of [...referee.standing, ...running])
+          if (isOfNamed(spec) && (intent.rerun || (intent.follow && !spec.point && spec.code !== files)))
+            referee.mayBeRedone.add(spec.run);
         for (const finish of referee.standing) this.finishes.add(finish);
-        referee.standing = referee.standing.filter((finish) => !isAskedFor(finish));
+        if (intent.rerun) referee.standing = referee.standing.filter(({ spec }) => !isOfNamed(spec));
         for (const role of roles.filter(({ points }) => points)) {
           const isNew = this.roles.find(({ id }) => id === role.id)?.runId !== role.runId;
           for (const point of role.replicas)
@@ -91,6 +94,8 @@ export class Promises {
   private started({ spec }: Job): void {
     const { referee, stack } = this.world;
     const { replica, run, code = "" } = spec;
+    // A new fleet's plan can be read only once the state has its key.
+    this.onWritten?.();
     // The first promise.
     if (this.allFinishes().some((finish) => finish.spec.run === run && referee.isStored(finish) && finish.isRecorded))
       referee.foul(`${replica} was started under ${run}, which is the id of a finished run`);

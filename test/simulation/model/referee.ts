@@ -58,6 +58,8 @@ export class Referee {
   readonly finishes = new Map<string, Finish>();
   /** All that no one has since asked to have done again, oldest first. */
   standing: Finish[] = [];
+  /** The ids of the runs after which someone has allowed another. */
+  readonly mayBeRedone = new Set<string>();
   /** The ids of the nodes that people have let go with their outputs. */
   readonly discarded = new Set<string>();
   /** By replica, when it failed through no doing of ours. */
@@ -74,6 +76,8 @@ export class Referee {
   onLoss?: (node: Node) => void;
   onCreate?: (node: Node) => void;
   onDelete?: (node: Node, by: Actor) => void;
+  /** By node id, when its release was stored, if it was truly idle then. */
+  private readonly releasedAt = new Map<string, number>();
   private readonly asks = new Map<string, number[]>();
   private readonly creates = new Map<string, number[]>();
 
@@ -99,7 +103,10 @@ export class Referee {
     if (spec.usesChips && machine.running.some((other) => other !== job && other.spec.usesChips))
       this.foul(`${replica} was started on ${machine.host}, whose chips are in use`);
 
-    const counts = (finish: Finish): boolean => !this.hasLostOutputs(finish) && this.couldKnow(finish, by);
+    const counts = (finish: Finish): boolean =>
+      !this.hasLostOutputs(finish) &&
+      this.couldKnow(finish, by) &&
+      (finish.spec.run === spec.run || !this.mayBeRedone.has(finish.spec.run));
     const done = this.finishesOf(replica, spec).find((finish) => counts(finish) && !this.isOvertaken(replica, finish));
     if (done)
       this.foul(`${replica} had finished, and was run again on ${machine.host}: ${done.spec.run} as ${spec.run}`);
@@ -201,6 +208,16 @@ export class Referee {
         const finish = this.finishesOf(replica, role).findLast(({ spec }) => spec.run === finished[replica]);
         if (finish) finish.isRecorded = true;
       }
+  }
+
+  /** Once a release is stored, its delete may be on its way, so work that arrives just afterwards cannot stop it. */
+  releasing({ slices }: Ledger): void {
+    for (const node of this.world.nodes()) {
+      const { id, name } = node.seen;
+      if (slices[name]?.deleting !== id) this.releasedAt.delete(id);
+      else if (!this.releasedAt.has(id) && this.excuseFor(node) === "is idle")
+        this.releasedAt.set(id, this.world.clock.now);
+    }
   }
 
   /** A new fleet starts every history afresh too. */
@@ -380,6 +397,8 @@ export class Referee {
     if (pool.idle === "release" && !hasWork && !holdsResults) return "is idle";
     if (pool.idle === "release" && this.discarded.has(seen.id) && !this.isNeeded(node, config)) return "is let go";
     const hasSaved = machines.every(({ running }) => running.length === 0);
+    if (hasSaved && !holdsResults && clock.now - (this.releasedAt.get(seen.id) ?? -hour) < minute)
+      return "was idle a moment ago";
     const graceMs = Math.max(0, ...rolesOf(config).map(({ stopGrace }) => stopGrace));
     if (endsAt && endsAt - clock.now <= graceMs + 2 * minute && hasSaved) return "has had its run";
     // A job must have had its chance to save, unless its host could not be told.

@@ -125,6 +125,7 @@ export class World {
       referee.foul("the plan was written while an earlier release could still act");
     if (by === "person" || ledger.dropped) stack.announced = ledger.desired.config.limits.expires;
     referee.recorded(ledger);
+    referee.releasing(ledger);
     if (by === "person") this.onPlanWritten?.();
   }
 
