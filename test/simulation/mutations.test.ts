@@ -14,14 +14,15 @@ const mutations: Record<string, [violation: RegExp, kinds: string[], ...Mutation
     ["fleet/next-step.ts", "if (leaving) return leaving;", ""],
   ],
   "a host's generation does not go up with its work": [
-    /runs twice|run again|before it had stopped/,
-    ["up takes the slice of a job that is slow to stop, as a stalling laptop restarts it"],
-    ["fleet/plan/generations.ts", "? own : fresh", "? own : 0"],
+    /runs twice|run again|was healthy/,
+    ["a laptop sleeps in the middle of a restart, while the job moves to another pool"],
+    ["fleet/plan/generations.ts", "? own : fresh", "? own : seenOn(host)"],
   ],
   "the watchdog acts on a plan that it has not stored": [
     /runs twice|run again|before it had stopped/,
-    ["the watchdog dies with a move unwritten, and the spares go silent"],
+    ["the watchdog dies with a move unwritten, and a spare goes silent"],
     ["watchdog/rules/starts.ts", "<= stored.generation", ">= 0"],
+    ["fleet/plan/generations.ts", ", ...[...statuses.keys()].map(seenOn)", ""],
   ],
   "a write of the plan undoes another's": [
     /runs twice|run again|was healthy|did not converge|not in the config/,

@@ -13,7 +13,7 @@ import { desiredDigest, type Ledger } from "../../fleet/ledger.ts";
 import { findSlices, upNodes } from "../../fleet/plan/findings.ts";
 import { isSettled } from "../../watchdog/settled.ts";
 import { type Fault, faults, longestFaultMs, up } from "./faults.ts";
-import type { FleetText } from "./fleets.ts";
+import { type FleetText, zones } from "./fleets.ts";
 import { minute, second, type Task } from "./model/clock.ts";
 import type { Node } from "./model/cloud.ts";
 import { ModelHosts } from "./model/hosts.ts";
@@ -182,7 +182,20 @@ export const deeds: Record<string, Fault> = {
     world.up(structuredClone(fleet));
     return slice;
   },
-  "the watchdog dies with a move unwritten, and the spares go silent": async ({ world, mute }) => {
+  "a laptop sleeps in the middle of a restart, while the job moves to another pool": async ({ world, fleet }) => {
+    const [{ vm }, play] = [fleet.quota, fleet.deployments.main?.roles.play];
+    if (!vm || !play || fleet.limits || !world.referee.live.get("main/play/0")?.size) return undefined;
+    asPerson(world, async (ports, state, ledger) => {
+      await ports.clock.sleep(world.dice.span(minute, 15 * minute));
+      await restart(ports, state, ledger, "main/play/0");
+    });
+    await world.clock.advance(10 * second);
+    fleet.quota.other ??= { ...vm, zone: [zones[1]], count: 2, exclude: [] };
+    play.pool = play.pool?.includes("vm") ? ["other"] : ["vm"];
+    world.up(structuredClone(fleet));
+    return `to ${play.pool}`;
+  },
+  "the watchdog dies with a move unwritten, and a spare goes silent": async ({ world, mute }) => {
     const isBusy = ({ machines }: Node): boolean => machines.some(({ running }) => running.length > 0);
     const lost = world.dice.pick(world.nodes().filter(isBusy));
     const spares = world.nodes().flatMap((node) => (isBusy(node) ? [] : node.machines));
@@ -191,11 +204,13 @@ export const deeds: Record<string, Fault> = {
     world.cloud.preempt(lost);
     await world.clock.advance(world.dice.span(20 * second, 2 * minute));
     world.killWatchdog();
-    for (const machine of spares) machine.silence(true);
+    // The worst one to lose sight of is one that has been given the job.
+    const spare = spares.find(({ jobs }) => jobs.size > 0) ?? world.dice.pick(spares);
+    spare?.silence(true);
     world.planError = undefined;
     world.startWatchdog();
     await world.clock.advance(10 * minute);
-    for (const machine of spares) machine.silence(mute.has(machine));
+    spare?.silence(mute.has(spare));
     return `after losing ${lost.seen.name}`;
   },
   "the plan is lost, or set back": async (stage) => {
