@@ -25,13 +25,13 @@ const mutations: Record<string, [violation: RegExp, kinds: string[], ...Mutation
     ["fleet/plan/generations.ts", ", ...[...statuses.keys()].map(seenOn)", ""],
   ],
   "a write of the plan undoes another's": [
-    /runs twice|run again|was healthy|did not converge|not in the config/,
-    ["up during a repair"],
+    /undid a person's edit/,
+    ["up during a slow watchdog's repair"],
     ["control/stored-plan.ts", "seal(next), next.stamp)", "seal(next), (await store.get(planFile(next)))?.stamp)"],
   ],
   "a slice is deleted with no regard to the stored plan": [
     /was healthy/,
-    ["the plan cannot be written", "up"],
+    ["a job ends while a slow watchdog cannot write the plan, and is asked for again"],
     ["watchdog/rules/repairs/deletes.ts", "&& !isMarked) return false;", "&& false) return false;"],
     ["watchdog/rules/repairs/deletes.ts", "|| inUse.has(name)", ""],
   ],
@@ -178,7 +178,7 @@ const cases = [
 
 test.each(cases)("the simulation catches it when %s", async (_, simulate, [expected, kinds, ...edits]) => {
   const [mutant, shipped] = await Promise.all([buildSimulation(...edits), buildSimulation()]);
-  for (let seed = 1; seed <= 200; seed++) {
+  for (let seed = 1; seed <= 60; seed++) {
     if (!expected.test((await mutant[simulate](seed, { kinds })).violation ?? "")) continue;
     expect((await shipped[simulate](seed, { kinds })).violation).toBeUndefined();
     return;

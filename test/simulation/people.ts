@@ -92,6 +92,14 @@ export const deeds: Record<string, Fault> = {
     await stage.world.clock.advance(stage.world.dice.span(second, 3 * minute));
     return `${up(stage)}, after losing ${lost}`;
   },
+  "up during a slow watchdog's repair": async (stage) => {
+    const { world } = stage;
+    world.lag = { by: "watchdog", ms: minute };
+    world.clock.after(5 * minute, () => Object.assign(world, { lag: undefined }));
+    const lost = faults.preempt?.(stage);
+    await world.clock.advance(world.dice.span(second, minute));
+    return `${up(stage)}, after losing ${lost}`;
+  },
   "up, killed": (stage) => {
     const { clock, dice, stack } = stage.world;
     clock.after(dice.span(2 * second, 60 * second), () => stack.run?.kill());
@@ -212,6 +220,19 @@ export const deeds: Record<string, Fault> = {
     await world.clock.advance(10 * minute);
     spare?.silence(mute.has(spare));
     return `after losing ${lost.seen.name}`;
+  },
+  "a job ends while a slow watchdog cannot write the plan, and is asked for again": async ({ world, fleet }) => {
+    const [job] = world.referee.live.get("main/train/0") ?? [];
+    const train = fleet.deployments.main?.roles.train;
+    if (!job || !train || fleet.quota.vm?.idle !== "release" || !isQuiet(world)) return undefined;
+    Object.assign(world, { readOnly: "watchdog", lag: { by: "watchdog", ms: 3 * minute } });
+    job.machine.exit(job, 0);
+    await world.clock.advance(world.dice.span(10 * second, 2 * minute));
+    train.runId = String(Number(train.runId ?? 1) + 1);
+    world.up(structuredClone(fleet));
+    await world.clock.advance(10 * minute);
+    Object.assign(world, { readOnly: undefined, lag: undefined });
+    return job.machine.host;
   },
   "the plan is lost, or set back": async (stage) => {
     const { world, fleet } = stage;

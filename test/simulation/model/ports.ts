@@ -114,7 +114,11 @@ export class ModelStore implements Store {
 
   async putIfUnchanged(name: string, text: string, stamp: string | undefined) {
     await this.takeTime(name);
-    if (this.world.planError && name.startsWith("plans/")) throw new ApiError(503, this.world.planError);
+    if (name.startsWith("plans/")) {
+      if (this.world.lag) await this.world.lagOf(this.by, this.life);
+      if (this.world.planError) throw new ApiError(503, this.world.planError);
+      if (this.world.readOnly === this.by) throw new ApiError(403, "the write was refused");
+    }
     if (this.reach().get(name)?.stamp !== stamp) return undefined;
     void this.put(name, text);
     const written = this.reach().get(name)?.stamp;

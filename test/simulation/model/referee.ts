@@ -1,4 +1,5 @@
 // The invariants, judged at the moment of each deed from what is so, and never from what the watchdog believes.
+import { isDeepStrictEqual } from "node:util";
 import { findAccelerator } from "../../../fleet/accelerators.ts";
 import { type Build, isDead, isSpot, ownerLabel, type QueuedRequest } from "../../../fleet/cloud.ts";
 import { sum } from "../../../fleet/collections.ts";
@@ -78,6 +79,8 @@ export class Referee {
   onDelete?: (node: Node, by: Actor) => void;
   /** By node id, when its release was stored, if it was truly idle then. */
   private readonly releasedAt = new Map<string, number>();
+  /** By fleet, the last. */
+  private readonly storedConfigs = new Map<string, Config>();
   private readonly asks = new Map<string, number[]>();
   private readonly creates = new Map<string, number[]>();
 
@@ -200,6 +203,15 @@ export class Referee {
 
   forgetWhatWasTold(to: Actor): void {
     for (const { toldTo } of this.standing) toldTo.delete(to);
+  }
+
+  /** A watchdog may drop an edit that has failed its trial, and says so. It may undo no other. */
+  stored({ id, desired, dropped }: Ledger, by: Actor): void {
+    const { config } = desired;
+    const last = this.storedConfigs.get(id) ?? config;
+    this.storedConfigs.set(id, config);
+    if (by !== "person" && !dropped && last !== config && !isDeepStrictEqual(last, config))
+      this.foul(`the ${by} undid a person's edit`);
   }
 
   recorded({ finished, desired }: Ledger): void {

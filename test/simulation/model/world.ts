@@ -79,8 +79,10 @@ export class World {
   hasLostPlan = false;
   /** Why the plan cannot be written. */
   planError?: string;
+  /** Someone who alone cannot write the plan. */
+  readOnly?: Actor;
   private opened?: { stamp: string; ledger?: Ledger };
-  /** Someone whose calls to hosts arrive this late, as from a laptop that was suspended while it made them. */
+  /** Someone whose calls to hosts, and writes of the plan, arrive this late, as from a laptop that was suspended while it made them. */
   lag?: { by: Actor; ms: number };
   /** A watchdog that reaches all but the store. */
   cutFromStore?: Actor;
@@ -124,6 +126,7 @@ export class World {
     if (stack.needsMigrating && by !== "person")
       referee.foul("the plan was written while an earlier release could still act");
     if (by === "person" || ledger.dropped) stack.announced = ledger.desired.config.limits.expires;
+    referee.stored(ledger, by);
     referee.recorded(ledger);
     referee.releasing(ledger);
     if (by === "person") this.onPlanWritten?.();
