@@ -27,7 +27,11 @@ const mutations: Record<string, [violation: RegExp, kinds: string[], ...Mutation
   "a write of the plan undoes another's": [
     /undid a person's edit/,
     ["up during a slow watchdog's repair"],
-    ["control/stored-plan.ts", "seal(next), next.stamp)", "seal(next), (await store.get(planFile(next)))?.stamp)"],
+    [
+      "control/stored-plan.ts",
+      "stamp === undefined ? undefined",
+      "stamp === undefined ? writePlan(store, { ...ledger, stamp: (await store.get(planFile(next)))?.stamp })",
+    ],
   ],
   "a slice is deleted with no regard to the stored plan": [
     /was healthy/,
@@ -37,14 +41,14 @@ const mutations: Record<string, [violation: RegExp, kinds: string[], ...Mutation
   ],
   "a job starts on a node that the plan does not name": [
     /runs twice/,
-    ["up during a repair", "up, from a laptop that keeps stalling", "preempt everything"],
+    ["up rebuilds every slice, as a watchdog starts"],
     ["fleet/next-step.ts", "entry?.node === node.id && entry.deleting", "entry?.deleting"],
     ["control/launch.ts", "await this.naming.request();", ""],
   ],
   "each host of a role looks its image's tag up for itself": [
     /another build/,
     ["preempt"],
-    ["fleet/plan/memory.ts", "filter(([key]) => keys.has(key))", "filter(() => false)"],
+    ["fleet/specs.ts", "ledger.builds[buildKey(role, ledger.desired)] || undefined", "undefined"],
   ],
   "the plan changes before the state shuts an earlier release out": [
     /an earlier release/,
@@ -95,8 +99,8 @@ const mutations: Record<string, [violation: RegExp, kinds: string[], ...Mutation
     ["fleet/plan/runs.ts", "= withNews(heard,", "= !input.repair ? {} : withNews(heard,"],
   ],
   "a person's run does not ask the hosts what they run": [
-    /runs twice|run again/,
-    ["the plan is lost, or set back", "the state is lost"],
+    /was moved for nothing/,
+    ["the plan is lost, or set back", "the state is lost", "preempt"],
     ["control/edit.ts", "shortages, learnt, records,", "shortages, records,"],
   ],
   "a run starts a gang whose hosts are out of step": [

@@ -18,6 +18,7 @@ import { minute, second, type Task } from "./model/clock.ts";
 import type { Node } from "./model/cloud.ts";
 import { ModelHosts } from "./model/hosts.ts";
 import { ModelSlices, ModelStore } from "./model/ports.ts";
+import { workOf } from "./model/referee.ts";
 import type { World } from "./model/world.ts";
 
 /** Whether every host can be asked what it runs, and no one is running Pulumi. */
@@ -35,11 +36,19 @@ const isQuiet = ({ stack, cloud, cutOff }: World): boolean =>
 /** With the config that the stack last had, and not an edit that has since failed. */
 const upAgain = (world: World, { desired }: Ledger): Task<unknown> => world.up(desired.written as ConfigInput);
 
-/** A person whose up cannot reach the store tries again. */
+/** A person whose up cannot reach the store tries again. Their up must leave every job where it runs. */
 async function recover(world: World, ledger: Ledger): Promise<void> {
-  while (world.planError) await world.clock.advance(minute);
+  const { clock, referee } = world;
+  while (world.planError) await clock.advance(minute);
+  const before = [...referee.live.values()].flatMap((jobs) => [...jobs]);
   upAgain(world, ledger);
-  await world.clock.advance(5 * minute);
+  await clock.advance(5 * minute);
+  for (const { spec, machine, record } of before) {
+    const [now] = referee.live.get(spec.replica) ?? [];
+    const isSound = machine.isAlive && world.machines().includes(machine);
+    if (record.stopped && isSound && now && workOf(now.spec) === workOf(spec) && !now.spec.hosts.includes(machine.host))
+      referee.foul(`${spec.replica} was moved for nothing, from ${machine.host} to ${now.machine.host}`);
+  }
 }
 
 type Ports = ConstructorParameters<typeof Reconciler>[0];
@@ -99,6 +108,15 @@ export const deeds: Record<string, Fault> = {
     const lost = faults.preempt?.(stage);
     await world.clock.advance(world.dice.span(second, minute));
     return `${up(stage)}, after losing ${lost}`;
+  },
+  "up rebuilds every slice, as a watchdog starts": async (stage) => {
+    const { world } = stage;
+    world.killWatchdog();
+    for (const node of world.nodes()) world.cloud.vanish(node);
+    const edit = up(stage);
+    await world.clock.advance(world.dice.span(10 * second, minute));
+    world.startWatchdog();
+    return edit;
   },
   "up, killed": (stage) => {
     const { clock, dice, stack } = stage.world;

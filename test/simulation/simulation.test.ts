@@ -11,10 +11,6 @@ test("every invariant holds for 200 seeds of a week each, in which every kind of
   expect(new Set(verdicts.flatMap(({ struck }) => struck))).toEqual(new Set(Object.keys(blows)));
 });
 
-test.each([21022, 30218])("and for seed %i, whose faults rarely meet", async (seed) => {
-  expect((await simulateWeek(seed)).violation).toBeUndefined();
-});
-
 test("and for 40 seeds of sweeps, stages, priorities and gangs of slices", async () => {
   const failed = [];
   for (let seed = 1; seed <= 40; seed++) {

@@ -8,7 +8,7 @@ import type { Statuses } from "../../../fleet/host-status.ts";
 import type { HostReport, JobRecord } from "../../../fleet/job.ts";
 import { layoutOf, poolNameOf, sliceOf } from "../../../fleet/layout.ts";
 import type { Ledger } from "../../../fleet/ledger.ts";
-import { type Role, rolesOf } from "../../../fleet/roles.ts";
+import { type Role, roleIdOf, rolesOf } from "../../../fleet/roles.ts";
 import { hour, minute, second } from "./clock.ts";
 import { keyOf, type Node, type Wanted } from "./cloud.ts";
 import type { Actor, Job, Machine, Spec } from "./machine.ts";
@@ -99,7 +99,11 @@ export class Referee {
       if (apart) this.foul(`${replica} was started on ${machine.host} before it had stopped on ${other.machine.host}`);
     }
     const builds = this.world.machines().flatMap(({ running }) => running.filter((each) => each !== job));
-    const isAlike = ({ spec: other }: Job): boolean => other.work === spec.work && other.build !== spec.build;
+    // The model's tags move all the time, so a host that is told no build finds one of its own.
+    const isAlike = ({ spec: other }: Job): boolean =>
+      roleIdOf(other.replica) === roleIdOf(replica) &&
+      workOf(other) === workOf(spec) &&
+      (!spec.build || other.build !== spec.build);
     if (spec.image && !this.world.hasLostPlan && builds.some(isAlike))
       this.foul(`${replica} runs another build than its peers`);
     if (machine.isForeign) this.foul(`${replica} was started on ${machine.host}, which is not ours`);
