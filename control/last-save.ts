@@ -5,7 +5,7 @@ import { locate } from "../fleet/layout.ts";
 import { learn } from "../fleet/learn.ts";
 import { withLastWord } from "../fleet/plan/runs.ts";
 import { drain } from "./drain.ts";
-import { readRecords, writeLastFleet } from "./records.ts";
+import { listRecords, writeLastFleet } from "./records.ts";
 import { type Session, targetsOf } from "./session.ts";
 import { markGoing } from "./stored-plan.ts";
 
@@ -41,7 +41,7 @@ export async function saveAll(
     else say(`warning: the results on ${slice} are not saved (${why}).`);
   }
 
-  const records = await readRecords(session, { ...ledger, isRebuilt: true }, { nodes, requests: [] });
+  const records = await listRecords(session.hosts, [""]);
   const { facts } = learn({ ledger, desired: ledger.desired, nodes: nodeOf, statuses });
   await writeLastFleet(session.store, withLastWord(ledger, records, facts));
   return kept;

@@ -6,7 +6,14 @@ import type { Target } from "../fleet/host-status.ts";
 import { locate } from "../fleet/layout.ts";
 import type { Ledger } from "../fleet/ledger.ts";
 import { roleIdOf } from "../fleet/roles.ts";
-import { type LastFleet, lastFleetOf, lastFleetSchema, parseRecordName, runsRecorded } from "../fleet/run-records.ts";
+import {
+  type LastFleet,
+  lastFleetOf,
+  lastFleetSchema,
+  parseRecordName,
+  type RecordName,
+  runsRecorded,
+} from "../fleet/run-records.ts";
 import type { Runs } from "../fleet/runs.ts";
 import type { Ports, Store } from "./ports.ts";
 import { readStored } from "./stored.ts";
@@ -37,13 +44,16 @@ export async function readRecords(
   const heard = new Set(nodes.flatMap(({ id, phase }) => (phase === "up" ? id : [])));
   for (const { node } of unheard) heard.delete(node.id);
   const prefixes = ledger.serial === 0 || ledger.isRebuilt ? [""] : prefixesOf(replicasOutside(heard, ledger));
+  return runsRecorded(await listRecords(hosts, prefixes));
+}
+
+export async function listRecords(hosts: Ports["hosts"], prefixes: readonly string[]): Promise<RecordName[]> {
   const list = (prefix: string): Promise<string[]> =>
     // Whoever may not read the results can still keep the fleet working.
     hosts
       .listRecords(prefix)
       .catch((error) => (error instanceof ApiError && error.status === 403 ? [] : Promise.reject(error)));
-  const names = (await Promise.all(prefixes.map(list))).flat().flatMap((name) => parseRecordName(name) ?? []);
-  return runsRecorded(names);
+  return (await Promise.all(prefixes.map(list))).flat().flatMap((name) => parseRecordName(name) ?? []);
 }
 
 function replicasOutside(heard: ReadonlySet<string>, ledger: Ledger): string[] {

@@ -3,6 +3,9 @@ import type { SshFault } from "./host-status.ts";
 /** Something the user can put right. It is shown as its message alone; any other error is our bug and keeps its stack. */
 export class UserError extends Error {}
 
+/** The stack has been renamed or removed. */
+export class StackGone extends UserError {}
+
 export class ApiError extends UserError {
   constructor(
     /** Absent if no answer came. */

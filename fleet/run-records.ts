@@ -95,8 +95,25 @@ export function parseRecordName(name: string): RecordName | undefined {
   return { replica: folder.replaceAll(".", "/"), run, isDone: verdict === "done", ...numbers };
 }
 
+/** In the order of their starts. A number may be used twice if the plan is lost, so a host's second start is another attempt. */
+export function byAttempt<Name extends RecordName>(names: readonly Name[]): Name[][] {
+  const attempts: Name[][] = [];
+  const latest = new Map<number, Name[]>();
+  for (const name of sortBy(names, ({ startedAt }) => [startedAt])) {
+    const known = latest.get(name.attempt);
+    if (known?.every(({ hostRank, startedAt }) => hostRank !== name.hostRank || startedAt === name.startedAt))
+      known.push(name);
+    else {
+      const next = [name];
+      latest.set(name.attempt, next);
+      attempts.push(next);
+    }
+  }
+  return attempts;
+}
+
 /** Whether all the hosts of one attempt are done. */
-export const isFinish = (names: readonly RecordName[]): boolean =>
+const isFinish = (names: readonly RecordName[]): boolean =>
   new Set(names.flatMap(({ isDone, hostRank }) => (isDone ? hostRank : []))).size === names[0]?.hosts;
 
 /** Each replica's runs, in the order of their last attempts. */
@@ -104,7 +121,7 @@ export function runsRecorded(names: readonly RecordName[]): Runs {
   const runs: Runs = {};
   const latestFirst = sortBy(names, ({ startedAt }) => [-startedAt]);
   for (const all of groupBy(latestFirst, ({ replica, run }) => `${replica} ${run.id}`).values()) {
-    const finish = [...groupBy(all, ({ attempt }) => attempt).values()].find(isFinish);
+    const finish = byAttempt(all).findLast(isFinish);
     const [last] = finish ?? all;
     if (last) runs[last.replica] = [{ ...last.run, finished: finish && true }, ...(runs[last.replica] ?? [])];
   }

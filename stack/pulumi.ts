@@ -1,7 +1,7 @@
 // Pulumi's commands, on a state that another run may be writing.
 import { readdir, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { messageOf, UserError } from "../fleet/errors.ts";
+import { StackGone, UserError } from "../fleet/errors.ts";
 import { findBackend } from "./location.ts";
 import { outputOf, type PulumiOptions, type PulumiResult, spawnPulumi } from "./spawn.ts";
 
@@ -67,7 +67,7 @@ export async function askPulumi(args: readonly string[], options?: PulumiOptions
 
 /** For a `catch`. What a stack has saved outlasts `pulumi stack rm`. */
 export function undefinedIfNoStack(error: unknown): undefined {
-  if (!messageOf(error).includes("no stack named")) throw error;
+  if (!(error instanceof StackGone)) throw error;
 }
 
 export const stackFlag = (stack: string | undefined): string[] => (stack ? ["--stack", stack] : []);

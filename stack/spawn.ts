@@ -2,7 +2,7 @@
 import { spawn } from "node:child_process";
 import { createInterface } from "node:readline";
 import { loginHint } from "../cloud/login.ts";
-import { UserError } from "../fleet/errors.ts";
+import { StackGone, UserError } from "../fleet/errors.ts";
 import { span } from "../fleet/text.ts";
 
 export interface PulumiOptions {
@@ -95,7 +95,6 @@ export function spawnPulumi(args: readonly string[], options: PulumiOptions = {}
 /** The stdout of a command that had to succeed. */
 export function outputOf(args: readonly string[], { ok, stdout, stderr }: PulumiResult): string {
   if (ok) return stdout;
-  throw new UserError(
-    `pulumi ${args.slice(0, 2).join(" ")} failed: ${stderr.replace(/^error: /, "")}${loginHint(stderr)}`,
-  );
+  const message = `pulumi ${args.slice(0, 2).join(" ")} failed: ${stderr.replace(/^error: /, "")}${loginHint(stderr)}`;
+  throw stderr.includes("no stack named") ? new StackGone(message) : new UserError(message);
 }

@@ -7,7 +7,7 @@ import { recentRefusals, survey } from "../control/survey.ts";
 import type { Api } from "../fleet/accelerators.ts";
 import { apisOf } from "../fleet/apis.ts";
 import { type Cloud, isSpot, ownerLabel, remembering, type TpuNode } from "../fleet/cloud.ts";
-import { messageOf } from "../fleet/errors.ts";
+import { messageOf, StackGone } from "../fleet/errors.ts";
 import { generationOf, withoutReport } from "../fleet/host-status.ts";
 import type { Ledger } from "../fleet/ledger.ts";
 import { once } from "../fleet/memo.ts";
@@ -25,6 +25,8 @@ const eagerPollMsPerSlice = 3;
 /** Google's reason for a refusal is asked for now and then, for a while, since it lags. */
 const reasonsForMs = 10 * 60_000;
 const reasonsEveryMs = 30_000;
+/** Long enough for the incident to be told. */
+const goneAfterMs = 30_000;
 
 export class Observer {
   /** The stack no longer has this fleet's ledger: a destroy has begun. */
@@ -84,6 +86,8 @@ export class Observer {
     } catch (error) {
       const message = withoutSecrets(messageOf(error), this.session.ledger.desired);
       view.readFailure = { since: view.readFailure?.since ?? clock.now(), message };
+      // A watchdog that stayed would keep the lease from one that is started under the stack's new name.
+      if (error instanceof StackGone && clock.now() - view.readFailure.since > goneAfterMs) throw error;
     }
     this.polledAt = clock.now();
     this.pollAt = this.polledAt + this.session.ledger.desired.config.watchdog.poll;

@@ -83,7 +83,7 @@ async function restart(names: string[], flags: HostOptions & { failed?: boolean 
 /** `why` says that it was left as it is. */
 async function restartAll(
   session: LiveSession,
-  { seen: { ledger, statuses, unwatched, applied }, decision: { gangs, plan } }: Round,
+  { seen: { ledger, statuses, applied }, decision: { gangs, plan } }: Round,
   replicas: readonly string[],
   signal: AbortSignal,
 ): Promise<{ replica: string; attempt: number; why?: string }[]> {
@@ -100,7 +100,7 @@ async function restartAll(
     return { replica, attempt, why: why && withoutSecrets(harmless(why), ledger.desired) };
   });
   const outcomes = await withProgress(Promise.all(ending), () => `restarting ${foldNames([...left])}`);
-  if (unwatched && !applied.needsMigrating) await reconciler.noteRestarts();
+  if (!applied.needsMigrating) await reconciler.noteRestarts();
   return outcomes;
 }
 

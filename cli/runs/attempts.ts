@@ -1,6 +1,6 @@
 // A run's attempts, from the records that their hosts have saved.
-import { groupBy, sortBy, sum } from "../../fleet/collections.ts";
-import type { About, AttemptRecord } from "../../fleet/run-records.ts";
+import { sortBy, sum } from "../../fleet/collections.ts";
+import { type About, type AttemptRecord, byAttempt } from "../../fleet/run-records.ts";
 import type { SavedRun } from "./saved-runs.ts";
 
 export interface Attempt {
@@ -15,7 +15,8 @@ export interface Attempt {
 
 /** `read` has each record's text, by its name. */
 export function attemptsOf({ records, logs }: SavedRun, read: ReadonlyMap<string, AttemptRecord>): Attempt[] {
-  const attempts = [...groupBy(records, ({ attempt }) => attempt)].flatMap(([attempt, names]) => {
+  return byAttempt(records).flatMap((names, i, all) => {
+    const [attempt, next] = [names[0]?.attempt ?? 0, all[i + 1]?.[0]?.startedAt ?? Number.POSITIVE_INFINITY];
     const latestLast = sortBy(names, ({ isDone }) => [Number(isDone)]);
     const byRank = new Map(latestLast.map(({ hostRank, part }) => [hostRank, read.get(part.name)]));
     const parts = sortBy([...byRank], ([rank]) => [rank]).flatMap(([, record]) => record ?? []);
@@ -23,7 +24,6 @@ export function attemptsOf({ records, logs }: SavedRun, read: ReadonlyMap<string
     if (!first) return [];
     // A host that died with no warning last wrote to its log then.
     const lastWordOf = ({ host, startedAt }: AttemptRecord): number => {
-      const next = Math.min(...records.flatMap((each) => (each.attempt > attempt ? each.startedAt : [])));
       const writes = logs.flatMap((log) => (log.host === host ? log.pieces.map(({ writtenAt }) => writtenAt) : []));
       return Math.max(startedAt, ...writes.filter((at) => at < next));
     };
@@ -32,7 +32,6 @@ export function attemptsOf({ records, logs }: SavedRun, read: ReadonlyMap<string
     const isWhole = parts.length === names[0]?.hosts;
     return { attempt, about, startedAt: first.startedAt, seconds: ms / 1000, ...endingOf(parts, isWhole) };
   });
-  return sortBy(attempts, ({ attempt }) => [attempt]);
 }
 
 function endingOf(parts: readonly AttemptRecord[], isWhole: boolean): Pick<Attempt, "ending" | "exitCode"> {

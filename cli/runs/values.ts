@@ -34,14 +34,19 @@ async function filesIn(part: ResultPart): Promise<Map<string, string>> {
   return new Map([...files].map(([path, chunks]) => [path, Buffer.concat(chunks).toString()]));
 }
 
+const stringOrNumber = /"(?:[^"\\]|\\.)*"|-?Infinity|NaN|-?\d[\d.eE+-]*/g;
+
+/** Python writes a diverged loss as a bare NaN, and a 64-bit seed with more digits than a number here can hold. */
+function quotedIfInexact(token: string): string {
+  const isExact = /^-?\d+$/.test(token) ? Number.isSafeInteger(Number(token)) : Number.isFinite(Number(token));
+  return isExact || token.startsWith('"') ? token : `"${token}"`;
+}
+
 /** By path. A name that an earlier file has too gets its own file's in front. */
 export function valuesIn(files: ReadonlyMap<string, string>): Values {
   const values = new Map<string, Values[string]>();
   for (const path of [...files.keys()].sort()) {
-    // Python writes these bare, and a loss that has diverged is just what a sweep is to find.
-    const text = files
-      .get(path)
-      ?.replace(/"(?:[^"\\]|\\.)*"|(-?Infinity|NaN)/g, (all, bare) => (bare ? `"${bare}"` : all));
+    const text = files.get(path)?.replace(stringOrNumber, quotedIfInexact);
     const content = parseJson((value) => value, text);
     for (const [key, value] of Object.entries(isRecord(content) ? content : {}))
       if (value === null || typeof value === "string" || typeof value === "number" || typeof value === "boolean")

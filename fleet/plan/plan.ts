@@ -167,6 +167,12 @@ function runDeletesOf(plan: SlicePlan, input: Input): SliceEntry["runDeletes"] {
   return before && (isRunOverdue || repair.condemned.includes(plan.name)) ? "too" : before;
 }
 
+/** A run must honour a delete that the plan shows, so one that no one has begun is left out until the run has planned. */
+function awaitsEdit({ name, condition }: SlicePlan, { ledger, repair, isRunPlanning }: Input): boolean {
+  const isBegun = ledger.slices[name]?.runDeletes || repair?.condemned.includes(name);
+  return Boolean(isRunPlanning) && condition === "ready" && !isBegun;
+}
+
 function entriesOf(
   slices: readonly SlicePlan[],
   withOutputs: ReadonlySet<string>,
@@ -179,7 +185,7 @@ function entriesOf(
     // Nothing new is known of where it is.
     if (hiddenIn && before) return [name, before];
     const occupied = (node ?? request)?.zone;
-    const isGoing = isRemoved(plan) || isCondemned(plan, input);
+    const isGoing = !awaitsEdit(plan, input) && (isRemoved(plan) || isCondemned(plan, input));
     const ifStill = (id: string | undefined): string | undefined => (id === node?.id ? id : undefined);
     const isEmptied = repair && condition === "ready" && !repair.unsaved?.includes(name);
     const entry = {

@@ -7,6 +7,7 @@ import { type Desired, desiredDigest, type Ledger } from "../ledger.ts";
 import { memo, once } from "../memo.ts";
 import { isUnsent, unsavedOn } from "../results.ts";
 import { type Role, roleIdOf, rolesOf, siblingsOf } from "../roles.ts";
+import { type RecordName, runsRecorded } from "../run-records.ts";
 import { codeMarkOf, firstRunId, type Run, type Runs, redone, withNews, workOf } from "../runs.ts";
 import { hasSelfEnd } from "../stages.ts";
 import type { Finding, PlanInputWithFacts as Input } from "./types.ts";
@@ -195,14 +196,15 @@ function withinBounds(runs: Runs, { config }: Desired): Runs {
 }
 
 /** The plan of a fleet whose nodes are about to go, with all that the records and the hosts have said. */
-export function withLastWord(ledger: Ledger, records: Runs, facts: Facts): Ledger {
+export function withLastWord(ledger: Ledger, records: readonly RecordName[], facts: Facts): Ledger {
   const isLost = (run: Run): Run => (run.savingOn ? { ...run, finished: undefined, savingOn: undefined } : run);
-  const known = Object.entries(withNews(ledger.runs, records, facts.runs));
+  const known = Object.entries(withNews(ledger.runs, runsRecorded(records), facts.runs));
   const runs = Object.fromEntries(known.map(([replica, all]) => [replica, all.map(isLost)]));
-  const attempts = Object.entries(facts.attempts).filter(
-    ([key, attempt]) => attempt > (ledger.past[key]?.attempt ?? 0),
-  );
-  const past = { ...ledger.past, ...Object.fromEntries(attempts.map(([replica, attempt]) => [replica, { attempt }])) };
+  // A host forgets a job once it has stopped it, and the plan does not count restarts.
+  const attempts = [...records, ...Object.entries(facts.attempts).map(([replica, attempt]) => ({ replica, attempt }))];
+  const past = { ...ledger.past };
+  for (const { replica, attempt } of attempts)
+    if (replica in runs && attempt > (past[replica]?.attempt ?? 0)) past[replica] = { attempt };
   return withRuns({ ...ledger, past }, runs);
 }
 

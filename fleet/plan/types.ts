@@ -30,6 +30,8 @@ export interface PlanInput {
   readonly rollout?: Rollout;
   /** Someone may be creating and deleting just as `ledger` says, so that is not taken back. */
   readonly isUnderWay?: boolean;
+  /** Someone's run has just taken the lock, and may be about to store an edit that has work for an idle slice. */
+  readonly isRunPlanning?: boolean;
   /** The run that holds the lock has had time enough for its deletes, so the watchdog takes those on. */
   readonly isRunOverdue?: boolean;
 }

@@ -75,8 +75,11 @@ test("down releases its own, and the results stay with the new name", async () =
   expect(await fetched(first)).toEqual(["I am first"]);
 });
 
-test("a plain destroy works straight after a rename, and the stack after that starts afresh", async () => {
+test("a rename ends the watchdog, a plain destroy works straight after it, and the stack after that starts afresh", async () => {
+  const watchdog = second.start("tpu-fleet", "watch");
+  await until(() => expect(watchdog.ran.stdout).toContain("watching stack old"));
   await rename(second, "newer");
+  expect(await watchdog.ended).toMatchObject({ code: 1, stderr: expect.stringContaining("no stack named") });
   await second.destroy();
   expect(await second.nodeIds()).toEqual({});
   await second.must("tpu-fleet", "report");

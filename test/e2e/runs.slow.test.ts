@@ -81,6 +81,22 @@ test("a job that finished unwatched and was then preempted is not run again", as
   await fleet("down", "--confirm");
 });
 
+test("a run that goes on after a down keeps its attempts, and its result has the code that made it", async () => {
+  const { fleet, code, rows } = await lab("resumed", { train: job });
+  code("buggy", "sleep 600");
+  await fleet("up", "--confirm");
+  await fleet("restart", "d/train");
+  await fleet("restart", "d/train");
+  const [{ snapshot }] = await rows();
+  await fleet("down", "--confirm", "--discard-results");
+  code("fixed");
+  await fleet("up", "--confirm", "--follow");
+  const [row] = await rows();
+  expect(row).toMatchObject({ state: "finished", attempts: 4, changedCode: true, values: { code: "fixed" } });
+  expect(row.snapshot).not.toBe(snapshot);
+  await fleet("down", "--confirm");
+});
+
 test("a sweep keeps its code, and one point can be given a fix", async () => {
   const sweep = (N) => ({ sweep: { ...job, restarts: 0, matrix: { N } } });
   const { project, fleet, code, rows } = await lab("grid", sweep([1, 2]));

@@ -94,6 +94,13 @@ describe("jobs", () => {
     expect(valuesIn(files)).toEqual({ loss: "NaN", note: "NaN at 3", steps: 0, "b.json:loss": "-Infinity" });
   });
 
+  test("keeps every digit of a 64-bit seed", () => {
+    const files = new Map([
+      ["./a.json", '{"seed": 12345678901234567891, "loss": 0.12345678901234566, "flops": 1.5e+21}'],
+    ]);
+    expect(valuesIn(files)).toEqual({ seed: "12345678901234567891", loss: 0.12345678901234566, flops: 1.5e21 });
+  });
+
   test("a job's text stays text in a spreadsheet, and its numbers stay numbers", () => {
     const row = { replica: "d/s/0", point: { LR: "-0.1" }, state: "finished", attempts: 1, seconds: 5 };
     const csv = csvOf([{ ...row, values: { "@a": '=cmd("x")', b: false }, lastError: "one,\ntwo" }]);

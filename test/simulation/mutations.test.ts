@@ -131,7 +131,7 @@ const labMutations: typeof mutations = {
     /run again|id of a finished run/,
     ["down and up"],
     ["control/records.ts", "return { ...ledger, runs, past };", "return ledger;"],
-    ["control/records.ts", "return runsRecorded(names);", "return {};"],
+    ["control/records.ts", "prefixes.map(list)", "[]"],
   ],
   "a finish is learnt only from a host that still answers": [
     /run again/,

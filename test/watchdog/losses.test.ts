@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { openHistory, storeHistory } from "../../fleet/history.ts";
 import { decide } from "../../watchdog/decide.ts";
-import { hour, launched, minute, pods, Scene, second, vms, zoneA } from "./scene.ts";
+import { configOf, hour, launched, minute, pods, Scene, second, vms, zoneA } from "./scene.ts";
 
 const fleet = (count, role = {}) => ({ quota: { a: vms(count) }, roles: { job: { count, ...role } } });
 
@@ -216,6 +216,16 @@ describe("decide", () => {
       decide({ ...observation, ledger: { ...observation.ledger, id } }, history, now).history.jobs["d/job/0"].failures;
     expect([failuresIn(observation.ledger.id), failuresIn("another")]).toEqual([1, 0]);
   });
+});
+
+test.each([1, 3, 6, 9])("a slice whose job ends %i s into an up that has more work for it is kept", async (seconds) => {
+  const quota = { a: vms(2, { idle: "release" }) };
+  const scene = await launched({ quota, roles: { job: {} } }, { run: () => 20 * second });
+  const before = scene.ids();
+  scene.world.up(configOf({ quota, roles: { job: {}, next: { after: ["job"] } } }));
+  (await scene.wait(seconds * second)).exit("job/0", 0);
+  await scene.until(() => scene.where("next/0"));
+  expect([scene.ids(), scene.deleted()]).toEqual([before, []]);
 });
 
 describe("under a lock that was left on another machine", () => {

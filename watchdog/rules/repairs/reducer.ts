@@ -13,7 +13,7 @@ import { shortageKey, withRefusals } from "../../../fleet/shortage.ts";
 import { type Decided, Draft, repairUnderWay, type Situation } from "../draft.ts";
 import type { JobsDecided } from "../jobs/reducer.ts";
 import { deadNodes, type SlicesDecided } from "../slices/reducer.ts";
-import { askDelete, deleteLostAndUnwanted, runDeletesWithinMs, takeDeleteOutcome } from "./deletes.ts";
+import { askDelete, deleteLostAndUnwanted, lockPatienceMs, runDeletesWithinMs, takeDeleteOutcome } from "./deletes.ts";
 import { scheduleRepair, takeRunOutcome } from "./runs.ts";
 import { savePlan, takeSaveOutcome } from "./saves.ts";
 import { flagBlockedMoves, flagSlice, flagStaleResources } from "./troubles.ts";
@@ -60,10 +60,12 @@ export function reduceRepairs(seen: Situation, cloud: Cloud, slices: SlicesDecid
   const facts = factsOf(draft, slices, jobs);
   const { desired, rollout } = advanceRollout(ledger, seen.gangs, statuses, now);
   const isUnderWay = Boolean(seen.lockHolder || repairUnderWay(seen));
-  const isRunOverdue = Boolean(seen.lockHolder) && draft.isDue((seen.lockedSince ?? 0) + runDeletesWithinMs);
+  const isLockedFor = (ms: number): boolean => draft.isDue((seen.lockedSince ?? 0) + ms);
+  const isRunPlanning = Boolean(seen.lockHolder) && !isLockedFor(lockPatienceMs);
+  const isRunOverdue = Boolean(seen.lockHolder) && isLockedFor(runDeletesWithinMs);
   const input = { desired, cloud, ledger, applied, statuses, shortages: draft.history.shortages, now };
   const plan = planFleet(
-    { ...input, rollout, isUnderWay, isRunOverdue, records: seen.records, repair: facts },
+    { ...input, rollout, isUnderWay, isRunPlanning, isRunOverdue, records: seen.records, repair: facts },
     desired === ledger.desired ? findings : undefined,
   );
   savePlan(draft, plan.ledger);
