@@ -59,7 +59,10 @@ export async function drain(
   await Promise.race([Promise.all([...bySlice].map(drainSlice)), interrupted]);
   for (const each of unmatchedIn(statuses))
     for (const slice of each.slices.filter((name) => !unsafe.get(name)?.keeps))
-      unsafe.set(slice, { why: describeUnmatched(each), keeps: !isLetGo(slice) });
+      unsafe.set(slice, {
+        why: `${describeUnmatched(each)}, which keeps it for ${span(each.leftMs)} more`,
+        keeps: !isLetGo(slice),
+      });
   return { unsafe, statuses };
 }
 

@@ -5,7 +5,7 @@ import { commandName, lastReached } from "../fleet/applied.ts";
 import type { TpuNode } from "../fleet/cloud.ts";
 import { groupBy } from "../fleet/collections.ts";
 import { SshError, UserError } from "../fleet/errors.ts";
-import { type Gang, gangsByHost, gangsOf, slicesOf } from "../fleet/gangs.ts";
+import { type Gang, gangsByHost, gangsOf, slicesOf, slicesWithOutputs } from "../fleet/gangs.ts";
 import { reportOf, type Target } from "../fleet/host-status.ts";
 import { type HostSetup, usualReadyMs } from "../fleet/job.ts";
 import { locate } from "../fleet/layout.ts";
@@ -109,9 +109,12 @@ export class Launch extends Reconciler {
   /** A watchdog that saw the node still on its way may have moved its replicas. Only one of the two writes can stand. */
   private async nameArrivals(): Promise<void> {
     const named = ({ slices, ...rest }: Ledger): Ledger => {
+      const withOutputs = slicesWithOutputs(rest);
       const entries = Object.entries(slices).map(([name, entry]) => {
         const node = this.arrived.get(name);
-        return [name, node ? { ...entry, zone: node.zone, node: node.id } : entry];
+        if (!node) return [name, entry];
+        const mayHoldOutputs = withOutputs.has(name) ? node.id : entry.mayHoldOutputs;
+        return [name, { ...entry, zone: node.zone, node: node.id, mayHoldOutputs }];
       });
       return { ...rest, slices: Object.fromEntries(entries) };
     };

@@ -4,7 +4,7 @@ import type { Target } from "./host-status.ts";
 import { bySlice, layoutOf, locate, type Slice } from "./layout.ts";
 import type { Ledger, Placement } from "./ledger.ts";
 import { memo } from "./memo.ts";
-import { neededReplicas, type Role, rolesOf } from "./roles.ts";
+import { neededReplicas, type Role, roleIdOf, rolesOf } from "./roles.ts";
 import { doneAmong } from "./stages.ts";
 
 /** A replica that should be running, and the hosts that start, fail and restart together for it. */
@@ -82,6 +82,13 @@ export const slicesInUse = ({ placements }: Ledger): ReadonlySet<string> =>
     "slices",
     () => new Set(Object.values(placements).flatMap(({ hosts }) => [...bySlice(hosts).keys()])),
   );
+
+/** The slices where a role that lists `outputs` has a seat. */
+export function slicesWithOutputs({ placements, desired }: Pick<Ledger, "placements" | "desired">): Set<string> {
+  const roles = new Set(rolesOf(desired.config).flatMap(({ id, outputs }) => (outputs.length > 0 ? id : [])));
+  const seats = Object.entries(placements).filter(([replica]) => roles.has(roleIdOf(replica)));
+  return new Set(seats.flatMap(([, { hosts }]) => [...bySlice(hosts).keys()]));
+}
 
 /** Whether the plan has let it start. Only its hosts know whether it has. */
 export const mayHaveStarted = ({ placements, slices }: Ledger, replica: string): boolean =>

@@ -140,6 +140,7 @@ function failuresOf(
     if (cause) fail(replica, `it waits for ${cause}`, failures.get(cause)?.exitCode);
     // A point that is still running may yet finish, and so lift the pause.
     if (state === "paused" && !seated.has(roleIdOf(replica))) fail(replica, "its sweep is paused");
+    if (ledger.isGoing && state === "waiting") fail(replica, "the fleet is being taken down");
     if (isReleased && state === "waiting" && !standing.has(gangs.get(replica)?.gang.slice.name))
       fail(replica, "the grant has ended");
   }

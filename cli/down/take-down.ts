@@ -2,7 +2,9 @@
 
 import { Estate } from "../../cloud/estate.ts";
 import type { Owned } from "../../cloud/sweep.ts";
+import { systemClock } from "../../control/clock.ts";
 import type { Store } from "../../control/ports.ts";
+import { tries } from "../../control/retry.ts";
 import { markGoing, plansFolder } from "../../control/stored-plan.ts";
 import { locationOf, nodePath, ownerLabel, type TpuNode } from "../../fleet/cloud.ts";
 import { sortBy } from "../../fleet/collections.ts";
@@ -37,8 +39,6 @@ interface Going {
   readonly signal: AbortSignal;
   readonly say: (line: string) => void;
 }
-
-const overtaken = "Another run has begun meanwhile. Run down again.";
 
 function estateOf({ nodes, guards }: StackState, holdings: Holdings): Estate {
   return new Estate({ ...holdings, names: [...nodes].map((path) => locationOf(path).name), guards });
@@ -77,10 +77,7 @@ export async function takeDown(
   const [inventory, plans] = [await takeInventory(stack, store), await store.list(plansFolder)];
   announce(inventory);
   await letGo(estateOf(inventory.state, inventory.holdings), session, { say, signal, discardsResults });
-  await awaitTurn(backend, signal, say);
-  const left = await readState(stack);
-  if (left.ledger && !left.ledger.isGoing) throw new UserError("The stack has a fleet again. Run down again.");
-  if (left.fleetUrn) await forgetFleet({ stack, backend, signal, say }, left);
+  await forgetFleet({ stack, backend, signal, say });
   for (const { name } of plans) await store.remove(name);
   return inventory;
 }
@@ -100,13 +97,28 @@ async function beginGoing({ stack, backend, signal, say }: Going): Promise<LiveS
   // A watchdog of an earlier release, or one with a Store of its own, would never see the mark.
   const isSeen = !session.state.needsMigrating && (session.store.isShared || !session.ledger.isRebuilt);
   if (isSeen) return { ...session, ledger: await markGoing(session, session.ledger) };
-  if (!(await forgetPlan(stack, backend))) throw new UserError(overtaken);
+  await betweenRuns({ stack, backend, signal, say }, () => forgetPlan(stack, backend));
   return session;
 }
 
-async function forgetFleet({ stack, backend, signal, say }: Going, { hasNeighbours }: StackState): Promise<void> {
+/** A watchdog's last run may come between. `rewrite` then changes nothing, and resolves to false. */
+async function betweenRuns<T>({ backend, signal, say }: Going, rewrite: () => Promise<T | false>): Promise<T> {
+  for await (const _ of tries(systemClock, { firstMs: 500, mostMs: 5000, times: 10, signal })) {
+    await awaitTurn(backend, signal, say);
+    const result = await rewrite();
+    if (result) return result;
+  }
+  throw new UserError("Another run has begun meanwhile. Run down again.");
+}
+
+async function forgetFleet({ stack, backend, signal, say }: Going): Promise<void> {
+  const { fleetUrn, hasNeighbours } = await betweenRuns({ stack, backend, signal, say }, async () => {
+    const left = await readState(stack);
+    if (left.ledger && !left.ledger.isGoing) throw new UserError("The stack has a fleet again. Run down again.");
+    return (!left.fleetUrn || (await detachFleet(stack, backend))) && left;
+  });
+  if (!fleetUrn) return;
   say(`Removing the fleet from the state.${hasNeighbours ? " The program's other resources stay." : ""}`);
-  if (!(await detachFleet(stack, backend))) throw new UserError(overtaken);
   // The nodes are gone before Pulumi gets to them, so its work is quick. Each queued request starts a process.
   const args = ["destroy", "--yes", "--skip-preview", "--color=never", "--parallel=16", "--refresh=false"];
   // The what-if showed only TPUs, and a bucket beside them may hold all that they made.

@@ -1,6 +1,7 @@
 import { ownerLabel, unreadZone } from "../cloud.ts";
 import { noFacts, withMoves } from "../facts.ts";
 import { portsPerProcess } from "../frameworks.ts";
+import { slicesWithOutputs } from "../gangs.ts";
 import { reportOf } from "../host-status.ts";
 import { bySlice, layoutOf, locate } from "../layout.ts";
 import { isSamePlan, type Ledger, type Placement, type SliceEntry } from "../ledger.ts";
@@ -60,10 +61,6 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
   const among = (some: ReadonlyMap<string, unknown>): Record<string, Placement> =>
     Object.fromEntries(Object.entries(assigned).filter(([replica]) => some.has(replica)));
   const placements = among(seats);
-  const listsOutputs = new Set(roles.flatMap(({ id, outputs }) => (outputs.length > 0 ? id : [])));
-  const withOutputs = new Set(
-    [...seats].flatMap(([replica, hosts]) => (listsOutputs.has(roleIdOf(replica)) ? [...bySlice(hosts).keys()] : [])),
-  );
   const { trial, former, held, dropped, releaseAt } = { ...ledger, ...input.rollout };
   const confirmed = {
     releaseAt: desired.config.limits.expires,
@@ -74,7 +71,7 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
     ...ledger,
     ...{ desired, trial, former, dropped, held: held.filter((replica) => replica in placements) },
     ...(input.repair ? { releaseAt } : confirmed),
-    slices: entriesOf(slices, withOutputs, input),
+    slices: entriesOf(slices, slicesWithOutputs({ placements, desired }), input),
     formerZones: formerZonesOf(slices, input),
     placements,
     runs: assignRuns(choice, Object.keys(assigned), input),

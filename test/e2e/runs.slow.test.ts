@@ -134,6 +134,10 @@ test("a destroy keeps only the slice whose outputs cannot be saved, and a down t
   const destroy = await project.run("pulumi", "destroy", "--yes", "--skip-preview");
   expect([destroy.code > 0, Object.keys(await project.nodeIds())]).toEqual([true, ["gate-2"]]);
   await world.sandbox.fault("clear");
+  expect(await project.run("tpu-fleet", "wait")).toMatchObject({
+    code: 1,
+    stderr: expect.stringMatching(/taken down/),
+  });
   await fleet("down", "--confirm");
   await fleet("fetch", "d", "home");
   expect([0, 1].map((i) => read(`home/d.train.${i}/result.json`))).toEqual([{ code: "one" }, { code: "one" }]);

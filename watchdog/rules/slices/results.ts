@@ -33,7 +33,9 @@ export function tendResults(draft: SlicesDraft): void {
     const { replica, slices, leftMs } = unmatched;
     draft.isDue(draft.seen.now + leftMs);
     for (const slice of slices) draft.unsaved.add(slice);
-    const next = `its slice is kept for an hour: correct outputs and run up, or copy the files with tpu-fleet cp`;
+    const next = draft.seen.ledger.isGoing
+      ? "its slice is kept for an hour: copy the files with tpu-fleet cp, and run down --discard-results"
+      : "its slice is kept for an hour: correct outputs and run up, or copy the files with tpu-fleet cp";
     const [key, reason] = [`unmatched/${roleIdOf(replica)}`, describeUnmatched(unmatched)];
     draft.troubles.push({ key, kind: "no-outputs", replica, reason, next });
   }
