@@ -18,6 +18,8 @@ EOF
 children_of() {
   children=
   for list in "/proc/$1"/task/*/children; do
+    # The process may have gone, and `read` then sets nothing.
+    line=''
     read -r line <"$list"
     children="$children $line"
   done

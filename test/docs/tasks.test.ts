@@ -36,7 +36,7 @@ test("a first job", async () => {
 test("when something goes wrong", async () => {
   project.write("Pulumi.dev.yaml", read("Pulumi.dev.yaml").replace(/^( +)workdir: src/m, "$&\n$1restarts: 1"));
   project.write("src/train.sh", `exit 3\n${script}`);
-  await project.run("tpu-fleet", "up", "--confirm");
+  await project.run("tpu-fleet", "up", "lab", "--rerun", "--confirm");
   const watchdog = project.start("tpu-fleet", "watch");
   await until(async () => expect((await fleet("jobs")).stdout).toMatch(/gave-up +2/));
   await typeIn(project, blocksOf("docs/troubleshooting.md", "sh")[0]);

@@ -136,7 +136,7 @@ test("a destroy keeps only the slice whose outputs cannot be saved, and a down t
   await world.sandbox.fault("clear");
   expect(await project.run("tpu-fleet", "wait")).toMatchObject({
     code: 1,
-    stderr: expect.stringMatching(/taken down/),
+    output: expect.stringMatching(/taken down/),
   });
   await fleet("down", "--confirm");
   await fleet("fetch", "d", "home");
