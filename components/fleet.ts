@@ -21,7 +21,7 @@ import { types } from "../stack/resources.ts";
 import { readRun, writeResult } from "../stack/run-folder.ts";
 import { readState } from "../stack/state.ts";
 import { storeOf } from "../stack/store.ts";
-import { endRunWithLease } from "../stack/watcher.ts";
+import { bindRunToLease } from "../stack/watcher.ts";
 import { readDesired } from "./desired.ts";
 import { declareWholly } from "./guard.ts";
 import { type DeepInput, unwrap } from "./outputs.ts";
@@ -132,7 +132,7 @@ async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, r
   // A watchdog follows the higher serial, and goes on writing to the old Store until it has read the state.
   const ledger = isMoving ? await readPlan(store, { ...found, serial: found.serial + 10_000 }) : found;
   const hosts = new SshHosts(slices, store, ledger.desired, state);
-  if (run.kind === "repair" && run.lease && store.isShared) void endRunWithLease(store, run.lease);
+  if (run.kind === "repair" && run.lease && store.isShared) await bindRunToLease(store, run.lease);
   const means = { fleet, run, state, ledger, shipment, api: slices, hosts, store, sources: given.sources };
   const resources = new FleetResources({ ...means, transform: transform?.vm });
   const ports = { clock: systemClock, slices, hosts, store };

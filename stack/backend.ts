@@ -34,14 +34,14 @@ export class Backend {
     private readonly files: Files | undefined,
     private readonly store: Store | undefined,
     private readonly path: string,
-    /** Its name, if it is in Pulumi Cloud. */
-    private readonly hostedStack?: string,
+    /** The stack's name, where only the pulumi command can reach its lock. */
+    private readonly remote?: { readonly stack: string; readonly isHosted: boolean },
   ) {}
 
   static async open(project: string, stack: string, google = new Google(project)): Promise<Backend> {
     const [files, store] = [await backendFolder(google), await storeBesideState(google, project, stack)];
     const isHosted = (await findBackend()).scheme.startsWith("http");
-    return new Backend(files, store, `${project}/${basename(stack)}`, isHosted ? stack : undefined);
+    return new Backend(files, store, `${project}/${basename(stack)}`, files ? undefined : { stack, isHosted });
   }
 
   /** For a stack that keeps nothing beside its state, in a bucket that Pulumi need not be logged in to. */
@@ -52,6 +52,10 @@ export class Backend {
   /** Whether the store is beside the state. */
   get showsFiles(): boolean {
     return this.store !== undefined;
+  }
+
+  get showsLock(): boolean {
+    return this.remote?.isHosted ?? true;
   }
 
   /** Whether each checkpoint takes a second, however small the state. */
@@ -69,7 +73,7 @@ export class Backend {
 
   /** Who holds the stack's lock, if anyone. A lock whose holder is provably dead is removed on the way. */
   async lockHolder(): Promise<string | undefined> {
-    if (this.hostedStack) {
+    if (this.remote?.isHosted) {
       const stacks = stacksSchema.parse(JSON.parse(await askPulumi(["stack", "ls", "--json"])));
       const busy = stacks.some((each) => each.updateInProgress && basename(each.name) === basename(this.path));
       return busy ? "another update" : undefined;
@@ -101,10 +105,10 @@ export class Backend {
     return Promise.all(files.flatMap(({ name }) => (name.endsWith(".json") ? read(name) : [])));
   }
 
-  /** After a run of ours was killed. Others would have to wait for its note to expire, or in Pulumi Cloud for ever. */
+  /** After a run of ours was killed. Others would have to wait for its note to expire, or on other backends for ever. */
   async clearOwnLock({ held }: { held: boolean }): Promise<void> {
-    if (!this.hostedStack) await this.lockHolder();
-    else if (held) await runPulumi(["cancel", "--yes", "--stack", this.hostedStack]);
+    if (!this.remote) await this.lockHolder();
+    else if (held) await runPulumi(["cancel", "--yes", "--stack", this.remote.stack]);
   }
 
   /** Every run leaves a whole copy of the state, and one that fails leaves its note. */

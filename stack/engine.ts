@@ -47,10 +47,18 @@ export class PulumiEngine implements Engine {
 
   /** A preview of a repair of nothing. It needs all that a real one does, and changes nothing. */
   rehearse(signal: AbortSignal): Promise<RunResult> {
-    return this.repair({ kind: "repair", scope: [], nodes: [] }, signal, true);
+    return this.runLastProgram({ kind: "repair", scope: [], nodes: [] }, signal, true);
   }
 
-  async repair(run: RepairRun, signal: AbortSignal, isPreview = false): Promise<RunResult> {
+  /** A lock that cannot be seen cannot be waited for, so meeting one is a failure, which is told and backed off from. */
+  async repair(run: RepairRun, signal: AbortSignal): Promise<RunResult> {
+    const result = await this.runLastProgram(run, signal, false);
+    if (result.outcome !== "busy" || (await this.backend()).showsLock) return result;
+    const message = "another run holds the stack's lock. If that run is dead, run pulumi cancel";
+    return { outcome: "failed", failures: [{ kind: "run", message }] };
+  }
+
+  private async runLastProgram(run: RepairRun, signal: AbortSignal, isPreview: boolean): Promise<RunResult> {
     const { stack } = this;
     const { needsMending, providerSettings, ledger: known } = this.state;
     const ledger = known && (await readPlan(this.store, known));

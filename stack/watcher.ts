@@ -7,6 +7,7 @@ import { systemClock } from "../control/clock.ts";
 import type { Holder } from "../control/lease.ts";
 import { isExpired, Lease, outliveLease, readLease } from "../control/lease.ts";
 import type { Store } from "../control/ports.ts";
+import { UserError } from "../fleet/errors.ts";
 import { birthOf, endProcessesWith, mayBeAlive, thisMachine } from "./processes.ts";
 import { endOrphanedRuns, runVariable } from "./run-folder.ts";
 
@@ -35,9 +36,11 @@ export async function takeLease(store: Store, home: string): Promise<Lease | und
 }
 
 /** For a repair's program. Kills the whole run before a successor may act, since its watchdog may be dead. */
-export async function endRunWithLease(store: Store, id: string): Promise<void> {
+export async function bindRunToLease(store: Store, id: string): Promise<void> {
+  // The watchdog may not have heard yet that an edit has moved the Store, and would be going by the old one's plan.
+  if ((await readLease(store)).holder?.id !== id)
+    throw new UserError(`Its watchdog has no lease in ${store.location}.`);
   // These timers must not keep a program alive that has done its work.
   const clock = { ...systemClock, now: Date.now, sleep: (ms: number) => sleep(ms, undefined, { ref: false }) };
-  await outliveLease({ store, clock }, id);
-  endProcessesWith(runVariable, process.env[runVariable] ?? "");
+  void outliveLease({ store, clock }, id).then(() => endProcessesWith(runVariable, process.env[runVariable] ?? ""));
 }

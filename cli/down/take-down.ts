@@ -108,7 +108,7 @@ async function betweenRuns<T>({ backend, signal, say }: Going, rewrite: () => Pr
     const result = await rewrite();
     if (result) return result;
   }
-  throw new UserError("Another run has begun meanwhile. Run down again.");
+  throw new UserError("Another run holds the stack's lock. Run down again, after pulumi cancel if that run is dead.");
 }
 
 async function forgetFleet({ stack, backend, signal, say }: Going): Promise<void> {

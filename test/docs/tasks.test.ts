@@ -47,7 +47,7 @@ test("when something goes wrong", async () => {
 
 test("a sweep", async () => {
   const watchdog = project.start("tpu-fleet", "watch");
-  expect((await typeIn(project, turnTo("docs/sweeps.md")[0])).match(/ finished +1 .* 5 +0\.0+1$/gm)).toHaveLength(6);
+  expect((await typeIn(project, turnTo("docs/sweeps.md")[0])).match(/ finished +1 .* 5 +0\.0+1\b/gm)).toHaveLength(6);
   expect(readdirSync(join(project.dir, "results")).filter((name) => name.includes("sweep"))).toHaveLength(6);
   await watchdog.stop();
 });

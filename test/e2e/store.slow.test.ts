@@ -1,5 +1,5 @@
 // What becomes of a fleet whose Store is lost, or is on one machine alone.
-import { cpSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { gunzipSync } from "node:zlib";
 import { expect, test } from "vitest";
@@ -93,4 +93,28 @@ test.each([
   await world.sandbox.fault("clear");
   expect(await ending.ended).toMatchObject({ code: 0 });
   expect(await world.sandbox.nodes()).toEqual([]);
+});
+
+test("where locks cannot be seen, one that is left behind is a trouble, and the watchdog clears its own", async () => {
+  const project = await Project.create(withOpaqueBackend(), { quota: { c: vm }, watchdog }, "hidden");
+  await project.up();
+  // Pulumi takes the path of such a URL twice.
+  const state = join(world.sandbox.dir, "state");
+  const locks = join(state, state, ".pulumi/locks/organization/tpu-fleet/hidden");
+  const lock = { pid: 1, username: "someone", hostname: "elsewhere", timestamp: new Date() };
+  mkdirSync(locks, { recursive: true });
+  writeFileSync(join(locks, "left.json"), JSON.stringify(lock));
+  const watching = project.start("tpu-fleet", "watch");
+  await world.sandbox.fault("preempt", "c-1");
+  await until(() => expect(watching.ran.stdout).toContain("run pulumi cancel"));
+
+  await world.sandbox.fault("stuck-creating", "c-1");
+  await project.must("pulumi", "cancel", "--yes");
+  await until(async () => expect(await world.sandbox.nodes()).toMatchObject([{ state: "CREATING" }]));
+  const [own] = readdirSync(locks).filter((name) => name.endsWith(".json"));
+  process.kill(JSON.parse(readFileSync(join(locks, own), "utf8")).pid, "SIGKILL");
+  await until(() => expect(readdirSync(locks)).not.toContain(own));
+  await watching.stop();
+  await world.sandbox.fault("clear");
+  await project.must("tpu-fleet", "down", "--confirm");
 });
