@@ -27,17 +27,18 @@ export function unmeantDeletes(
     const here = Object.entries(ledger.placements).filter(([, { hosts }]) => bySlice(hosts).has(slice));
     return here.length > 0 && here.every(([replica]) => ended.has(replica));
   };
-  const goes = (slice: Plan["slices"][number]): boolean =>
-    isLive(slice) && (isRemoved(slice) || Boolean(slice.unwanted));
-  const lost = plan.slices.filter(goes);
+  // A slice that other values would have replaced is still lost, if these take it away for good.
+  const lossOf = (slice: Plan["slices"][number]): number =>
+    isLive(slice) ? (slice.unwanted ? 2 : Number(isRemoved(slice))) : 0;
+  const lost = plan.slices.filter((slice) => lossOf(slice) > 0);
   for (const { without, what, fix } of lost.length > 0 ? doubts : []) {
     const desired = without();
     if (!desired) continue;
     const other = planOf(desired);
-    const wanted = new Set(other.slices.flatMap((slice) => (goes(slice) ? [] : slice.name)));
-    const unmeant = lost.filter(
-      ({ name, slice }) => wanted.has(name) && !(slice?.pool.idle === "release" && isOver(name, other)),
-    );
+    const otherLosses = new Map(other.slices.map((slice) => [slice.name, lossOf(slice)]));
+    const unmeant = lost
+      .filter((slice) => (otherLosses.get(slice.name) ?? 2) < lossOf(slice))
+      .filter(({ name, slice }) => !(slice?.pool.idle === "release" && isOver(name, other)));
     if (unmeant.length > 0) return [`${what}, which would delete ${namesOf(unmeant)}: ${fix}`];
   }
   return [];

@@ -218,6 +218,10 @@ describe("a delete", () => {
     await made.apply();
     bob.config.quota.a.count = 2;
     expect(await made.apply({}, bob)).toMatch(/quota\.a\.count was changed by Ann.*would delete a-3/);
+    // Another edit that replaces every slice does not hide the one that would go for good.
+    const resized = structuredClone(bob);
+    resized.config.quota.a.capacity = "on-demand";
+    expect(await made.apply({}, resized)).toMatch(/quota\.a\.count was changed by Ann.*would delete a-3/);
     expect([made.deleted(), made.running()]).toEqual([[], 3]);
     await made.apply({ overwrite: true }, bob);
     expect(made.deleted()).toEqual(["a-3"]);

@@ -375,7 +375,9 @@ export class Referee {
       roles.some(
         (role) =>
           role.name === name &&
-          (role.count === 0 ? [`${role.id}/0`] : role.replicas).every((each) => this.finishesOf(each, role).length > 0),
+          (role.count === 0 ? [`${role.id}/0`] : role.replicas).every((each) =>
+            this.finishesOf(each, role).some((finish) => !this.hasLostOutputs(finish)),
+          ),
       );
     const isSound = (name: string): boolean =>
       roles.some(
