@@ -2,7 +2,7 @@
 
 import { groupBy } from "../fleet/collections.ts";
 import { messageOf, SshError } from "../fleet/errors.ts";
-import { type HostStatus, jobsOn, reportOf, type Statuses, type Target } from "../fleet/host-status.ts";
+import { generationOf, type HostStatus, jobsOn, reportOf, type Statuses, type Target } from "../fleet/host-status.ts";
 import { locate } from "../fleet/layout.ts";
 import type { Ledger } from "../fleet/ledger.ts";
 import { describeUnmatched, unmatchedIn, unsavedOn } from "../fleet/results.ts";
@@ -77,19 +77,20 @@ async function saveWithin(
   const ask = async (): Promise<void> => {
     for (const [host, status] of await hosts.ask(targets, marginMs)) statuses.set(host, status);
   };
+  const isBehind = ({ host }: Target): boolean =>
+    (generationOf(statuses.get(host)) ?? Number.POSITIVE_INFINITY) < (generations[host] ?? 0);
   const clear = async (target: Target): Promise<void> => {
     if (!reportOf(target, statuses)) throw new SshError("silent", "it does not answer");
-    // Those that have ended too, which someone with an older plan could start again.
+    // Someone with an older plan could start a job again, or a new one. Retiring any name fences the host against that.
     const generation = generations[target.host] ?? 0;
-    await Promise.allSettled(jobsOn(target, statuses).map(({ replica }) => hosts.retire(target, replica, generation)));
+    const names = jobsOn(target, statuses).map(({ replica }) => replica);
+    if (names.length === 0 && isBehind(target)) names.push("none");
+    await Promise.allSettled(names.map((name) => hosts.retire(target, name, generation)));
     const replicas = new Set([...unsavedOn([target], statuses), ...jobsOn(target, statuses)].map((job) => job.replica));
     const saves = await Promise.allSettled([...replicas].map((replica) => hosts.save(target, replica, true)));
     for (const save of saves) if (save.status === "rejected") throw save.reason;
   };
-  const began = clock.now();
-  let why: string | undefined;
-  for await (const _ of tries(clock, { firstMs: 500, mostMs: 5000, withinMs: patience.outputs.outageMs })) {
-    await ask();
+  const clearAll = async (): Promise<Map<Target, unknown>> => {
     const { saveMs } = patienceNow();
     const errors = new Map<Target, unknown>(targets.map((target) => [target, `it took more than ${span(saveMs)}`]));
     const clearing = targets.map((target) =>
@@ -100,6 +101,17 @@ async function saveWithin(
     );
     await within(clock, saveMs, Promise.all(clearing));
     if (targets.some((target) => reportOf(target, statuses))) await ask();
+    return errors;
+  };
+  const began = clock.now();
+  let why: string | undefined;
+  for await (const _ of tries(clock, { firstMs: 500, mostMs: 5000, withinMs: patience.outputs.outageMs })) {
+    await ask();
+    const wasOpen = targets.some(isBehind);
+    let errors = await clearAll();
+    // A job may have started between the question and the fence.
+    if (wasOpen && errors.size === 0 && targets.some((each) => jobsOn(each, statuses).length > 0))
+      errors = await clearAll();
     const [[target, error] = []] = errors;
     // A stop that has failed leaves a job to write more.
     const [left] = unsavedOn(targets, statuses);
