@@ -76,7 +76,9 @@ export async function updatePlan(
   for await (const _ of tries(clock, { firstMs: 50, mostMs: 700, withinMs: 120_000 })) {
     latest = await readPlan(store, latest);
     const next = await change(latest);
-    const stored = latest.stamp && isSamePlan(next, latest) ? latest : await writePlan(store, next);
+    if (latest.stamp && isSamePlan(next, latest)) return latest;
+    // The Store may have been set back unseen. With the time as its serial, this change still counts as the latest.
+    const stored = await writePlan(store, { ...next, serial: Math.max(next.serial, Math.floor(clock.now())) });
     if (stored) return stored;
   }
   throw new UserError(`Others kept changing the plan in ${store.location}, so this change was not made. Try again.`);

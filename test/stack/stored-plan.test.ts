@@ -70,6 +70,13 @@ test("a newer release's plan is refused, and is not written over", async () => {
   expect(await text()).toBe(newer);
 });
 
+test("a person's change to a plan that was set back unseen is not undone by one who knew a later plan", async () => {
+  await store.put(planFile(copy), older);
+  await updatePlan(ports, { ...copy, serial: 1 }, (plan) => ({ ...plan, generation: 99 }));
+  const read = await readPlan(store, latest);
+  expect([read.generation, read.isRebuilt]).toEqual([99, undefined]);
+});
+
 test("a plan whose key was lost with the state is left aside, and still says where to look for nodes", async () => {
   const before = await text();
   expect((await updatePlan(ports, fresh("next"), (plan) => plan)).isRebuilt).toBeUndefined();
