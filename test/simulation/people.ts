@@ -14,7 +14,7 @@ import { findSlices, upNodes } from "../../fleet/plan/findings.ts";
 import { isSettled } from "../../watchdog/settled.ts";
 import { type Fault, faults, longestFaultMs, up } from "./faults.ts";
 import { type FleetText, zones } from "./fleets.ts";
-import { minute, second, type Task } from "./model/clock.ts";
+import { minute, second } from "./model/clock.ts";
 import type { Node } from "./model/cloud.ts";
 import { ModelHosts } from "./model/hosts.ts";
 import { ModelSlices, ModelStore } from "./model/ports.ts";
@@ -34,15 +34,19 @@ const isQuiet = ({ stack, cloud, cutOff }: World): boolean =>
   );
 
 /** With the config that the stack last had, and not an edit that has since failed. */
-const upAgain = (world: World, { desired }: Ledger): Task<unknown> => world.up(desired.written as ConfigInput);
+const upAgain = (world: World, { desired }: Ledger): ReturnType<World["up"]> =>
+  world.up(desired.written as ConfigInput);
 
-/** A person whose up cannot reach the store tries again. Their up must leave every job where it runs. */
+/** A person whose up cannot reach the store, or is refused, tries again. Their up must leave every job where it runs. */
 async function recover(world: World, ledger: Ledger): Promise<void> {
   const { clock, referee } = world;
   while (world.planError) await clock.advance(minute);
   const before = [...referee.live.values()].flatMap((jobs) => [...jobs]);
-  upAgain(world, ledger);
-  await clock.advance(5 * minute);
+  for (let left = 12; left > 0; left--) {
+    const up = upAgain(world, ledger);
+    await clock.advance(5 * minute);
+    if (!up.value?.error) break;
+  }
   for (const { spec, machine, record } of before) {
     const [now] = referee.live.get(spec.replica) ?? [];
     const isSound = machine.isAlive && world.machines().includes(machine);

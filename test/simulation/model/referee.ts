@@ -415,7 +415,9 @@ export class Referee {
     if (pool.idle === "release" && !hasWork && !holdsResults) return "is idle";
     if (pool.idle === "release" && this.discarded.has(seen.id) && !this.isNeeded(node, config)) return "is let go";
     const hasSaved = machines.every(({ running }) => running.length === 0);
-    if (hasSaved && !holdsResults && clock.now - (this.releasedAt.get(seen.id) ?? -hour) < minute)
+    // Pulumi deletes at the end of the run that chose to, which is no worse than deleting at once.
+    const chosenSince = Math.min(clock.now - minute, stack.run?.by === "person" ? stack.lastRunAt : clock.now);
+    if (hasSaved && !holdsResults && (this.releasedAt.get(seen.id) ?? -hour) > chosenSince)
       return "was idle a moment ago";
     const graceMs = Math.max(0, ...rolesOf(config).map(({ stopGrace }) => stopGrace));
     if (endsAt && endsAt - clock.now <= graceMs + 2 * minute && hasSaved) return "has had its run";
