@@ -16,6 +16,15 @@ test("a finished job's slice is kept until its results are safe, and a person's 
   expect(scene.starts("train/0")).toHaveLength(1);
 });
 
+test("saves that have failed are no trouble once the job runs there again", async () => {
+  const scene = await launched(fleet);
+  Object.assign(scene.world, { hasBucket: true, saveError: "the store answered 503" });
+  await scene.up({ ...fleet, roles: { train: { outputs: ["out"], count: 0 } } });
+  expect((await scene.wait(hour)).world.decision.troubles.map(({ kind }) => kind)).toContain("unsaved");
+  await scene.up(fleet);
+  expect([(await scene.wait(minute)).running(), scene.world.decision.troubles]).toEqual([1, []]);
+});
+
 test("the grant's end tries to save for a bounded time, and then releases", async () => {
   const scene = await launched({ ...fleet, limits: { expires: "2030-01-01T02:00:00Z" } });
   scene.world.saveError = "the store answered 503";

@@ -48,7 +48,6 @@ function tendSlice(draft: SlicesDraft, slice: string, targets: Target[], isSavin
   if (held.length > 0 || targets.every((target) => reportOf(target, statuses))) past.unsaved = held.length > 0;
   else past.unsaved = isInUse || (past.unsaved ?? lastReached(applied, targets[0]?.host) === past.node);
   if (past.unsaved) draft.unsaved.add(slice);
-  if (held.length === 0) past.saves = undefined;
 
   const isRunning = (target: Target, replica: string, run: string | undefined): boolean =>
     jobsOn(target, statuses).some(
@@ -63,6 +62,9 @@ function tendSlice(draft: SlicesDraft, slice: string, targets: Target[], isSavin
       ? { target, replica, withOutputs }
       : [];
   });
+  // Nothing is tried again for a job that has started again and sends its own log, so earlier failures must not stand.
+  if (held.every(({ target, replica, run, needsCopy }) => !needsCopy && isRunning(target, replica, run)))
+    past.saves = undefined;
   const { count = 0, at = 0, error } = past.saves ?? {};
   if (count > failuresTolerated || (error && held.some(({ outputs }) => outputs === "partly"))) {
     const reason = `the results on ${slice} cannot be saved: ${error}`;
