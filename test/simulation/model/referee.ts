@@ -308,7 +308,9 @@ export class Referee {
     const { seen } = node;
     this.onCreate?.(node);
     this.world.note(`${seen.name} is being created in ${seen.zone}`);
-    if (this.count(this.creates, seen.name) > mostNodesAnHour) this.foul(`runaway: ${seen.name} is created too often`);
+    // A person who takes the fleet down and up again is no runaway.
+    const count = this.count(this.creates, `${this.world.stack.ledger?.id} ${seen.name}`);
+    if (count > mostNodesAnHour) this.foul(`runaway: ${seen.name} is created too often`);
   }
 
   /** Whether a stage before it has been run again since it began. */
