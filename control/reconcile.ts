@@ -66,6 +66,10 @@ export class Reconciler implements Outlook {
     return gang && assessor(this.ledger, this.nodes, this.statuses)(gang);
   };
 
+  get stored(): Ledger {
+    return this.options.ledger;
+  }
+
   readonly isStored = (host: string): boolean =>
     this.ledger.generations[host] === this.options.ledger.generations[host];
 

@@ -10,12 +10,15 @@ import { memo } from "./memo.ts";
 import { isStaged } from "./plan/rollout.ts";
 import { unacknowledged, unconfirmedStop } from "./plan/stops.ts";
 import { isOwnHead, type Role } from "./roles.ts";
+import { nodesSaving } from "./runs.ts";
 import { buildKey, hasMovingTag, loginsFor, specsOf } from "./specs.ts";
 import { foldNames } from "./text.ts";
 
 /** The plan, and what is known of the fleet. */
 export interface Outlook {
   readonly ledger: Ledger;
+  /** The plan that the Store has, which `ledger` may be ahead of. */
+  readonly stored: Ledger;
   readonly statuses: Statuses;
   /** By slice, the nodes that are up. */
   readonly nodes: ReadonlyMap<string, TpuNode>;
@@ -115,7 +118,10 @@ function stepToLeave(stop: PendingStop, outlook: Outlook): Step | undefined {
 }
 
 /** Whether the stored plan gives the host this work, on this very node. */
-export function mayBeUsed({ host, node }: Target, { ledger, isStored }: Outlook): boolean {
+export function mayBeUsed(target: Target, { ledger, stored, statuses, isStored }: Outlook): boolean {
+  const { host, node } = target;
+  // A wiped host that is set up again looks like one that has sent its outputs, so their loss is stored first.
+  if (reportOf(target, statuses) === "bare" && nodesSaving(stored.runs).has(node.id)) return false;
   const entry = ledger.slices[locate(host).slice];
   return isStored(host) && entry?.node === node.id && entry.deleting !== node.id;
 }

@@ -116,6 +116,10 @@ export function runNamed(token: string, replica: string, { oldWork, stack, desir
   return isSame ? { id: firstRunId(stack, replica, runId), work, serial: 0, basis: 0, code } : undefined;
 }
 
+/** The ids of the nodes that have yet to store some run's outputs. */
+export const nodesSaving = (runs: Runs): ReadonlySet<string> =>
+  memo(runs, "nodes", () => new Set(Object.values(runs).flatMap((all) => all.flatMap((run) => run.savingOn ?? []))));
+
 const isSafe = ({ finished, savingOn }: Run): boolean => Boolean(finished && !savingOn);
 
 /** Whether a host's or a record's word on a run adds to what is known. A finish stands against any other word. */

@@ -101,10 +101,19 @@ function chooseAmong(runs: Runs, desired: Desired, stack: string): ChosenRuns {
   const pick = (replica: string, role: Role): Run | undefined => {
     const [all, basis] = [runs[replica] ?? [], basisOf(role)];
     const [best, last] = [bestOf(all, workOf(role, desired), basis), all.at(-1)];
-    if (best?.finished || !last || last.finished || last.serial < basis) return best;
+    if (best?.finished) return best;
     // An edit restarts a run that has not finished, as the same run.
-    return numberOf(last, firstRunId(stack, replica, role.runId)) > 0 ? last : best;
+    const goesOn = last && !last.finished && last.serial >= basis;
+    const run = goesOn && numberOf(last, firstRunId(stack, replica, role.runId)) > 0 ? last : best;
+    return run && run.serial >= lastFinishBefore(role) ? run : undefined;
   };
+  // Replicas that have left the config count too, or to bring one back would run the later stage again.
+  const lastFinishBefore: (role: Role) => number = once((role) => {
+    const finishes = siblingsOf(role.deployment, role.after, roles).flatMap((stage) =>
+      Object.keys(runs).flatMap((replica) => (roleIdOf(replica) === stage.id && pick(replica, stage)) || []),
+    );
+    return finishes.reduce((most, { finished, serial }) => (finished ? Math.max(most, serial) : most), 0);
+  });
   const basisOf: (role: Role) => number = once((role) => {
     const earlier = siblingsOf(role.deployment, role.after, roles);
     const serials = earlier.flatMap((stage) =>

@@ -177,6 +177,19 @@ describe("a later stage", () => {
     expect([await made.apply(), made.running()]).toEqual([[], 0]);
   });
 
+  test("that finishes while the earlier one has count: 0 stays finished when the count comes back", async () => {
+    const made = await lab({ prep: roleOf("exit 0 after 900"), train: roleOf("exit 0 after 1800", { after: "prep" }) });
+    await made.wait(10 * minute);
+    await made.apply({ selectors: ["d/prep"], rerun: true });
+    made.world.killWatchdog();
+    await made.wait(hour);
+    made.roles.prep.count = 0;
+    expect(await made.apply()).toEqual(["train 1.r2 v1"]);
+    await made.wait(hour);
+    made.roles.prep.count = 1;
+    expect([await made.apply(), made.states()]).toEqual([[], ["finished", "finished"]]);
+  });
+
   test("gets a new run when the earlier one does", async () => {
     const made = await lab(stages(short));
     expect(await made.apply({ selectors: ["d/prep"], rerun: true })).toEqual(["prep 1.r2 v1", "train 1.r2 v1"]);
@@ -197,6 +210,21 @@ describe("a finish", () => {
     expect([(await made.wait(2 * hour)).states(), made.deleted()]).toEqual([["saving"], []]);
     expect(await takeDown(made.world, false)).toBe(false);
     expect(made.deleted()).toEqual([]);
+  });
+
+  test("whose host is wiped before it has saved is done again, even while the plan cannot be written", async () => {
+    const made = await lab({ job: roleOf("exit 0 after 1800") }, vms(2));
+    // The job moves to the second slice, and is to go back to the first, so the wiped host has no work to wait for.
+    made.preempt("a-1");
+    await made.wait(10 * minute);
+    const [{ machine }] = made.referee.live.get("d/job/0");
+    made.world.saveError = "the bucket answered 503";
+    expect((await made.wait(hour)).states()).toEqual(["saving"]);
+    made.world.planError = "the store answered 503";
+    machine.wipe(10 * second);
+    await made.wait(5 * minute);
+    Object.assign(made.world, { saveError: undefined, planError: undefined });
+    expect((await made.wait(5 * minute)).states()).toEqual(["running"]);
   });
 
   test("whose upload is cut short by a preemption is done again, under its own id", async () => {

@@ -55,6 +55,7 @@ export function reduceStarts(seen: Situation, plan: Plan, jobs: JobsDecided): De
       : assessGangs(ledger, nodes, statuses);
   const outlook: Outlook = {
     ledger,
+    stored,
     nodes,
     statuses,
     viewOf: (replica) => views.get(replica),
