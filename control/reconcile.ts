@@ -21,7 +21,7 @@ import { onEveryHost } from "./gang-calls.ts";
 import type { Ports } from "./ports.ts";
 import { tries } from "./retry.ts";
 import type { HostFailure } from "./run.ts";
-import { updatePlan } from "./stored-plan.ts";
+import { readPlan, updatePlan } from "./stored-plan.ts";
 
 export interface ReconcileOptions {
   readonly ledger: Ledger;
@@ -127,8 +127,13 @@ export class Reconciler implements Outlook {
     return mayBeUsed(target, this) && (needsPreparing(target, this) || replicas.some(isOutdated));
   }
 
-  protected init(target: Target, setup: HostSetup): Promise<void> {
-    return this.ports.hosts.init(target, setup, this.options.waitMs);
+  protected async init(target: Target, setup: HostSetup): Promise<void> {
+    // A host that has lost its disk has lost its generation too, and would obey a plan of any age.
+    if (reportOf(target, this.statuses) === "bare") {
+      const { generations } = await readPlan(this.ports.store, this.stored);
+      if (generations[target.host] !== this.stored.generations[target.host]) return;
+    }
+    await this.ports.hosts.init(target, setup, this.options.waitMs);
   }
 
   protected beginStart(_gang: Gang, start: GangAttempt): Promise<void> {

@@ -58,7 +58,10 @@ async function recover(world: World, ledger: Ledger): Promise<void> {
 type Ports = ConstructorParameters<typeof Reconciler>[0];
 
 /** A command that runs no Pulumi. */
-function asPerson(world: World, work: (ports: Ports, state: FleetState, ledger: Ledger) => Promise<unknown>): void {
+export function asPerson(
+  world: World,
+  work: (ports: Ports, state: FleetState, ledger: Ledger) => Promise<unknown>,
+): void {
   const life = { over: false };
   const [slices, hosts] = [new ModelSlices(world, "person", life), new ModelHosts(world, "person", life)];
   const ports = { clock: world.clock.portFor(life), slices, hosts, store: new ModelStore(world, "person", life) };
@@ -78,7 +81,7 @@ export function beginDown(world: World): void {
   });
 }
 
-async function restart(ports: Ports, applied: FleetState, ledger: Ledger, replica: string): Promise<void> {
+export async function restart(ports: Ports, applied: FleetState, ledger: Ledger, replica: string): Promise<void> {
   const cloud = await survey(ports.slices, ledger.desired.config, ledger);
   const findings = findSlices({ desired: ledger.desired, cloud, ledger, applied, shortages: {}, now: 0 });
   const hosts = ledger.placements[replica]?.hosts ?? [];
