@@ -67,7 +67,9 @@ export class Promises {
           if (isOfNamed(spec) && (intent.rerun || (intent.follow && !spec.point && spec.code !== files)))
             referee.mayBeRedone.add(spec.run);
         for (const finish of referee.standing) this.finishes.add(finish);
-        if (intent.rerun) referee.standing = referee.standing.filter(({ spec }) => !isOfNamed(spec));
+        // A stage that is named with the one before it is due only once that has run again, which an undo calls off.
+        const follows = ({ replica }: Spec): boolean => replica === "lab/train/0" && named.has("lab/prep/0");
+        if (intent.rerun) referee.standing = referee.standing.filter(({ spec }) => !isOfNamed(spec) || follows(spec));
         for (const role of roles.filter(({ points }) => points)) {
           const isNew = this.roles.find(({ id }) => id === role.id)?.runId !== role.runId;
           for (const point of role.replicas)

@@ -403,10 +403,10 @@ export class Referee {
     const { seen, machines, endsAt, isUnbuilt, hasFailed } = node;
     const { stack, clock } = this.world;
     const { ledger } = stack;
+    if (this.toReplace.has(seen.id)) return "a person wants replaced";
     if (!ledger) return undefined;
     const { config } = ledger.desired;
     const pool = layoutOf(config).get(seen.name)?.pool;
-    if (this.toReplace.has(seen.id)) return "a person wants replaced";
     if (isUnbuilt) return "has been refused";
     if (isDead(seen) || hasFailed) return "is dead";
     if (!pool) return "has left the config";
