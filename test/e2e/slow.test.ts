@@ -58,11 +58,12 @@ test("up waits for setup and for ready without the lock, shows how far they are,
   open("wheels");
   await until(() => expect(up.ran.stderr).toMatch(/getting ready for \S+: slow-1/));
   await until(() => expect(project.locks()).toEqual([]));
-  expect(replicas()).toEqual(["d/train/0", "d/quick/0"]);
+  await until(() => expect(replicas()).toEqual(["d/train/0", "d/quick/0"]));
 
   open("ready");
   expect(await up.ended).toMatchObject({ code: 0 });
-  expect(replicas()).toEqual(["d/follow/0", "d/train/0", "d/quick/0"]);
+  // A job that has been started takes a moment to reach its command. No watchdog runs, so only `up` can have started it.
+  await until(() => expect(replicas()).toEqual(["d/follow/0", "d/train/0", "d/quick/0"]));
   await project.must("pulumi", "preview", "--expect-no-changes");
 });
 
