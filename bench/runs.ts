@@ -30,8 +30,9 @@ await inNewSandbox("gs", async (world) => {
   const point = (await rows())[0].replica.split("/").at(-1);
 
   const storage = `http://${world.env.STORAGE_EMULATOR_HOST?.replace("http://", "")}`;
+  const headers = { Authorization: `Bearer ${world.sandbox.manifest.token}` };
   const call = async (path: string, init = {}) => {
-    const answer = await fetch(storage + path, { headers: { Authorization: "Bearer bench" }, ...init });
+    const answer = await fetch(storage + path, { headers, ...init });
     assert(answer.ok, `${path}: ${answer.status}`);
     return answer;
   };
