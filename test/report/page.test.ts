@@ -1,11 +1,12 @@
 // `tpu-fleet report` on an event log, and its page in Chromium.
 import { mkdirSync, mkdtempSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import type { Browser, Page } from "playwright-core";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import type { FleetEvent } from "../../fleet/events.ts";
 import { packageRoot } from "../../host/package-root.ts";
+import { ensureEngine } from "../../sandbox/engine.ts";
 import { run } from "../sandbox/support.ts";
 import { allowRouteProbes } from "../support/offline/attempts.ts";
 import { needs } from "../support/programs.ts";
@@ -13,12 +14,14 @@ import { launchBrowser } from "./browser.ts";
 import { multiplied, simulatedEvents } from "./simulated.ts";
 
 const dir = mkdtempSync(join(tmpdir(), "fleet-report-"));
-writeFileSync(join(dir, "Pulumi.yaml"), "name: lab");
+writeFileSync(join(dir, "Pulumi.yaml"), "name: lab\nruntime: nodejs");
 afterAll(() => rmSync(dir, { recursive: true }));
 
+const engine = await ensureEngine();
 const report = (...args: string[]) =>
   run("env", ["-C", dir, "node", join(packageRoot, "bin/tpu-fleet.js"), "report", ...args], {
-    PATH: process.env.PATH,
+    PATH: `${dirname(engine)}:${process.env.PATH}`,
+    PULUMI_SKIP_UPDATE_CHECK: "true",
     PULUMI_BACKEND_URL: `file://${dir}`,
   });
 
