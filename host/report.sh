@@ -45,6 +45,8 @@ describe_inits() {
 # The order of the reads matters: no part of a report is older than its generation, and no job older than `prepared`.
 command_report() {
   local file jobs='' retired='' line port beat cause raised earlier preempted=false tasks inits unsaved unmatched identity='"host":"","node":""'
+  # When a `read -t` times out just as bytes arrive, bash gives them to the next `read`, whatever file that is of.
+  while read -r _; do :; done </dev/null
   read_fence
   list_tasks
   describe_inits
