@@ -130,7 +130,9 @@ async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, r
   // On some backends a new `bucket` moves the Store, and the plan with it.
   const isMoving = state.ledger && (await storeOf(stack[1], found, slices.google)).location !== store.location;
   // A watchdog follows the higher serial, and goes on writing to the old Store until it has read the state.
-  const ledger = isMoving ? await readPlan(store, { ...found, serial: found.serial + 10_000 }) : found;
+  // Those writes may raise the serial to the time, so the new Store's begins ten minutes ahead.
+  const serial = Math.max(found.serial, Date.now()) + 600_000;
+  const ledger = isMoving ? await readPlan(store, { ...found, serial }) : found;
   const hosts = new SshHosts(slices, store, ledger.desired, state);
   if (run.kind === "repair" && run.lease && store.isShared) await bindRunToLease(store, run.lease);
   const means = { fleet, run, state, ledger, shipment, api: slices, hosts, store, sources: given.sources };

@@ -123,7 +123,7 @@ export type Failure = z.infer<typeof failureSchema>;
 const entriesSchema = z.object({
   /** Tells this fleet from an earlier one in the same stack. */
   id: z.string(),
-  /** Goes up with every write to the Store, and is 0 before the first. A person's write raises it to the time. */
+  /** Goes up with every write to the Store, and is 0 before the first. `updatePlan` raises it to the time. */
   serial: z.number().default(0),
   stack: z.string(),
   /** The value of our label on its nodes. */
