@@ -1,5 +1,6 @@
 // The keys of a role.
 import type { z } from "zod";
+import { mostPoints } from "../matrix.ts";
 import * as field from "./fields.ts";
 import { foreignRoleKeys } from "./foreign-keys.ts";
 import { matrix } from "./matrix.ts";
@@ -26,6 +27,9 @@ const keys = {
     .describe(
       "[A sweep](sweeps.md): a map of variable to values, which is crossed, or a list of maps. One replica for each point, up to 10,000.",
     ),
+  sample: whole(1, mostPoints)
+    .optional()
+    .describe("Run only this many of the `matrix`'s points, drawn at random. Raising it keeps those already drawn."),
   after: list(word)
     .prefault([])
     .describe("Roles of this deployment that must have finished first. It takes no seat until then."),
@@ -63,6 +67,11 @@ const keys = {
     .prefault([])
     .describe(
       "Files, folders or globs in the job's folder to [save when it ends](results.md). Braces and `FLEET_*` variables are expanded.",
+    ),
+  sync: list(field.innerPath)
+    .prefault([])
+    .describe(
+      "Folders in the job's folder to [save every minute](results.md#folders-that-follow-the-run), and to put back on its next slice. Needs `bucket`.",
     ),
   onError: script.optional().describe("Runs when the job fails; its output is saved with the log's tail."),
   restarts: whole(0, 1_000_000).prefault(5).describe("Restarts after failures in a row, before giving up."),
