@@ -6,6 +6,7 @@ import { registerFetch } from "./fetch/command.ts";
 import { registerHook } from "./hook.ts";
 import { registerInit } from "./init/command.ts";
 import { registerJobs } from "./jobs/command.ts";
+import { registerLaunch } from "./launch/command.ts";
 import { registerLogs } from "./logs/command.ts";
 import { registerReplace } from "./replace/command.ts";
 import { registerReport } from "./report/command.ts";
@@ -16,6 +17,7 @@ import { registerBootstrap } from "./setup/command.ts";
 import { registerSsh } from "./ssh.ts";
 import { registerSshConfig } from "./ssh-config/command.ts";
 import { registerStatus } from "./status/command.ts";
+import { registerStop } from "./stop/command.ts";
 import { registerUp } from "./up/command.ts";
 import { registerWait } from "./wait/command.ts";
 import { registerWatch } from "./watch/command.ts";
@@ -33,6 +35,8 @@ Example:
 Exit codes: 0 done, 1 failed, 124 wait timed out, 130 interrupted. ssh and wait pass on the remote code.`,
   );
 registerUp(program);
+registerLaunch(program);
+registerStop(program);
 registerDown(program);
 registerWatch(program);
 registerStatus(program);

@@ -30,8 +30,8 @@ export const writeLastFleet = (store: Store, ledger: Ledger): Promise<void> =>
 
 /** A new fleet's plan begins with the runs of the stack's last. */
 export async function withEarlierRuns(store: Store, ledger: Ledger): Promise<Ledger> {
-  const { runs = {}, past = {} } = (await readLastFleet(store)) ?? {};
-  return { ...ledger, runs, past };
+  const { runs = {}, past = {}, stopped = [] } = (await readLastFleet(store)) ?? {};
+  return { ...ledger, runs, past, stopped };
 }
 
 /** Of the replicas whose nodes are lost, or have an `unheard` host. A plan that is new, or from an old copy, may lack any run. */

@@ -5,7 +5,7 @@ import { bySlice, layoutOf, locate, type Slice } from "./layout.ts";
 import type { Ledger, Placement } from "./ledger.ts";
 import { memo } from "./memo.ts";
 import { neededReplicas, type Role, roleIdOf, rolesOf } from "./roles.ts";
-import { doneAmong } from "./stages.ts";
+import { doneAmong, stoppedAmong } from "./stages.ts";
 
 /** A replica that should be running, and the hosts that start, fail and restart together for it. */
 export interface Gang extends Placement {
@@ -29,6 +29,13 @@ export function enabledRoles({ desired }: Ledger): Role[] {
 
 export const doneReplicas = (ledger: Ledger): ReadonlySet<string> =>
   memo(ledger, "done", () => doneAmong(enabledRoles(ledger), ledger));
+
+export const stoppedReplicas = (ledger: Ledger): ReadonlySet<string> =>
+  memo(ledger, "stopped", () => stoppedAmong(enabledRoles(ledger), ledger.stopped, doneReplicas(ledger)));
+
+/** Those that no later stage waits for. */
+export const overReplicas = (ledger: Ledger): ReadonlySet<string> =>
+  memo(ledger, "over", () => new Set([...doneReplicas(ledger), ...stoppedReplicas(ledger)]));
 
 export const gangsOf = (ledger: Ledger): ReadonlyMap<string, Gang> => memo(ledger, "gangs", () => listGangs(ledger));
 

@@ -68,6 +68,8 @@ const replicaHistory = z.object({
   survivorsStoppedAt: z.number().optional(),
   /** Of its last failure: the error that came first, or else the last line that it printed. */
   lastError: z.string().optional(),
+  /** Its first attempt with these settings failed at once, as a typo does. */
+  falseStart: z.object({ exitCode: z.number(), why: z.string() }).optional(),
   /** The `tokenOf` the run that it has finished. */
   finished: z.string().optional(),
 });

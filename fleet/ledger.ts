@@ -5,19 +5,14 @@ import { createHmac } from "node:crypto";
 import { z } from "zod";
 import { authorsSchema } from "./authors.ts";
 import { digest, isRecord, isSameJson } from "./collections.ts";
-import { type Config, configSchema } from "./config/schema.ts";
+import type { Config } from "./config/schema.ts";
 import { UserError } from "./errors.ts";
+import { codeSchema, configWith, launchesSchema, withoutLaunches } from "./launches.ts";
 import { memo } from "./memo.ts";
 import { oldWorkSchema, runsSchema } from "./runs.ts";
 
 export const ledgerVersion = 3;
 
-/** A `workdir` as it was shipped. */
-const codeSchema = z.object({
-  snapshot: z.object({ bucket: z.string(), object: z.string() }),
-  commit: z.string().optional(),
-  setupKey: z.string().optional(),
-});
 export type Code = z.infer<typeof codeSchema>;
 
 /** What keeps a sweep's points to the code of their launch. It holds no secret, and outlasts the fleet. */
@@ -35,6 +30,8 @@ export type SweepCode = z.infer<typeof sweepCodeSchema>;
 export const desiredSchema = sweepCodeSchema.extend({
   /** The config as written, once it has passed its checks. */
   written: z.unknown(),
+  /** They are no part of `written`, and are part of `config` and of the records by role id. */
+  launches: launchesSchema.optional(),
   project: z.string(),
   privateKey: z.string(),
   /** By role id. */
@@ -160,6 +157,8 @@ const entriesSchema = z.object({
   /** The Store had lost the plan, so this is from an old copy, and no person has confirmed it since. */
   isRebuilt: z.boolean().optional(),
   failed: z.record(z.string(), failureSchema).default({}),
+  /** Replicas that a person has stopped, and the ids of sweeps that were stopped whole. Only `restart` takes one out. */
+  stopped: z.array(z.string()).default([]),
   /** Called `pendingStops` in a `Ledger`. */
   departures: z.array(pendingStop),
   runs: runsSchema.default({}),
@@ -235,7 +234,7 @@ export function openLedger(stored: unknown, known?: Ledger): Ledger {
   const open = (text: string): Desired => {
     if (known && text === textOf(known.desired)) return known.desired;
     const desired = desiredSchema.parse(JSON.parse(text));
-    return { ...desired, config: configSchema.parse(desired.written) };
+    return { ...desired, config: configWith(desired.written, desired.launches) };
   };
   const texts = storedSchema.parse(stored);
   const [desired, former] = [open(texts.order), texts.former ? open(texts.former) : undefined];
@@ -248,7 +247,7 @@ export function isSamePlan(one: Ledger, other: Ledger): boolean {
   return isSameJson(essence(one), essence(other));
 }
 
-/** Changes with every edit. The key salts it, since the config holds secrets. */
-export function desiredDigest({ privateKey, written, snapshots, pointCode }: Desired): string {
-  return digest([privateKey, written, snapshots, ...(pointCode ? [pointCode] : [])]);
+/** Changes with every edit, and not with a launch. The key salts it, since the config holds secrets. */
+export function desiredDigest({ privateKey, written, snapshots, pointCode, launches }: Desired): string {
+  return digest([privateKey, written, withoutLaunches(snapshots, launches), ...(pointCode ? [pointCode] : [])]);
 }

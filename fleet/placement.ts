@@ -62,11 +62,21 @@ export function place(input: PlacementInput): Map<string, readonly string[]> {
   return placed;
 }
 
-/** A role with few choices would find them all gone if it went last, and a sweep takes all that is left. */
+/**
+ * A role with few choices would find them all gone if it went last, a launch waits for the config's roles and for earlier
+ * launches, and a sweep takes all that is left.
+ */
 function turnsOf({ roles, layout, before, needsSeat }: PlacementInput): Turn[] {
   const order = (role: Role): number[] => {
-    const { priority, points, slices, replicas } = role;
-    return [-priority, Number(Boolean(points)), -slices, choicesOf(role, layout).slices, replicas.length];
+    const { priority, points, slices, replicas, launch } = role;
+    return [
+      -priority,
+      Number(Boolean(points)),
+      launch?.at ?? 0,
+      -slices,
+      choicesOf(role, layout).slices,
+      replicas.length,
+    ];
   };
   return sortBy(
     roles.filter((role) => !role.alongside),

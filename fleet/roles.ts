@@ -2,6 +2,7 @@ import { range } from "./collections.ts";
 import type { RoleConfig } from "./config/role.ts";
 import type { Config } from "./config/schema.ts";
 import type { Env, Snapshot } from "./job.ts";
+import type { Launch } from "./launches.ts";
 import { pointsOf } from "./matrix.ts";
 import { memo } from "./memo.ts";
 
@@ -21,6 +22,8 @@ export interface Role extends RoleConfig {
   readonly replicas: readonly string[];
   /** For a sweep, each replica's variables. Its index is then its point's number. */
   readonly points?: ReadonlyMap<string, Env>;
+  /** Set if `tpu-fleet launch` has made it, and no config has it. */
+  readonly launch?: Launch;
 }
 
 /** Every role, those of disabled deployments too. */
@@ -40,10 +43,12 @@ function listRoles(config: Config): Role[] {
           : 1;
         const room = served ? Math.min(10_000, (served.count ?? 1) * stride) : undefined;
         const count = Math.min(role.count ?? room ?? 1, room ?? Number.POSITIVE_INFINITY);
-        const points = role.matrix && new Map([...pointsOf(role.matrix)].map(([n, point]) => [`${id}/${n}`, point]));
+        const points =
+          role.matrix && new Map([...pointsOf(role.matrix, role.sample)].map(([n, point]) => [`${id}/${n}`, point]));
         const replicas = points ? [...points.keys()] : range(count).map((index) => `${id}/${index}`);
         const serves = role.alongside && `${deployment}/${role.alongside}`;
-        return { ...role, id, deployment, name, enabled, pools, serves, stride, replicas, points };
+        const launch = config.launches?.[deployment];
+        return { ...role, id, deployment, name, enabled, pools, serves, stride, replicas, points, launch };
       }),
     )
     .sort((a, b) => (a.id < b.id ? -1 : 1));

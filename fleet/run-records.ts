@@ -3,9 +3,11 @@
 import { z } from "zod";
 import { groupBy, sortBy } from "./collections.ts";
 import { spellingsIn } from "./config/spelling.ts";
-import { doneReplicas, type Gang } from "./gangs.ts";
+import { doneReplicas, type Gang, stoppedReplicas } from "./gangs.ts";
+import { isPast, ownerOfDeployment } from "./launches.ts";
 import { type Ledger, sweepCodeSchema } from "./ledger.ts";
 import { memo } from "./memo.ts";
+import { pointsIn } from "./points.ts";
 import { hourlyPrice } from "./prices.ts";
 import { codeOf, rolesOf } from "./roles.ts";
 import { currentRun, desiredFor, parseToken, type Run, type Runs, runOf, runsSchema, settingsOf } from "./runs.ts";
@@ -51,7 +53,7 @@ export function aboutOf(gang: Pick<Gang, "replica" | "role" | "slice">, zone: st
   return {
     ...memo(desired, `about ${role.id}`, () => aboutSchema.parse(clean(settingsOf(role, [])))),
     ...clean({ point: role.points?.get(replica) }),
-    by: runOf(replica, role, ledger).by ?? desired.authors?.[`deployments.${role.deployment}`]?.name,
+    by: runOf(replica, role, ledger).by ?? ownerOfDeployment(role.deployment, desired),
     commit: desired.commits[role.id] || undefined,
     snapshot: codeOf(desired.snapshots[role.id])?.replace(".tar.gz", ""),
     ...{ acceleratorType: acceleratorType.type, capacity, zone, slice: slice.name },
@@ -139,6 +141,9 @@ export const lastFleetSchema = sweepCodeSchema.extend({
   past: z.record(z.string(), z.object({ attempt: z.number() })),
   /** The replicas that had been given up on. */
   failed: z.array(z.string()),
+  /** As in the plan; and with those, the replicas that could not run without them. */
+  stopped: z.array(z.string()).default([]),
+  allStopped: z.array(z.string()).default([]),
   /** So that a value which Pulumi respells before the next `up` is still no edit. */
   spellings: z.unknown(),
 });
@@ -146,17 +151,17 @@ export type LastFleet = z.infer<typeof lastFleetSchema>;
 
 export function lastFleetOf(ledger: Ledger): LastFleet {
   const { runs, finished, past, failed, desired } = ledger;
-  const roles = rolesOf(desired.config).filter(({ enabled }) => enabled);
+  const roles = rolesOf(desired.config).filter(({ enabled, deployment }) => enabled && !isPast(deployment, ledger));
   const done = doneReplicas(ledger);
   // A helper has no verdict of its own.
   const replicas = roles.flatMap((role) => role.replicas.filter((each) => each in finished || !done.has(each)));
-  const mask = (point: object): Record<string, string> =>
-    Object.fromEntries(Object.entries(point).map(([name, value]) => [name, withoutSecrets(value, desired)]));
   return {
     ...{ version: 1, runs, sweeps: desired.sweeps, pointCode: desired.pointCode, failed: Object.keys(failed) },
     spellings: spellingsIn(desired),
     current: Object.fromEntries(replicas.map((replica) => [replica, currentRun(replica, ledger)?.id ?? null])),
-    points: Object.fromEntries(roles.flatMap(({ points = [] }) => [...points].map(([key, each]) => [key, mask(each)]))),
+    points: pointsIn(desired),
+    stopped: ledger.stopped,
+    allStopped: [...stoppedReplicas(ledger)],
     past: Object.fromEntries(Object.entries(past).filter(([replica]) => !(replica in finished))),
   };
 }

@@ -9,7 +9,7 @@ const shortest = 4;
 const decoration = /\x1b\[[\d;]*[mK]|\\/g;
 const decorationOrCharacter = new RegExp(`${decoration.source}|(.)`, "gs");
 
-type HasSecrets = Pick<Desired, "config" | "secrets" | "formerSecrets">;
+export type HasSecrets = Pick<Desired, "config" | "secrets" | "formerSecrets">;
 
 function currentSecrets({ config, secrets }: HasSecrets): string[] {
   const logins = Object.values(config.registries).flatMap(({ password, key }) => [
@@ -65,12 +65,6 @@ function hideDecorated(line: string, secret: string): string {
     masked = `${masked.slice(0, places[end])}[secret]${masked.slice((places[end + sought.length - 1] ?? 0) + 1)}`;
   }
   return masked;
-}
-
-/** A copy in which those fields, where they hold text, are masked. */
-export function maskFields<T extends object>(value: T, fields: readonly (keyof T)[], secrets: readonly string[]): T {
-  const masked = fields.flatMap((key) => (typeof value[key] === "string" ? [[key, mask(value[key], secrets)]] : []));
-  return { ...value, ...Object.fromEntries(masked) };
 }
 
 /** For any text from a host or from Pulumi that we show or store. */

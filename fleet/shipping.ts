@@ -3,8 +3,10 @@ import { digest } from "./collections.ts";
 import { refusal, UserError } from "./errors.ts";
 import type { Snapshot } from "./job.ts";
 import type { Code, Desired, SweepCode } from "./ledger.ts";
+import { narrowTo, pointsIn, splitSelectors } from "./points.ts";
 import { codeOf, indexOf, type Role, roleIdOf, rolesOf } from "./roles.ts";
 import { settingsOf } from "./runs.ts";
+import type { HasSecrets } from "./secrets.ts";
 import { restartingSettings } from "./specs.ts";
 import { suggest } from "./text.ts";
 
@@ -22,25 +24,41 @@ export interface Intent {
 }
 
 export const deploymentsIn = ({ selectors }: Intent): string[] => [
-  ...new Set(selectors.map((selector) => selector.split("/")[0] ?? "")),
+  ...new Set(splitSelectors(selectors).names.map((selector) => selector.split("/")[0] ?? "")),
 ];
 
 export function checkIntent({ selectors, rerun, newCode, keepCode }: Intent): void {
   if (newCode && keepCode) throw new UserError("Give --new-code or --keep-code, and not both.");
-  if ((rerun || newCode) && selectors.length === 0)
+  const { names, conditions } = splitSelectors(selectors);
+  if ((rerun || newCode) && names.length === 0)
     throw new UserError(
       `Name a deployment, a role or points, as in: tpu-fleet up lab/sweep --${rerun ? "rerun" : "new-code"}`,
     );
-  const narrow = selectors.find((selector) => selector.includes("/"));
+  if (conditions.length > 0 && !rerun && !newCode)
+    throw new UserError(`up applies whole deployments: leave out ${conditions[0]}, or add --rerun or --new-code`);
+  const narrow = names.find((selector) => selector.includes("/"));
   if (narrow && !rerun && !newCode)
     throw new UserError(`up applies whole deployments: write ${narrow.split("/")[0]}, or add --rerun or --new-code`);
+}
+
+/** With the points that they come to in place of selectors such as `lab/sweep LR=0.1`. */
+export function withPointsNamed(intent: Intent, known: () => HasSecrets): Intent {
+  const { names, conditions } = splitSelectors(intent.selectors);
+  if (conditions.length === 0) return intent;
+  const desired = known();
+  const [roles, named] = [rolesOf(desired.config), { selectors: names }];
+  refuseUnknown(roles, named);
+  const replicas = roles.flatMap((role) => selectedOf(role, named));
+  return { ...intent, selectors: narrowTo(replicas, conditions, pointsIn(desired)) };
 }
 
 const isWholly = ({ id, deployment }: Role, { selectors }: Intent): boolean =>
   selectors.length === 0 || selectors.includes(deployment) || selectors.includes(id);
 
-export const selectedOf = (role: Role, intent: Intent): readonly string[] =>
-  isWholly(role, intent) ? role.replicas : role.replicas.filter((replica) => intent.selectors.includes(replica));
+export function selectedOf(role: Role, intent: Intent): readonly string[] {
+  const named = new Set(intent.selectors);
+  return isWholly(role, intent) ? role.replicas : role.replicas.filter((replica) => named.has(replica));
+}
 
 export function refuseUnknown(roles: readonly Role[], intent: Intent): void {
   const known = new Set(roles.flatMap(({ id, replicas }) => [id, ...replicas]));

@@ -8,9 +8,9 @@ import type { Gang } from "./gangs.ts";
 import type { Env, JobSpec, RegistryLogin } from "./job.ts";
 import { locate, nodePrefix } from "./layout.ts";
 import type { Desired, Ledger, Placement } from "./ledger.ts";
-import { pointLabel } from "./matrix.ts";
 import { memo } from "./memo.ts";
 import { givenBy, mountsOf } from "./mounts.ts";
+import { describePoint, pointsIn } from "./points.ts";
 import { resultsFolder } from "./results.ts";
 import { clientsOf, indexOf, type Role, roleIdOf } from "./roles.ts";
 import { aboutOf } from "./run-records.ts";
@@ -66,10 +66,11 @@ export const buildKey = (role: Role, desired: Desired): string =>
 export const hasMovingTag = ({ image }: Role): boolean => image !== undefined && !image.includes("@");
 
 /** Only those that the job is given: a host must not learn another role's. */
-function secretValuesOf(role: Role, env: Env, { config, secrets }: Desired): string[] {
+function secretValuesOf(role: Role, env: Env, { config, secrets, formerSecrets = [] }: Desired): string[] {
   const { command, setup, onError, ready, dockerArgs } = role;
   const texts = [command, setup, onError, ready, ...dockerArgs, ...Object.values(env)];
-  const used = [...secrets, ...Object.values(config.secrets)].filter((each) =>
+  // A launch keeps the settings that it began with, whatever has left the config since.
+  const used = [...secrets, ...(role.launch ? formerSecrets : []), ...Object.values(config.secrets)].filter((each) =>
     texts.some((text) => text?.includes(each)),
   );
   return [...new Set(used)].filter(Boolean).sort();
@@ -172,7 +173,7 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
     secrets: secretValuesOf(role, shared, desired),
     work: tokenOf(run),
     about: aboutOf(gang, node.zone, ledger),
-    point: pointLabel(role, replica, desired),
+    point: role.points && describePoint(replica, pointsIn(ledger.desired)),
     build: ledger.builds[buildKey(role, ledger.desired)] || undefined,
     setupKey: desired.setupKeys?.[role.id],
     results: resultsFolder(ledger),

@@ -2,7 +2,7 @@
 
 import { groupBy } from "./collections.ts";
 import type { Ledger } from "./ledger.ts";
-import { indexOf, type Role, roleIdOf, siblingsOf, withIdleHelpers } from "./roles.ts";
+import { indexOf, neededReplicas, type Role, roleIdOf, servedReplica, siblingsOf, withIdleHelpers } from "./roles.ts";
 
 /** This many points have to fail alike, with none finished, for their sweep to be paused. */
 export const pauseAfter = 3;
@@ -23,10 +23,10 @@ export const earlierStages = (role: Role, roles: readonly Role[]): Role[] => [
 export const hasSelfEnd = ({ framework }: Role, replica: string): boolean =>
   framework !== "ray" || indexOf(replica) === 0;
 
-/** Those of them that have not. `done` is as `doneReplicas` gives it. */
-export const awaitedStages = (role: Role, roles: readonly Role[], done: ReadonlySet<string>): Role[] =>
+/** Those of them that have not. `over` has the replicas that are done or stopped. */
+export const awaitedStages = (role: Role, roles: readonly Role[], over: ReadonlySet<string>): Role[] =>
   earlierStages(role, roles).filter(({ id, replicas }) =>
-    replicas.length > 0 ? !replicas.every((replica) => done.has(replica)) : !done.has(id),
+    replicas.length > 0 ? !replicas.every((replica) => over.has(replica)) : !over.has(id),
   );
 
 /** The replicas that have finished or have nothing left to serve, and the ids of roles that had finished before `count: 0`. */
@@ -40,6 +40,30 @@ export function doneAmong(
     if (had.length > 0 ? had.every((replica) => replica in finished) : oldWork[role.id]?.wasSkipped) done.add(role.id);
   }
   return done;
+}
+
+/**
+ * What a person has stopped, and the replicas that cannot run without that. A later stage does without some points
+ * of a sweep, but not without the whole sweep, whose id is then among these.
+ */
+export function stoppedAmong(roles: readonly Role[], named: readonly string[], done: ReadonlySet<string>): Set<string> {
+  const stopped = new Set(named.filter((each) => !done.has(each)));
+  const has = (replica: string): boolean => stopped.has(replica);
+  const isOff = ({ id, points, replicas }: Role): boolean =>
+    has(id) || (replicas.some(has) && (!points || replicas.every(has)));
+  for (let before = 0; before !== stopped.size; ) {
+    before = stopped.size;
+    for (const role of roles) {
+      const followsOff = earlierStages(role, roles).some(isOff);
+      const lacksNeed = followsOff || neededReplicas(role, `${role.id}/1`, roles).some(has);
+      for (const replica of role.replicas.filter((each) => !done.has(each)))
+        if (lacksNeed || (role.serves && has(servedReplica(role, replica)))) {
+          stopped.add(replica);
+          if (lacksNeed) stopped.add(role.id);
+        }
+    }
+  }
+  return stopped;
 }
 
 /** By role id, the replica whose failure keeps it from starting. */

@@ -1,6 +1,6 @@
 // Which replicas an `up` has started or restarted, or has left to be started.
 import { digest } from "./collections.ts";
-import { doneReplicas, enabledRoles, gangsOf, mayHaveStarted } from "./gangs.ts";
+import { doneReplicas, enabledRoles, gangsOf, mayHaveStarted, stoppedReplicas } from "./gangs.ts";
 import type { Ledger } from "./ledger.ts";
 import { isNamed } from "./partial.ts";
 import { codeMarkOf, currentRun, firstRunId } from "./runs.ts";
@@ -33,10 +33,13 @@ export function startedBy(before: Ledger | undefined, after: Ledger, only: reado
     replica in after.finished && was?.finished[replica] === after.finished[replica];
   const isStarted = (replica: string): boolean => {
     const [from, to] = [old?.get(replica), fresh.get(replica)];
+    if (stoppedReplicas(after).has(replica)) return false;
     // A short job may be over already.
     if (done.has(replica)) return from?.what !== to?.what && !hadFinished(replica);
     if (from?.what !== to?.what) return true;
     return replica in after.placements && (from?.where !== to?.where || !was || !mayHaveStarted(was, replica));
   };
-  return enabledRoles(after).flatMap((role) => (isNamed(role.deployment, only) ? role.replicas.filter(isStarted) : []));
+  return enabledRoles(after).flatMap((role) =>
+    !role.launch && isNamed(role.deployment, only) ? role.replicas.filter(isStarted) : [],
+  );
 }

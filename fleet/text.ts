@@ -7,6 +7,11 @@ export function plural(count: number, noun: string): string {
   return `${count.toLocaleString("en-US")} ${noun}${count === 1 ? "" : "s"}`;
 }
 
+/** One word for any POSIX shell. */
+export function quote(text: string): string {
+  return /^[\w./:@%+-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
+}
+
 /** `45s`, `12m`, `3h`, `9d`: one unit is enough to judge an age by. */
 export function span(ms: number): string {
   const seconds = Math.max(0, Math.round(ms / 1000));

@@ -1,4 +1,5 @@
 // What a person asks of a run besides the config. It is in the environment, so that plain `pulumi` can be told too.
+import { upSelectors } from "../fleet/points.ts";
 import type { Intent } from "../fleet/shipping.ts";
 
 type Flag = Exclude<keyof Intent, "selectors">;
@@ -18,7 +19,7 @@ export const variablesOf = (intent: Intent): Record<string, string> => ({
   ...Object.fromEntries(flags.map(([flag, variable]) => [variable, String(Boolean(intent[flag]))])),
 });
 
-const listIn = (text = ""): string[] => text.split(/[\s,]+/).filter(Boolean);
+const listIn = (text = ""): string[] => upSelectors([text]);
 
 /** For the program. `TPU_FLEET_RERUN` and `TPU_FLEET_NEW_CODE` may hold the selectors themselves. */
 export function readIntent(): Intent {

@@ -1,11 +1,10 @@
 // Turns what the reducers have decided into what people read: troubles, incidents and each slice's phase.
 
 import { groupBy } from "../fleet/collections.ts";
-import type { EventDraft, FleetEvent, Phase } from "../fleet/events.ts";
+import type { FleetEvent, Phase } from "../fleet/events.ts";
 import type { GangView } from "../fleet/gang-state.ts";
 import type { History } from "../fleet/history.ts";
 import { hostStatus } from "../fleet/host-status.ts";
-import { pointLabel } from "../fleet/matrix.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
 import { unreadNotices } from "../fleet/plan/unread.ts";
 import { namesOf } from "../fleet/text.ts";
@@ -59,7 +58,7 @@ export function announce(
 
   const wakeAt = Math.min(draft.wakeAt, ...decided.map((each) => each.wakeAt));
   return {
-    events: draft.events.map((event) => ({ version: 1, at: seen.now, ...event, message: withPoint(event, seen) })),
+    events: draft.events.map((event) => ({ version: 1, at: seen.now, ...event })),
     actions: draft.actions,
     troubles: [...troubles.values()],
     phases,
@@ -67,12 +66,6 @@ export function announce(
     expecting: decided.some(({ expecting }) => expecting),
     announced: draft.history,
   };
-}
-
-function withPoint({ replica = "", message }: EventDraft, { gangs, ledger }: Situation): string {
-  const role = gangs.get(replica)?.gang.role;
-  const values = role && pointLabel(role, replica, ledger.desired);
-  return values ? message.replace(replica, () => `${replica} (${values})`) : message;
 }
 
 /** What keeps the watchdog itself from working. One failed call is no incident. */

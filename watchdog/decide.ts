@@ -3,7 +3,7 @@ import { type History, historyOf } from "../fleet/history.ts";
 import { learn } from "../fleet/learn.ts";
 import { memo } from "../fleet/memo.ts";
 import { findSlices, upNodes } from "../fleet/plan/findings.ts";
-import { maskFields, secretsOf } from "../fleet/secrets.ts";
+import { showText } from "../fleet/points.ts";
 import { announce } from "./announce.ts";
 import { replicasOf } from "./replicas.ts";
 import type { Situation } from "./rules/draft.ts";
@@ -18,16 +18,23 @@ export function decide(observation: Observation, history: History, now: number):
   const seen = situationOf(observation, historyOf(observation.ledger.id, history), now);
   const decision = judge(seen);
   // Every command, the event log and `notify` take their words from these.
-  const secrets = secretsOf(observation.ledger.desired);
+  const { desired } = observation.ledger;
+  const show = (text: string): string => showText(text, desired);
   return {
     ...decision,
     // Few of a watchdog's rounds are shown.
     get replicas() {
       return memo(decision, "replicas", () => replicasOf(seen, decision));
     },
-    events: decision.events.map((event) => maskFields(event, ["message", "log"], secrets)),
-    troubles: decision.troubles.map((trouble) => maskFields(trouble, ["reason", "next"], secrets)),
+    events: decision.events.map((event) => withTexts(event, ["message", "log"], show)),
+    troubles: decision.troubles.map((trouble) => withTexts(trouble, ["reason", "next"], show)),
   };
+}
+
+/** A copy in which those fields, where they hold text, are changed. */
+function withTexts<T extends object>(value: T, fields: readonly (keyof T)[], change: (text: string) => string): T {
+  const changed = fields.flatMap((key) => (typeof value[key] === "string" ? [[key, change(value[key])]] : []));
+  return { ...value, ...Object.fromEntries(changed) };
 }
 
 function judge(seen: Situation): Omit<Decision, "replicas"> {

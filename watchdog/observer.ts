@@ -8,7 +8,7 @@ import type { Api } from "../fleet/accelerators.ts";
 import { apisOf } from "../fleet/apis.ts";
 import { type Cloud, isSpot, ownerLabel, remembering, type TpuNode } from "../fleet/cloud.ts";
 import { messageOf, StackGone } from "../fleet/errors.ts";
-import { generationOf, withoutReport } from "../fleet/host-status.ts";
+import { generationOf, type Target, withoutReport } from "../fleet/host-status.ts";
 import type { Ledger } from "../fleet/ledger.ts";
 import { once } from "../fleet/memo.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
@@ -49,10 +49,11 @@ export class Observer {
   private createFailedAt = 0;
   private reasonsReadAt = 0;
 
-  /** Without `onNews`, it dials no host. */
+  /** Without `onNews`, it dials no host. With `only`, it dials the hosts that the plan of the moment gives for that. */
   constructor(
     public session: Session,
     private readonly onNews?: () => void,
+    private readonly only?: (plan: Ledger) => readonly string[],
   ) {}
 
   /** `ownRun` says that the lock is ours, and that the state is in flux. `stale` forces the state to be read. */
@@ -74,7 +75,7 @@ export class Observer {
         ledger,
         isNewState || ledger !== known ? undefined : view.cloud,
       );
-      const unheard = this.onNews ? withoutReport(targetsOf(ledger, cloud), hosts.statuses()) : [];
+      const unheard = this.onNews ? withoutReport(this.targetsIn(ledger, cloud), hosts.statuses()) : [];
       view.records = await readRecords(this.session, ledger, cloud, unheard);
       // Only now, since an older view of the cloud may lack a node that this plan has given work.
       this.adopt(ledger);
@@ -98,10 +99,15 @@ export class Observer {
         ? (this.dialled.find(({ id }) => id === node.id) ?? { ...node, phase: "up" })
         : node,
     );
-    hosts.follow(targetsOf(this.session.ledger, { ...view.cloud, nodes: this.dialled }), ({ kind }) => {
+    hosts.follow(this.targetsIn(this.session.ledger, { ...view.cloud, nodes: this.dialled }), ({ kind }) => {
       if (kind === "silent") this.hurry(eagerPollMs);
       this.onNews?.();
     });
+  }
+
+  private targetsIn(ledger: Ledger, cloud: Cloud): Target[] {
+    const wanted = this.only && new Set(this.only(ledger));
+    return targetsOf(ledger, cloud).filter(({ host }) => wanted?.has(host) ?? true);
   }
 
   /** Takes a plan that we have written, or have read the cloud after. */

@@ -8,6 +8,7 @@ import type { History } from "../fleet/history.ts";
 import { historyOf, newHistory } from "../fleet/history.ts";
 import { type HostStatus, withoutReport } from "../fleet/host-status.ts";
 import { locate } from "../fleet/layout.ts";
+import type { Ledger } from "../fleet/ledger.ts";
 import type { Refusal } from "../fleet/shortage.ts";
 import { decide } from "./decide.ts";
 import { type Observed, Observer } from "./observer.ts";
@@ -48,6 +49,8 @@ interface Looks {
   readonly everyMs: number;
   readonly signal?: AbortSignal;
   readonly dials?: boolean;
+  /** The hosts to dial, if not all. */
+  readonly only?: (plan: Ledger) => readonly string[];
   /** Resolves to undefined while a watchdog runs. */
   readonly absence?: () => Promise<Observation["unwatched"]>;
 }
@@ -55,10 +58,10 @@ interface Looks {
 /** For a command that stays. Hosts report by themselves, and the cloud is asked at the watchdog's pace. */
 export async function* keepLooking(
   session: Session,
-  { everyMs, signal, dials = true, absence }: Looks,
+  { everyMs, signal, dials = true, only, absence }: Looks,
 ): AsyncGenerator<Round> {
   const { clock, journal, store } = session;
-  const observer = new Observer(session, dials ? () => {} : undefined);
+  const observer = new Observer(session, dials ? () => {} : undefined, only);
   let refusals: readonly Refusal[] = [];
   let [history, loadedAt] = [newHistory(""), 0];
   let unwatched: Observation["unwatched"];

@@ -3,9 +3,10 @@
 import { backoffMs } from "../fleet/backoff.ts";
 import { isReleaseDue } from "../fleet/expiry.ts";
 import type { GangState, GangView } from "../fleet/gang-state.ts";
-import { doneReplicas, enabledRoles } from "../fleet/gangs.ts";
+import { doneReplicas, enabledRoles, overReplicas, stoppedReplicas } from "../fleet/gangs.ts";
 import { reportOf } from "../fleet/host-status.ts";
 import type { Ledger } from "../fleet/ledger.ts";
+import { waitReasons } from "../fleet/plan/waits.ts";
 import { type Role, roleIdOf, withIdleHelpers } from "../fleet/roles.ts";
 import { currentRun } from "../fleet/runs.ts";
 import { awaitedStages, blockedRoles, isPaused } from "../fleet/stages.ts";
@@ -14,7 +15,7 @@ import { mayBeExcused } from "./rules/jobs/excuses.ts";
 import type { Decision } from "./types.ts";
 
 export type ReplicaState =
-  Exclude<GangState, "pending" | "unset"> | "starting" | "saving" | "gave-up" | "blocked" | "paused";
+  Exclude<GangState, "pending" | "unset"> | "starting" | "saving" | "gave-up" | "blocked" | "paused" | "stopped";
 
 export interface FinalFailure {
   readonly why: string;
@@ -29,7 +30,9 @@ export interface ReplicaStatus {
   readonly exitCode?: number;
   /** Only a person can make it finish now. */
   readonly failure?: FinalFailure;
-  /** It has finished or failed for good, or is a helper with no one left to serve. */
+  /** What a replica that is `waiting` waits for. */
+  readonly waitsFor?: string;
+  /** It has finished, failed for good or been stopped, or is a helper with no one left to serve. */
   readonly isOver: boolean;
 }
 
@@ -43,8 +46,9 @@ const onErrorMs = 60_000;
 export function replicasOf(seen: Situation, judged: Judged): Map<string, ReplicaStatus> {
   const states = statesOf(seen, judged);
   const failures = failuresOf(seen, judged, states);
-  const finished = [...states].flatMap(([replica, state]) => (state === "finished" ? replica : []));
-  const over = withIdleHelpers(new Set([...finished, ...failures.keys()]), enabledRoles(seen.ledger));
+  const ended = [...states].flatMap(([replica, state]) => (state === "finished" || state === "stopped" ? replica : []));
+  const waitOf = waitReasons(judged.plan, seen.ledger);
+  const over = withIdleHelpers(new Set([...ended, ...failures.keys()]), enabledRoles(seen.ledger));
   const statusOf = (replica: string, state: ReplicaState): ReplicaStatus => {
     const view = seen.gangs.get(replica);
     return {
@@ -53,6 +57,7 @@ export function replicasOf(seen: Situation, judged: Judged): Map<string, Replica
       endedAt: timeOf(seen, view, "endedAt"),
       exitCode: state === "finished" || state === "saving" ? 0 : (view ?? seen.ledger.failed[replica])?.exitCode,
       failure: failures.get(replica),
+      waitsFor: state === "waiting" ? waitOf(replica) : undefined,
       isOver: over.has(replica),
     };
   };
@@ -77,6 +82,7 @@ function statesOf({ ledger, gangs }: Situation, judged: Judged): Map<string, Rep
   const unseatedHelpers = withIdleHelpers(unseated, roles);
   const stateOf = (replica: string): ReplicaState => {
     if (done.has(replica)) return currentRun(replica, planned)?.savingOn ? "saving" : "finished";
+    if (stoppedReplicas(planned).has(replica)) return "stopped";
     const { outage } = history.jobs[replica] ?? {};
     if (failed.has(replica)) return "gave-up";
     if ((blocked.has(roleIdOf(replica)) || unseatedHelpers.has(replica)) && !gangs.has(replica)) return "blocked";
@@ -126,9 +132,9 @@ function failuresOf(
     fail(replica, `${why}, and it was given up on`, ledger.failed[replica]?.exitCode);
   }
   const blocked = blockedRoles(enabledRoles(ledger), new Set(failures.keys()));
-  const [roles, done] = [enabledRoles(ledger), doneReplicas(plan?.ledger ?? ledger)];
+  const [roles, over] = [enabledRoles(ledger), overReplicas(plan?.ledger ?? ledger)];
   const offBefore = (role: Role): Role | undefined =>
-    awaitedStages(role, roles, done).flatMap((stage) => (stage.count === 0 ? stage : (offBefore(stage) ?? [])))[0];
+    awaitedStages(role, roles, over).flatMap((stage) => (stage.count === 0 ? stage : (offBefore(stage) ?? [])))[0];
   const stagesOff = new Map(roles.map((role) => [role.id, offBefore(role)?.id]));
   const seated = new Set([...gangs.keys(), ...doubted].map(roleIdOf));
   const isReleased = isReleaseDue(ledger, seen.cloud);
@@ -136,7 +142,8 @@ function failuresOf(
   for (const [replica, state] of states) {
     const off = state === "waiting" && stagesOff.get(roleIdOf(replica));
     if (off) fail(replica, `it waits for ${off}, which has count: 0 and has not finished`);
-    const cause = state !== "finished" && state !== "saving" && !gangs.has(replica) && blocked.get(roleIdOf(replica));
+    const isDue = !["finished", "saving", "stopped"].includes(state);
+    const cause = isDue && !gangs.has(replica) && blocked.get(roleIdOf(replica));
     if (cause) fail(replica, `it waits for ${cause}`, failures.get(cause)?.exitCode);
     // A point that is still running may yet finish, and so lift the pause.
     if (state === "paused" && !seated.has(roleIdOf(replica))) fail(replica, "its sweep is paused");

@@ -32,7 +32,7 @@ export async function fetchResults(
   const hasAny = ({ logs, archives }: SavedRun): boolean => logs.length + archives.length > 0;
   if (![...saved.values()].some(({ runs }) => runs.some(hasAny)))
     throw new UserError("Nothing has been saved yet. Logs are sent every 30 s, and outputs when a job ends.");
-  const asked = runId ? findRun(saved, selectors, runId) : undefined;
+  const asked = runId ? findRun(saved, selectSaved(saved, selectors), runId) : undefined;
   const replicas = asked ? [asked.replica] : selectSaved(saved, selectors);
   const runs = asked ? [asked] : replicas.flatMap((replica) => saved.get(replica)?.current ?? []).filter(hasAny);
   const { records } = await readContents(source, runs, false);

@@ -4,8 +4,8 @@ import { UserError } from "../../fleet/errors.ts";
 import type { History } from "../../fleet/history.ts";
 import { selectedStack } from "../../stack/pulumi.ts";
 import { lookOnce } from "../../watchdog/onlooker.ts";
-import { listRuns, openRuns, type RunSource, readContents, sourceOf } from "../runs/read.ts";
-import { type SavedReplica, selectSaved } from "../runs/saved-runs.ts";
+import { chooseSaved, listRuns, openRuns, type RunSource, readContents, sourceOf } from "../runs/read.ts";
+import type { SavedReplica } from "../runs/saved-runs.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { select } from "../shared/selection.ts";
 import { type Evidence, type JobRow, rowsOf, type Subject } from "./rows.ts";
@@ -29,7 +29,7 @@ export async function readRows(
   const source = sourceOf({ store, google: slices.google }, round.decision.plan?.ledger ?? ledger);
   const saved = await listRuns(source, "values");
   const configured = replicas.filter((replica) => round.decision.replicas.has(replica));
-  const named = scope.all ? new Set(selectSaved(saved, selectors)) : undefined;
+  const named = scope.all ? new Set((await chooseSaved(source, saved, selectors)).replicas) : undefined;
   const shown = named ? [...new Set([...configured.filter((each) => named.has(each)), ...named])] : configured;
   return rowsFrom(source, saved, shown, scope, { round, history: round.decision.history });
 }
@@ -44,7 +44,7 @@ export async function readSavedRows(
   const saved = await listRuns(source, "values");
   if (saved.size === 0 && !history)
     throw new UserError("This stack has no fleet, and no saved runs. Launch one with: tpu-fleet up --confirm");
-  const named = selectSaved(saved, selectors);
+  const { replicas: named } = await chooseSaved(source, saved, selectors);
   const chosen = new Set(named);
   const last = Object.keys(source.fleet?.current ?? {}).filter((replica) => chosen.has(replica));
   return rowsFrom(source, saved, scope.all || last.length === 0 ? [...new Set([...last, ...named])] : last, scope, {

@@ -1,5 +1,7 @@
 // What `jobs` prints.
 import { type History, runTimeOf } from "../../fleet/history.ts";
+import { isPoint } from "../../fleet/matrix.ts";
+import { roleIdOf } from "../../fleet/roles.ts";
 import { aboutOf } from "../../fleet/run-records.ts";
 import { mask } from "../../fleet/secrets.ts";
 import { span } from "../../fleet/text.ts";
@@ -49,6 +51,7 @@ function liveAttempt({ seen, decision, at }: Round, replica: string): Attempt | 
 
 export function rowsOf(subjects: readonly Subject[], evidence: Evidence, byAttempt = false): JobRow[] {
   const { round, fleet, secrets } = evidence;
+  const stopped = new Set(fleet?.allStopped);
   const clean = (text: string | null | undefined): string | null => (text ? mask(harmless(text), secrets) : null);
   return subjects.flatMap(({ replica, run, isCurrent }) => {
     const live = isCurrent ? round?.decision.replicas.get(replica) : undefined;
@@ -62,7 +65,9 @@ export function rowsOf(subjects: readonly Subject[], evidence: Evidence, byAttem
     const past = isCurrent && run ? evidence.history?.jobs[replica] : undefined;
     const hasFailed =
       isCurrent && !run?.isFinished && (fleet?.failed.includes(replica) || past?.outage?.step === "give-up");
-    const state = live?.state ?? (hasFailed ? "gave-up" : run ? verdictOf(run, attempts) : "unfinished");
+    const isStopped = isCurrent && !run?.isFinished && stopped.has(replica);
+    const verdict = isStopped ? "stopped" : hasFailed ? "gave-up" : run ? verdictOf(run, attempts) : "unfinished";
+    const state = live?.state ?? verdict;
     const rowOf = (some: readonly Attempt[]): JobRow => {
       const [facts, failure] = [provenanceOf(some), some.findLast(({ ending }) => ending === "failed")];
       return {
@@ -161,7 +166,9 @@ export function tableOf(rows: readonly JobRow[], showsRuns = false): string {
     ["on", ({ acceleratorType }) => acceleratorType],
     ...(showsRuns ? [["run", ({ runId }) => runId] satisfies Column] : []),
   ];
-  const grid = gridOf(rows, [time], [...origin.filter(([, cell]) => rows.some(cell)), lastError]).map((cells) =>
+  // Its values tell a point from the others, and have columns of their own.
+  const named = rows.map((row) => (isPoint(row.replica) ? { ...row, replica: roleIdOf(row.replica) } : row));
+  const grid = gridOf(named, [time], [...origin.filter(([, cell]) => rows.some(cell)), lastError]).map((cells) =>
     // A run's id is to be copied.
     cells.map((cell) =>
       cell.replace(/\s+/g, " ").slice(0, showsRuns && /^[\w.-]+$/.test(cell) ? undefined : widestCell),

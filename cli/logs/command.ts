@@ -4,7 +4,7 @@ import type { Command } from "commander";
 import { messageOf, UserError } from "../../fleet/errors.ts";
 import { plural } from "../../fleet/text.ts";
 import { selectedStack } from "../../stack/pulumi.ts";
-import { findRun, selectSaved } from "../runs/saved-runs.ts";
+import { findRun } from "../runs/saved-runs.ts";
 import { findFleet, openFleet, openPinnedFleet } from "../shared/open-fleet.ts";
 import {
   type HostOptions,
@@ -67,9 +67,9 @@ async function logs(names: string[], flags: LogsFlags): Promise<void> {
   const files = flags.output === undefined ? undefined : new LogFiles(flags.output);
   let shown = false;
   const reader: Reader = {
-    onLines(host, some) {
+    onLines(host, some, values) {
       shown = true;
-      return files ? files.append(host, some) : print(process.stdout, host, some);
+      return files ? files.append(host, some) : print(process.stdout, host, some, values);
     },
     onNote: (host, note) => console.error(paint("yellow", `${host}: ${note}`, process.stderr)),
   };
@@ -98,18 +98,17 @@ async function showRuns(
   lines: number,
   reader: Reader,
 ): Promise<void> {
-  const { listRuns, openRuns } = await import("../runs/read.ts");
+  const { chooseSaved, listRuns, openRuns } = await import("../runs/read.ts");
   const source = await openRuns(stack ?? (await selectedStack()));
   const saved = await listRuns(source, "values");
   if (saved.size === 0)
     throw new UserError("This stack has no fleet, and no saved logs. Launch one with: tpu-fleet up --confirm");
-  const runs = run
-    ? [findRun(saved, selectors, run)]
-    : selectSaved(saved, selectors).map((each) => saved.get(each)?.current);
+  const { replicas, points } = await chooseSaved(source, saved, selectors);
+  const runs = run ? [findRun(saved, replicas, run)] : replicas.map((each) => saved.get(each)?.current);
   await showSavedLogs(
     runs.flatMap((each) => each?.logs ?? []),
     lines,
-    source.secrets,
+    { secrets: source.secrets, points },
     reader,
   );
 }

@@ -2,12 +2,13 @@
 import { Reach } from "../../cloud/ssh/reach.ts";
 import { messageOf } from "../../fleet/errors.ts";
 import type { Target } from "../../fleet/host-status.ts";
+import { showText } from "../../fleet/points.ts";
 import type { StartedAttempt } from "../../host/protocol.ts";
 import { keepLooking } from "../../watchdog/onlooker.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { locateHosts } from "../shared/fan-out.ts";
 import { select } from "../shared/selection.ts";
-import { type Reader, readLog, type Source, showSaved, sourcesOf } from "./read.ts";
+import { type Reader, readLog, type Source, showSaved, sourcesOf, valuesOfSource } from "./read.ts";
 
 const redialMs = 2000;
 /** How far back to go in a log that began after we did, which should be all of it. */
@@ -41,7 +42,11 @@ export async function followLogs(
         if (!target) continue;
         const key = [source.host, source.replica, target.node.id, session.hosts.dialer.login(target).host].join(" ");
         if (unwanted.delete(key)) continue;
-        if (!first) reader.onNote(source.host, `following ${source.replica ?? "its new machine"} from here on`);
+        if (!first)
+          reader.onNote(
+            source.host,
+            showText(`following ${source.replica ?? "its new machine"} from here on`, ledger.desired),
+          );
         const stop = new AbortController();
         streams.set(key, stop);
         void follow(
@@ -83,7 +88,7 @@ export async function follow(
       broken = false;
       // Nothing is ever shown twice.
       back = 0;
-      return onLines(host, some);
+      return onLines(host, some, valuesOfSource(ledger, { host, replica }));
     };
     try {
       await readLog(ledger, reach, target, { replica, lines: back, follow: true, only }, pass);

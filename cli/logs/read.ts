@@ -6,6 +6,7 @@ import { groupBy } from "../../fleet/collections.ts";
 import { UserError } from "../../fleet/errors.ts";
 import type { Target } from "../../fleet/host-status.ts";
 import type { Ledger } from "../../fleet/ledger.ts";
+import { pointsIn, valuesLabel } from "../../fleet/points.ts";
 import { logs } from "../../host/protocol.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { FanOut, locateHosts } from "../shared/fan-out.ts";
@@ -22,13 +23,16 @@ export interface Source {
 }
 
 export interface Reader {
-  /** A promise holds the host back. */
-  readonly onLines: (host: string, lines: string[]) => unknown;
+  /** A promise holds the host back. `values` are those of a sweep's point. */
+  readonly onLines: (host: string, lines: string[], values?: string) => unknown;
   readonly onNote: (host: string, note: string) => void;
 }
 
 const readMs = 10 * 60_000;
 const mostHeldLines = 200;
+
+export const valuesOfSource = ({ desired }: Ledger, source: Source | undefined): string =>
+  valuesLabel(source?.replica ?? "", pointsIn(desired));
 
 export function sourcesOf(ledger: Ledger, { hosts, wholeHosts, replicas }: Selection): Source[] {
   const placed = replicasByHost(ledger, replicas);
@@ -86,17 +90,18 @@ export async function showLogs(
   const saved = await showSaved(session, selection, located.targets, lines, reader);
   const fanOut = new FanOut(session.ledger, located);
   const reach = new Reach(session.hosts.dialer);
+  const valuesOn = (host: string): string => valuesOfSource(session.ledger, sources.get(host)?.[0]);
   // Short endings are held back, to be shown in fleet order.
   const held = new Map(lines <= mostHeldLines ? located.hosts.map((host) => [host, [] as string[]]) : []);
   const failures = await fanOut.each(32, async (target) => {
     for (const source of sources.get(target.host) ?? []) {
       const request = { replica: source.replica, lines, follow: false };
       const pass = (some: string[]): unknown =>
-        held.get(source.host)?.push(...some) ?? reader.onLines(source.host, some);
+        held.get(source.host)?.push(...some) ?? reader.onLines(source.host, some, valuesOn(source.host));
       await readLog(session.ledger, reach, target, request, pass);
     }
   });
-  for (const [host, all] of held) if (all.length > 0) await reader.onLines(host, all);
+  for (const [host, all] of held) if (all.length > 0) await reader.onLines(host, all, valuesOn(host));
   const excused = located.down.filter(({ host }) => saved.has(host));
   for (const { host, why } of excused) reader.onNote(host, `${why}, so that is what was saved`);
   const silent = located.targets.filter(({ host }) => failures.some((failure) => failure.host === host));

@@ -4,6 +4,7 @@ import { text } from "node:stream/consumers";
 import type { ResultPart } from "../../cloud/storage/results.ts";
 import type { Evidence } from "../../control/journal.ts";
 import { groupBy } from "../../fleet/collections.ts";
+import { namePoints, type Points, pointsIn, showText } from "../../fleet/points.ts";
 import type { SavedLog } from "../../fleet/results.ts";
 import { savedLogs } from "../../fleet/results.ts";
 import { roleIdOf } from "../../fleet/roles.ts";
@@ -51,7 +52,8 @@ export class Saved {
   /** Oldest first, but for those that `isLive` says are read from their host. Returns the hosts that had any. */
   showLogs(lines: number, isLive: (log: Log) => boolean, reader: Reader): Promise<Set<string>> {
     const others = this.logs.filter((log) => !isLive(log));
-    return showSavedLogs(others, lines, secretsOf(this.session.ledger.desired), reader);
+    const { desired } = this.session.ledger;
+    return showSavedLogs(others, lines, { secrets: secretsOf(desired), points: pointsIn(desired) }, reader);
   }
 
   /** The latest for each host and replica that `isWanted`. Returns the hosts that had any. */
@@ -59,7 +61,7 @@ export class Saved {
     const { store, ledger } = this.session;
     const latest = new Map(this.evidence.filter(isWanted).map((each) => [`${each.host} ${each.replica}`, each]));
     for (const { at, host, replica, name } of latest.values()) {
-      const heading = `--- saved ${span(Date.now() - at)} ago for ${replica}: `;
+      const heading = `--- saved ${span(Date.now() - at)} ago for ${showText(replica, ledger.desired)}: `;
       await reader.onLines(host, safeLines(heading + ((await store.get(name))?.text ?? ""), secretsOf(ledger.desired)));
     }
     return new Set([...latest.values()].map(({ host }) => host));
@@ -70,14 +72,14 @@ export class Saved {
 export async function showSavedLogs(
   logs: readonly Log[],
   lines: number,
-  secrets: readonly string[],
+  { secrets, points }: { readonly secrets: readonly string[]; readonly points: Points },
   reader: Reader,
 ): Promise<Set<string>> {
   const shown = new Set<string>();
   for (const [replica, all] of groupBy(lines > 0 ? logs : [], (log) => log.replica)) {
     const nodes = [...new Set(all.map(({ node }) => node))].slice(lines > usualLines ? 0 : -recentMachines);
     for (const log of all.filter(({ node }) => nodes.includes(node))) {
-      const heading = `--- saved for ${replica}${log.process > 0 ? ` #${log.process}` : ""}`;
+      const heading = `--- saved for ${namePoints(replica, points)}${log.process > 0 ? ` #${log.process}` : ""}`;
       await reader.onLines(log.host, [heading, ...safeLines(await endOf(log, lines), secrets).slice(-lines)]);
       shown.add(log.host);
     }

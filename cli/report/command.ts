@@ -4,6 +4,8 @@ import type { Command } from "commander";
 import { systemClock } from "../../control/clock.ts";
 import { Journal } from "../../control/journal.ts";
 import { messageOf, UserError } from "../../fleet/errors.ts";
+import type { Env } from "../../fleet/job.ts";
+import { namePoints } from "../../fleet/points.ts";
 import { mask } from "../../fleet/secrets.ts";
 import { harmless } from "../../host/terminal-text.ts";
 import { projectName } from "../../stack/project.ts";
@@ -37,7 +39,8 @@ async function report(given: string | undefined, file: string): Promise<void> {
   const jobs = await readSavedRows(source, [], { all: true }, history);
   if (stored.length + jobs.length === 0)
     throw new UserError(`There is no event log in ${store.location}. tpu-fleet watch keeps one.`);
-  const clean = (text: string): string => mask(harmless(text), secrets);
+  const points = Object.fromEntries(jobs.map(({ replica, point }) => [replica, point as Env]));
+  const clean = (text: string): string => mask(namePoints(harmless(text), points), secrets);
   const events = stored.map((event) => ({
     ...event,
     message: clean(event.message),
@@ -50,7 +53,7 @@ async function report(given: string | undefined, file: string): Promise<void> {
   const page = renderPage(
     `${project}/${basename(stack)}`,
     buildReport(events),
-    jobs.map((job) => ({ ...job, code: codeOf(job) })),
+    jobs.map((job) => ({ ...job, replica: clean(job.replica), code: codeOf(job) })),
   );
   try {
     writeFileSync(file, page);

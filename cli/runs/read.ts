@@ -7,13 +7,16 @@ import { readLastFleet } from "../../control/records.ts";
 import { groupBy, parseJson } from "../../fleet/collections.ts";
 import { messageOf } from "../../fleet/errors.ts";
 import type { Ledger } from "../../fleet/ledger.ts";
+import { isPoint } from "../../fleet/matrix.ts";
 import { memo } from "../../fleet/memo.ts";
+import { narrowTo, type Points, splitSelectors } from "../../fleet/points.ts";
+import { roleIdOf } from "../../fleet/roles.ts";
 import { type AttemptRecord, attemptRecordSchema, type LastFleet, lastFleetOf } from "../../fleet/run-records.ts";
 import { secretsOf } from "../../fleet/secrets.ts";
 import { undefinedIfNoStack } from "../../stack/pulumi.ts";
 import { readState } from "../../stack/state.ts";
 import { storeByName } from "../../stack/store-by-name.ts";
-import { type SavedReplica, type SavedRun, savedReplicas } from "./saved-runs.ts";
+import { type SavedReplica, type SavedRun, savedReplicas, selectSaved } from "./saved-runs.ts";
 import { readValues, safeValues, type Values, valuesSchema } from "./values.ts";
 
 export interface RunSource extends ResultSource {
@@ -45,6 +48,29 @@ export async function listRuns(source: RunSource, archives: "outputs" | "values"
     (["runs", "logs", archives] as const).map((kind) => listResults(source, kind)),
   );
   return savedReplicas({ records, logs, archives: found }, source.fleet);
+}
+
+/** The replicas that the selectors name, and the points of their sweeps. Only its record has a point that has left the config. */
+export async function chooseSaved(
+  source: RunSource,
+  saved: ReadonlyMap<string, SavedReplica>,
+  selectors: readonly string[],
+): Promise<{ replicas: string[]; points: Points }> {
+  const { names, conditions } = splitSelectors(selectors);
+  const named = selectSaved(saved, names);
+  const [roles, known] = [new Set(named.map(roleIdOf)), source.fleet?.points ?? {}];
+  const others = [...saved].flatMap(([replica, { runs }]) =>
+    isPoint(replica) && roles.has(roleIdOf(replica)) && !known[replica]
+      ? (runs.find(({ records }) => records[0]) ?? [])
+      : [],
+  );
+  const { records } = await readContents(source, others, false);
+  const recorded = others.flatMap((run) => {
+    const point = records.get(run.records[0]?.part.name ?? "")?.about.point;
+    return point ? [[run.replica, point]] : [];
+  });
+  const points = { ...known, ...Object.fromEntries(recorded) };
+  return { replicas: narrowTo(named, conditions, points), points };
 }
 
 /** What has been read before, by each part's name and stamp. Anyone may rewrite it, and it is only ever a short cut. */

@@ -111,8 +111,8 @@ export function selectSaved(saved: ReadonlyMap<string, SavedReplica>, selectors:
   return replicas.filter((replica) => named.has(replica) || hostsOf(replica).some((host) => named.has(host)));
 }
 
-export function findRun(saved: ReadonlyMap<string, SavedReplica>, selectors: readonly string[], id: string): SavedRun {
-  const runs = selectSaved(saved, selectors).flatMap((replica) => saved.get(replica)?.runs ?? []);
+export function findRun(saved: ReadonlyMap<string, SavedReplica>, replicas: readonly string[], id: string): SavedRun {
+  const runs = replicas.flatMap((replica) => saved.get(replica)?.runs ?? []);
   const run = runs.find((each) => each.id === id);
   if (run) return run;
   const near = suggest(

@@ -3,14 +3,19 @@
 import { sum } from "../../fleet/collections.ts";
 import { UserError } from "../../fleet/errors.ts";
 import type { FleetEvent } from "../../fleet/events.ts";
+import { bySlice } from "../../fleet/layout.ts";
+import type { Ledger } from "../../fleet/ledger.ts";
 import { rolesOf } from "../../fleet/roles.ts";
-import { span } from "../../fleet/text.ts";
+import { foldNames, span } from "../../fleet/text.ts";
 import { readWatcher, takeLease } from "../../stack/watcher.ts";
 import { keepLooking } from "../../watchdog/onlooker.ts";
+import { isSettled } from "../../watchdog/settled.ts";
 import type { Observation, Outcome, Round } from "../../watchdog/types.ts";
 import { watchFleet } from "../../watchdog/watch.ts";
 import type { LiveSession } from "./connect.ts";
 import { eventLine } from "./event-line.ts";
+import { exitCodes } from "./options.ts";
+import { withProgress } from "./terminal.ts";
 
 export interface Wait {
   readonly until: (round: Round) => boolean | Promise<boolean>;
@@ -19,6 +24,10 @@ export interface Wait {
   readonly everyMs?: number;
   /** How it takes the lack of a watchdog, if it never leads. */
   readonly unwatched?: Observation["unwatched"];
+  /** The hosts that it need listen to, while it does not lead. By default, all. */
+  readonly only?: (plan: Ledger) => readonly string[];
+  /** It waits for a job to end, and not for the fleet to settle, so it never gives up. */
+  readonly isPatient?: boolean;
   /** With this, it does the watchdog's work whenever the lease is free, and gives up in the end. */
   readonly leads?: {
     readonly onEvent: (event: FleetEvent) => void;
@@ -37,7 +46,7 @@ export async function converge(session: LiveSession, wait: Wait): Promise<Round 
   const withinMs = patienceMs + sum(rolesOf(session.ledger.desired.config).map(({ readyTimeout = 0 }) => readyTimeout));
   for await (const { round, isBusy } of roundsOf(session, { ...wait, signal })) {
     if ((await until(round)) && !isBusy) return round;
-    if (leads && round.at - began > withinMs)
+    if (leads && !wait.isPatient && round.at - began > withinMs)
       throw new UserError(`The fleet has not settled after ${span(withinMs)}. See tpu-fleet status.`);
   }
   return undefined;
@@ -46,7 +55,7 @@ export async function converge(session: LiveSession, wait: Wait): Promise<Round 
 /** A leader `isBusy` while it has actions that its leaving would cut short. */
 async function* roundsOf(
   session: LiveSession,
-  { leads, signal, everyMs = 250, unwatched = "for now" }: Wait & { readonly signal: AbortSignal },
+  { leads, signal, only, everyMs = 250, unwatched = "for now" }: Wait & { readonly signal: AbortSignal },
 ): AsyncGenerator<{ round: Round; isBusy?: boolean }> {
   const { store, home } = session;
   const absence = async (): Promise<Observation["unwatched"]> => ((await readWatcher(store)) ? undefined : unwatched);
@@ -62,7 +71,7 @@ async function* roundsOf(
       }
     // The lease may be free and yet be kept for a deployed watchdog, so it is not asked for at every look.
     const tryAgainAt = session.clock.now() + 1000;
-    for await (const round of keepLooking(session, { everyMs, signal, absence })) {
+    for await (const round of keepLooking(session, { everyMs, signal, only, absence })) {
       if (leads && round.seen.unwatched && round.at > tryAgainAt) break;
       yield { round };
     }
@@ -80,3 +89,18 @@ export const onTheSide = (ran: Omit<Outcome, "action"> = {}): Wait["leads"] => (
   onEvent: showEvent,
   afterUp: { ...ran, action: { kind: "repair", scope: [], nodes: [], at: Date.now() } },
 });
+
+/** With no watchdog, nothing else would act on a change to the plan. */
+export async function seeThrough(session: LiveSession, hosts: readonly string[], signal: AbortSignal): Promise<void> {
+  if (await readWatcher(session.store)) return;
+  const slices = bySlice(hosts);
+  const until = (round: Round): boolean => isSettled(round, session.ledger, (slice) => slices.has(slice));
+  const settling = converge(session, { until, signal, leads: onTheSide() });
+  const last = await withProgress(
+    settling,
+    () => `no watchdog runs, so this command sees to ${foldNames([...slices.keys()])}`,
+  );
+  if (!last) process.exitCode = exitCodes.interrupted;
+  if (last && [...last.decision.replicas.values()].some(({ isOver }) => !isOver))
+    console.error("No watchdog runs, so nothing more is started, restarted or released: run tpu-fleet watch.");
+}

@@ -1,6 +1,5 @@
 import { type Command, InvalidArgumentError } from "commander";
 import { UserError } from "../../fleet/errors.ts";
-import { foldNames } from "../../fleet/text.ts";
 
 export interface StackOption {
   readonly stack?: string;
@@ -25,7 +24,7 @@ export function stackCommand(program: Command, name: string, description: string
     );
 }
 
-export const selectorHelp = "hosts, slices, pools, deployments, deployment/role, or a run such as alpha-5..10";
+export const selectorHelp = "hosts, slices, pools, deployments, deployment/role, alpha-5..10, or values such as LR=0.1";
 
 /** A command that acts on some of a stack's hosts. */
 export function hostCommand(program: Command, name: string, description: string, ...examples: string[]): Command {
@@ -45,9 +44,6 @@ export const selectorsOf = (names: readonly string[], { numbers = [] }: HostOpti
   ...names,
   ...numbers,
 ];
-
-export const replicaNames = (some: readonly { replica: string }[]): string =>
-  foldNames(some.map(({ replica }) => replica));
 
 /** Commander runs the words on both sides of `--` together. */
 export function splitAtDashes(words: readonly string[]): { before: string[]; after: string[] } {

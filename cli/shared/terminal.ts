@@ -21,13 +21,18 @@ export function write(stream: NodeJS.WriteStream, text: string): Promise<unknown
   return drains.get(stream);
 }
 
-/** Prints lines with their host's name before each, lined up for all of `hosts`. */
+/** Prints lines with their host's name before each, lined up for all of `hosts`, and then any `values` of their point. */
 export function labeller(
   hosts: readonly string[],
-): (stream: NodeJS.WriteStream, host: string, lines: readonly string[]) => Promise<unknown> | undefined {
+): (
+  stream: NodeJS.WriteStream,
+  host: string,
+  lines: readonly string[],
+  values?: string,
+) => Promise<unknown> | undefined {
   const width = Math.max(0, ...hosts.map((host) => host.length));
-  return (stream, host, lines) => {
-    const label = paint("dim", `${host.padEnd(width)} |`, stream);
+  return (stream, host, lines, values) => {
+    const label = paint("dim", `${host.padEnd(width)}${values ? ` ${values}` : ""} |`, stream);
     return write(stream, lines.map((line) => `${label} ${line}\n`).join(""));
   };
 }

@@ -49,6 +49,7 @@ const replicaRow = z.object({
   attempt: number.nullable(),
   startedAt: text.nullable(),
   exitCode: number.nullable(),
+  waitsFor: text.nullable(),
 });
 
 export const statusSchema = z.object({

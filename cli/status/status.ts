@@ -4,8 +4,10 @@ import type { Holder } from "../../control/lease.ts";
 import type { Store } from "../../control/ports.ts";
 import { lastApplied } from "../../fleet/authors.ts";
 import { noFacts, withMoves } from "../../fleet/facts.ts";
+import { enabledRoles } from "../../fleet/gangs.ts";
 import { layoutOf, locate } from "../../fleet/layout.ts";
-import { memo } from "../../fleet/memo.ts";
+import { memo, once } from "../../fleet/memo.ts";
+import { showText } from "../../fleet/points.ts";
 import { roleIdOf } from "../../fleet/roles.ts";
 import { withoutSecrets } from "../../fleet/secrets.ts";
 import { selectHosts } from "../../fleet/selector.ts";
@@ -23,7 +25,10 @@ const iso = (ms: number | undefined): string | null => (ms === undefined ? null 
 export function statusOf(round: Round): Status {
   const { ledger, lockHolder } = round.seen;
   const clean = (text: string): string => withoutSecrets(harmless(text), ledger.desired);
-  const everything = memo(ledger, "everything", () => select(ledger, []));
+  const everything = memo(ledger, "everything", () => ({
+    ...select(ledger, []),
+    replicas: enabledRoles(ledger).flatMap(({ replicas }) => replicas),
+  }));
   return {
     version: 1,
     at: new Date(round.at).toISOString(),
@@ -90,8 +95,9 @@ function hostsOf(round: Round, selection: Selection): HostRow[] {
 }
 
 function replicasOf(round: Round, selection: Selection): ReplicaRow[] {
+  const clean = once((text: string) => showText(harmless(text), round.seen.ledger.desired));
   return selection.replicas.flatMap((name) => {
-    const { state, startedAt, exitCode = null } = round.decision.replicas.get(name) ?? {};
+    const { state, startedAt, exitCode = null, waitsFor } = round.decision.replicas.get(name) ?? {};
     const view = round.decision.gangs.get(name);
     if (!state) return [];
     return {
@@ -102,6 +108,7 @@ function replicasOf(round: Round, selection: Selection): ReplicaRow[] {
       attempt: view?.attempt || null,
       startedAt: iso(startedAt),
       exitCode,
+      waitsFor: waitsFor ? clean(waitsFor) : null,
     };
   });
 }

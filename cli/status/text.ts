@@ -38,7 +38,7 @@ const marks: readonly { mark: string; tone: Tone; label: string; states: readonl
     states: ["starting", "saving", "waiting", "creating", "queued", "dialling"],
   },
   { mark: "#", tone: "green", label: "working", states: ["working"] },
-  { mark: ".", tone: "dim", label: "idle", states: ["spare", "finished"] },
+  { mark: ".", tone: "dim", label: "idle", states: ["spare", "finished", "stopped"] },
   { mark: "_", tone: "dim", label: "released", states: ["released"] },
 ];
 const rankOf = (state: string): number =>
@@ -54,6 +54,7 @@ export function statusText(status: Status, screen: Screen): string {
     troubleLines(status, screen),
     screen.map ? mapLines(status, seats, screen) : [],
     rowLines(status, seats, screen),
+    waitLines(status),
     progressLines(
       status.hosts.flatMap(({ name, progress }) => (progress ? [[name, progress] as const] : [])),
       Date.parse(status.at),
@@ -102,7 +103,7 @@ function troubleLines({ troubles, at }: Status, { paint }: Screen): string[] {
     [kind, replica ? reason.replace(replica, roleIdOf(replica)) : reason, next]
       .join("\n")
       .replace(slice ? new RegExp(`${slice}(-w[\\d.]+)?`, "g") : /$/, "")
-      .replace(/\b\d+[smhd]\b/g, "");
+      .replace(/\b\d+[smhd]\b| \w+=[^\s:]*/g, "");
   const groups = sortBy([...groupBy(troubles, likeness).values()], ([first]) => [Number(first?.kind === "warning")]);
   const lines = groups.slice(0, mostTroubles).flatMap(([first, ...others]) => {
     if (!first) return [];
@@ -127,7 +128,7 @@ function shorten(list: string, width: number): string {
   return list.length > width && end > 0 ? `${list.slice(0, end)}, ...` : list;
 }
 
-const sweepStates = ["finished", "saving", "gave-up", "working", "starting", "waiting", "paused", "blocked"];
+const sweepStates = ["finished", "saving", "stopped", "gave-up", "working", "starting", "waiting", "paused", "blocked"];
 const isInSweepLine = ({ replica, state }: Seat): boolean =>
   isPoint(replica?.name ?? "") && sweepStates.includes(state);
 
@@ -169,6 +170,13 @@ function rowLines({ at, hosts }: Status, seats: readonly Seat[], { paint }: Scre
     });
     return padded.join("  ").trimEnd();
   });
+}
+
+function waitLines({ replicas }: Status): string[] {
+  const waiting = replicas.filter(({ waitsFor }) => waitsFor);
+  return [...groupBy(waiting, ({ role, waitsFor }) => `${role} ${waitsFor}`).values()]
+    .slice(0, mostTroubles)
+    .map((some) => `${some[0]?.role}: ${some.length} waiting for ${cut(some[0]?.waitsFor ?? "", 300)}`);
 }
 
 function spread(values: readonly number[], show: (value: number) => string): string {

@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import { UserError } from "../../fleet/errors.ts";
+import { upSelectors } from "../../fleet/points.ts";
 import { checkIntent, type Intent } from "../../fleet/shipping.ts";
 import { findBackend } from "../../stack/location.ts";
 import { selectedStack } from "../../stack/pulumi.ts";
@@ -19,7 +20,10 @@ export function registerUp(program: Command): void {
     "tpu-fleet up selfplay --confirm --follow",
     "tpu-fleet up lab/sweep --new-code --confirm",
   )
-    .argument("[selector...]", "apply only these deployments; with --rerun or --new-code, also roles or points")
+    .argument(
+      "[selector...]",
+      "apply only these deployments; with --rerun or --new-code, also roles, or points as in LR=0.1",
+    )
     .option("--confirm", "really do it")
     .option("-f, --follow", "show the output of the jobs that it starts, and exit with their result")
     .option("--rerun", "give those a new run, on today's files, even if they have finished")
@@ -31,7 +35,7 @@ export function registerUp(program: Command): void {
 }
 
 async function up(names: string[], flags: UpFlags): Promise<void> {
-  const selectors = names.flatMap((name) => name.split(/[\s,]+/)).filter(Boolean);
+  const selectors = upSelectors(names);
   // As from an unset variable in a script, which must not apply everything.
   if (names.length > 0 && selectors.length === 0)
     throw new UserError("A deployment's name is empty. Give one, or none.");

@@ -1,21 +1,21 @@
 // `up --follow`: shows the attempts that this `up` starts, and ends as they do.
 import { targetsOf } from "../../control/session.ts";
 import { UserError } from "../../fleet/errors.ts";
+import { enabledRoles } from "../../fleet/gangs.ts";
 import type { Ledger } from "../../fleet/ledger.ts";
 import { memo } from "../../fleet/memo.ts";
 import { isNamed } from "../../fleet/partial.ts";
-import { roleIdOf } from "../../fleet/roles.ts";
+import { type Role, roleIdOf } from "../../fleet/roles.ts";
 import { startedBy } from "../../fleet/started.ts";
-import { foldNames } from "../../fleet/text.ts";
 import type { StackState } from "../../stack/state.ts";
 import type { Round } from "../../watchdog/types.ts";
 import { connectTo, type LiveSession } from "../shared/connect.ts";
 import { converge } from "../shared/converge.ts";
 import { exitCodes, readerGone } from "../shared/options.ts";
-import { conclude, finishKeeper, progressLine, standingOf } from "../wait/ending.ts";
+import { showReplicas } from "../shared/selection.ts";
+import { conclude, finishKeeper, type Standing, showWaiting, standingOf } from "../wait/ending.ts";
 import { type Attempt, AttemptLogs, attemptsOn } from "./attempts.ts";
 
-const remindEveryMs = 10_000;
 /** A short job may be known to have finished before its host has been dialled. */
 const dialMs = 10_000;
 
@@ -28,7 +28,7 @@ export class Follower {
   private readonly staged = new Set<string>();
   private before?: { readonly ledger?: Ledger };
   private early?: Promise<LiveSession | undefined>;
-  private said = { line: "", at: 0 };
+  private readonly remind = showWaiting();
 
   /** `only` names deployments, or none. */
   constructor(
@@ -59,9 +59,13 @@ export class Follower {
     }
   }
 
+  private isOurs({ deployment, launch }: Role): boolean {
+    return !launch && isNamed(deployment, this.only);
+  }
+
   private startedIn({ seen: { ledger }, decision }: Round): string[] {
     for (const [replica, { state, gang }] of decision.gangs)
-      if (state === "pending" && isNamed(gang.role.deployment, this.only)) this.staged.add(replica);
+      if (state === "pending" && this.isOurs(gang.role)) this.staged.add(replica);
     const started = memo(ledger, "started", () => startedBy(this.before?.ledger, ledger, this.only));
     return [...new Set([...started, ...[...this.staged].filter((replica) => decision.replicas.has(replica))])];
   }
@@ -69,8 +73,10 @@ export class Follower {
   /** An `up` that has started nothing still ends as the work does, or a script would take that work for done. */
   private toFollow(round: Round): string[] {
     const started = this.startedIn(round);
-    const unfinished = [...round.decision.replicas].flatMap(([replica, { state }]) =>
-      state !== "finished" && isNamed(replica.split("/")[0] ?? "", this.only) ? replica : [],
+    const isUnfinished = (replica: string): boolean =>
+      !["finished", "stopped"].includes(round.decision.replicas.get(replica)?.state ?? "finished");
+    const unfinished = enabledRoles(round.seen.ledger).flatMap((role) =>
+      this.isOurs(role) ? role.replicas.filter(isUnfinished) : [],
     );
     return started.length > 0 ? started : unfinished;
   }
@@ -87,9 +93,9 @@ export class Follower {
     const session = (early?.ledger.id === state.ledger?.id && early) || (await connectTo(this.stack, state));
     if (!session) return rest;
     const dialledAt = Date.now();
-    this.said.at = dialledAt;
     let replicas: string[] | undefined;
     let awaited: string[] = [];
+    let falseStarts: Standing["failed"] = [];
     const keepFinishes = finishKeeper(session);
     const until = async (round: Round): Promise<boolean> => {
       replicas ??= this.toFollow(round);
@@ -99,6 +105,8 @@ export class Follower {
       // After a problem, what has not started may never. What runs after a failed edit is the old job.
       const isAwaited = (replica: string): boolean => this.logs.shown.has(replica) && !round.seen.ledger.dropped;
       awaited = up === "done" ? replicas : replicas.filter(isAwaited);
+      falseStarts = up === "done" ? falseStartsAmong(this.startedIn(round), round) : [];
+      if (falseStarts.length > 0) return true;
       return this.isOver(round, awaited, up === "failed", round.at < dialledAt + dialMs && !hasHeardAll(round));
     };
     const signal = AbortSignal.any([this.signal, this.readerGone]);
@@ -109,7 +117,16 @@ export class Follower {
       console.error(`The jobs are left running. To follow them again: tpu-fleet logs -f ${roles}`);
     } else if (replicas?.length) {
       await this.logs.drain(session);
-      await conclude({ ...session, ledger: last.seen.ledger }, last, standingOf(last, awaited));
+      const standing = standingOf(last, awaited);
+      const others = standing.failed.filter(({ replica }) => !falseStarts.some((each) => each.replica === replica));
+      await conclude({ ...session, ledger: last.seen.ledger }, last, {
+        ...standing,
+        failed: [...falseStarts, ...others],
+      });
+      if (standing.left.length > 0)
+        console.error(
+          "That looks like a mistake in the job, so this command ends here. The jobs are left to the watchdog.",
+        );
     } else if (up === "done")
       console.error("This up started no job, and none is unfinished. To run one again, name it and add --rerun.");
     this.logs.hangUp(() => true);
@@ -120,16 +137,11 @@ export class Follower {
     const standing = standingOf(round, awaited);
     const unshown = standing.finished.filter((replica) => !this.logs.shown.has(replica));
     if (standing.left.length === 0 && !(isDialling && (hasFailed || unshown.length > 0))) {
-      if (unshown.length > 0) console.error(`For the output of ${foldNames(unshown)}, see tpu-fleet logs.`);
+      if (unshown.length > 0)
+        console.error(`For the output of ${showReplicas(round.seen.ledger, unshown)}, see tpu-fleet logs.`);
       return true;
     }
-    const idle = standing.left.filter(({ state }) => state !== "running");
-    const line = idle.length > 0 ? progressLine(round, { ...standing, left: idle }) : "";
-    if (line === this.said.line) this.said.at = round.at;
-    else if (round.at > this.said.at + remindEveryMs) {
-      if (line) console.error(line);
-      this.said = { line, at: round.at };
-    }
+    this.remind(round, standing);
     return false;
   }
 
@@ -147,6 +159,13 @@ export class Follower {
     this.logs.hangUp(({ target, record }) => !wanted.has(record.replica) || !nodes.has(target.node.id));
   }
 }
+
+/** A typo is shown at once, and not after all the restarts that a watchdog gives it. */
+const falseStartsAmong = (replicas: readonly string[], { decision }: Round): Standing["failed"] =>
+  replicas.flatMap((replica) => {
+    const { falseStart } = decision.history.jobs[replica] ?? {};
+    return falseStart ? { replica, ...falseStart } : [];
+  });
 
 const hasHeardAll = ({ seen: { ledger, cloud, statuses } }: Round): boolean =>
   !cloud || targetsOf(ledger, cloud).every(({ host }) => statuses.has(host));

@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import { readPlan } from "../../control/stored-plan.ts";
+import { isSameJson } from "../../fleet/collections.ts";
 import { UserError } from "../../fleet/errors.ts";
 import { desiredDigest, type Ledger } from "../../fleet/ledger.ts";
 import { isPoint } from "../../fleet/matrix.ts";
@@ -31,6 +32,7 @@ export function registerWait(program: Command): void {
   )
     .argument("[selector...]", selectorHelp)
     .option("--timeout <duration>", "give up after this long, with exit code 124")
+    .option("--json", "print what finished, was stopped and failed")
     .action(wait);
 }
 
@@ -81,7 +83,13 @@ async function wait(names: string[], flags: WaitFlags): Promise<void> {
 
 async function hasSameWork({ store }: LiveSession, seen: Ledger): Promise<boolean> {
   const latest = await readPlan(store, seen).catch(() => seen);
-  return desiredDigest(latest.desired) === desiredDigest(seen.desired) && lastRerun(latest) === lastRerun(seen);
+  const workOf = (plan: Ledger): unknown => [
+    desiredDigest(plan.desired),
+    plan.desired.launches,
+    plan.stopped,
+    lastRerun(plan),
+  ];
+  return isSameJson(workOf(latest), workOf(seen));
 }
 
 const lastRerun = ({ runs }: Ledger): number =>

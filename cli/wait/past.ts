@@ -1,14 +1,17 @@
 // `wait` with no fleet, when nothing more can happen.
-import { foldNames } from "../../fleet/text.ts";
 import { readSavedRows } from "../jobs/read.ts";
 import { openRuns } from "../runs/read.ts";
+import { tellEnding } from "./ending.ts";
 
 export async function concludePast(stack: string, selectors: readonly string[]): Promise<void> {
-  const rows = await readSavedRows(await openRuns(stack), selectors, {});
-  const [finished = [], others = []] = [true, false].map((isFinished) =>
-    rows.flatMap(({ replica, state }) => ((state === "finished") === isFinished ? replica : [])),
+  const source = await openRuns(stack);
+  const rows = await readSavedRows(source, selectors, {});
+  const among = (state: string): string[] => rows.flatMap((row) => (row.state === state ? row.replica : []));
+  const why = "the fleet was taken down with that unfinished";
+  const failed = rows.flatMap(({ replica, state }) =>
+    state === "finished" || state === "stopped" ? [] : { replica, why, exitCode: 1 },
   );
-  if (finished.length > 0) console.log(`Finished: ${foldNames(finished)}`);
-  if (others.length > 0) console.log(`Failed: ${foldNames(others)}: the fleet was taken down with that unfinished`);
-  process.exitCode = Number(others.length > 0);
+  const runIds = new Map(rows.map(({ replica, runId }) => [replica, runId]));
+  const ending = { finished: among("finished"), stopped: among("stopped"), failed };
+  tellEnding(ending, source.fleet?.points ?? {}, (replica) => runIds.get(replica));
 }

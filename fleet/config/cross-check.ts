@@ -28,7 +28,7 @@ export function crossCheck(config: Config, dropped: readonly (readonly string[])
   const roles = rolesOf(config);
   const judged = roles.filter(
     (role) =>
-      ["command", "image", "pool", "alongside", "per", "matrix", "slices", "priority", "after"].every((key) =>
+      ["command", "image", "pool", "alongside", "per", "matrix", "sample", "slices", "priority", "after"].every((key) =>
         isWhole(...pathOf(role, key)),
       ) && (role.pool ? role.pool.every((pool) => isWhole("quota", pool)) : isWhole("quota")),
   );
@@ -90,7 +90,7 @@ function* oversized(config: Config): Generator<Mistake> {
         };
 }
 
-function* roleMistakes(role: Role, roles: readonly Role[], config: Config): Generator<Mistake> {
+export function* roleMistakes(role: Role, roles: readonly Role[], config: Config): Generator<Mistake> {
   const at = (key: string, fix: string): Mistake => ({ path: pathOf(role, key), fix });
   const siblings = new Map(roles.filter((other) => other.deployment === role.deployment).map((r) => [r.name, r]));
   const pools = Object.keys(config.quota);

@@ -2,6 +2,7 @@
 
 import { groupBy } from "../collections.ts";
 import { layoutOf } from "../layout.ts";
+import { mostPoints, sizeOf } from "../matrix.ts";
 import { idleSeats, place } from "../placement.ts";
 import type { Role } from "../roles.ts";
 import { earlierStages, withAllItNeeds } from "../stages.ts";
@@ -55,7 +56,12 @@ export function* sweepMistakes(role: Role, siblings: Siblings): Generator<Mistak
     yield at("needs", `${name} is a sweep, whose points are never all running; did you mean after?`);
   if (siblings.get(role.alongside ?? "")?.matrix)
     yield at("alongside", "a sweep takes no helper; start it in the sweep's own command");
+  if (role.sample && !role.matrix) yield at("sample", "give the role a matrix to draw from, or remove sample");
   if (!role.matrix) return;
+  if (!role.sample && sizeOf(role.matrix) > mostPoints) {
+    const excess = `its ${plural(sizeOf(role.matrix), "point")} are past the limit of ${mostPoints.toLocaleString("en-US")}`;
+    yield at("matrix", `${excess}; use fewer values, or set sample`);
+  }
   if (role.alongside) yield at("matrix", "a helper cannot be a sweep; remove alongside");
   if (role.framework === "ray") yield at("matrix", "a Ray role is one cluster; give it its tasks with ray job submit");
   for (const name of new Set(role.matrix.flatMap(Object.keys)))

@@ -1,6 +1,7 @@
 // The config as a whole. The descriptions of its keys are also the text of docs/config.md.
 import { z } from "zod";
 import { apiSpelling, capacities, families } from "../accelerators.ts";
+import type { Launches } from "../launches.ts";
 import * as field from "./fields.ts";
 import { pool } from "./pool.ts";
 import { role } from "./role.ts";
@@ -93,6 +94,6 @@ export const sectionKeys = {
 
 /** Config as it is written. */
 export type ConfigInput = z.input<typeof configSchema>;
-/** Config as it is used: defaults filled in, and durations in milliseconds. */
-export type Config = z.output<typeof configSchema>;
+/** Config as it is used: defaults filled in, and durations in milliseconds. In a plan, launches are among its deployments. */
+export type Config = z.output<typeof configSchema> & { readonly launches?: Launches };
 export type Limits = z.output<typeof limits>;

@@ -23,15 +23,19 @@ export function failureMark(replica: string, role: Role, all: Desired, run: Run 
 export const failedLast = (failure: Failure | undefined, latestAttempt = 0): boolean =>
   failure !== undefined && latestAttempt <= (failure.attempt ?? latestAttempt);
 
-/** A failure stands until its role is edited, a person has it tried again, or it is excused. */
-export function failedOf({ desired, ledger, facts }: Input, chosen: ReadonlyMap<string, Run>): Ledger["failed"] {
+/** A failure stands until its role is edited, a person has it tried again or stops it, or it is excused. */
+export function failedOf(
+  { desired, ledger, facts }: Input,
+  chosen: ReadonlyMap<string, Run>,
+  stopped: ReadonlySet<string>,
+): Ledger["failed"] {
   const roles = new Map(rolesOf(desired.config).map((role) => [role.id, role]));
   const stands = ([replica, failure]: [string, Failure]): boolean => {
     const role = roles.get(roleIdOf(replica));
     const isRetried = !failedLast(failure, facts.attempts[replica]) || facts.excused?.includes(replica);
-    return (
-      role !== undefined && failure.mark === failureMark(replica, role, desired, chosen.get(replica)) && !isRetried
-    );
+    if (!role || isRetried || stopped.has(replica)) return false;
+    // An edit is not meant for a launch, though it may change a secret of the launch's.
+    return Boolean(role.launch) || failure.mark === failureMark(replica, role, desired, chosen.get(replica));
   };
   const standing = new Map(Object.entries({ ...ledger.failed, ...facts.failed }).filter(stands));
   // Each was recorded after the one that it needs.

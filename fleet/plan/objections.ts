@@ -9,6 +9,7 @@ import { slicesInUse } from "../gangs.ts";
 import { nodePrefix, poolNameOf } from "../layout.ts";
 import { namesOf } from "../text.ts";
 import { editedMismatches } from "./findings.ts";
+import { launchRefusals } from "./launching.ts";
 import { isStated, omissions } from "./omissions.ts";
 import type { PlanInput, SlicePlan } from "./types.ts";
 import { unreadNotices, unreadRefusals } from "./unread.ts";
@@ -69,6 +70,7 @@ export function* refusalsOf(slices: readonly SlicePlan[], input: PlanInput): Gen
     yield `this change would delete ${namesOf(doomed)}, which protect: true forbids: undo it, or set protect: false on the pool`;
 
   yield* omissions(slices, input);
+  if (!input.repair) yield* launchRefusals(desired, ledger);
   yield* unreadRefusals(slices, input);
 
   // It can no longer be withdrawn, and its node would arrive too late to be seen to differ by this edit.

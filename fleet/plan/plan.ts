@@ -3,12 +3,13 @@ import { noFacts, withMoves } from "../facts.ts";
 import { portsPerProcess } from "../frameworks.ts";
 import { slicesWithOutputs } from "../gangs.ts";
 import { reportOf } from "../host-status.ts";
+import { withLaunches } from "../launches.ts";
 import { bySlice, layoutOf, locate } from "../layout.ts";
 import { isSamePlan, type Ledger, type Placement, type SliceEntry } from "../ledger.ts";
 import { place } from "../placement.ts";
 import { type Role, roleIdOf, rolesOf, servedReplica } from "../roles.ts";
 import { lastEndpointsOf } from "../specs.ts";
-import { awaitedStages, blockedRoles, doneAmong, isPaused } from "../stages.ts";
+import { awaitedStages, blockedRoles, doneAmong, isPaused, stoppedAmong } from "../stages.ts";
 import { chooseActions, isCondemned, needsCreate, offersOf } from "./actions.ts";
 import { isRemoved } from "./costs.ts";
 import { condemningChanges, findSlices } from "./findings.ts";
@@ -26,8 +27,11 @@ type Findings = ReadonlyMap<string, Finding>;
 /** Which slices should exist, and what each host should run. */
 export function planFleet(given: PlanInput, found: readonly Finding[] = findSlices(given)): Plan {
   const facts = given.repair ?? given.learnt ?? noFacts;
-  const input = { ...given, facts, ledger: withMoves(given.ledger, facts) };
-  const { desired, ledger } = input;
+  const [desired, ledger] = [
+    withLaunches(given.desired, given.ledger.desired.launches),
+    withMoves(given.ledger, facts),
+  ];
+  const input = { ...given, facts, desired, ledger };
   const roles = rolesOf(desired.config).filter((role) => role.enabled && !(input.repair && ledger.isGoing));
   const findings = new Map(found.map((finding) => [finding.name, finding]));
 
@@ -35,8 +39,9 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
   const { finished } = choice;
   const done = doneAmong(roles, { ...ledger, ...choice });
   const lastEndpoints = lastEndpointsOf(done, roles, ledger, (slice) => findings.get(slice)?.node);
-  const failed = failedOf(input, choice.chosen);
-  const needsSeat = seatTest(roles, done, failed);
+  const stopped = stoppedAmong(roles, ledger.stopped, done);
+  const failed = failedOf(input, choice.chosen, stopped);
+  const needsSeat = seatTest(roles, done, stopped, failed);
   const blocked = blockedRoles(roles, new Set(Object.keys(failed)));
   const paused = new Set(roles.filter((role) => blocked.has(role.id) || isPaused(role, { finished, failed })));
   const seats = place({
@@ -77,6 +82,8 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
     runs: assignRuns(choice, Object.keys(assigned), input),
     finished,
     failed,
+    // A replica may finish just as it is stopped.
+    stopped: ledger.stopped.filter((replica) => !(replica in finished) || choice.runs[replica]?.at(-1)?.savingOn),
     lastEndpoints,
     past: pastOf(placements, input),
     restarted: Object.fromEntries(Object.entries(ledger.restarted).filter(([replica]) => replica in placements)),
@@ -108,17 +115,21 @@ function awaitingPartners(unseated: readonly Role[], found: readonly Finding[], 
 function seatTest(
   roles: readonly Role[],
   done: ReadonlySet<string>,
+  stopped: ReadonlySet<string>,
   failed: Ledger["failed"],
 ): (replica: string) => boolean {
+  const over = stopped.size > 0 ? new Set([...done, ...stopped]) : done;
   const helpers = roles.filter((role) => role.serves);
   const hosting = new Set(
-    helpers.flatMap((h) => h.replicas.filter((r) => !done.has(r)).map((r) => servedReplica(h, r))),
+    helpers.flatMap((h) => h.replicas.filter((r) => !over.has(r)).map((r) => servedReplica(h, r))),
   );
   const unseated = new Set(
-    roles.flatMap((role) => (role.count === 0 || awaitedStages(role, roles, done).length > 0 ? role.id : [])),
+    roles.flatMap((role) => (role.count === 0 || awaitedStages(role, roles, over).length > 0 ? role.id : [])),
   );
   return (replica) =>
-    (!done.has(replica) || hosting.has(replica)) && !(replica in failed) && !unseated.has(roleIdOf(replica));
+    (done.has(replica) ? hosting.has(replica) : !stopped.has(replica)) &&
+    !(replica in failed) &&
+    !unseated.has(roleIdOf(replica));
 }
 
 function placementsOf(

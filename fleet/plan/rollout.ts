@@ -4,7 +4,7 @@
 import { digest, groupBy, sortBy } from "../collections.ts";
 import type { GangView, Views } from "../gang-state.ts";
 import { enabledRoles, type Gang, gangsOf, targetsOfGang } from "../gangs.ts";
-import { isPrepared, jobsOn, reportOf, type Statuses, type Target } from "../host-status.ts";
+import { hostStatus, isPrepared, jobsOn, reportOf, type Statuses, type Target } from "../host-status.ts";
 import { usualReadyMs } from "../job.ts";
 import { type Desired, desiredDigest, type Ledger } from "../ledger.ts";
 import { once } from "../memo.ts";
@@ -177,17 +177,24 @@ export function advanceRollout(
   };
 }
 
-function whyNotStaged({ targets = [] }: GangView, ledger: Ledger, statuses: Statuses, now: number): string | undefined {
-  for (const { host, node } of targets) {
-    const status = statuses.get(host);
-    if (status?.node !== node.id) continue;
-    // The edit may be why it does not answer, so it must not go on to another replica.
-    if ("since" in status && now - status.since > ledger.desired.config.watchdog.silence)
-      return `${host} has stopped answering while the edit was tried there`;
-    if (status.kind === "report" && status.report.failure && status.report.generation === ledger.generations[host])
-      return `${host}: ${status.report.failure.message}`;
+/** Why the set-up that the plan has for one of its hosts has failed. */
+export function failedSetUpOf({ targets = [] }: GangView, ledger: Ledger, statuses: Statuses): string | undefined {
+  for (const target of targets) {
+    const report = reportOf(target, statuses);
+    if (typeof report === "object" && report.failure && report.generation === ledger.generations[target.host])
+      return `${target.host}: ${report.failure.message}`;
   }
   return undefined;
+}
+
+function whyNotStaged(view: GangView, ledger: Ledger, statuses: Statuses, now: number): string | undefined {
+  for (const target of view.targets ?? []) {
+    const status = hostStatus(target, statuses);
+    // The edit may be why it does not answer, so it must not go on to another replica.
+    if (status && "since" in status && now - status.since > ledger.desired.config.watchdog.silence)
+      return `${target.host} has stopped answering while the edit was tried there`;
+  }
+  return failedSetUpOf(view, ledger, statuses);
 }
 
 function withHostsToPutBack({ dropped, generations }: Ledger, statuses: Statuses): Ledger["dropped"] {

@@ -1,7 +1,8 @@
 // What an edit does to finished work, for the plan to say beforehand.
 import { digest, groupBy } from "../collections.ts";
-import { doneReplicas, enabledRoles } from "../gangs.ts";
+import { doneReplicas, enabledRoles, stoppedReplicas } from "../gangs.ts";
 import type { Ledger } from "../ledger.ts";
+import { namePoints, pointsIn } from "../points.ts";
 import { type Role, rolesOf } from "../roles.ts";
 import { codeMarkOf, currentRun, type Run, settingsOf } from "../runs.ts";
 import { foldNames, plural } from "../text.ts";
@@ -38,7 +39,7 @@ export function describeRuns(next: Ledger, before: Ledger): string[] {
     };
     const fateOf = (replica: string): string | undefined => {
       const [old, run] = [before.runs[replica]?.at(-1), currentRun(replica, next)];
-      if (!old) return undefined;
+      if (!old || role.launch || stoppedReplicas(next).has(replica)) return undefined;
       if (run?.finished && run.id !== old.id) return "goes back to the run that it finished before";
       if (run?.finished && (hasOtherFiles(replica, next) || keys))
         return `stays finished, although its ${keys ? `${keys} changed` : "files differ"}; to run it again: tpu-fleet up ${role.id} --rerun`;
@@ -47,7 +48,7 @@ export function describeRuns(next: Ledger, before: Ledger): string[] {
     };
     return [...groupBy(role.replicas, fateOf)].flatMap(([fate, some]) => {
       const names = role.points && some.length > 1 ? `${role.id} (${plural(some.length, "point")})` : foldNames(some);
-      return fate ? `${names} ${fate}` : [];
+      return fate ? `${namePoints(names, pointsIn(next.desired))} ${fate}` : [];
     });
   });
 }

@@ -1,6 +1,6 @@
 // Which run each replica has. A finished run stays finished, and other work gets a new run with a new id.
 
-import { sortBy } from "../collections.ts";
+import { digest, sortBy } from "../collections.ts";
 import type { Facts } from "../facts.ts";
 import { reportOf, targetsOn } from "../host-status.ts";
 import { type Desired, desiredDigest, type Ledger } from "../ledger.ts";
@@ -31,11 +31,12 @@ export function chooseRuns(findings: readonly Finding[], input: Input): ChosenRu
   // A finish whose outputs are on a lost node must not come back with that node's last report.
   const known = withNews(heard, withSavesSettled(facts.runs, findings, input));
   const runs = withoutDroppedReruns(withSameSecrets(known, ledger.desired, desired), input);
-  const choose = (among: Runs): ChosenRuns => chooseAmong(among, desired, ledger.stack);
-  const edit = memo(desired, "digest", () => desiredDigest(desired));
-  const choice = memo(runs, "chosen", () => choose(runs), edit);
+  const choose = (among: Runs): ChosenRuns => chooseAmong(among, desired, ledger);
+  const edit = memo(desired, "digest", () => digest([desiredDigest(desired), desired.launches]));
+  const choice = memo(runs, "chosen", () => choose(runs), `${edit} ${ledger.stopped}`);
   if (!reruns) return choice;
-  const begun = reruns.replicas.filter((replica) => runs[replica]);
+  const stopped = new Set(ledger.stopped);
+  const begun = reruns.replicas.filter((replica) => runs[replica] && !stopped.has(replica));
   // A later stage that is named too gets its new run once the earlier ones have finished.
   const { bases } = choose(withNewRuns(choice, begun, input, reruns.by));
   const isDue = (replica: string): boolean => Number.isFinite(bases.get(roleIdOf(replica)));
@@ -94,7 +95,10 @@ function withoutDroppedReruns(runs: Runs, { ledger: { trial }, rollout }: Input)
   return Object.fromEntries(Object.entries(runs).map(([replica, all]) => [replica, all.filter(stays)]));
 }
 
-function chooseAmong(runs: Runs, desired: Desired, stack: string): ChosenRuns {
+function chooseAmong(runs: Runs, desired: Desired, { stack, stopped }: Ledger): ChosenRuns {
+  const isStopped = new Set(stopped);
+  const isAwaited = (stage: Role, replica: string): boolean =>
+    hasSelfEnd(stage, replica) && !(stage.points && isStopped.has(replica) && !isStopped.has(stage.id));
   const roles = rolesOf(desired.config);
   const byId = new Map(roles.map((role) => [role.id, role]));
   const chosen = new Map<string, Run>();
@@ -119,7 +123,7 @@ function chooseAmong(runs: Runs, desired: Desired, stack: string): ChosenRuns {
     const serials = earlier.flatMap((stage) =>
       stage.replicas.map((replica) => {
         const run = pick(replica, stage);
-        return run?.finished ? run.serial : hasSelfEnd(stage, replica) ? Number.POSITIVE_INFINITY : 0;
+        return run?.finished ? run.serial : isAwaited(stage, replica) ? Number.POSITIVE_INFINITY : 0;
       }),
     );
     return serials.reduce((most, serial) => Math.max(most, serial), 0);
@@ -221,5 +225,5 @@ export function withLastWord(ledger: Ledger, records: readonly RecordName[], fac
 export const withRuns = (ledger: Ledger, runs: Runs): Ledger => ({
   ...ledger,
   runs,
-  finished: chooseAmong(runs, ledger.desired, ledger.stack).finished,
+  finished: chooseAmong(runs, ledger.desired, ledger).finished,
 });

@@ -1,7 +1,8 @@
 // The plan in words, for preview and for the stack's outputs.
 import { groupBy, sum } from "../collections.ts";
-import { doneReplicas, enabledRoles, gangsOf, slicesOf } from "../gangs.ts";
-import { describePoint } from "../matrix.ts";
+import { doneReplicas, enabledRoles, gangsOf, overReplicas, slicesOf, stoppedReplicas } from "../gangs.ts";
+import { hasEnded } from "../launches.ts";
+import { pointsIn, valuesLabel } from "../points.ts";
 import { hourlyPrice, pricesDate, usualDiskGb } from "../prices.ts";
 import { awaitedStages, isPaused } from "../stages.ts";
 import { foldNames, namesOf, naturalOrder, plural, span } from "../text.ts";
@@ -27,14 +28,16 @@ export function summarize(plan: Plan): FleetSummary {
   const gangs = gangsOf(plan.ledger);
   const done = doneReplicas(plan.ledger);
   const enabled = enabledRoles(plan.ledger);
-  const roles = enabled.map((role) => {
+  const shown = enabled.filter(({ launch, deployment }) => !launch || !hasEnded(deployment, plan.ledger));
+  const roles = shown.map((role) => {
     const placed = role.replicas.flatMap((replica) => gangs.get(replica) ?? []);
     const places = placed.flatMap((gang) => (role.per === "slice" ? slicesOf(gang) : gang.hosts));
     const finished = role.replicas.filter((replica) => done.has(replica)).length;
     const failed = role.replicas.filter((replica) => replica in plan.ledger.failed).length;
-    const waiting = role.serves ? 0 : role.replicas.length - placed.length - finished - failed;
+    const stopped = role.replicas.filter((replica) => stoppedReplicas(plan.ledger).has(replica)).length;
+    const waiting = role.serves ? 0 : role.replicas.length - placed.length - finished - failed - stopped;
     const awaited =
-      awaitedStages(role, enabled, done)
+      awaitedStages(role, enabled, overReplicas(plan.ledger))
         .map(({ name }) => name)
         .join(" and ") || "a slice";
     const parts = [
@@ -42,6 +45,7 @@ export function summarize(plan: Plan): FleetSummary {
       foldNames(places.sort(naturalOrder())),
       waiting > 0 && `${waiting} ${isPaused(role, plan.ledger) ? "paused" : `waiting for ${awaited}`}`,
       failed > 0 && `${failed} failed (restart --failed tries again)`,
+      stopped > 0 && `${stopped} stopped (only restart goes on)`,
       finished > 0 && `${finished} finished (up --rerun runs again)`,
     ];
     return [role.id, parts.filter(Boolean).join("; ") || "no replicas"];
@@ -78,17 +82,19 @@ function flexRuns(plan: Plan): string[][] {
 
 /** The points of each sweep, and the most that a role with a `timeout` can cost. */
 function runLimits({ ledger }: Plan): string[][] {
-  const done = doneReplicas(ledger);
+  const over = overReplicas(ledger);
   return enabledRoles(ledger).flatMap((role) => {
     const { id, points, timeout, slices, per } = role;
-    const left = role.replicas.filter((replica) => !done.has(replica) && !(replica in ledger.failed));
+    const left = role.replicas.filter((replica) => !over.has(replica) && !(replica in ledger.failed));
     const hourly = role.pools.flatMap((name) => {
       const { acceleratorType, capacity } = ledger.desired.config.quota[name] ?? {};
       if (!acceleratorType || !capacity) return [];
       return (hourlyPrice(acceleratorType, capacity).usd * slices) / (per === "host" ? acceleratorType.hosts : 1);
     });
     const usd = (Math.max(...hourly) * left.length * (timeout ?? 0)) / 3_600_000;
-    const shown = left.slice(0, pointsShown).map((replica) => describePoint(points?.get(replica) ?? {}).slice(0, 80));
+    const shown = left
+      .slice(0, pointsShown)
+      .map((replica) => valuesLabel(replica, pointsIn(ledger.desired)) || replica);
     const lines = [
       points && shown.join(" | ") + (left.length > pointsShown ? ` | and ${left.length - pointsShown} more` : ""),
       usd > 0 &&

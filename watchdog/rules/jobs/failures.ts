@@ -3,6 +3,7 @@
 import type { GangView } from "../../../fleet/gang-state.ts";
 import { enabledRoles } from "../../../fleet/gangs.ts";
 import type { ReplicaHistory } from "../../../fleet/history.ts";
+import { isPast } from "../../../fleet/launches.ts";
 import type { Failure } from "../../../fleet/ledger.ts";
 import { failedLast, failureMark } from "../../../fleet/plan/memory.ts";
 import { runOf } from "../../../fleet/runs.ts";
@@ -30,20 +31,22 @@ export function failureOf(draft: JobsDraft, view: GangView, past: ReplicaHistory
   // The loss of a slice that has been released would never be heard of.
   const isFollowed = Object.values(ledger.lineUp).some(({ hosts }) => hosts[0] === view.gang.hosts[0]);
   if (slice.pool.idle === "release" && !isFollowed && mayBeExcused(past)) return undefined;
-  const leaves = role.points || (wouldBill && draft.isDue(outage.dueAt + keptMs));
+  const leaves = role.points || role.launch || (wouldBill && draft.isDue(outage.dueAt + keptMs));
   return leaves ? { ...failure, exitCode: outage.exitCode } : undefined;
 }
 
 /** A sweep's failures are one trouble. */
 export function flagFailures({ seen: { ledger }, history, troubles }: JobsDraft, excused: readonly string[]): void {
   if (Object.keys(ledger.failed).length === 0) return;
-  for (const role of enabledRoles(ledger)) {
+  for (const role of enabledRoles(ledger).filter(({ deployment }) => !isPast(deployment, ledger))) {
     const failed = role.replicas.filter(
       (replica) => failedLast(ledger.failed[replica], history[replica]?.attempt) && !excused.includes(replica),
     );
     const fix =
       role.points && role.workdir ? `run tpu-fleet up ${failed[0]} --new-code for that point alone` : "run up";
-    const next = `fix it and ${fix}, or run tpu-fleet restart --failed ${role.id}`;
+    const next = role.launch
+      ? `launch it again, or run tpu-fleet restart ${role.deployment}; to dismiss it, stop it`
+      : `fix it and ${fix}, or run tpu-fleet restart --failed ${role.id}`;
     const whyOf = (replica: string): string =>
       ledger.failed[replica]?.needs
         ? `it needs ${ledger.failed[replica].needs}`

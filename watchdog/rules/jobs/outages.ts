@@ -8,6 +8,7 @@ import type { Outage, ReplicaHistory } from "../../../fleet/history.ts";
 import { reportOf } from "../../../fleet/host-status.ts";
 import { locate } from "../../../fleet/layout.ts";
 import { type GangAttempt, lastAttemptOf } from "../../../fleet/next-step.ts";
+import { failedSetUpOf } from "../../../fleet/plan/rollout.ts";
 import { isOwnHead } from "../../../fleet/roles.ts";
 import { plural, span } from "../../../fleet/text.ts";
 import type { Outcome } from "../../types.ts";
@@ -20,6 +21,7 @@ import type { JobsDraft } from "./reducer.ts";
 const unevenMs = 10_000;
 /** A job that asks for a restart this soon has done no work. */
 const quickExitMs = 60_000;
+const falseStartMs = 30_000;
 /** A job that fails less often than this gets its work done all the same. */
 const longRunMs = 6 * 3_600_000;
 
@@ -52,6 +54,7 @@ export function tendOutage(draft: JobsDraft, view: GangView, past: ReplicaHistor
   const last = lastAttemptOf(view);
   if (!last || state === "unknown" || past.finished) return;
   if ((state === "pending" || state === "unset") && !past.down) noteWipe(draft, last, past);
+  if (state === "pending" && view.gang.role.launch && !past.run && !past.outage) noteFailedSetUp(draft, view, past);
   if (!past.outage) {
     if (state !== "crashed" && state !== "hung" && state !== "interrupted" && state !== "unset") return;
     if (past.unevenSince !== undefined && !draft.isDue(past.unevenSince + unevenMs)) {
@@ -74,6 +77,15 @@ export function tendOutage(draft: JobsDraft, view: GangView, past: ReplicaHistor
   const { key, step, dueAt } = past.outage;
   if (!step && draft.isDue(dueAt))
     draft.actions.push({ kind: "stop", ...last, outage: key, why: past.outage.why, culprit: view.culprit });
+}
+
+/** A role's set-up is tried until an edit mends it. No edit reaches a launch, which would hold its seat for ever. */
+function noteFailedSetUp({ seen, events }: JobsDraft, view: GangView, past: ReplicaHistory): void {
+  const why = failedSetUpOf(view, seen.ledger, seen.statuses);
+  if (!why) return;
+  const { replica, slice } = view.gang;
+  past.outage = { key: outageKey(view), kind: "crashed", why, at: seen.now, dueAt: seen.now, step: "give-up" };
+  events.push({ kind: "gave-up", replica, slice: slice.name, message: `${replica} could not be set up: ${why}` });
 }
 
 export function isRestartDue(draft: JobsDraft, view: GangView, { outage }: ReplicaHistory): boolean {
@@ -163,7 +175,12 @@ function countFailure(
     longestRunMs: here.failures > 0 ? Math.max(here.longestRunMs, view.ranMs) : 0,
     deviceErrors: hasDeviceError(outcome.log ?? "", outcome.diagnosis ?? "") ? (here.deviceErrors ?? 0) + 1 : 0,
   };
-  if (view.hopeless) return "give-up";
+  const { exitCode, why = "" } = past.outage ?? {};
+  const isOrdinary = exitCode !== undefined && exitCode <= 128 && !past.here.deviceErrors;
+  const isFalseStart = isOrdinary && past.failures === 1 && !past.run?.earlierMs && (view.ageMs ?? 0) < falseStartMs;
+  if (isFalseStart) past.falseStart = { exitCode, why };
+  // Whoever has launched a typo launches again.
+  if (view.hopeless || (isFalseStart && view.gang.role.launch)) return "give-up";
   return nextStep(past, view.gang.role, suspectsMachine(view, seen.gangs.values(), history, seen.now - here.at));
 }
 

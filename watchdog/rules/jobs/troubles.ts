@@ -39,8 +39,8 @@ export function flagJobTroubles(draft: JobsDraft, view: GangView, past: ReplicaH
   }
   if (outage && (failures > 0 || ["crashed", "hung", "timed-out"].includes(outage.kind))) {
     const kind = outage.step === "give-up" ? "gave-up" : "failing";
-    // A sweep's failures are announced together, once the ledger has them.
-    const isQuiet = Boolean(role.points) || (failures === 0 && kind === "failing");
+    // The failures of a sweep or a launch are announced once the ledger has them.
+    const isQuiet = Boolean(role.points ?? role.launch) || (failures === 0 && kind === "failing");
     flag(kind, `${replica} ${outage.kind}: ${outage.why}`, nextWords(outage, past, now), outage.at, isQuiet);
   } else if (failures > 0) {
     const next = `forgotten once it has run for ${span(healthySpellMs)}`;

@@ -1,13 +1,12 @@
-// Whose `up` this is.
+// Whose `up` or `launch` this is.
 import { spawnSync } from "node:child_process";
 import type { Author } from "../fleet/authors.ts";
-import { harmless } from "../host/terminal-text.ts";
-import { localUser } from "../stack/backend.ts";
-import { projectRoot } from "../stack/project.ts";
+import { localUser } from "./backend.ts";
+import { projectRoot } from "./project.ts";
 
 export function localAuthor(): Author {
   const folder = projectRoot();
   const git = spawnSync("git", ["config", "user.name"], { cwd: folder, encoding: "utf8", timeout: 10_000 });
   const name = (git.status === 0 && git.stdout.trim()) || process.env.USER || localUser() || "someone";
-  return { name: harmless(name).slice(0, 60), folder };
+  return { name: name.replace(/\p{Cc}/gu, "").slice(0, 60), folder };
 }

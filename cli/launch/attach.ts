@@ -1,0 +1,77 @@
+// A launch that is not detached: starts it, shows its output, and ends as it does.
+import { Reconciler } from "../../control/reconcile.ts";
+import { patienceOf } from "../../control/run.ts";
+import { targetsOf } from "../../control/session.ts";
+import { updatePlan } from "../../control/stored-plan.ts";
+import { messageOf } from "../../fleet/errors.ts";
+import { launchReplica } from "../../fleet/launches.ts";
+import { bySlice } from "../../fleet/layout.ts";
+import type { Ledger } from "../../fleet/ledger.ts";
+import { withLaunchesSeen } from "../../fleet/plan/launching.ts";
+import { withRuns } from "../../fleet/plan/runs.ts";
+import type { Plan } from "../../fleet/plan/types.ts";
+import { rolesOf } from "../../fleet/roles.ts";
+import { firstRunId, parseToken, withNews } from "../../fleet/runs.ts";
+import { isSettled } from "../../watchdog/settled.ts";
+import type { Round } from "../../watchdog/types.ts";
+import type { LiveSession } from "../shared/connect.ts";
+import { converge, onTheSide } from "../shared/converge.ts";
+import { exitCodes, readerGone } from "../shared/options.ts";
+import { AttemptLogs, attemptsOn } from "../up/attempts.ts";
+import { showHostProgress } from "../up/progress.ts";
+import { conclude, showWaiting, standingOf } from "../wait/ending.ts";
+
+/** With no watchdog, it does a watchdog's work meanwhile, up to the release of the slice that it has used. */
+export async function attach(session: LiveSession, name: string, plan: Plan, interrupted: AbortSignal): Promise<void> {
+  const replica = launchReplica(name);
+  const { runId = "" } = rolesOf(plan.ledger.desired.config).find(({ deployment }) => deployment === name) ?? {};
+  const run = firstRunId(plan.ledger.stack, replica, runId);
+  const signal = AbortSignal.any([interrupted, readerGone()]);
+  // A watchdog reads the plan only every few seconds. It also tries again, and tells of, whatever fails here.
+  const starting = { ledger: plan.ledger, findings: plan.slices, statuses: new Map(), waitMs: patienceOf.plain.hostMs };
+  new Reconciler(session, starting).settle(replica).catch(() => {});
+
+  const [logs, showProgress, remind] = [new AttemptLogs(), showHostProgress(), showWaiting()];
+  const used = new Set<string>();
+  const only = ({ placements }: Ledger): string[] => {
+    for (const host of placements[replica]?.hosts ?? []) used.add(host);
+    return [...used];
+  };
+  let isConcluded = false;
+  const until = async (round: Round): Promise<boolean> => {
+    const { ledger, cloud, statuses, duringUp: isLeading } = round.seen;
+    const hosts = only(ledger);
+    const live = { ...session, ledger };
+    const targets = cloud ? targetsOf(ledger, cloud).filter(({ host }) => used.has(host)) : [];
+    if (!isConcluded) {
+      logs.show(
+        live,
+        attemptsOn(targets, statuses).filter(({ record }) => parseToken(record.work ?? "")?.id === run),
+      );
+      logs.hangUp(({ target }) => !targets.some(({ node }) => node.id === target.node.id));
+      const standing = standingOf(round, [replica]);
+      if (!isLeading) showProgress(round);
+      remind(round, standing);
+      if (standing.left.length > 0) return false;
+      await logs.drain(live);
+      logs.hangUp(() => true);
+      await conclude(live, round, standing, hosts);
+      await noteSeen(live, round, name);
+      isConcluded = true;
+    }
+    return !isLeading || isSettled(round, plan.ledger, (slice) => bySlice(hosts).has(slice));
+  };
+  await converge(session, { until, only, signal, everyMs: 50, isPatient: true, leads: onTheSide() });
+  if (isConcluded) return;
+  process.exitCode = interrupted.aborted ? exitCodes.interrupted : exitCodes.readerGone;
+  console.error(`${name} is left running. To see to it: tpu-fleet logs -f ${name}, wait ${name}, or stop ${name}`);
+}
+
+/** With its finish, which a watchdog may not have stored by the time of the next launch. */
+async function noteSeen(session: LiveSession, { decision }: Round, name: string): Promise<void> {
+  const replica = launchReplica(name);
+  const news = { [replica]: decision.plan?.ledger.runs[replica] ?? [] };
+  await updatePlan(session, session.ledger, (latest) =>
+    withLaunchesSeen(withRuns(latest, withNews(latest.runs, news)), [name]),
+  ).catch((error: unknown) => console.error(`warning: ${messageOf(error)}`));
+}
