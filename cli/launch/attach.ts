@@ -4,6 +4,7 @@ import { patienceOf } from "../../control/run.ts";
 import { targetsOf } from "../../control/session.ts";
 import { updatePlan } from "../../control/stored-plan.ts";
 import { messageOf } from "../../fleet/errors.ts";
+import { type Statuses, withoutReport } from "../../fleet/host-status.ts";
 import { launchReplica } from "../../fleet/launches.ts";
 import { bySlice } from "../../fleet/layout.ts";
 import type { Ledger } from "../../fleet/ledger.ts";
@@ -20,6 +21,8 @@ import { exitCodes, readerGone } from "../shared/options.ts";
 import { AttemptLogs, attemptsOn } from "../up/attempts.ts";
 import { showHostProgress } from "../up/progress.ts";
 import { conclude, showWaiting, standingOf } from "../wait/ending.ts";
+
+const marginMs = 3000;
 
 /** With no watchdog, it does a watchdog's work meanwhile, up to the release of the slice that it has used. */
 export async function attach(session: LiveSession, name: string, plan: Plan, interrupted: AbortSignal): Promise<void> {
@@ -43,18 +46,23 @@ export async function attach(session: LiveSession, name: string, plan: Plan, int
     const hosts = only(ledger);
     const live = { ...session, ledger };
     const targets = cloud ? targetsOf(ledger, cloud).filter(({ host }) => used.has(host)) : [];
-    if (!isConcluded) {
+    const show = (heard: Statuses): void =>
       logs.show(
         live,
-        attemptsOn(targets, statuses).filter(({ record }) => parseToken(record.work ?? "")?.id === run),
+        attemptsOn(targets, heard).filter(({ record }) => parseToken(record.work ?? "")?.id === run),
       );
+    if (!isConcluded) {
+      show(statuses);
       logs.hangUp(({ target }) => !targets.some(({ node }) => node.id === target.node.id));
       const standing = standingOf(round, [replica]);
       if (!isLeading) showProgress(round);
       remind(round, standing);
       if (standing.left.length > 0) return false;
+      // A short job may be over, and its slice gone, before this command has reached its hosts.
+      show(await session.hosts.ask(withoutReport(targets, statuses), marginMs));
       await logs.drain(live);
       logs.hangUp(() => true);
+      await logs.showSaved(live, replica, run);
       await conclude(live, round, standing, hosts);
       await noteSeen(live, round, name);
       isConcluded = true;

@@ -30,7 +30,10 @@ export class Saved {
   ) {}
 
   /** Those of the selected replicas, and all that were on a host which was named for itself. */
-  static async of(session: LiveSession, { replicas, wholeHosts }: Selection): Promise<Saved> {
+  static async of(
+    session: LiveSession,
+    { replicas, wholeHosts }: Pick<Selection, "replicas" | "wholeHosts">,
+  ): Promise<Saved> {
     const { store, slices, journal } = session;
     const roles = new Set(replicas.map(roleIdOf));
     const prefix = wholeHosts.size > 0 || roles.size !== 1 ? "" : `${[...roles][0]}/`;

@@ -4,6 +4,7 @@ import { reportOf, type Statuses, type Target } from "../../fleet/host-status.ts
 import type { JobRecord } from "../../fleet/job.ts";
 import { follow } from "../logs/follow.ts";
 import type { Reader } from "../logs/read.ts";
+import { Saved } from "../logs/saved.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { resultStream } from "../shared/output.ts";
 import { labeller, paint } from "../shared/terminal.ts";
@@ -26,6 +27,7 @@ interface Stream {
 /** For the rest of an ended attempt's log to arrive, and for the latest lines of one that runs on. */
 const drainMs = 60_000;
 const lastLinesMs = 1000;
+const mostSavedLines = 100_000;
 
 /** Those that these hosts have a record of. */
 export function attemptsOn(targets: readonly Target[], statuses: Statuses): Attempt[] {
@@ -73,6 +75,13 @@ export class AttemptLogs {
       only: { attempt: record.attempt, startedAt },
     };
     return { attempt, stop, ended: follow(session, target, source, this.reader, stop.signal), isOver: false };
+  }
+
+  /** What has been saved of that run, from the machines whose log has not been followed. */
+  async showSaved(session: LiveSession, replica: string, run: string): Promise<void> {
+    const followed = new Set([...this.streams.values()].map(({ attempt }) => attempt.target.node.id));
+    const saved = await Saved.of(session, { replicas: [replica], wholeHosts: new Set() });
+    await saved.showLogs(mostSavedLines, (log) => log.run !== run || followed.has(log.node), this.reader);
   }
 
   hangUp(isUnwanted: (attempt: Attempt) => boolean): void {

@@ -1,5 +1,6 @@
-// One seed of two people's week on one fleet: edits, `up` with each flag, `replace`, `down` and `fetch`, among the faults.
+// One seed of two people's week on one fleet: edits, `up` with each flag, `launch`, `stop`, `replace`, `down` and `fetch`, among the faults.
 import { range } from "../../fleet/collections.ts";
+import { launchReplica } from "../../fleet/launches.ts";
 import { rolesOf } from "../../fleet/roles.ts";
 import type { Intent } from "../../fleet/shipping.ts";
 import { type Fault, faults, longestFaultMs, type Stage } from "./faults.ts";
@@ -10,7 +11,7 @@ import { Violation } from "./model/referee.ts";
 import type { World } from "./model/world.ts";
 import { deeds } from "./people.ts";
 import { Promises } from "./promises.ts";
-import { type Copy, editorOf, takeDown } from "./researchers.ts";
+import { type Copy, editorOf, launch, resume, stop, takeDown } from "./researchers.ts";
 import { rage, type SeedOptions, simulate, type Verdict } from "./seed.ts";
 
 const lasting = (dice: Dice): string => `exit 0 after ${Math.round(dice.span(20, 2500))}`;
@@ -114,6 +115,25 @@ const acts: Record<string, (lab: Lab) => Promise<string | undefined>> = {
     for (const who of [...world.watchdogs.keys()]) world.killWatchdog(who);
     return `${isGone ? "at once" : "at a later try"}; ${await up(lab, lab.copies[0], { keepCode: true })}`;
   },
+  launch: async ({ world, copies }) => {
+    const { dice, referee } = world;
+    const command = dice.chance(0.5) ? "exit 0 after 90" : lasting(dice);
+    const name = await launch(world, dice.pick(copies) ?? copies[0], command, dice.pick([undefined, "train", "grid"]));
+    referee.stoppedAt.delete(launchReplica(name));
+    return name;
+  },
+  stop: async ({ world }) => {
+    const { replicas = [] } =
+      world.dice.pick(world.stack.ledger ? rolesOf(world.stack.ledger.desired.config) : []) ?? {};
+    const some = replicas.filter(() => world.dice.chance(0.7));
+    await stop(world, some);
+    return `${some}`;
+  },
+  "restart what was stopped": async ({ world }) => {
+    const some = [...world.referee.stoppedAt.keys()].filter(() => world.dice.chance(0.7));
+    await resume(world, some);
+    return `${some}`;
+  },
   fetch: async ({ promises }) => String(promises.checkFetch()),
   "no watchdog for a while": async (lab) => {
     const { world } = lab;
@@ -175,6 +195,10 @@ export const simulateLab = (
     const [ann] = lab.copies;
     ann.config.deployments.lab.roles.prep.count = 1;
     world.note(await up(lab, ann, { keepCode: true, overwrite: true }));
+    await clock.advance(30 * minute);
+    for (const replica of world.referee.stoppedAt.keys())
+      if (world.referee.live.get(replica)?.size) throw new Violation(`${replica} had been stopped, and runs on`);
+    await resume(world, [...(world.stack.ledger?.stopped ?? [])]);
     await finish(world, lab.promises);
     if (!(await takeDown(world, false))) throw new Violation("down kept a slice, with all work saved");
     lab.promises.checkFetch(true);

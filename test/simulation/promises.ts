@@ -136,7 +136,7 @@ export class Promises {
       for (const replica of role.replicas.filter((each) => decision.replicas.get(each)?.state === "finished")) {
         const own = this.allFinishes().filter(({ spec, work }) => spec.replica === replica && work === workOf(role));
         if (own.length === 0) referee.foul(`${replica} is called finished, and has not done that work`);
-        else if (!own.some((finish) => referee.isStored(finish)))
+        else if (role.outputs.length > 0 && !own.some((finish) => referee.isStored(finish)))
           referee.foul(`${replica} is called finished, and its outputs are not stored`);
       }
   }
@@ -157,7 +157,7 @@ export class Promises {
       for (const replica of role.replicas) {
         const { isFinished, archives = [] } = saved.get(replica)?.current ?? {};
         if (!isFinished && isOver) referee.foul(`fetch has no result of ${replica}`);
-        if (!isFinished) continue;
+        if (!isFinished || role.outputs.length === 0) continue;
         const outputs = archives.map(({ part }) => results.outputs.get(part.name));
         const isRight = outputs.every((each) => each?.isFinal && workOf(each.spec) === workOf(role));
         if (!isRight || outputs.length !== outputs[0]?.spec.hosts.length)

@@ -1,13 +1,17 @@
 // People with a copy of the project each. What they type goes through the shipped rules, as far as the files and Pulumi.
 
+import { type Amendment, amendPlan } from "../../control/amend.ts";
+import { Journal } from "../../control/journal.ts";
 import { saveAll } from "../../control/last-save.ts";
 import { readLastFleet } from "../../control/records.ts";
 import { markGoing, planFile } from "../../control/stored-plan.ts";
 import { parseConfig } from "../../fleet/config/parse.ts";
 import type { ConfigInput } from "../../fleet/config/schema.ts";
 import { UserError } from "../../fleet/errors.ts";
-import type { Desired } from "../../fleet/ledger.ts";
+import type { Desired, Ledger } from "../../fleet/ledger.ts";
 import { onlySelected } from "../../fleet/partial.ts";
+import { addLaunch, launchRole, nameLaunch, roleLike } from "../../fleet/plan/launching.ts";
+import { withResumed, withStopped } from "../../fleet/plan/stopping.ts";
 import { roleIdOf, rolesOf } from "../../fleet/roles.ts";
 import { checkIntent, type Intent, needsFolder, refuseUnknown, withCode } from "../../fleet/shipping.ts";
 import { signed } from "../../fleet/wishes.ts";
@@ -16,6 +20,7 @@ import { ModelHosts } from "./model/hosts.ts";
 import { ModelSlices, ModelStore } from "./model/ports.ts";
 import type { Editor } from "./model/stack.ts";
 import { desiredOf, type World } from "./model/world.ts";
+import { asPerson } from "./people.ts";
 
 export interface Copy<Config extends ConfigInput = ConfigInput> {
   readonly name: string;
@@ -80,4 +85,47 @@ export async function takeDown(world: World, discardsResults: boolean): Promise<
   }, life);
   while (isGone === undefined) await clock.advance(minute / 6);
   return isGone;
+}
+
+/** As `launch`, `stop` and `restart` change the plan. Resolves to the plan, or else to the refusal. */
+export async function amend(world: World, change: Amendment["change"], asks: string[] = []): Promise<Ledger | string> {
+  let outcome: Ledger | string | undefined = world.stack.ledger ? undefined : "there is no fleet";
+  asPerson(world, async (ports, state, ledger) => {
+    const session = { ...ports, state, ledger, journal: new Journal(ports.store, ports.clock) };
+    outcome = await amendPlan(session, { change, asks }).then(
+      (plan) => plan.ledger,
+      (error) => (error instanceof UserError ? error.message : Promise.reject(error)),
+    );
+  });
+  for (let waited = 0; outcome === undefined && waited < 600; waited++) await world.clock.advance(second);
+  return outcome ?? "the fleet could not be read";
+}
+
+/** Resolves to its name, or else to the refusal. */
+export async function launch(world: World, { name: by, files }: Copy, command: string, like?: string): Promise<string> {
+  let name = "";
+  const outcome = await amend(world, (plan) => {
+    const role = launchRole(command, like ? roleLike(like, plan.desired) : undefined, undefined, plan.desired);
+    const code = { snapshot: { bucket: "code", object: files } };
+    name = nameLaunch(undefined, command, by, plan);
+    return addLaunch(name, { role, code, by, at: world.clock.now }, plan);
+  });
+  return typeof outcome === "string" ? outcome : name;
+}
+
+export async function stop(world: World, replicas: string[]): Promise<Ledger | string> {
+  const asks = replicas.flatMap((replica) => world.stack.ledger?.placements[replica]?.hosts ?? []);
+  const outcome = await amend(world, (plan) => withStopped(plan, replicas), asks);
+  // One that has finished by then is not stopped.
+  for (const replica of typeof outcome === "string" ? [] : replicas)
+    if (outcome.stopped.includes(replica) && !world.referee.stoppedAt.has(replica))
+      world.referee.stoppedAt.set(replica, world.clock.now);
+  return outcome;
+}
+
+export function resume(world: World, replicas: string[]): Promise<Ledger | string> {
+  return amend(world, (plan) => {
+    for (const replica of replicas) world.referee.stoppedAt.delete(replica);
+    return withResumed(plan, replicas);
+  });
 }

@@ -69,6 +69,8 @@ export class Referee {
   readonly starts: { at: number; replica: string; host: string; attempt: number }[] = [];
   /** The ids of the nodes that people have asked to have replaced. */
   readonly toReplace = new Set<string>();
+  /** By replica, when a person stopped it. */
+  readonly stoppedAt = new Map<string, number>();
   /** When a person began to take the fleet down. */
   downAt?: number;
   onStart?: (job: Job) => void;
@@ -106,6 +108,9 @@ export class Referee {
       (!spec.build || other.build !== spec.build);
     if (spec.image && !this.world.hasLostPlan && builds.some(isAlike))
       this.foul(`${replica} runs another build than its peers`);
+    // Someone who has yet to read the plan again may still start it, on a host that has not been told.
+    if (this.world.clock.now > (this.stoppedAt.get(replica) ?? Number.POSITIVE_INFINITY) + 2 * minute)
+      this.foul(`${replica} had been stopped, and was started on ${machine.host}`);
     if (machine.isForeign) this.foul(`${replica} was started on ${machine.host}, which is not ours`);
     if (spec.usesChips && machine.running.some((other) => other !== job && other.spec.usesChips))
       this.foul(`${replica} was started on ${machine.host}, whose chips are in use`);
@@ -155,6 +160,7 @@ export class Referee {
     };
     this.finishes.set(spec.replica, finish);
     this.standing.push(finish);
+    this.stoppedAt.delete(spec.replica);
     this.world.note(`${spec.replica} has finished`);
   }
 
@@ -372,6 +378,7 @@ export class Referee {
     const hasEnded = (role: Role, replica: string): boolean =>
       (role.timeout !== undefined && ageOf(replica) >= role.timeout) ||
       this.finishesOf(replica, role).length > 0 ||
+      this.world.stack.ledger?.stopped.includes(replica) ||
       (this.failures.get(replica)?.length ?? 0) > role.restarts;
     const isWhole = (name: string): boolean =>
       roles.some(

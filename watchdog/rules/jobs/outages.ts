@@ -54,7 +54,7 @@ export function tendOutage(draft: JobsDraft, view: GangView, past: ReplicaHistor
   const last = lastAttemptOf(view);
   if (!last || state === "unknown" || past.finished) return;
   if ((state === "pending" || state === "unset") && !past.down) noteWipe(draft, last, past);
-  if (state === "pending" && view.gang.role.launch && !past.run && !past.outage) noteFailedSetUp(draft, view, past);
+  if (state === "pending" && view.gang.role.launch && !past.run) noteFailedSetUp(draft, view, past);
   if (!past.outage) {
     if (state !== "crashed" && state !== "hung" && state !== "interrupted" && state !== "unset") return;
     if (past.unevenSince !== undefined && !draft.isDue(past.unevenSince + unevenMs)) {
@@ -82,7 +82,9 @@ export function tendOutage(draft: JobsDraft, view: GangView, past: ReplicaHistor
 /** A role's set-up is tried until an edit mends it. No edit reaches a launch, which would hold its seat for ever. */
 function noteFailedSetUp({ seen, events }: JobsDraft, view: GangView, past: ReplicaHistory): void {
   const why = failedSetUpOf(view, seen.ledger, seen.statuses);
-  if (!why) return;
+  // A restart gives its hosts a new generation, and so another try.
+  if (!why) past.outage = undefined;
+  if (!why || past.outage) return;
   const { replica, slice } = view.gang;
   past.outage = { key: outageKey(view), kind: "crashed", why, at: seen.now, dueAt: seen.now, step: "give-up" };
   events.push({ kind: "gave-up", replica, slice: slice.name, message: `${replica} could not be set up: ${why}` });
@@ -149,7 +151,8 @@ export function takeOutcome(
   outage.dueAt = now + (outage.step === "restart" ? waitMs : 0);
   // The slices reducer acts on that verdict in the next round.
   if (outage.step === "replace") draft.isDue(now + 1);
-  const next = view.preempted ? "waiting for its slice to go" : nextWords(outage, past, now);
+  const words = outage.step === "give-up" && view.gang.role.launch ? "giving up" : nextWords(outage, past, now);
+  const next = view.preempted ? "waiting for its slice to go" : words;
   const message = `${replica} ${outage.kind === "unset" ? "is not set up" : outage.kind}: ${outage.why}; ${next}`;
   const kind = outage.step === "give-up" ? "gave-up" : outage.kind;
   draft.events.push({ kind, replica, slice: slice.name, message, log: hasFailed ? log.slice(-2000) : undefined });
