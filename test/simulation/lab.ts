@@ -198,7 +198,7 @@ export const simulateLab = (
     await clock.advance(30 * minute);
     for (const replica of world.referee.stoppedAt.keys())
       if (world.referee.live.get(replica)?.size) throw new Violation(`${replica} had been stopped, and runs on`);
-    await resume(world, [...(world.stack.ledger?.stopped ?? [])]);
+    await resume(world, [...(world.stack.ledger?.stopped ?? []), ...world.referee.falseStarts]);
     await finish(world, lab.promises);
     if (!(await takeDown(world, false))) throw new Violation("down kept a slice, with all work saved");
     lab.promises.checkFetch(true);

@@ -42,12 +42,12 @@ test("it gets a released slice back, goes on as the same run after a preemption,
 
 test("launches wait in their order, and take no seat that a role has lost to a preemption", async () => {
   const made = await lab({ train: roleOf("exit 0 after 3000") }, vms(1));
-  for (const script of ["z.py", "a.py"]) await launch(made.world, made.ann, `${short} ${script}`);
+  for (const script of ["z.py", "b.py"]) await launch(made.world, made.ann, `${short} ${script}`);
   await made.wait(minute);
   expect(made.world.decision.replicas.get("z/launch/0").waitsFor).toBe("a seat in a (d/train has 1)");
   made.preempt("a-1");
   await made.wait(2 * hour);
-  expect(made.referee.starts.map(({ replica }) => replica.split("/")[0])).toEqual(["d", "d", "z", "a"]);
+  expect(made.referee.starts.map(({ replica }) => replica.split("/")[0])).toEqual(["d", "d", "z", "b"]);
 });
 
 test("the same command again is a new run under the same name, and any other launch gets another", async () => {

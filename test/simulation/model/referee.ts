@@ -71,6 +71,8 @@ export class Referee {
   readonly toReplace = new Set<string>();
   /** By replica, when a person stopped it. */
   readonly stoppedAt = new Map<string, number>();
+  /** Launches that have failed as soon as they began, which may be final. */
+  readonly falseStarts = new Set<string>();
   /** When a person began to take the fleet down. */
   downAt?: number;
   onStart?: (job: Job) => void;
@@ -187,7 +189,9 @@ export class Referee {
     return finish.isLost;
   }
 
-  failed({ spec }: Job): void {
+  failed({ spec, record }: Job): void {
+    const isQuick = this.world.clock.now - (record.startedAt ?? 0) < 30 * second;
+    if (isQuick && spec.replica.endsWith("/launch/0")) this.falseStarts.add(spec.replica);
     this.failures.set(spec.replica, [...(this.failures.get(spec.replica) ?? []), this.world.clock.now]);
   }
 
@@ -378,6 +382,7 @@ export class Referee {
     const hasEnded = (role: Role, replica: string): boolean =>
       (role.timeout !== undefined && ageOf(replica) >= role.timeout) ||
       this.finishesOf(replica, role).length > 0 ||
+      this.falseStarts.has(replica) ||
       this.world.stack.ledger?.stopped.includes(replica) ||
       (this.failures.get(replica)?.length ?? 0) > role.restarts;
     const isWhole = (name: string): boolean =>
