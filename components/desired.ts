@@ -6,16 +6,17 @@ import { generatePrivateKey, publicKeyOf } from "../cloud/ssh/keys.ts";
 import type { Files } from "../cloud/storage/files.ts";
 import { readLastFleet } from "../control/records.ts";
 import { describeAuthors, lastApplied } from "../fleet/authors.ts";
+import { clockWarnings } from "../fleet/clock-paths.ts";
 import { isRecord } from "../fleet/collections.ts";
 import { parseConfig } from "../fleet/config/parse.ts";
 import type { Config } from "../fleet/config/schema.ts";
 import { nameOf } from "../fleet/config/tree.ts";
 import { messageOf, UserError } from "../fleet/errors.ts";
 import type { Desired, Ledger } from "../fleet/ledger.ts";
-import { onlySelected, type Written } from "../fleet/partial.ts";
+import { isNamed, onlySelected, type Written } from "../fleet/partial.ts";
 import { roleIdOf, rolesOf } from "../fleet/roles.ts";
 import { formerSecretsOf, secretsOf } from "../fleet/secrets.ts";
-import { checkIntent, refuseUnknown, withPointsNamed } from "../fleet/shipping.ts";
+import { checkIntent, deploymentsIn, refuseUnknown, withPointsNamed } from "../fleet/shipping.ts";
 import { signed } from "../fleet/wishes.ts";
 import { localAuthor } from "../stack/author.ts";
 import { readIntent } from "../stack/intent.ts";
@@ -64,6 +65,10 @@ export async function readDesired(
     ...abandoned.map(
       (pool) =>
         `No role uses ${nameOf([pool])} any more, and its slices still bill. To release them, set its count: 0, and run up with no names.`,
+    ),
+    ...clockWarnings(
+      rolesOf(config).filter(({ deployment }) => isNamed(deployment, deploymentsIn(intent))),
+      config,
     ),
     ...(shipment.warnings ?? []),
   ];

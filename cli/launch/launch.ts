@@ -5,6 +5,7 @@ import { type Contents, contentsOf } from "../../cloud/workdir/contents.ts";
 import { setupKeyOf } from "../../cloud/workdir/setup-key.ts";
 import { nameSnapshot, storeSnapshot } from "../../cloud/workdir/snapshot.ts";
 import { amendPlan } from "../../control/amend.ts";
+import { clockWarnings } from "../../fleet/clock-paths.ts";
 import { messageOf, UserError } from "../../fleet/errors.ts";
 import { gangsOf, slicesOf } from "../../fleet/gangs.ts";
 import { launchReplica } from "../../fleet/launches.ts";
@@ -58,6 +59,9 @@ export async function launch(opened: LiveSession, words: readonly string[], flag
   const heading = `${flags.confirm ? "Launching" : "Would launch"} ${name}: ${what}. ${describeSeat(replica, plan)}.`;
   // An attached launch keeps stdout for the job.
   (flags.confirm && !flags.detach ? console.error : say)(heading);
+  const { config } = plan.ledger.desired;
+  const own = rolesOf(config).filter(({ deployment }) => deployment === name);
+  for (const warning of clockWarnings(own, config)) console.error(`warning: ${warning}`);
   const withSetUp = like ? undefined : rolesOf(desired.config).find((each) => each.setup && !each.launch);
   if (withSetUp) console.error(`It has no set-up or secrets. For a role's, add --like ${withSetUp.id}.`);
   if (!flags.confirm) return console.error("Nothing was changed. To do this, run again with --confirm.");
