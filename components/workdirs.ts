@@ -1,7 +1,7 @@
 // Names each role's snapshot, and stores it once the plan has passed its checks.
-import { existsSync } from "node:fs";
+import { existsSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
-import { resolve } from "node:path";
+import { join, resolve } from "node:path";
 import type { Google } from "../cloud/google.ts";
 import type { Files } from "../cloud/storage/files.ts";
 import type { Contents, Filter } from "../cloud/workdir/contents.ts";
@@ -30,7 +30,7 @@ export interface Shipment {
 interface Packed extends Contents {
   readonly folder: string;
   readonly snapshot: Snapshot;
-  readonly ignored: readonly string[];
+  readonly filter: Filter;
   /** `snapshot` is in the bucket already, and is not of these files. */
   readonly isStored?: boolean;
 }
@@ -46,16 +46,16 @@ const subjectOf = (role: Role, key: "workdir" | "setupInputs" = "workdir"): stri
 /** Fills in the roles' code. */
 export async function withWorkdirs(shipping: Shipping): Promise<Shipment> {
   const { desired: bare, before } = shipping;
-  const filter = (ignored: readonly string[]): Filter => ({ ...filterOf(secretsOf(bare)), ignored });
   const pack = once((folder: string) =>
     once(async (patterns: string): Promise<Packed> => {
-      const ignored = patterns.split("\n");
-      const contents = (await listing()).contentsOf(folder, filter(ignored));
+      const filter = { ...filterOf(secretsOf(bare)), ignored: patterns.split("\n") };
+      const contents = (await listing()).contentsOf(folder, filter);
       const snapshot = await (await packing()).nameSnapshot(folder, contents.files, bare.config.bucket ?? "");
-      return { ...contents, folder, snapshot, ignored };
+      return { ...contents, folder, snapshot, filter };
     }),
   );
   const repacked = { ...before?.repacked };
+  const inherited = { ...before?.inherited };
   const [folders, today] = [new Map<Role, Packed>(), new Map<Role, Code>()];
   for (const role of rolesOf(bare.config)) {
     const { workdir, workdirIgnore, setupInputs } = role;
@@ -67,7 +67,10 @@ export async function withWorkdirs(shipping: Shipping): Promise<Shipment> {
     const hint = isElsewhere ? `. To leave ${role.deployment} as it is, name the others: tpu-fleet up DEPLOYMENT` : "";
     const fresh = await about(subjectOf(role), pack(folderOf(role))(workdirIgnore.join("\n")), hint);
     const isAlike = stored && before && hasSameSettings(role, before);
-    const packed = isAlike ? await unlessRefiltered(fresh, stored.snapshot, repacked, role.id) : fresh;
+    const refiltered = isAlike ? await unlessRefiltered(fresh, stored.snapshot, repacked, role.id) : fresh;
+    // A sweep keeps its code through a change of settings too.
+    const mayKeep = stored && (isAlike || role.points);
+    const packed = mayKeep ? await unlessUpgraded(refiltered, stored.snapshot, inherited, bare.project) : refiltered;
     const keyOf = async (inputs: readonly string[]): Promise<string> =>
       (await import("../cloud/workdir/setup-key.ts")).setupKeyOf(packed.folder, packed.files, inputs);
     const setupKey = setupInputs && (await about(subjectOf(role, "setupInputs"), keyOf(setupInputs)));
@@ -79,8 +82,14 @@ export async function withWorkdirs(shipping: Shipping): Promise<Shipment> {
     const packed = folders.get(outcome.role);
     return packed ? { ...outcome, packed } : [];
   });
+  const inUse = Object.values(desired.snapshots).map(({ object }) => object);
+  const stillInherited = Object.entries(inherited).filter(([object]) => inUse.includes(object));
   return {
-    desired: { ...desired, repacked: Object.keys(repacked).length > 0 ? repacked : undefined },
+    desired: {
+      ...desired,
+      repacked: Object.keys(repacked).length > 0 ? repacked : undefined,
+      inherited: stillInherited.length > 0 ? Object.fromEntries(stillInherited) : undefined,
+    },
     ...deliveryOf(read),
   };
 }
@@ -137,6 +146,24 @@ async function unlessRefiltered(
   return (fresh.warnings.length > 0 && (await asStored(fresh, stored))) || fresh;
 }
 
+/** The stored snapshot in place of today's, if an earlier release made it and only the Pulumi project's files differ. */
+async function unlessUpgraded(
+  fresh: Packed,
+  stored: Snapshot,
+  inherited: NonNullable<Desired["inherited"]>,
+  cloudProject: string,
+): Promise<Packed> {
+  const { folder, filter, snapshot } = fresh;
+  const holdsProject = `${filter.project}/`.startsWith(join(realpathSync(folder), "/"));
+  const isComparable = holdsProject && stored.object in inherited && stored.bucket === snapshot.bucket;
+  if (!isComparable || codeOf(stored) === codeOf(snapshot)) return fresh;
+  const { hashWithoutProject } = await import("../cloud/workdir/inherited.ts");
+  inherited[stored.object] ||= (await hashWithoutProject(cloudProject, stored, folder, filter)) ?? "gone";
+  const code = { ...snapshot, object: join(snapshot.object, "..", `${inherited[stored.object]}.tar.gz`) };
+  const same = code.object === snapshot.object ? fresh : fresh.warnings.length > 0 && (await asStored(fresh, code));
+  return same ? { ...same, snapshot: stored, isStored: true } : fresh;
+}
+
 const keptRemark =
   "its jobs keep the files that 0.1.0 shipped, credentials too, until this role's next edit. If you edited the folder while upgrading, that is not applied yet: change any file in it once more.";
 
@@ -145,9 +172,9 @@ const keptRemark =
  * A stricter filter or a new secret alone must not restart a job.
  */
 async function asStored(filtered: Packed, stored: Snapshot): Promise<Packed | undefined> {
-  const { folder, ignored } = filtered;
+  const { folder, filter } = filtered;
   const whole = await listing()
-    .then(({ contentsOf }) => contentsOf(folder, { ignored }))
+    .then(({ contentsOf }) => contentsOf(folder, { ignored: filter.ignored, isProjectFile: filter.isProjectFile }))
     .catch(() => filtered);
   const kept = new Set(filtered.files.map(({ path }) => path));
   const others = whole.files.filter(({ path }) => !kept.has(path));
@@ -159,7 +186,7 @@ async function asStored(filtered: Packed, stored: Snapshot): Promise<Packed | un
     if (digest(snapshot) !== digest(stored)) continue;
     const paths = (await listing()).namePaths(others.flatMap((file) => (leftOut.includes(file) ? [] : file.path)));
     const remark = `${paths}: in the bucket, as an earlier up shipped them, and left out from this role's next edit on. Credentials belong in tpu-fleet:secrets.`;
-    return { ...whole, files, folder, snapshot, ignored, warnings: [remark] };
+    return { ...whole, files, folder, snapshot, filter, warnings: [remark] };
   }
   return undefined;
 }

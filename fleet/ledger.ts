@@ -47,6 +47,8 @@ export const desiredSchema = sweepCodeSchema.extend({
   authors: authorsSchema.optional(),
   /** By role id, 0.1.0's snapshot, on which 0.2.0 has started jobs, and what today's packer first made of that folder. */
   repacked: z.record(z.string(), z.object({ from: z.string(), to: z.string().optional() })).optional(),
+  /** By the name of each snapshot from 0.2.0 or before, its hash without the Pulumi project's files, or "" until that is read. */
+  inherited: z.record(z.string(), z.string()).optional(),
   /** By pool, what has ever been declared of `tags`, `dataDisks` and `labels.KEY`. Only these are ever cleared. */
   managed: z.record(z.string(), z.array(z.string())).default({}),
   /** `written` may have values whose spelling 0.1.0 lost, such as 1.1 for 1.10. */

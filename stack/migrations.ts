@@ -118,8 +118,10 @@ function migrateDesired(desired: Desired, { order }: StoredLedger): Desired {
   const repacked = Object.entries(desired.snapshots)
     .filter(([id]) => oldRules[id] === "files")
     .map(([id, snapshot]) => [id, { from: codeOf(snapshot) }]);
+  const inherited = Object.values(desired.snapshots).map(({ object }) => [object, ""]);
   return {
     ...desired,
+    inherited: inherited.length > 0 ? Object.fromEntries(inherited) : undefined,
     repacked: repacked.length > 0 ? Object.fromEntries(repacked) : undefined,
     sweeps: sweepsOf(desired),
     lostSpellings: misread?.length !== 0 || undefined,

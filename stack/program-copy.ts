@@ -22,8 +22,9 @@ import { digest, sortBy } from "../fleet/collections.ts";
 import { UserError } from "../fleet/errors.ts";
 import type { Desired } from "../fleet/ledger.ts";
 import { secretsOf } from "../fleet/secrets.ts";
-import { type LocalProgram, localProgram, manifests } from "./program-files.ts";
+import { type LocalProgram, localProgram } from "./program-files.ts";
 import { projectRoot } from "./project.ts";
+import { manifests } from "./project-filter.ts";
 
 const copiesKept = 20;
 

@@ -9,13 +9,12 @@ import { sortBy } from "../fleet/collections.ts";
 import type { Config } from "../fleet/config/schema.ts";
 import { rolesOf } from "../fleet/roles.ts";
 import { projectRoot } from "./project.ts";
-import { filterOf } from "./project-filter.ts";
+import { filterOf, mainOf, manifests } from "./project-filter.ts";
 
 const mostFiles = 2000;
 const largestBytes = 1_000_000;
 /** Any shorter secret is found in ordinary words. */
 const shortestSought = 8;
-export const manifests = ["package.json", "package-lock.json"];
 /** A watchdog's VM needs these before it can read the state. So does it the packages that they name. */
 const entryFiles = ["Pulumi.yaml", "Pulumi.yml", "Pulumi.json", ...manifests];
 /** What a program is made of or is likely to read. Its folder may also hold datasets and logs, which are not. */
@@ -43,12 +42,17 @@ export async function localProgram(config: Config, secrets: readonly string[]): 
   const workdirs = rolesOf(config).flatMap(({ workdir }) =>
     workdir ? `${relative(root, resolve(root, workdir.replace(/^~(?=\/|$)/, homedir())))}/` : [],
   );
+  const needed = neededFiles(root);
+  // Where the project is itself a job's folder, the rest of it is the job's, unless something else may read it.
+  const isJobFolder = workdirs.some((workdir) => /^(\/|(\.\.\/)+)$/.test(workdir));
+  const isNeededEnough = isJobFolder && !config.watchdog.notify && importsOnlyFleet(mainOf(root).text);
   const wants = (path: string): boolean =>
+    (!isNeededEnough || needed.some((each) => each.startsWith(path))) &&
     !notProgram.test(path) &&
     !workdirs.some((workdir) => path.startsWith(workdir)) &&
     (path.endsWith("/") || programFile.test(path)) &&
     isReadable(join(root, path));
-  const filter = { ...filterOf(secrets), wants };
+  const filter = { ...filterOf(secrets), wants, isProjectFile: undefined };
   const small = shippableIn(root, filter).filter(({ bytes }) => bytes <= largestBytes);
   // The shallowest first, in case there are too many.
   const first = sortBy(small, ({ path }) => [path.split("/").length]).slice(0, mostFiles);
@@ -59,7 +63,6 @@ export async function localProgram(config: Config, secrets: readonly string[]): 
   };
   const open = first.filter((file) => file.kind === "link" || !mentionsSecret(file));
 
-  const needed = neededFiles(root);
   const packages = needed.filter((path) => path.endsWith(".tgz"));
   const files = filesAt(root, [...open.map(({ path }) => path), ...entryFiles, ...packages]);
   const privateFiles: Record<string, string> = {};
@@ -71,6 +74,12 @@ export async function localProgram(config: Config, secrets: readonly string[]): 
     privateFiles[path] = readFileSync(join(root, path), "base64");
   }
   return { id: await hashFiles(root, files), files, privateFiles };
+}
+
+/** Such a program has no way to read a file. */
+function importsOnlyFleet(text: string): boolean {
+  const imported = [...text.matchAll(/\b(?:from|import|require)\s*\(?\s*["'`]([^"'`]*)/g)];
+  return imported.length > 0 && imported.every(([, name]) => name === "tpu-fleet");
 }
 
 function isReadable(path: string): boolean {

@@ -7,9 +7,9 @@ export function registerInit(program: Command): void {
   program
     .command("init")
     .description("Start a project: write its files, install its packages and create its stack.")
-    .argument("[dir]", "a folder, new or not; no file in it is overwritten", ".")
+    .argument("[dir]", "your repository, or a new folder; no file in it is overwritten", ".")
     .option("-s, --stack <name>", "the stack to create", "dev")
-    .addHelpText("after", "\nExample:\n  tpu-fleet init my-fleet")
+    .addHelpText("after", "\nExamples:\n  tpu-fleet init .\n  tpu-fleet init my-fleet")
     .action((dir: string, { stack }: { stack: string }) => init(dir, stack));
 }
 
@@ -24,14 +24,14 @@ async function init(dir: string, stack: string): Promise<void> {
   const folder = resolve(dir);
   const elsewhere = folder !== process.cwd();
   const project = projectFromEnvironment();
-  const installStep = scaffold(folder, stack, project);
+  const leftToDo = scaffold(folder, stack, project);
   process.chdir(folder);
 
   const lacks = await preflight(project, stack);
   for (const { fatal, message } of lacks) console.error(`${fatal ? "missing" : "warning"}: ${message}`);
-  const steps = [elsewhere && `cd ${quote(dir)}`, installStep, await createStack(stack)];
+  const steps = [elsewhere && `cd ${quote(dir)}`, ...leftToDo, await createStack(stack)];
   const mend = lacks.some(({ fatal }) => fatal) ? "see to what is missing, and " : "";
-  const edit = project ? "your TPUs and your job" : "your Google Cloud project, your TPUs and your job";
+  const edit = project ? "your TPUs and your command" : "your Google Cloud project, your TPUs and your command";
   console.log(`\nNow ${mend}put ${edit} in ${resolve(`Pulumi.${stack}.yaml`)}. Then run:`);
   for (const step of steps) if (step) console.log(`  ${step}`);
   console.log("  npx tpu-fleet bootstrap --confirm        # once: buckets, accounts and firewall rules");

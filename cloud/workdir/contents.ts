@@ -60,7 +60,12 @@ export interface Contents {
   readonly commit?: string;
 }
 
-export type Filter = Scope & Credentials & { /** Patterns, as in .gitignore. */ readonly ignored?: readonly string[] };
+export interface Filter extends Scope, Credentials {
+  /** Patterns, as in .gitignore. */
+  readonly ignored?: readonly string[];
+  /** Of a file's real path. The Pulumi project's own files are no job's code. */
+  readonly isProjectFile?: (file: string) => boolean;
+}
 
 interface Judged extends Entry {
   readonly remark?: Remark;
@@ -69,7 +74,7 @@ interface Judged extends Entry {
 }
 
 /** What `fetch` and `report` have written is never code, whatever git says. */
-function codeTest(root: string, { ignored = [], wants }: Filter): (path: string) => boolean {
+function codeTest(root: string, { ignored = [], wants, isProjectFile }: Filter): (path: string) => boolean {
   const patterns = ignore({ ignorecase: false }).add(ignored);
   const isFetched: (folder: string) => boolean = once(
     (folder) => folder !== "." && (existsSync(join(root, folder, fetchedMark)) || isFetched(dirname(folder))),
@@ -79,7 +84,11 @@ function codeTest(root: string, { ignored = [], wants }: Filter): (path: string)
     return kind === "file" && bytes <= largestState && readFileSync(join(root, path), "latin1").startsWith(reportMark);
   };
   return (path) =>
-    wants?.(path) !== false && !patterns.ignores(path) && !isFetched(dirname(`${path}x`)) && !isReport(path);
+    wants?.(path) !== false &&
+    !isProjectFile?.(join(root, path)) &&
+    !patterns.ignores(path) &&
+    !isFetched(dirname(`${path}x`)) &&
+    !isReport(path);
 }
 
 function judge(root: string, filter: Filter): Judged[] {

@@ -20,6 +20,10 @@ const listed = (folder: string, ...args: string[]): string[] =>
     ?.split("\0")
     .slice(0, -1) ?? [];
 
+/** Those of these files that are not tracked, and that `git add` would pass over. */
+export const ignoredOf = (folder: string, files: readonly string[]): string[] =>
+  listed(folder, "--others", "--ignored", "--exclude-standard", "--", ...files);
+
 export function isInRepository(folder: string): boolean {
   return existsSync(join(folder, ".git")) || (folder !== dirname(folder) && isInRepository(dirname(folder)));
 }

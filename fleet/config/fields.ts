@@ -10,13 +10,18 @@ class Fix {
 
 type Scalar = string | number | boolean;
 
+/** What editors are told of a value, in JSON Schema's words. `choices` may be typed in any case. */
+type Hint = z.core.JSONSchema.BaseSchema & { readonly choices?: readonly string[] };
+
 /** A single value, read from its text. */
 function scalar<Out, In extends Scalar = string>(
   expected: string,
   read: (typed: string) => Out | Fix | undefined,
+  hint: Hint = {},
 ): z.ZodType<Out, In> {
   const isScalar = (value: unknown): boolean => ["string", "number", "boolean"].includes(typeof value);
-  return z.custom<In>(isScalar, `use ${expected}`).transform((value, context) => {
+  const given = z.custom<In>(isScalar, `use ${expected}`).meta({ ...hint, expected });
+  return given.transform((value, context) => {
     const result = read(String(value));
     if (result !== undefined && !(result instanceof Fix)) return result;
     context.addIssue({ code: "custom", message: result instanceof Fix ? result.text : `use ${expected}` });
@@ -46,22 +51,31 @@ export const url = matching(/^https?:\/\/[^\s/]\S*$/, "a URL that begins with ht
 );
 
 export function whole(least: number, most: number): z.ZodType<number, number | string> {
-  return scalar(`a whole number from ${least} to ${most}`, (typed) => {
-    const number = /^\s*\d/.test(typed) ? Number(typed.replace(/[_,](?=\d{3})/g, "")) : Number.NaN;
-    return Number.isInteger(number) && number >= least && number <= most ? number : undefined;
-  });
+  return scalar(
+    `a whole number from ${least} to ${most}`,
+    (typed) => {
+      const number = /^\s*\d/.test(typed) ? Number(typed.replace(/[_,](?=\d{3})/g, "")) : Number.NaN;
+      return Number.isInteger(number) && number >= least && number <= most ? number : undefined;
+    },
+    { type: ["integer", "string"], minimum: least, maximum: most, pattern: "^\\s*\\d" },
+  );
 }
 
-export const flag = scalar<boolean, boolean | string>("true or false", (typed) => {
-  if (/^(true|yes|on)$/i.test(typed.trim())) return true;
-  return /^(false|no|off)$/i.test(typed.trim()) ? false : undefined;
-});
+export const flag = scalar<boolean, boolean | string>(
+  "true or false",
+  (typed) => {
+    if (/^(true|yes|on)$/i.test(typed.trim())) return true;
+    return /^(false|no|off)$/i.test(typed.trim()) ? false : undefined;
+  },
+  { type: ["boolean", "string"], choices: ["true", "yes", "on", "false", "no", "off"] },
+);
 
 export function oneOf<const T extends string>(choices: readonly T[]): z.ZodType<T, string> {
   const plain = (text: string): string => text.toLowerCase().replace(/[-_ ]/g, "");
   return scalar(
     `one of ${choices.join(", ")}`,
     (typed) => choices.find((choice) => plain(choice) === plain(typed)) ?? new Fix(suggest(typed, choices)),
+    { type: ["string"], choices },
   );
 }
 
@@ -73,11 +87,15 @@ export function readDuration(typed: string): number | undefined {
 }
 
 export function duration(leastMs: number): z.ZodType<number, string | number> {
-  return scalar("a duration such as 90s, 5m or 1.5h", (typed) => {
-    const ms = readDuration(typed);
-    if (ms === undefined || (ms >= leastMs && ms <= 7 * 86_400_000)) return ms;
-    return new Fix(`use a duration from ${leastMs}ms to 7d`);
-  });
+  return scalar(
+    "a duration such as 90s, 5m or 1.5h",
+    (typed) => {
+      const ms = readDuration(typed);
+      if (ms === undefined || (ms >= leastMs && ms <= 7 * 86_400_000)) return ms;
+      return new Fix(`use a duration from ${leastMs}ms to 7d`);
+    },
+    { type: ["number", "string"], pattern: "^\\s*[\\d.]" },
+  );
 }
 
 export const share = scalar<number, string | number>("a percentage from 0% to 100%", (typed) => {
@@ -109,20 +127,28 @@ export function readDayOrMoment(typed: string): string | undefined {
   return Number.isNaN(at) ? undefined : new Date(at).toISOString().replace(".000", "");
 }
 
-export const zone = scalar<string>("a zone such as us-central2-b", (typed) => {
-  const name = typed.trim().toLowerCase();
-  if (/^[a-z]+-[a-z]+\d+$/.test(name)) return new Fix(`that is a region: name one of its zones, such as ${name}-a`);
-  return /^[a-z]+-[a-z]+\d+-[a-z][a-z0-9]*$/.test(name) ? name : undefined;
-});
+export const zone = scalar<string>(
+  "a zone such as us-central2-b",
+  (typed) => {
+    const name = typed.trim().toLowerCase();
+    if (/^[a-z]+-[a-z]+\d+$/.test(name)) return new Fix(`that is a region: name one of its zones, such as ${name}-a`);
+    return /^[a-z]+-[a-z]+\d+-[a-z][a-z0-9]*$/.test(name) ? name : undefined;
+  },
+  { type: ["string"] },
+);
 
-export const accelerator = scalar("an accelerator type such as v4-8", (typed) => {
-  const found = findAccelerator(typed);
-  if (found) return found;
-  const name = apiSpelling(typed);
-  const kin = accelerators.filter(({ family }) => name.split("-")[0] === family);
-  const types = (kin.length > 0 ? kin : accelerators).map(({ type }) => type);
-  return new Fix(suggest(name, types));
-});
+export const accelerator = scalar(
+  "an accelerator type such as v4-8",
+  (typed) => {
+    const found = findAccelerator(typed);
+    if (found) return found;
+    const name = apiSpelling(typed);
+    const kin = accelerators.filter(({ family }) => name.split("-")[0] === family);
+    const types = (kin.length > 0 ? kin : accelerators).map(({ type }) => type);
+    return new Fix(suggest(name, types));
+  },
+  { type: ["string"], examples: accelerators.map(({ type }) => type) },
+);
 
 /** `5` or `5-10`, as its two ends. */
 export const numberRun = scalar<[number, number], string | number>("a slice number, or a run such as 5-10", (typed) => {
