@@ -101,8 +101,11 @@ function neededFiles(root: string): string[] {
     );
     return path && !neverShipped.test(path) && !/^\.\.\/|(^|\/)node_modules\//.test(path) ? [path] : [];
   };
+  const main = mainOf(root);
   const loaded = new Set(
-    [".", "Pulumi.yaml", "Pulumi.yml", "Pulumi.json", "package.json"].flatMap((name) => found("", name)),
+    [main.text ? main.path : ".", "Pulumi.yaml", "Pulumi.yml", "Pulumi.json", "package.json"].flatMap((name) =>
+      found("", name),
+    ),
   );
   const named = new Set(found("", "tsconfig.json"));
   for (const path of loaded) {

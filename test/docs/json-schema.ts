@@ -34,6 +34,9 @@ const map = (keys: object) => ({
 function shapeOf(schema) {
   const { def } = schema;
   if (def.type === "custom") return scalar(schema.meta());
+  // A choice that is respelt first, as a family is, has more spellings than its list shows.
+  const respelt = def.in?.def.type === "transform" && def.out.def.in?.meta()?.choices;
+  if (respelt) return scalar({ type: ["string"], examples: respelt });
   if (def.type === "pipe") return shapeOf(def.in.def.type === "transform" ? def.out : def.in);
   if (def.type === "object")
     return map({ properties: { ...keysOf(def.shape), ...secure }, additionalProperties: false });

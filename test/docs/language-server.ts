@@ -13,7 +13,8 @@ export async function startLanguageServer() {
   const settings = { yaml: { schemaStore: { enable: false }, kubernetesCRDStore: { enable: false }, validate: true } };
 
   server.on("message", ({ id, method, params, result }) => {
-    if (method === "workspace/configuration") send({ id, result: params.items.map(({ section }) => settings[section] ?? {}) });
+    if (method === "workspace/configuration")
+      send({ id, result: params.items.map(({ section }) => settings[section] ?? {}) });
     else if (method === "textDocument/publishDiagnostics") waiting.get(params.uri)?.(params.diagnostics);
     else if (!method) waiting.get(id)?.(result);
     else if (id !== undefined) send({ id, result: null });
@@ -23,7 +24,11 @@ export async function startLanguageServer() {
     send({ id: ++lastId, method, params });
     return answerTo(lastId);
   };
-  await ask("initialize", { processId: process.pid, rootUri: null, capabilities: { workspace: { configuration: true } } });
+  await ask("initialize", {
+    processId: process.pid,
+    rootUri: null,
+    capabilities: { workspace: { configuration: true } },
+  });
   send({ method: "initialized", params: {} });
 
   /** Opens a file with this text, in which `‸` may mark the cursor. */

@@ -1,4 +1,4 @@
-import { mkdirSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Project } from "../support/project.ts";
@@ -11,10 +11,13 @@ test("the README's first job runs on every host of its pod, and ends with its re
   const [config] = blocksOf("README.md", "yaml");
   const project = await Project.create(world, {}, "dev");
   // Nothing is downloaded: this uv makes a .venv whose Python is bash. The tests in test/examples run the real one.
-  project.write("Pulumi.dev.yaml", config.replace(/python3 -m venv .* install uv/, "install -D uv ~/uv/bin/uv"));
-  mkdirSync(join(project.dir, "src"));
-  project.write("src/uv", "#!/bin/sh\nmkdir -p .venv/bin && ln -sf /bin/bash .venv/bin/python3\n");
-  project.write("src/train.py", 'echo "$JAX_COORDINATOR_ADDRESS" "$@"; [ $FLEET_RANK != 0 ] || echo 0.5 >result.json');
+  project.write("Pulumi.dev.yaml", config.replace(/python3 -m pip install .*/, "install -D uv ~/.uv/bin/uv"));
+  for (const name of ["uv.lock", "pyproject.toml"]) project.write(name, "");
+  project.write(
+    "uv",
+    "#!/bin/sh\nmkdir -p .venv/bin .venv/lib/python/site-packages && ln -sf /bin/bash .venv/bin/python3\n",
+  );
+  project.write("train.py", 'echo "$JAX_COORDINATOR_ADDRESS" "$@"; [ $FLEET_RANK != 0 ] || echo 0.5 >result.json');
   await typeIn(project, blocksOf("README.md", "sh")[1]);
 
   const read = (name: string) => readFileSync(join(project.dir, "results/llm.train.0", name), "utf8");

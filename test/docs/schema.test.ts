@@ -39,7 +39,11 @@ test("the file that init points editors to is the schema's", async () => {
 
 test("no config in the templates, the examples or the manual has a problem", async () => {
   const examples = readdirSync("examples", { recursive: true }).filter((path) => /Pulumi\..*\.yaml$/.test(path));
-  const files = ["Pulumi.prod.yaml", "test/fixtures/0.2.0/Pulumi.test.yaml", ...examples.map((path) => `examples/${path}`)];
+  const files = [
+    "Pulumi.prod.yaml",
+    "test/fixtures/0.2.0/Pulumi.test.yaml",
+    ...examples.map((path) => `examples/${path}`),
+  ];
   const pages = ["README.md", ...readdirSync("docs").flatMap((name) => (name.endsWith(".md") ? `docs/${name}` : []))];
   const blocks = pages
     .flatMap((page) => blocksOf(page, "yaml"))

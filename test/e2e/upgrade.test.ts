@@ -171,6 +171,7 @@ describe("the migration", () => {
       return { repacked, lostSpellings };
     };
     expect(await notes("0.2.0")).toEqual({});
+    expect((await migrated("0.2.0", { order: { snapshots } })).desired.inherited).toEqual({ [snapshot.object]: "" });
     expect(await notes("0.2.0", { oldRules: { "d/serve": "all", "d/train": "files" }, misread: ["X"] })).toEqual({
       repacked: { "d/train": { from: "old.tar.gz" } },
       lostSpellings: true,
