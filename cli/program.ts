@@ -1,4 +1,7 @@
-import { Command } from "commander";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { Command, InvalidArgumentError } from "commander";
+import { packageRoot } from "../host/package-root.ts";
 import { registerCp } from "./cp/command.ts";
 import { registerDemo } from "./demo/command.ts";
 import { registerDown } from "./down/command.ts";
@@ -20,9 +23,30 @@ import { registerUp } from "./up/command.ts";
 import { registerWait } from "./wait/command.ts";
 import { registerWatch } from "./watch/command.ts";
 
+/** As git does: at once, so that a second -C starts from the first. */
+function enter(folder: string): string {
+  try {
+    process.chdir(folder);
+  } catch (error) {
+    const isDenied = (error as NodeJS.ErrnoException).code === "EACCES";
+    throw new InvalidArgumentError(
+      `${isDenied ? "You may not enter it" : "There is no such folder"}, from ${process.cwd()}.`,
+    );
+  }
+  process.env.PWD = process.cwd();
+  return folder;
+}
+
 export const program = new Command("tpu-fleet")
   .description("Keep a fleet of Cloud TPU VMs and pods working.")
-  .configureHelp({ subcommandTerm: (command) => command.name() })
+  .version(
+    JSON.parse(readFileSync(join(packageRoot, "package.json"), "utf8")).version,
+    "--version",
+    "print the version",
+  )
+  .option("-C <dir>", "act as if started in that folder", enter)
+  .exitOverride()
+  .configureHelp({ subcommandTerm: (command) => command.name(), showGlobalOptions: true })
   .showHelpAfterError("(add --help for usage and examples)")
   .addHelpText(
     "after",

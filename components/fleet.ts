@@ -11,6 +11,7 @@ import { ownerOf } from "../fleet/cloud.ts";
 import type { ConfigInput } from "../fleet/config/schema.ts";
 import { UserError } from "../fleet/errors.ts";
 import { desiredDigest, newLedger } from "../fleet/ledger.ts";
+import { outlineOf } from "../fleet/plan/outline.ts";
 import { type FleetSummary, summarize } from "../fleet/plan/summary.ts";
 import type { FleetHost, FleetOutputs, FleetSlice } from "../fleet/published.ts";
 import { mask, secretsOf } from "../fleet/secrets.ts";
@@ -142,6 +143,7 @@ async function declareFleet(fleet: Fleet, { transform, ...inputs }: FleetArgs, r
     runProgram({ ...ports, run, resources, state, ledger, desired, wishes: shipment.wishes }),
   );
   const { failures, isSettled, ...applied } = await running.catch(rethrowMasked).finally(() => hosts.close());
-  writeResult({ outcome: "applied", failures, isSettled, edit: desiredDigest(desired) });
+  const plan = run.kind === "repair" ? undefined : outlineOf(applied.plan);
+  writeResult({ outcome: "applied", failures, isSettled, plan, edit: desiredDigest(desired) });
   return applied;
 }

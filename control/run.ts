@@ -1,6 +1,7 @@
 // What the program is told of the run that it is in, and what comes of a run.
 import { z } from "zod";
 import type { Desired } from "../fleet/ledger.ts";
+import { outlineSchema } from "../fleet/plan/outline.ts";
 import { withoutSecrets } from "../fleet/secrets.ts";
 import type { Reason } from "../fleet/shortage.ts";
 
@@ -53,6 +54,8 @@ export const programResultSchema = z.object({
   edit: z.string().optional(),
   /** It has left nothing to wait for. */
   isSettled: z.boolean().optional(),
+  /** Absent in a repair. */
+  plan: outlineSchema.optional(),
 });
 export type ProgramResult = z.infer<typeof programResultSchema>;
 
@@ -75,6 +78,7 @@ export interface RunResult {
   readonly failures: readonly RunFailure[];
   readonly edit?: ProgramResult["edit"];
   readonly isSettled?: boolean;
+  readonly plan?: ProgramResult["plan"];
 }
 
 /** An error that is neither a shortage, which another zone or time may cure, nor a host's, which a repair sees to. */

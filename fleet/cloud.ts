@@ -119,7 +119,8 @@ export const isDead = ({ phase }: Build): boolean => phase === "dead" || phase =
 /** It will never work, and holds quota until it is deleted. */
 export const isSpent = (build: Build): boolean => isDead(build) || build.phase === "broken";
 
-export const isSpot = ({ capacity }: Build): boolean => capacity === "spot" || capacity === "preemptible";
+export const isSpot = ({ capacity }: Pick<Build, "capacity">): boolean =>
+  capacity === "spot" || capacity === "preemptible";
 
 /** Google refuses to delete what is on its way from one state to another. */
 export const isChanging = ({ phase }: Build): boolean =>

@@ -8,7 +8,7 @@ import type { Files } from "../cloud/storage/files.ts";
 import type { Store } from "../control/ports.ts";
 import { parseJson } from "../fleet/collections.ts";
 import { findBackend } from "./location.ts";
-import { hasEnded, type Lock, lockSchema, notePlainRun, notesFolder } from "./lock-notes.ts";
+import { type Lock, lockSchema, notePlainRun, notesFolder, readNotes } from "./lock-notes.ts";
 import { askPulumi, runPulumi } from "./pulumi.ts";
 import { backendFolder, storeBesideState } from "./store.ts";
 
@@ -71,17 +71,22 @@ export class Backend {
     return stamp || String(Math.floor(Date.now() / 30_000));
   }
 
-  /** Who holds the stack's lock, if anyone. A lock whose holder is provably dead is removed on the way. */
   async lockHolder(): Promise<string | undefined> {
+    return (await this.heldLock())?.holder;
+  }
+
+  /** Who holds the stack's lock, if anyone. A lock whose holder is provably dead is removed on the way. */
+  async heldLock(): Promise<{ holder: string; since?: number; run?: string } | undefined> {
     if (this.remote?.isHosted) {
       const stacks = stacksSchema.parse(JSON.parse(await askPulumi(["stack", "ls", "--json"])));
       const busy = stacks.some((each) => each.updateInProgress && basename(each.name) === basename(this.path));
-      return busy ? "another update" : undefined;
+      return busy ? { holder: "another update" } : undefined;
     }
     for (const { name, lock } of await this.locks()) {
-      if (!lock) return "a run that is just starting or ending";
-      if (!this.files || !(await hasEnded(this.files, this.path, lock)))
-        return `${lock.username}@${lock.hostname} (pid ${lock.pid})`;
+      if (!lock || !this.files) return { holder: "a run that is just starting or ending" };
+      const { hasEnded, run } = await readNotes(this.files, this.path, lock);
+      const holder = `${lock.username}@${lock.hostname} (pid ${lock.pid})`;
+      if (!hasEnded) return { holder, since: Date.parse(lock.timestamp), run };
       // Not `pulumi cancel`, which would also remove a lock that someone has taken since.
       await this.files.remove(name);
       await this.files.remove(`${name}.attrs`);

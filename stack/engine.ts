@@ -95,7 +95,7 @@ export class PulumiEngine implements Engine {
   }
 
   /** Finding it can take a run of pulumi, which many commands can do without. */
-  private async backend(): Promise<Backend> {
+  async backend(): Promise<Backend> {
     this.opened ??= await Backend.open(this.state.pulumiProject ?? "", this.stack, this.google);
     return this.opened;
   }

@@ -7,18 +7,30 @@ import { locate } from "../fleet/layout.ts";
 import { types } from "./resources.ts";
 
 export interface Listeners {
-  readonly onMessage?: (text: string) => void;
-  readonly onStep?: (step: { type: string; op: string }) => void;
+  readonly onMessage?: (text: string, isWarning?: boolean) => void;
+  /** A step has begun, or in a preview has been planned. */
+  readonly onBegin?: (step: Step) => void;
+  /** A step has succeeded. */
+  readonly onStep?: (step: Step) => void;
 }
 
 const diagnosticSchema = z.object({ urn: z.string().default(""), message: z.string(), severity: z.string() });
 const stateSchema = z.object({ custom: z.boolean().optional() }).nullish();
 const stepSchema = z
   .object({
-    metadata: z.object({ urn: z.string(), type: z.string(), op: z.string(), old: stateSchema, new: stateSchema }),
+    metadata: z.object({
+      urn: z.string(),
+      type: z.string(),
+      op: z.string(),
+      diffs: z.array(z.string()).nullish(),
+      old: stateSchema,
+      new: stateSchema,
+    }),
   })
   .transform(({ metadata }) => metadata);
+export type Step = z.infer<typeof stepSchema>;
 const eventSchema = z.object({
+  policyEvent: z.object({ policyName: z.string(), message: z.string() }).optional(),
   diagnosticEvent: diagnosticSchema.optional(),
   resourcePreEvent: stepSchema.optional(),
   resOutputsEvent: stepSchema.optional(),
@@ -29,7 +41,7 @@ const mostErrors = 20_000;
 /** An engine that has more steps to take begins the next well within this time. */
 const quietMs = 5000;
 /** The engine's last words add nothing to the errors before them. */
-const summaryWords = /^update (failed|canceled)$/;
+const summaryWords = /^(update|preview) (failed|canceled)$/;
 /** How the provider says that it has stopped waiting, or could not read back what it made. */
 const slowWords = /timeout while waiting for state to become 'done|deadline exceeded|reading or editing TpuV2Vm/i;
 
@@ -76,6 +88,9 @@ export class RunEvents {
     const event = parseJson(eventSchema.parse, line) ?? {};
     const { diagnosticEvent: said, resourcePreEvent: begun, resOutputsEvent: done, resOpFailedEvent: failed } = event;
     if (said) this.hear(said);
+    if (event.policyEvent)
+      this.listeners.onMessage?.(`policy ${event.policyEvent.policyName}: ${event.policyEvent.message.trim()}`, true);
+    if (begun) this.listeners.onBegin?.(begun);
     // A component's step has no end of its own.
     if (begun && begun.op !== "same" && (begun.new ?? begun.old)?.custom) this.underWay.add(begun.urn);
     this.underWay.delete((done ?? failed)?.urn ?? "");
@@ -92,7 +107,8 @@ export class RunEvents {
       const message = plainly(said);
       if (!summaryWords.test(message) && this.errors.size < mostErrors)
         this.errors.set(`${urn} ${message}`, { urn, message });
-    } else if (severity !== "debug" && !urn.includes(types.remote)) this.listeners.onMessage?.(said.trimEnd());
+    } else if (severity !== "debug" && !urn.includes(types.remote))
+      this.listeners.onMessage?.(said.replace(/^warning: /, "").trimEnd(), severity === "warning");
   }
 }
 

@@ -37,11 +37,13 @@ const noteSchema = z.object({
   until: z.number(),
   /** The run is killed unless the note is rewritten, so an old note proves its end. */
   isRenewed: z.boolean(),
+  /** For people, such as "tpu-fleet up". */
+  purpose: z.string().optional(),
 });
 
-function noteOf(pid: number, from: number, until: number, isRenewed: boolean): string {
+function noteOf(pid: number, from: number, until: number, isRenewed: boolean, purpose?: string): string {
   const run = { hostname: hostname(), pid, machine: thisMachine(), birth: birthOf(pid) };
-  return JSON.stringify({ version: 1, ...run, from, until, isRenewed } satisfies z.infer<typeof noteSchema>);
+  return JSON.stringify({ version: 1, ...run, from, until, isRenewed, purpose } satisfies z.infer<typeof noteSchema>);
 }
 
 const runPrefix = (host: string, pid: number): string => `${notesFolder}/run.${encodeURIComponent(host)}.${pid}.`;
@@ -60,6 +62,7 @@ export async function keepNote(
   backendUrl: string | undefined,
   pid: number,
   from: number,
+  purpose: string,
   ended: AbortSignal,
 ): Promise<(() => Promise<void>) | undefined> {
   const { scheme, place } = await findBackend(backendUrl);
@@ -67,7 +70,10 @@ export async function keepNote(
   const folder = join(place, ".pulumi");
   const files =
     scheme === "gs" ? new Bucket(new Google(projectFromEnvironment() ?? "PROJECT"), folder) : new FolderStore(folder);
-  const [name, text] = [runPrefix(hostname(), pid) + randomUUID(), noteOf(pid, from, from + lockedWithinMs, true)];
+  const [name, text] = [
+    runPrefix(hostname(), pid) + randomUUID(),
+    noteOf(pid, from, from + lockedWithinMs, true, purpose),
+  ];
   const { runEndsAfterMs, renewEveryMs } = leaseTerms;
   const args = ["-e", guardScript, String(pid), String(Date.now() + runEndsAfterMs)];
   const guard = spawn(process.execPath, args, { detached: true, env: {}, stdio: ["pipe", "ignore", "ignore"] });
@@ -87,16 +93,22 @@ export function notePlainRun(files: Files, stackPath: string, { pid, timestamp }
   return files.put(plainName(stackPath), noteOf(pid, Date.parse(timestamp), Date.parse(timestamp), false));
 }
 
-/** True only on proof: a note fits the lock, and the run of every note that fits has ended. */
-export async function hasEnded(files: Files, stackPath: string, lock: Lock): Promise<boolean> {
+/** What the notes that fit the lock say of its run. It `hasEnded` only on proof: the run of every such note has. */
+export async function readNotes(
+  files: Files,
+  stackPath: string,
+  lock: Lock,
+): Promise<{ hasEnded: boolean; run?: string }> {
   const listed = await files.list(runPrefix(lock.hostname, lock.pid));
   const lockedAt = Date.parse(lock.timestamp);
   const runs = new Map<string, boolean>();
+  let run: string | undefined;
   for (const name of [plainName(stackPath), ...listed.map((file) => file.name)]) {
     const { text, ageMs = 0 } = (await files.get(name)) ?? {};
     const note = parseJson(noteSchema.parse, text);
     if (note?.pid !== lock.pid || note.hostname !== lock.hostname) continue;
     if (!(note.from <= lockedAt && lockedAt <= note.until)) continue;
+    run = note.purpose ?? (note.isRenewed ? "tpu-fleet command" : "plain pulumi command");
     // The last note of a run counts: the hook of a destroy of ours has also noted that run as plain.
     const hasGone = async (): Promise<boolean> => note.isRenewed && hasExpired(files, ageMs);
     runs.set(
@@ -104,7 +116,7 @@ export async function hasEnded(files: Files, stackPath: string, lock: Lock): Pro
       note.machine === thisMachine() ? !mayBeAlive(note.pid, note.birth) : await hasGone(),
     );
   }
-  return runs.size > 0 && [...runs.values()].every(Boolean);
+  return { hasEnded: runs.size > 0 && [...runs.values()].every(Boolean), run };
 }
 
 /** A folder tells ages by this machine's clock, which may be ahead of a shared mount's. A new file shows by how much. */

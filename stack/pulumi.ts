@@ -33,6 +33,7 @@ async function spawnNoted(args: readonly string[], options?: PulumiOptions): Pro
       options?.env?.PULUMI_BACKEND_URL,
       pid,
       from,
+      args.includes("--message") ? String(args[args.indexOf("--message") + 1]) : "tpu-fleet command",
       ended.signal,
     );
     if (!mayLeaveLock) await remove?.();

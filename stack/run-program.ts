@@ -51,9 +51,13 @@ export async function runUp(options: UpOptions): Promise<RunResult> {
   const state = await readState(stack);
   // A repair refreshes only its targets.
   const readable = options.targets ? undefined : await readableSlices(state);
-  if (readable && (await refreshSlices(stack, readable, signal))) return runOnce(options, true);
+  // Either way round a failed refresh writes the state, which a what-if must not do.
+  const isWhatIf = options.isPreview && options.run.kind === "up";
+  if (readable && isWhatIf)
+    options.onMessage?.("A zone cannot be read, which fails Pulumi's refresh. This preview does without one.", true);
+  if (readable && (isWhatIf || (await refreshSlices(stack, readable, signal)))) return runOnce(options, true);
   const { providerSettings = {} } = state;
-  if (!loginSettings.some((key) => key in providerSettings)) return first;
+  if (isWhatIf || !loginSettings.some((key) => key in providerSettings)) return first;
   const forgotten = await forgetStoredLogin(stack, await Backend.open(await projectName(), stack));
   return forgotten ? runOnce(options) : { outcome: "busy", failures: [] };
 }
@@ -99,23 +103,26 @@ async function runOnce(
     const { ok, killed, stderr } = await runPulumi(args, { ...how, onLine: (line) => events.take(line) });
     const { failures, refreshFailed } = events;
     if (!ok) endProcessesWith(runVariable, folder);
-    if (killed) await (await Backend.open(await projectName(), stack)).clearOwnLock({ held: events.began });
+    if (ok && stderr && options.isPreview) options.onMessage?.(stderr.replace(/^warning: /, ""), true);
+    // A preview takes no lock, so any lock is another's.
+    if (killed && !options.isPreview)
+      await (await Backend.open(await projectName(), stack)).clearOwnLock({ held: events.began });
     // Whatever slice it names, the run as a whole has failed, and under --continue-on-error Pulumi may exit 0.
     if (refreshFailed && !killed) {
       const why = failures[0]?.message ?? stderr.slice(-2000);
       const message = `Pulumi could not refresh the state: ${why}${loginHint(why)}`;
       return { outcome: "failed", failures: [{ kind: "run", message }], refreshFailed };
     }
-    const { outcome, edit, isSettled, failures: onHosts = [] } = (await readResult(folder)) ?? {};
+    const { outcome, edit, isSettled, plan, failures: onHosts = [] } = (await readResult(folder)) ?? {};
     if (events.wasOvertaken && !killed) return { outcome: "busy", edit, failures };
     if (ok && !outcome && run.kind === "repair" && failures.length === 0)
       return { outcome: "failed", failures: [{ kind: "run", message: "the program declares no Fleet" }] };
-    if (ok) return { outcome: "done", edit, isSettled, failures: [...failures, ...onHosts] };
+    if (ok) return { outcome: "done", edit, isSettled, plan, failures: [...failures, ...onHosts] };
     if (outcome === "needs-checkpoints" && !killed) return { outcome, failures: [] };
     if (killed || failures.length === 0)
       failures.push({ kind: "run", message: stderr.slice(-2000) || "pulumi was killed" });
     const isBusy = failures.some(({ message }) => lockedWords.test(message));
-    return { outcome: isBusy ? "busy" : "failed", edit, failures: [...failures, ...onHosts] };
+    return { outcome: isBusy ? "busy" : "failed", edit, plan, failures: [...failures, ...onHosts] };
   } finally {
     rmSync(folder, { recursive: true, force: true });
   }

@@ -13,8 +13,6 @@ export interface PulumiOptions {
   readonly onSpawn?: (pid: number) => void;
   /** Takes stdout, which is then not collected. */
   readonly onLine?: (line: string) => void;
-  /** Passes stdout through to ours. */
-  readonly show?: boolean;
   /** Kills it. */
   readonly signal?: AbortSignal;
   /** Asks it to end as Ctrl-C does, so that it saves the state and gives up the lock. */
@@ -32,7 +30,7 @@ export interface PulumiResult {
 const interruptMs = 60_000;
 
 export function spawnPulumi(args: readonly string[], options: PulumiOptions = {}): Promise<PulumiResult> {
-  const { deadlineMs = 120_000, onLine, show, signal, interrupt } = options;
+  const { deadlineMs = 120_000, onLine, signal, interrupt } = options;
   // A stale agent socket makes every remote Command fail, and ours never use the agent.
   const { SSH_AUTH_SOCK: _, ...inherited } = process.env;
   // Given a scheme, Pulumi looks up a host called "http".
@@ -40,17 +38,17 @@ export function spawnPulumi(args: readonly string[], options: PulumiOptions = {}
   const child = spawn("pulumi", [...args, "--non-interactive"], {
     cwd: options.cwd,
     env: { PULUMI_SKIP_UPDATE_CHECK: "true", ...inherited, ...options.env },
-    stdio: ["pipe", show ? "inherit" : "pipe", "pipe"],
+    stdio: "pipe",
   });
   if (child.pid) options.onSpawn?.(child.pid);
   const stdout: Buffer[] = [];
   let stderr = "";
-  if (onLine && child.stdout) createInterface({ input: child.stdout }).on("line", onLine);
-  else child.stdout?.on("data", (chunk: Buffer) => stdout.push(chunk));
-  child.stderr?.on("data", (chunk: Buffer) => {
+  if (onLine) createInterface({ input: child.stdout }).on("line", onLine);
+  else child.stdout.on("data", (chunk: Buffer) => stdout.push(chunk));
+  child.stderr.on("data", (chunk: Buffer) => {
     stderr = (stderr + chunk).slice(-20_000);
   });
-  child.stdin?.on("error", () => {}).end(options.stdin);
+  child.stdin.on("error", () => {}).end(options.stdin);
 
   const kill = (why: string): void => {
     stderr += `\npulumi ${args[0]} was ended: ${why}`;

@@ -13,7 +13,7 @@ import { readGiven } from "../../stack/setup-state.ts";
 import { type Kept, whatToKeep } from "./in-use.ts";
 import { leftToYou } from "./left-to-you.ts";
 import { checkRights } from "./rights.ts";
-import { SetupStack } from "./setup-stack.ts";
+import { type SetupFlags, SetupStack } from "./setup-stack.ts";
 import {
   identityOf,
   likelyStack,
@@ -24,7 +24,10 @@ import {
 } from "./stack-file.ts";
 import { findStateHome, isInUse, moveIn, type StateHome } from "./state-home.ts";
 
-export async function bootstrap(typed: string | undefined, confirmed: boolean): Promise<void> {
+export async function bootstrap(
+  typed: string | undefined,
+  { confirm: confirmed = false, verbose }: SetupFlags,
+): Promise<void> {
   const fleet = await identityOf(typed ?? (await likelyStack()));
   const config = readSetupConfig(fleet.stack);
   requireSecretsKey(fleet.stack);
@@ -45,14 +48,14 @@ export async function bootstrap(typed: string | undefined, confirmed: boolean): 
   };
 
   if (!confirmed) {
-    await new SetupStack(fleet, "Bootstrap", home.standing === "new" ? undefined : home.url).preview({ args });
+    await new SetupStack(fleet, "Bootstrap", home.standing === "new" ? undefined : home.url, verbose).preview({ args });
     await report(home);
     tell(`${file} would get:`, settings.map(settingLine));
     return console.error("Nothing was changed. To do this, run again with --confirm.");
   }
 
   if (home.standing === "new") await createStateBucket(google, home.bucket, args.region);
-  await new SetupStack(fleet, "Bootstrap", home.url).up({ args });
+  await new SetupStack(fleet, "Bootstrap", home.url, verbose).up({ args });
   writeSettings(fleet.stack, settings);
   const left = lackedSettings(readSetupConfig(fleet.stack), args).map(settingLine);
   const steps = staysBehind ? movingSteps(home) : await moveIn(home, fleet.stack);

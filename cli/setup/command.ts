@@ -1,5 +1,7 @@
 import type { Command } from "commander";
+import { verboseHelp } from "../shared/changes.ts";
 import { type StackOption, stackCommand } from "../shared/options.ts";
+import type { SetupFlags } from "./setup-stack.ts";
 
 export function registerBootstrap(program: Command): void {
   stackCommand(
@@ -10,7 +12,6 @@ export function registerBootstrap(program: Command): void {
     "tpu-fleet bootstrap --confirm",
   )
     .option("--confirm", "really do it")
-    .action(async ({ stack, confirm }: StackOption & { confirm?: boolean }) =>
-      (await import("./bootstrap.ts")).bootstrap(stack, Boolean(confirm)),
-    );
+    .option("--verbose", verboseHelp)
+    .action(async (flags: StackOption & SetupFlags) => (await import("./bootstrap.ts")).bootstrap(flags.stack, flags));
 }

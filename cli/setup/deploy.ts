@@ -36,7 +36,7 @@ import { readWatcher } from "../../stack/watcher.ts";
 import { openFleet } from "../shared/open-fleet.ts";
 import { withProgress } from "../shared/terminal.ts";
 import { checkRights } from "./rights.ts";
-import { SetupStack } from "./setup-stack.ts";
+import { type SetupFlags, SetupStack } from "./setup-stack.ts";
 import { identityOf, passphrase } from "./stack-file.ts";
 import { loggedInBucket } from "./state-home.ts";
 
@@ -44,7 +44,7 @@ import { loggedInBucket } from "./state-home.ts";
 const startsWithinMs = 20 * 60_000;
 const unconfirmed = "Nothing was changed. To do this, run again with --confirm.";
 
-export async function deploy(stack: string, confirmed: boolean): Promise<void> {
+export async function deploy(stack: string, { confirm: confirmed = false, verbose }: SetupFlags): Promise<void> {
   const backend = (await loggedInBucket())?.url;
   if (!backend)
     throw new UserError("A deployed watchdog needs Pulumi's state in a gs:// bucket. Run tpu-fleet bootstrap first.");
@@ -68,7 +68,7 @@ export async function deploy(stack: string, confirmed: boolean): Promise<void> {
   const id = await deploymentId(store, digest([machine, launch]));
   const deployment = { id, vm: watchdogName(name), zone: machine.zone, usdAMonth: usdAMonth(machine) };
   const program = { args: { project, name, ...machine, ...launch, deployment: id }, passphrase: passphrase() };
-  const watchdog = new SetupStack(fleet, "Watchdog", backend);
+  const watchdog = new SetupStack(fleet, "Watchdog", backend, verbose);
   const what = `${deployment.vm}, an ${machine.machineType} in ${machine.zone}, for about $${deployment.usdAMonth} a month`;
 
   if (!confirmed) {
@@ -135,12 +135,12 @@ async function awaitLease(store: Store, { id, vm, zone }: Deployment, project: s
 }
 
 /** Needs no fleet, so it works after `down`. It goes by what Google has, since a killed run leaves no record. */
-export async function remove(stack: string, confirmed: boolean): Promise<void> {
+export async function remove(stack: string, { confirm: confirmed = false, verbose }: SetupFlags): Promise<void> {
   const fleet = await identityOf(stack);
   const [name, google] = [setupName(fleet), new Google(fleet.project)];
   const vm = watchdogName(name);
   const backend = (await loggedInBucket())?.url;
-  const watchdog = new SetupStack(fleet, "Watchdog", backend);
+  const watchdog = new SetupStack(fleet, "Watchdog", backend, verbose);
   // The stack itself may have been removed, or renamed.
   const launchName = await launchNameOf(fleet.pulumiProject, stack).catch(() => fleet.stack);
   const store = await openStore(fleet.pulumiProject, launchName, google);

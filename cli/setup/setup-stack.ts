@@ -4,7 +4,6 @@ import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
-import { stripVTControlCharacters } from "node:util";
 import { stringify } from "yaml";
 import { z } from "zod";
 import { Google } from "../../cloud/google.ts";
@@ -16,10 +15,14 @@ import type { FleetIdentity } from "../../fleet/setup/names.ts";
 import { isCheckout, packageRoot } from "../../host/package-root.ts";
 import { Backend } from "../../stack/backend.ts";
 import { configFiles } from "../../stack/config-files.ts";
+import { RunEvents } from "../../stack/events.ts";
 import { projectRoot } from "../../stack/project.ts";
 import { askPulumi, runPulumi } from "../../stack/pulumi.ts";
 import type { PulumiOptions } from "../../stack/spawn.ts";
+import { Changes } from "../shared/changes.ts";
+import { withProgress } from "../shared/terminal.ts";
 import { reclaim } from "./leftovers.ts";
+import { summaryOf } from "./summary.ts";
 
 const runDeadlineMs = 30 * 60_000;
 /** For a minute or two, parts of Google have not heard of a new account, or that an API has been enabled. */
@@ -32,6 +35,11 @@ export interface SetupProgram {
   readonly passphrase?: string;
 }
 
+export interface SetupFlags {
+  readonly confirm?: boolean;
+  readonly verbose?: boolean;
+}
+
 export async function stacksIn(options: PulumiOptions): Promise<string[]> {
   const listed = z.array(z.object({ name: z.string() }));
   return listed.parse(JSON.parse(await askPulumi(["stack", "ls", "--json"], options))).map(({ name }) => name);
@@ -40,13 +48,16 @@ export async function stacksIn(options: PulumiOptions): Promise<string[]> {
 export class SetupStack {
   private readonly name: string;
   private readonly google: Google;
+  private readonly changes: Changes;
 
   constructor(
     private readonly fleet: FleetIdentity,
     private readonly component: "Bootstrap" | "Watchdog",
     /** Undefined if the state's bucket is yet to be made, which allows only a preview. */
     private readonly backend: string | undefined,
+    verbose?: boolean,
   ) {
+    this.changes = new Changes(verbose);
     this.name = `${fleet.stack}-${component.toLowerCase()}`;
     this.google = new Google(fleet.project);
   }
@@ -62,6 +73,7 @@ export class SetupStack {
       const options = exists ? real : { ...real, env: { ...real.env, PULUMI_BACKEND_URL: `file://${real.cwd}` } };
       if (!exists) await this.create(options);
       await this.run(["preview", "--refresh"], options);
+      console.log(summaryOf(this.changes.all, false));
     });
   }
 
@@ -70,11 +82,14 @@ export class SetupStack {
     let failure: unknown;
     for await (const _ of tries(systemClock, tooNewPatience)) {
       try {
-        return await this.inProject(program, (options) => this.upOnce(options));
+        await this.inProject(program, (options) => this.upOnce(options));
+        return console.log(summaryOf(this.changes.all, true));
       } catch (error) {
         if (!(error instanceof UserError && tooNewWords.test(error.message))) throw error;
         failure = error;
-        console.error("Google can take minutes to know of a new account or API.");
+        console.error(
+          `${tooNewWords.exec(error.message)?.[0]}: Google can take minutes to know of a new account or API.`,
+        );
       }
     }
     throw failure;
@@ -83,7 +98,8 @@ export class SetupStack {
   async destroy(confirmed: boolean): Promise<void> {
     if (confirmed) await this.requireUnlocked();
     const how = confirmed ? ["--yes", "--skip-preview", "--remove"] : ["--preview-only"];
-    return this.inProject(undefined, (options) => this.run(["destroy", "--refresh", ...how], options));
+    await this.inProject(undefined, (options) => this.run(["destroy", "--refresh", ...how], options));
+    console.log(summaryOf(this.changes.all, confirmed));
   }
 
   private async upOnce(options: PulumiOptions): Promise<void> {
@@ -126,22 +142,22 @@ export class SetupStack {
   }
 
   private async run(args: readonly string[], options: PulumiOptions): Promise<void> {
-    const colour = process.stdout.isTTY && !process.env.NO_COLOR ? "always" : "never";
-    const flags = ["--stack", this.name, "--suppress-progress", "--suppress-outputs", `--color=${colour}`];
-    const errors = new Set<string>();
-    const onLine = (line: string): void => {
-      console.log(line);
-      // Pulumi puts a resource's errors on stdout, and the provider lists its own under a heading.
-      const said = /^\s+(?:error:|\*) +(.+)/.exec(stripVTControlCharacters(line))?.[1];
-      if (said && !/^(\d+ errors? occurred|(update|preview) failed|sdk-v2\/)/.test(said)) errors.add(said);
+    const onMessage = (text: string, isWarning?: boolean): void => console.error(isWarning ? `warning: ${text}` : text);
+    const events = new RunEvents({ onMessage, onBegin: this.changes.onBegin });
+    const how = {
+      env: { ...options.env, PULUMI_ENABLE_STREAMING_JSON_PREVIEW: "true" },
+      onLine: (line: string) => events.take(line),
+      deadlineMs: runDeadlineMs,
     };
     // Ctrl-C reaches Pulumi too, which needs its folder and its pipes to stop cleanly.
     const stay = (): void => {};
     process.on("SIGINT", stay);
-    const run = runPulumi([...args, ...flags], { ...options, onLine, deadlineMs: runDeadlineMs });
-    const { ok, stderr } = await run.finally(() => process.off("SIGINT", stay));
+    const run = runPulumi([...args, "--stack", this.name, "--json", "--color=never"], { ...options, ...how });
+    const shown = withProgress(run, () => `waiting for pulumi ${args[0]} of stack ${this.name}`);
+    const { ok, stderr } = await shown.finally(() => process.off("SIGINT", stay));
     if (ok) return;
-    const why = [...[...errors].slice(0, 10), stderr.replace(/^error: /, "")].filter(Boolean).join("\n");
+    const errors = events.failures.slice(0, 10).map(({ message }) => message);
+    const why = [...errors, stderr.replace(/^error: /, "")].filter(Boolean).join("\n");
     throw new UserError(
       `pulumi ${args[0]} of stack ${this.name} failed: ${why}\nPut that right and run this again, which is safe.`,
     );

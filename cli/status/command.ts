@@ -5,6 +5,7 @@ import { selectedStack } from "../../stack/pulumi.ts";
 import { readWatcher } from "../../stack/watcher.ts";
 import { lookOnce } from "../../watchdog/onlooker.ts";
 import type { Round } from "../../watchdog/types.ts";
+import type { LiveSession } from "../shared/connect.ts";
 import { converge } from "../shared/converge.ts";
 import { openFleet, openPinnedFleet } from "../shared/open-fleet.ts";
 import {
@@ -19,6 +20,7 @@ import { select, selectIn } from "../shared/selection.ts";
 import { isTerminal, paint, withProgress } from "../shared/terminal.ts";
 import type { Status } from "./format.ts";
 import { essenceOf, narrowed } from "./format.ts";
+import { readLock } from "./lock.ts";
 import { statusOf, withWatchdog } from "./status.ts";
 import { statusText } from "./text.ts";
 
@@ -63,7 +65,13 @@ async function lookAt(stack: string, selectors: readonly string[]): Promise<Stat
   // At every host, whichever are shown: the watchdog judges a slice by how the others fare.
   const looking = lookOnce(session, select(session.ledger, []).hosts, marginMs);
   const round = await withProgress(looking, () => "waiting for Google and the hosts");
-  return withWatchdog(narrowed(statusOf(round), selection), session.store, await readWatcher(session.store));
+  const status = await withLock(narrowed(statusOf(round), selection), session);
+  return withWatchdog(status, session.store, await readWatcher(session.store));
+}
+
+/** A look learns only who holds the lock. The rest is read when there is a holder. */
+async function withLock(status: Status, { engine }: LiveSession): Promise<Status> {
+  return status.lockedBy ? { ...status, ...(await readLock(await engine.backend()).catch(() => {})) } : status;
 }
 
 async function watch(selectors: readonly string[], { stack, json }: StatusFlags): Promise<void> {
@@ -76,7 +84,7 @@ async function watch(selectors: readonly string[], { stack, json }: StatusFlags)
   const until = async (round: Round): Promise<boolean> => {
     watcher = await readWatcher(session.store).catch(() => watcher);
     const selected = narrowed(statusOf(round), select(round.seen.ledger, selectors));
-    const status = await withWatchdog(selected, session.store, watcher);
+    const status = await withWatchdog(await withLock(selected, session), session.store, watcher);
     const essence = essenceOf(status);
     const dialling = frames < 3 && status.hosts.some(({ state }) => state === "unknown");
     if (redraws) redraw(textOf(status, true), frames === 0);

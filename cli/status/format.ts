@@ -62,6 +62,10 @@ export const statusSchema = z.object({
   /** Null unless this is the watchdog's view. */
   viewAgeSeconds: number.nullable(),
   lockedBy: text.nullable(),
+  lock: z
+    .object({ run: text.nullable(), since: text.nullable(), ageSeconds: number.nullable() })
+    .nullable()
+    .default(null),
   troubles: z.array(troubleRow),
   slices: z.array(sliceRow),
   hosts: z.array(hostRow),

@@ -33,6 +33,7 @@ export function statusOf(round: Round): Status {
     watchdog: null,
     viewAgeSeconds: null,
     lockedBy: lockHolder ? clean(lockHolder) : null,
+    lock: null,
     troubles: round.decision.troubles.map(({ kind, slice = null, replica = null, reason, next, since }) => {
       // One that this look has only just found may be much older.
       const known = since < round.at ? since : undefined;

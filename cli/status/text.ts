@@ -6,6 +6,7 @@ import { roleIdOf } from "../../fleet/roles.ts";
 import { foldNames, plural, span } from "../../fleet/text.ts";
 import { progressLines } from "../shared/progress.ts";
 import type { HostRow, ReplicaRow, SliceRow, Status, TroubleRow } from "./format.ts";
+import { lockLines } from "./lock.ts";
 
 export type Tone = "bold" | "dim" | "red" | "green" | "yellow";
 
@@ -197,12 +198,15 @@ function chunks<T>(items: readonly T[], size: number): T[][] {
   return Array.from({ length: Math.ceil(items.length / size) }, (_, i) => items.slice(i * size, (i + 1) * size));
 }
 
-function footer({ watchdog, watchdogPid, viewAgeSeconds, lockedBy, troubles }: Status, { paint }: Screen): string[] {
+function footer(
+  { watchdog, watchdogPid, viewAgeSeconds, lockedBy, lock, troubles }: Status,
+  { paint }: Screen,
+): string[] {
   const unwatched = "No watchdog runs. To have things put right: tpu-fleet watch";
   const where = watchdogPid ? `(pid ${watchdogPid})` : `on ${watchdog?.hostname}`;
   const age = viewAgeSeconds === null ? "" : ` This is its view from ${viewAgeSeconds}s ago.`;
   return [
-    ...(lockedBy ? [`Pulumi is changing the fleet, run by ${lockedBy}.`] : []),
+    ...lockLines({ lockedBy, lock }),
     watchdog
       ? paint("dim", `The ${watchdog.deployed ? "deployed " : ""}watchdog is running ${where}.${age}`)
       : paint(troubles.length > 0 ? "yellow" : "dim", unwatched),

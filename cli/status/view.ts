@@ -12,6 +12,7 @@ import type { Round } from "../../watchdog/types.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { rosterOf, rosterSchema, select } from "../shared/selection.ts";
 import { essenceOf, statusSchema } from "./format.ts";
+import { readLock } from "./lock.ts";
 import { statusOf, withWatchdog } from "./status.ts";
 
 const file = "view.json";
@@ -62,9 +63,10 @@ export async function readView(
   const store = await storeBesideState(google, project, stack);
   const watcher = store && (await readWatcher(store));
   if (!watcher) return undefined;
-  const [stored, stamp] = await Promise.all([store.get(file), (await Backend.open(project, stack, google)).stamp()]);
+  const backend = await Backend.open(project, stack, google);
+  const [stored, stamp, lock] = await Promise.all([store.get(file), backend.stamp(), readLock(backend)]);
   const view = parseJson(viewSchema.parse, stored?.text);
   if (!stored || view?.lease !== watcher.id || view.stamp !== stamp || stored.ageMs > oldestMs) return undefined;
   const viewAgeSeconds = Math.max(0, Math.round(stored.ageMs / 1000));
-  return { ...view, status: await withWatchdog({ ...view.status, viewAgeSeconds }, store, watcher) };
+  return { ...view, status: await withWatchdog({ ...view.status, ...lock, viewAgeSeconds }, store, watcher) };
 }

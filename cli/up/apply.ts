@@ -1,7 +1,7 @@
 // `tpu-fleet up --confirm`: the Pulumi run, and then whatever that has left for later.
 
 import type { Store } from "../../control/ports.ts";
-import { isFault, maskedResult, type RunFailure, type RunResult } from "../../control/run.ts";
+import { isFault, maskedResult, type RunResult } from "../../control/run.ts";
 import { UserError } from "../../fleet/errors.ts";
 import { desiredDigest, type Ledger } from "../../fleet/ledger.ts";
 import { once } from "../../fleet/memo.ts";
@@ -20,28 +20,31 @@ import { connectTo, type LiveSession } from "../shared/connect.ts";
 import { converge, onTheSide } from "../shared/converge.ts";
 import { openFleet } from "../shared/open-fleet.ts";
 import { interruption } from "../shared/options.ts";
+import { printJson } from "../shared/output.ts";
 import { watchdogNotices } from "../shared/watcher.ts";
+import { type Account, describeFailure } from "./account.ts";
 import { Follower } from "./follow.ts";
 import { preflightFirstRun } from "./preflight.ts";
 import { showHostProgress, showRunProgress } from "./progress.ts";
 
-type Options = Pick<ApplyOptions, "stack" | "signal" | "intent" | "onState" | "resumes">;
+type Options = Pick<ApplyOptions, "stack" | "signal" | "intent" | "onState" | "resumes"> & {
+  readonly account: Account;
+};
 
 const interrupted = (): UserError => new UserError("Interrupted. Run up again to finish what was begun.");
-const describeFailure = ({ slice, message }: RunFailure): string => (slice ? `${slice}: ${message}` : message);
 
-export async function apply(stack: string, intent: Intent): Promise<void> {
+export async function apply(stack: string, intent: Intent, account: Account): Promise<void> {
   const signal = interruption();
   const follower = intent.follow ? new Follower(stack, deploymentsIn(intent), signal) : undefined;
   // It takes two runs of pulumi. For a fleet that exists it can only explain a failure, so it waits for one.
-  const preflight = once(preflightFirstRun);
+  const preflight = once((name: string) => preflightFirstRun(name, account.warn));
   let before: StackState | undefined;
   const onState = async (state: StackState): Promise<void> => {
     if (state.nodes.size === 0) await preflight(stack);
     before = state;
     follower?.begin(state);
   };
-  const options = { stack, intent, signal };
+  const options = { stack, intent, signal, account };
   const result = await runOnStack({ ...options, onState }).catch(async (error: unknown) => {
     if (!signal.aborted) await preflight(stack);
     throw error;
@@ -49,18 +52,19 @@ export async function apply(stack: string, intent: Intent): Promise<void> {
   // To read the state again takes a run of pulumi, which the program's own word spares.
   const isDone = result.isSettled && result.failures.length === 0;
   const session = (isDone && before && (await connectTo(stack, before))) || (await openFleet(stack));
-  const rest = isDone ? showWatchdog(session.store, stack) : seeToRest(session, result, options);
-  await (follower ? follower.toEnd(session.state, rest) : rest);
+  const rest = isDone ? showWatchdog(session.store, options) : seeToRest(session, result, options);
+  const ending: unknown = await (follower ? follower.toEnd(session.state, rest) : rest);
+  if (ending) printJson(ending);
 }
 
 /** Throws if the run failed as a whole. The result has what failed on single slices. */
-async function runOnStack(options: Options): Promise<RunResult> {
+async function runOnStack({ account, ...options }: Options): Promise<RunResult> {
   const project = await projectName();
   const [home, backend] = [homeOf(project, options.stack).location, await Backend.open(project, options.stack)];
-  // The runs of a first `up` mostly say the same.
-  const shown = { onMessage: once((text: string) => console.log(harmless(text))), say: console.error };
+  const shown = { ...account.listeners, say: console.error };
   const { onStep, end } = showRunProgress();
   const result = await applyConfig({ ...options, ...shown, backend, home, onStep }).finally(end);
+  account.tell(result);
   if (result.outcome !== "done" && result.failures.every(({ slice }) => !slice))
     throw new UserError(harmless(result.failures.map(({ message }) => message).join("\n")));
   if (options.signal.aborted) throw interrupted();
@@ -72,7 +76,7 @@ async function seeToRest(session: LiveSession, result: RunResult, options: Optio
   const { failures = [], ...outcome } = outcomeOfRun(result, session.ledger.desired);
   const faults = failures.filter(isFault);
   // What follows may take minutes, and may be interrupted.
-  for (const fault of faults.slice(0, 20)) console.error(`error: ${harmless(describeFailure(fault))}`);
+  for (const fault of faults.slice(0, 20)) console.error(`error: ${describeFailure(fault)}`);
   const [showProgress, sayOnce] = [showHostProgress(), once((line: string) => console.error(line))];
   const isOurs = ({ seen }: Round): boolean => editStands(result.edit, session.ledger, seen.ledger);
   const until = (round: Round): boolean => {
@@ -90,6 +94,7 @@ async function seeToRest(session: LiveSession, result: RunResult, options: Optio
   if (!last) throw interrupted();
 
   const { plan, troubles } = last.decision;
+  options.account.settle(plan?.slices ?? []);
   const queued = plan?.slices.filter(({ condition }) => condition === "queued").length;
   if (queued)
     console.error(`${plural(queued, "slice")} in Google's queue. The watchdog starts their work when they arrive.`);
@@ -101,9 +106,10 @@ async function seeToRest(session: LiveSession, result: RunResult, options: Optio
     const resumed = maskedResult(await runOnStack({ ...options, resumes: true }), session.ledger.desired);
     untold.push(...resumed.failures.filter(isFault));
   }
-  const problems = [...untold.map(describeFailure), ...left];
-  for (const problem of problems.slice(0, 20)) console.error(`problem: ${harmless(problem)}`);
-  await showWatchdog(session.store, options.stack);
+  const problems = [...untold.map(describeFailure), ...left.map(harmless)];
+  printJson({ problems });
+  for (const problem of problems.slice(0, 20)) console.error(`problem: ${problem}`);
+  await showWatchdog(session.store, options);
   const replaced = "Someone else has run up since, and that edit has replaced this one. See tpu-fleet status.";
   if (!isOurs(last)) throw new UserError(harmless(last.seen.ledger.dropped?.why ?? replaced));
   if (problems.length > 0)
@@ -119,10 +125,11 @@ export function editStands(edit: string | undefined, saved: Ledger, { desired, d
   return isKept && !dropped && desiredDigest(saved.desired) === edit;
 }
 
-async function showWatchdog(store: Store, stack: string): Promise<void> {
+async function showWatchdog(store: Store, { stack, account }: Options): Promise<void> {
   const watcher = await readWatcher(store);
   const notices = await watchdogNotices(store, watcher);
-  for (const { reason, next } of notices) console.error(`warning: ${reason}; ${next}`);
+  for (const { reason, next } of notices) account.warn(`${reason}; ${next}`);
+  printJson({ watched: Boolean(watcher) });
   if (!watcher && !notices.some(({ kind }) => kind === "watchdog-quiet"))
     console.error(
       `Nothing is watching the fleet. To keep it working, run: tpu-fleet watch --stack ${stack} [--deploy]`,

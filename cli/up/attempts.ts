@@ -5,6 +5,7 @@ import type { JobRecord } from "../../fleet/job.ts";
 import { follow } from "../logs/follow.ts";
 import type { Reader } from "../logs/read.ts";
 import type { LiveSession } from "../shared/connect.ts";
+import { resultStream } from "../shared/output.ts";
 import { labeller, paint } from "../shared/terminal.ts";
 
 export interface Attempt {
@@ -45,7 +46,7 @@ export class AttemptLogs {
   private readonly hosts = new Set<string>();
   private print = labeller([]);
   private readonly reader: Reader = {
-    onLines: (host, lines) => this.print(process.stdout, host, lines),
+    onLines: (host, lines) => this.print(resultStream(), host, lines),
     onNote: (host, note) => console.error(paint("yellow", `${host}: ${note}`, process.stderr)),
   };
 

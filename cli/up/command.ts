@@ -3,10 +3,13 @@ import { UserError } from "../../fleet/errors.ts";
 import { checkIntent, type Intent } from "../../fleet/shipping.ts";
 import { findBackend } from "../../stack/location.ts";
 import { selectedStack } from "../../stack/pulumi.ts";
+import { verboseHelp } from "../shared/changes.ts";
 import { discardHelp, type StackOption, stackCommand } from "../shared/options.ts";
+import { Account } from "./account.ts";
 
 interface UpFlags extends StackOption, Omit<Intent, "selectors"> {
   readonly confirm?: boolean;
+  readonly verbose?: boolean;
 }
 
 export function registerUp(program: Command): void {
@@ -27,6 +30,8 @@ export function registerUp(program: Command): void {
     .option("--keep-code", "ship no files to a role that has started")
     .option("--discard-results", discardHelp)
     .option("--overwrite", "even if that undoes what someone else has applied")
+    .option("--json", "print the plan and what came of it, for scripts")
+    .option("--verbose", verboseHelp)
     .action(up);
 }
 
@@ -41,7 +46,7 @@ async function up(names: string[], flags: UpFlags): Promise<void> {
   checkIntent(intent);
   // Each takes a few tenths of a second.
   const [stack, { apply }] = await Promise.all([flags.stack ?? selectedStack(), import("./apply.ts"), findBackend()]);
-  if (flags.confirm) return apply(stack, intent);
-  await (await import("./preflight.ts")).preflightFirstRun(stack);
-  await (await import("./preview.ts")).preview(stack, intent);
+  const account = new Account(stack, Boolean(flags.confirm), flags.verbose);
+  if (flags.confirm) return apply(stack, intent, account);
+  await (await import("./preview.ts")).preview(stack, intent, account);
 }

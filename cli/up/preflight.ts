@@ -45,7 +45,7 @@ export async function preflight(
  * For a stack that has TPUs, checks only that Pulumi can pass its config on: a fleet that exists must stay within
  * reach, whatever else is amiss.
  */
-export async function preflightFirstRun(stack: string): Promise<void> {
+export async function preflightFirstRun(stack: string, warn: (text: string) => void): Promise<void> {
   const [state, configured] = await Promise.all([
     runPulumi(["stack", "export", "--stack", stack]),
     runPulumi(["config", "--json", "--show-secrets", "--stack", stack]),
@@ -56,7 +56,7 @@ export async function preflightFirstRun(stack: string): Promise<void> {
   const { zones, computeZones = [] } = zonesByApi(config["tpu-fleet:quota"]?.objectValue) ?? {};
   const apis = { tpu: zones?.length !== 0 || computeZones.length === 0, compute: computeZones.length > 0 };
   if (!nodeTypes.some((type) => state.stdout.includes(type))) lacks.push(...(await preflight(project, stack, apis)));
-  for (const lack of lacks) if (!lack.fatal) console.error(`warning: ${lack.message}`);
+  for (const lack of lacks) if (!lack.fatal) warn(lack.message);
   const stoppers = lacks.filter((lack) => lack.fatal).map(({ message }) => `\n  ${message}`);
   if (stoppers.length > 0) throw new UserError(`Nothing was changed, because:${stoppers.join("")}`);
 }

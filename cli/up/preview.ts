@@ -2,36 +2,26 @@
 
 import { UserError } from "../../fleet/errors.ts";
 import type { Intent } from "../../fleet/shipping.ts";
-import { variablesOf } from "../../stack/intent.ts";
-import { runPulumi } from "../../stack/pulumi.ts";
-import { readableSlices } from "../../stack/refresh.ts";
+import { homeOf, projectName } from "../../stack/project.ts";
 import { loginSettings } from "../../stack/resources.ts";
+import { runUp } from "../../stack/run-program.ts";
 import { readState } from "../../stack/state.ts";
+import { withProgress } from "../shared/terminal.ts";
+import { type Account, describeFailure } from "./account.ts";
+import { preflightFirstRun } from "./preflight.ts";
 
-export async function preview(stack: string, intent: Intent, refresh = true): Promise<void> {
-  const args = [
-    "preview",
-    `--refresh=${refresh}`,
-    "--parallel=1024",
-    "--suppress-progress",
-    "--suppress-outputs",
-    "--stack",
-    stack,
-  ];
-  if (!process.stdout.isTTY || process.env.NO_COLOR) args.push("--color=never");
-  const { ok, stderr } = await runPulumi(args, { show: true, env: variablesOf(intent), deadlineMs: 30 * 60_000 });
-  if (stderr) console.error(stderr);
-  if (!ok && refresh && (await hasUnreadNodes(stack))) {
-    console.error("A zone cannot be read, which can fail Pulumi's refresh. Trying again without one.");
-    return preview(stack, intent, false);
-  }
-  if (!ok) throw new UserError(`The preview failed. Nothing was changed.${await storedLoginHint(stack)}`);
-  console.error("Nothing was changed. To do this, run again with --confirm.");
-}
-
-async function hasUnreadNodes(stack: string): Promise<boolean> {
-  const state = await readState(stack).catch(() => undefined);
-  return Boolean(state && (await readableSlices(state)));
+export async function preview(stack: string, intent: Intent, account: Account): Promise<void> {
+  await preflightFirstRun(stack, account.warn);
+  const home = homeOf(await projectName(), stack).location;
+  const how = { run: { kind: "up" }, isPreview: true, checkpoints: true } as const;
+  const running = runUp({ ...how, ...account.listeners, stack, home, intent });
+  const result = await withProgress(running, () => "waiting for Pulumi's preview");
+  account.tell(result);
+  if (result.outcome === "done" && result.failures.length === 0)
+    return console.error("Nothing was changed. To do this, run again with --confirm.");
+  const why = result.failures.slice(0, 20).map(describeFailure).join("\n");
+  if (why.includes("Nothing was changed")) throw new UserError(why);
+  throw new UserError(`${why}\nThe preview failed. Nothing was changed.${await storedLoginHint(stack)}`);
 }
 
 async function storedLoginHint(stack: string): Promise<string> {

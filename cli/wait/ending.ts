@@ -17,6 +17,7 @@ import type { FinalFailure, ReplicaState } from "../../watchdog/replicas.ts";
 import type { Round } from "../../watchdog/types.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { replicaNames } from "../shared/options.ts";
+import { say } from "../shared/output.ts";
 
 export interface Standing {
   readonly finished: readonly string[];
@@ -117,8 +118,8 @@ export async function conclude(session: LiveSession, round: Round, { finished, f
     .filter(({ replica }) => ended.has(replica))
     .slice(0, 5))
     console.error(`warning: ${describeUnmatched(each)}`);
-  if (finished.length > 0) console.log(`Finished: ${foldNames(finished)}`);
+  if (finished.length > 0) say(`Finished: ${foldNames(finished)}`);
   for (const [why, alike] of groupBy(failed, ({ why }) => why))
-    console.log(withoutSecrets(`Failed: ${replicaNames(alike)}: ${why}`, session.ledger.desired));
+    say(withoutSecrets(`Failed: ${replicaNames(alike)}: ${why}`, session.ledger.desired));
   process.exitCode = failed[0]?.exitCode ?? 0;
 }

@@ -25,7 +25,8 @@ export function flagSlice(draft: RepairsDraft, plan: SlicePlan, past: Readonly<S
   const { name, slice, node, condition } = plan;
   const key = `slice/${name}`;
   const open = [before.announced.incidents[key]?.kind].find(isTroubleKind);
-  const [kind, why, next, since] = troubleOf(draft, plan, past, open) ?? [];
+  const [found, cause] = [troubleOf(draft, plan, past, open), causeOf(draft, plan, past)];
+  const [kind, why, next, since] = found ?? (cause ? (["lost", plan.reason, "waiting for Google"] as const) : []);
   if (!kind || !next) return;
   // A slice that is new, or that a person is replacing, is no one's loss.
   const isIntended = lockHolder || ledger.slices[name]?.replacing || !lastReached(applied, slice?.hosts[0]);
@@ -33,8 +34,22 @@ export function flagSlice(draft: RepairsDraft, plan: SlicePlan, past: Readonly<S
     kind === "maintenance" && node?.phase === "up" && isSpot(node) && !draft.isDue((past.lostAt ?? 0) + verdictMs);
   const isComing =
     condition === "missing" ? kind === "lost" || plan.action !== "wait" : kind === "lost" && condition !== "dead";
-  const provisional = !open && (isInDoubt || (isComing && Boolean(isIntended)));
-  draft.troubles.push({ key, kind, slice: name, reason: `${name}: ${why}`, next, since, provisional });
+  const provisional = !open && (!found || isInDoubt || (isComing && Boolean(isIntended)));
+  const reason = `${name}: ${cause ? `${cause}; ` : ""}${why}`;
+  draft.troubles.push({ key, kind, slice: name, reason, next, since, provisional });
+}
+
+/** Why a spot slice has to be asked for again, once its last node is no longer there to show why. */
+function causeOf({ seen, history }: RepairsDraft, plan: SlicePlan, past: Readonly<SliceHistory>): string | undefined {
+  const { name, slice, node, condition, unwanted } = plan;
+  const isAwaited = node ? ["creating", "waiting", "deleting"].includes(node.phase) : condition !== "unread";
+  if (!slice || !isSpot(slice.pool) || unwanted || !isAwaited || condition === "foreign") return undefined;
+  if (past.preempted) return "it was preempted";
+  // No one saw that node go, or it went with no word from Google.
+  const last = lastReached(seen.applied, slice.hosts[0]);
+  const { replacing, deleting, toReplace } = seen.ledger.slices[name] ?? {};
+  const isOurDoing = [replacing, deleting, toReplace, history.bySlice[name]?.deletes?.key].includes(last);
+  return last && last !== node?.id && !isOurDoing ? "it was preempted, unless someone deleted it" : undefined;
 }
 
 function troubleOf(

@@ -74,7 +74,16 @@ export function reduceSlices(seen: Situation): SlicesDecided {
     tendReplacement(draft, finding);
   }
   tendSickness(draft);
+  for (const finding of seen.findings) notePreemption(draft, finding);
   return draft;
+}
+
+/** Google keeps no word of a preemption once the node is gone. */
+function notePreemption(draft: SlicesDraft, finding: Finding): void {
+  const { name, node } = finding;
+  const past = draft.of(name);
+  if (past.readySince !== undefined || isLetGo(finding, undefined, draft.seen.ledger)) past.preempted = undefined;
+  else if (draft.lost.get(name) === "preempted" || (node && draft.seen.reclaimed?.get(node.id))) past.preempted = true;
 }
 
 function tendReplacement({ seen, condemned }: SlicesDraft, finding: Finding): void {
