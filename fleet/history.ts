@@ -93,8 +93,8 @@ const sliceHistory = z.object({
   inMaintenance: z.boolean().optional(),
   /** That node was lost while Google still called it up. */
   unhealthy: z.boolean().optional(),
-  /** Its last node was preempted, and no other has been up since. */
-  preempted: z.boolean().optional(),
+  /** What became of its last node, until another is up. */
+  fate: z.enum(["preempted", "vanished", "let-go"]).optional(),
   /** By host. */
   pulses: z.record(z.string(), pulse).optional(),
   /** When `maxSick` or another doubt last stopped holding its replacement back, or null while one does. */

@@ -45,7 +45,9 @@ export class Account {
     const news = resources.filter(({ urn }) => !this.told.has(urn));
     for (const { urn } of news) this.told.add(urn);
     if (news.length > 0)
-      say([this.confirmed ? "Pulumi's other steps:" : "Pulumi would also:", ...changeLines(news)].join("\n"));
+      say(
+        [this.confirmed ? "Pulumi's other steps:" : "Besides the plan, Pulumi would:", ...changeLines(news)].join("\n"),
+      );
   }
 
   /** A slice that has met a shortage may have ended in another zone than was planned. */

@@ -81,8 +81,8 @@ test("a killed bootstrap is run again, outlasts accounts that grants cannot see,
   await world.sandbox.configure({ accountDelayMs: 0 });
   const { code: exitCode, stdout, output } = await again.ended;
   expect(exitCode, output).toBe(0);
-  expect(stdout).toMatch(/RouterNat.*imported/);
-  expect(stdout).not.toMatch(/replac|deleted/);
+  expect(stdout).toMatch(/import .*RouterNat/);
+  expect(stdout).not.toMatch(/replac|^ +delete/m);
   world.env.PULUMI_BACKEND_URL = `gs://${(await google("storage/v1/b?project=my-project&prefix=tpu-fleet-state")).items[0].name}`;
   expect(stdout).toContain(world.env.PULUMI_BACKEND_URL);
   project.configure({ quota: { a } });

@@ -91,7 +91,7 @@ test("bootstrap names the rights that are lacked, and changes nothing without th
   expect(refused.code).toBe(1);
   expect(refused.stderr).toMatch(/iam.serviceAccounts.create.*serviceAccountAdmin\n.*compute.firewalls.create/);
 
-  expect((await fleet("bootstrap")).stdout).toMatch(/gcp:serviceaccount:Account.*create/);
+  expect((await fleet("bootstrap")).stdout).toMatch(/create .*2 service accounts/);
   expect([await buckets(), read("Pulumi.test.yaml")]).toEqual([[], before]);
 });
 

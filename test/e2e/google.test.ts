@@ -52,6 +52,10 @@ test("up fails when the refresh does, and gets past a stored token that no longe
   await project.must("pulumi", "config", "set", "--secret", "gcp:accessToken", "expired");
   await project.up();
   await project.must("pulumi", "config", "rm", "gcp:accessToken");
+  expect(await fleet("up")).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining("gcp:accessToken of the last up"),
+  });
   await project.must("tpu-fleet", "up", "--confirm");
 });
 

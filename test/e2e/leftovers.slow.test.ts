@@ -33,7 +33,7 @@ test("it adopts all that is its own once its state is lost", async () => {
   await project.must("pulumi", "stack", "rm", "--force", "--yes", "organization/tpu-fleet-setup/test-bootstrap");
   const { stdout } = await project.must(...bootstrap);
   for (const type of ["Account", "Bucket", "Firewall", "Router", "RouterNat"])
-    expect(stdout).toMatch(new RegExp(`:${type} \\S+ imported`));
-  expect(stdout).not.toMatch(/replaced|deleted/);
+    expect(stdout).toMatch(new RegExp(`import .*:${type} `));
+  expect(stdout).not.toMatch(/^ +(replace|delete)/m);
   expect(await made()).toEqual(before);
 });

@@ -72,6 +72,10 @@ test("the other commands reach what they can, and name the zone", async () => {
 
 test("up gets past a refresh that fails, and creates a slice that has vanished from the other zone", async () => {
   await world.sandbox.fault("vanish", "a-1");
+  const state = readFileSync(project.stateFile, "utf8");
+  await world.sandbox.configure({ failedReads: 1 });
+  expect(await fleet("up")).toMatchObject({ code: 0, stdout: expect.stringMatching(/without one.*create +a-1/s) });
+  expect(readFileSync(project.stateFile, "utf8")).toBe(state);
   await world.sandbox.configure({ failedReads: 1 });
   expect(await fleet("up", "--confirm")).toMatchObject({ code: 1, stderr: expect.stringMatching(incomplete) });
   expect(Object.keys(await project.nodeIds()).sort()).toEqual(["a-1", "a-2", "b-1"]);

@@ -99,7 +99,7 @@ test("an engine that outlives its tpu-fleet is ended", async () => {
   // Its clock is behind, which brings the end of the run nearer.
   const script = `const now = Date.now; Date.now = () => now() - 20_000;
     const { runPulumi } = await import("${join(packageRoot, "stack/pulumi.ts")}");
-    await runPulumi(${JSON.stringify(up)}, { show: true });`;
+    await runPulumi(${JSON.stringify(up)});`;
   const args = ["--import", "tsx/esm", "--input-type=module", "-e", script];
   const command = spawn(process.execPath, args, { cwd, stdio: "ignore" });
   const pid = await engine();

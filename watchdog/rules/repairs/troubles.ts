@@ -25,7 +25,7 @@ export function flagSlice(draft: RepairsDraft, plan: SlicePlan, past: Readonly<S
   const { name, slice, node, condition } = plan;
   const key = `slice/${name}`;
   const open = [before.announced.incidents[key]?.kind].find(isTroubleKind);
-  const [found, cause] = [troubleOf(draft, plan, past, open), causeOf(draft, plan, past)];
+  const [found, cause] = [troubleOf(draft, plan, past, open), causeOf(plan, past)];
   const [kind, why, next, since] = found ?? (cause ? (["lost", plan.reason, "waiting for Google"] as const) : []);
   if (!kind || !next) return;
   // A slice that is new, or that a person is replacing, is no one's loss.
@@ -40,16 +40,14 @@ export function flagSlice(draft: RepairsDraft, plan: SlicePlan, past: Readonly<S
 }
 
 /** Why a spot slice has to be asked for again, once its last node is no longer there to show why. */
-function causeOf({ seen, history }: RepairsDraft, plan: SlicePlan, past: Readonly<SliceHistory>): string | undefined {
-  const { name, slice, node, condition, unwanted } = plan;
+function causeOf(
+  { slice, node, condition, unwanted }: SlicePlan,
+  { fate }: Readonly<SliceHistory>,
+): string | undefined {
   const isAwaited = node ? ["creating", "waiting", "deleting"].includes(node.phase) : condition !== "unread";
   if (!slice || !isSpot(slice.pool) || unwanted || !isAwaited || condition === "foreign") return undefined;
-  if (past.preempted) return "it was preempted";
-  // No one saw that node go, or it went with no word from Google.
-  const last = lastReached(seen.applied, slice.hosts[0]);
-  const { replacing, deleting, toReplace } = seen.ledger.slices[name] ?? {};
-  const isOurDoing = [replacing, deleting, toReplace, history.bySlice[name]?.deletes?.key].includes(last);
-  return last && last !== node?.id && !isOurDoing ? "it was preempted, unless someone deleted it" : undefined;
+  if (fate === "preempted") return "it was preempted";
+  return fate === "vanished" ? "it was preempted, unless someone deleted it" : undefined;
 }
 
 function troubleOf(

@@ -74,16 +74,22 @@ export function reduceSlices(seen: Situation): SlicesDecided {
     tendReplacement(draft, finding);
   }
   tendSickness(draft);
-  for (const finding of seen.findings) notePreemption(draft, finding);
+  for (const finding of seen.findings) noteFate(draft, finding);
   return draft;
 }
 
 /** Google keeps no word of a preemption once the node is gone. */
-function notePreemption(draft: SlicesDraft, finding: Finding): void {
-  const { name, node } = finding;
+function noteFate(draft: SlicesDraft, finding: Finding): void {
+  const { name, slice, node, hiddenIn } = finding;
+  const { ledger, applied, before, reclaimed } = draft.seen;
   const past = draft.of(name);
-  if (past.readySince !== undefined || isLetGo(finding, undefined, draft.seen.ledger)) past.preempted = undefined;
-  else if (draft.lost.get(name) === "preempted" || (node && draft.seen.reclaimed?.get(node.id))) past.preempted = true;
+  const last = before.slices.byName[name]?.node ?? lastReached(applied, slice?.hosts[0]);
+  if (past.readySince !== undefined) past.fate = undefined;
+  else if (isLetGo(finding, undefined, ledger)) past.fate = "let-go";
+  else if (draft.lost.get(name) === "preempted" || (node && reclaimed?.get(node.id))) past.fate = "preempted";
+  // A first create that is refused was never the slice's node.
+  else if (last && last !== node?.id && !hiddenIn && lastReached(applied, slice?.hosts[0]))
+    past.fate ??= isLetGo(finding, last, ledger) || draft.hasDeleted(name, last) ? "let-go" : "vanished";
 }
 
 function tendReplacement({ seen, condemned }: SlicesDraft, finding: Finding): void {
