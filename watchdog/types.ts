@@ -113,6 +113,8 @@ export interface Outcome {
   readonly ledger?: Ledger;
   /** Of a repair. */
   readonly failures?: readonly RunFailure[];
+  /** Of a person's run: the slices whose nodes it found ended by Google, and has deleted. */
+  readonly foundDead?: readonly string[];
 }
 
 /** Something that is wrong now. It is one incident for as long as its key stays. */

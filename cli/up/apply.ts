@@ -90,7 +90,9 @@ async function seeToRest(session: LiveSession, result: RunResult, options: Optio
     showProgress(round);
     return isSettled(round, session.ledger);
   };
-  const last = await converge(session, { until, signal: options.signal, leads: onTheSide({ ...outcome, failures }) });
+  const foundDead = result.plan?.slices.flatMap(({ name, wasDead }) => (wasDead ? name : []));
+  const leads = onTheSide({ ...outcome, failures, foundDead });
+  const last = await converge(session, { until, signal: options.signal, leads });
   if (!last) throw interrupted();
 
   const { plan, troubles } = last.decision;

@@ -8,7 +8,7 @@ import type { Plan } from "./types.ts";
 const [text, count] = [z.string(), z.number()];
 
 export const outlineSchema = z.object({
-  slices: z.array(z.object({ name: text, action: text, zone: text, reason: text.nullable() })),
+  slices: z.array(z.object({ name: text, action: text, zone: text, wasDead: z.boolean(), reason: text.nullable() })),
   roles: z.array(
     z.object({ name: text, replicas: count, placed: count, finished: count, failed: count, slices: z.array(text) }),
   ),
@@ -18,10 +18,11 @@ export type Outline = z.infer<typeof outlineSchema>;
 export function outlineOf({ slices, ledger }: Plan): Outline {
   const [gangs, done] = [gangsOf(ledger), doneReplicas(ledger)];
   return {
-    slices: slices.map(({ name, action, zone, reason }) => ({
+    slices: slices.map(({ name, action, zone, reason, condition, node, request }) => ({
       name,
       action,
       zone,
+      wasDead: condition === "dead" && (node ?? request)?.phase === "dead" && !node?.failure,
       reason: reason ? withoutSecrets(reason, ledger.desired) : null,
     })),
     roles: enabledRoles(ledger).map(({ id, replicas }) => {

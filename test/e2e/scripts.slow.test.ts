@@ -68,6 +68,10 @@ test("status says who holds the lock, with and without a watchdog, and that a sl
 });
 
 test("an up that fails still gives its facts, and down gives its own", async () => {
+  await world.sandbox.fault("clear");
+  await project.up();
+  await world.sandbox.fault("stockout", zone);
+  await world.sandbox.fault("preempt", "a-1");
   const failed = await json("up", "--confirm");
   expect(failed).toMatchObject({ code: 1, problems: [expect.stringContaining("stockout")], error: expect.any(String) });
   await world.sandbox.fault("clear");

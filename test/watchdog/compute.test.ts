@@ -35,7 +35,9 @@ test("in its pool's only zone a group is kept through a stockout, which is repor
   scene.preempt("a-1");
   const waiting = (await scene.wait(10 * minute)).ids();
   expect((await scene.wait(8 * hour)).ids()).toEqual(waiting);
-  expect(scene.troubles()).toContainEqual(expect.stringMatching(/^shortage: a-1: stockout.*its group is kept/));
+  expect(scene.troubles()).toContainEqual(
+    expect.stringMatching(/^shortage: a-1: it was preempted; stockout.*its group is kept/),
+  );
   expect(scene.world.decision.plan.warnings.join()).not.toContain("not one of its slices");
   scene.cloud.setCapacity(zoneA, undefined);
   await scene.until(() => scene.where("x/0"));

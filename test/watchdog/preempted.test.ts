@@ -1,8 +1,8 @@
 // What `status` says of a spot slice whose node is gone.
 import { expect, test } from "vitest";
-import { newHistory, openHistory, storeHistory } from "../../fleet/history.ts";
+import { openHistory, storeHistory } from "../../fleet/history.ts";
 import { decide } from "../../watchdog/decide.ts";
-import { hour, launched, minute, second, vms, zoneA } from "./scene.ts";
+import { hour, launched, minute, vms, zoneA } from "./scene.ts";
 
 const fleet = (more = {}) => ({ quota: { a: vms(1, more) }, roles: { job: {} } });
 const said = (scene) => scene.troubles().filter((line) => line.includes("a-1: "));
@@ -28,15 +28,18 @@ test.each([{}, { queued: true }])("a preemption is told until the slice is back,
   expect(scene.world.decision.history.slices.byName["a-1"].fate).toBeUndefined();
 });
 
-test("it outlasts the watchdog, and with no history it is a guess", async () => {
-  const scene = await launched(fleet());
+test("it outlasts the watchdog, and a node that goes without a word is a guess", async () => {
+  const scene = await launched({ quota: { a: vms(2) } });
+  scene.cloud.setCapacity(zoneA, 0);
   scene.preempt("a-1");
-  await scene.until(() => !scene.node("a-1"));
-  await scene.wait(30 * second);
+  scene.cloud.vanish(scene.node("a-2"));
+  await scene.wait(10 * minute);
   const { seen, decision } = [...scene.world.watchdogs.values()][0].round;
-  const reasons = (history) => decide(seen, history, scene.now).troubles.map(({ reason }) => reason);
-  expect(reasons(openHistory(storeHistory(decision.history)))).toContainEqual(expect.stringContaining("preempted; "));
-  expect(reasons(newHistory(""))).toContainEqual(expect.stringContaining("preempted, unless someone deleted it; "));
+  const { troubles } = decide(seen, openHistory(storeHistory(decision.history)), scene.now);
+  expect(troubles.flatMap(({ slice, reason }) => (slice ? reason.split(";")[0] : []))).toEqual([
+    "a-1: it was preempted",
+    "a-2: it was preempted, unless someone deleted it",
+  ]);
 });
 
 test("an on-demand slice that vanishes is not called preempted, nor is one that an edit replaces", async () => {

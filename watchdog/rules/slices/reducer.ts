@@ -81,12 +81,16 @@ export function reduceSlices(seen: Situation): SlicesDecided {
 /** Google keeps no word of a preemption once the node is gone. */
 function noteFate(draft: SlicesDraft, finding: Finding): void {
   const { name, slice, node, hiddenIn } = finding;
-  const { ledger, applied, before, reclaimed } = draft.seen;
+  const { ledger, applied, before, reclaimed, outcomes } = draft.seen;
   const past = draft.of(name);
   const last = before.slices.byName[name]?.node ?? lastReached(applied, slice?.hosts[0]);
+  const isPreempted =
+    draft.lost.get(name) === "preempted" ||
+    (node && reclaimed?.get(node.id)) ||
+    outcomes.some(({ foundDead }) => foundDead?.includes(name));
   if (past.readySince !== undefined) past.fate = undefined;
   else if (isLetGo(finding, undefined, ledger)) past.fate = "let-go";
-  else if (draft.lost.get(name) === "preempted" || (node && reclaimed?.get(node.id))) past.fate = "preempted";
+  else if (isPreempted) past.fate = "preempted";
   // A first create that is refused was never the slice's node.
   else if (last && last !== node?.id && !hiddenIn && lastReached(applied, slice?.hosts[0]))
     past.fate ??= isLetGo(finding, last, ledger) || draft.hasDeleted(name, last) ? "let-go" : "vanished";
