@@ -47,14 +47,17 @@ const configFile = "config.yaml";
 export async function runUp(options: UpOptions): Promise<RunResult> {
   const { stack, signal } = options;
   const first = await runOnce(options);
-  if (!first.refreshFailed || signal?.aborted) return first;
-  const state = await readState(stack);
+  const isWhatIf = options.isPreview && options.run.kind === "up";
+  // A preview does not say which of its steps has failed.
+  const mayBeRefresh = isWhatIf ? first.outcome === "failed" : first.refreshFailed;
+  if (!mayBeRefresh || signal?.aborted) return first;
+  const state = await readState(stack).catch(isWhatIf ? () => undefined : undefined);
+  if (!state) return first;
   // A repair refreshes only its targets.
   const readable = options.targets ? undefined : await readableSlices(state);
   // Either way round a failed refresh writes the state, which a what-if must not do.
-  const isWhatIf = options.isPreview && options.run.kind === "up";
   if (readable && isWhatIf)
-    options.onMessage?.("A zone cannot be read, which fails Pulumi's refresh. This preview does without one.", true);
+    options.onMessage?.("A zone cannot be read, which can fail Pulumi's refresh. This preview does without one.", true);
   if (readable && (isWhatIf || (await refreshSlices(stack, readable, signal)))) return runOnce(options, true);
   const { providerSettings = {} } = state;
   if (isWhatIf || !loginSettings.some((key) => key in providerSettings)) return first;
