@@ -25,7 +25,8 @@ export function flagSlice(draft: RepairsDraft, plan: SlicePlan, past: Readonly<S
   const { name, slice, node, condition } = plan;
   const key = `slice/${name}`;
   const open = [before.announced.incidents[key]?.kind].find(isTroubleKind);
-  const [kind, why, next, since] = troubleOf(draft, plan, past, open) ?? [];
+  const [found, cause] = [troubleOf(draft, plan, past, open), causeOf(plan, past)];
+  const [kind, why, next, since] = found ?? (cause ? (["lost", plan.reason, "waiting for Google"] as const) : []);
   if (!kind || !next) return;
   // A slice that is new, or that a person is replacing, is no one's loss.
   const isIntended = lockHolder || ledger.slices[name]?.replacing || !lastReached(applied, slice?.hosts[0]);
@@ -33,8 +34,20 @@ export function flagSlice(draft: RepairsDraft, plan: SlicePlan, past: Readonly<S
     kind === "maintenance" && node?.phase === "up" && isSpot(node) && !draft.isDue((past.lostAt ?? 0) + verdictMs);
   const isComing =
     condition === "missing" ? kind === "lost" || plan.action !== "wait" : kind === "lost" && condition !== "dead";
-  const provisional = !open && (isInDoubt || (isComing && Boolean(isIntended)));
-  draft.troubles.push({ key, kind, slice: name, reason: `${name}: ${why}`, next, since, provisional });
+  const provisional = !open && (!found || isInDoubt || (isComing && Boolean(isIntended)));
+  const reason = `${name}: ${cause ? `${cause}; ` : ""}${why}`;
+  draft.troubles.push({ key, kind, slice: name, reason, next, since, provisional });
+}
+
+/** Why a spot slice has to be asked for again, once its last node is no longer there to show why. */
+function causeOf(
+  { slice, node, condition, unwanted }: SlicePlan,
+  { fate }: Readonly<SliceHistory>,
+): string | undefined {
+  const isAwaited = node ? ["creating", "waiting", "deleting"].includes(node.phase) : condition !== "unread";
+  if (!slice || !isSpot(slice.pool) || unwanted || !isAwaited || condition === "foreign") return undefined;
+  if (fate === "preempted") return "it was preempted";
+  return fate === "vanished" ? "it was preempted, unless someone deleted it" : undefined;
 }
 
 function troubleOf(
