@@ -11,8 +11,7 @@ import type { Ledger } from "../../fleet/ledger.ts";
 import { withLaunchesSeen } from "../../fleet/plan/launching.ts";
 import { withRuns } from "../../fleet/plan/runs.ts";
 import type { Plan } from "../../fleet/plan/types.ts";
-import { rolesOf } from "../../fleet/roles.ts";
-import { firstRunId, parseToken, withNews } from "../../fleet/runs.ts";
+import { parseToken, withNews } from "../../fleet/runs.ts";
 import { isSettled } from "../../watchdog/settled.ts";
 import type { Round } from "../../watchdog/types.ts";
 import type { LiveSession } from "../shared/connect.ts";
@@ -25,10 +24,13 @@ import { conclude, showWaiting, standingOf } from "../wait/ending.ts";
 const marginMs = 3000;
 
 /** With no watchdog, it does a watchdog's work meanwhile, up to the release of the slice that it has used. */
-export async function attach(session: LiveSession, name: string, plan: Plan, interrupted: AbortSignal): Promise<void> {
+export async function attach(
+  session: LiveSession,
+  { name, runId: run }: { readonly name: string; readonly runId: string },
+  plan: Plan,
+  interrupted: AbortSignal,
+): Promise<void> {
   const replica = launchReplica(name);
-  const { runId = "" } = rolesOf(plan.ledger.desired.config).find(({ deployment }) => deployment === name) ?? {};
-  const run = firstRunId(plan.ledger.stack, replica, runId);
   const signal = AbortSignal.any([interrupted, readerGone()]);
   // A watchdog reads the plan only every few seconds. It also tries again, and tells of, whatever fails here.
   const starting = { ledger: plan.ledger, findings: plan.slices, statuses: new Map(), waitMs: patienceOf.plain.hostMs };

@@ -15,6 +15,7 @@ import type { Plan } from "../../fleet/plan/types.ts";
 import { waitReasons } from "../../fleet/plan/waits.ts";
 import { hourlyPrice } from "../../fleet/prices.ts";
 import { type Role, rolesOf } from "../../fleet/roles.ts";
+import { firstRunId } from "../../fleet/runs.ts";
 import { secretsOf, withoutSecrets } from "../../fleet/secrets.ts";
 import { foldNames, plural } from "../../fleet/text.ts";
 import { localAuthor } from "../../stack/author.ts";
@@ -52,21 +53,21 @@ export async function launch(opened: LiveSession, words: readonly string[], flag
   const plan = await amendPlan(session, { change, asks, isPreview: !flags.confirm });
   const replica = launchReplica(name);
   const { hosts = [] } = plan.ledger.placements[replica] ?? {};
-  const runId = hosts.length > 0 ? plan.ledger.runs[replica]?.at(-1)?.id : undefined;
-  printJson({ confirmed: Boolean(flags.confirm), name, replica, runId: runId ?? null, hosts, folder });
+  const { config } = plan.ledger.desired;
+  const own = rolesOf(config).filter(({ deployment }) => deployment === name);
+  const runId = firstRunId(plan.ledger.stack, replica, own[0]?.runId ?? "");
+  printJson({ confirmed: Boolean(flags.confirm), name, replica, runId, hosts, folder });
 
   const what = `${withoutSecrets(command, desired)}, in ${folder} (${plural(files.length, "file")})`;
   const heading = `${flags.confirm ? "Launching" : "Would launch"} ${name}: ${what}. ${describeSeat(replica, plan)}.`;
   // An attached launch keeps stdout for the job.
   (flags.confirm && !flags.detach ? console.error : say)(heading);
-  const { config } = plan.ledger.desired;
-  const own = rolesOf(config).filter(({ deployment }) => deployment === name);
   for (const warning of clockWarnings(own, config)) console.error(`warning: ${warning}`);
   const withSetUp = like ? undefined : rolesOf(desired.config).find((each) => each.setup && !each.launch);
   if (withSetUp) console.error(`It has no set-up or secrets. For a role's, add --like ${withSetUp.id}.`);
   if (!flags.confirm) return console.error("Nothing was changed. To do this, run again with --confirm.");
   const launched = { ...session, ledger: plan.ledger };
-  if (!flags.detach) return attach(launched, name, plan, signal);
+  if (!flags.detach) return attach(launched, { name, runId }, plan, signal);
   console.error(`To see to it: tpu-fleet logs -f ${name}, wait ${name}, or stop ${name}`);
   await seeThrough(launched, hosts, signal);
 }

@@ -53,8 +53,7 @@ export async function apply(stack: string, intent: Intent, account: Account): Pr
   const isDone = result.isSettled && result.failures.length === 0;
   const session = (isDone && before && (await connectTo(stack, before))) || (await openFleet(stack));
   const rest = isDone ? showWatchdog(session.store, options) : seeToRest(session, result, options);
-  const ending: unknown = await (follower ? follower.toEnd(session.state, rest) : rest);
-  if (ending) printJson(ending);
+  await (follower ? follower.toEnd(session.state, rest) : rest);
 }
 
 /** Throws if the run failed as a whole. The result has what failed on single slices. */

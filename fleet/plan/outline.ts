@@ -1,6 +1,6 @@
 // The plan for scripts, as `up --json` prints it. Add fields freely, and change or remove none.
 import { z } from "zod";
-import { doneReplicas, enabledRoles, gangsOf, slicesOf } from "../gangs.ts";
+import { doneReplicas, enabledRoles, gangsOf, slicesOf, stoppedReplicas } from "../gangs.ts";
 import { withoutSecrets } from "../secrets.ts";
 import { naturalOrder } from "../text.ts";
 import type { Plan } from "./types.ts";
@@ -10,7 +10,15 @@ const [text, count] = [z.string(), z.number()];
 export const outlineSchema = z.object({
   slices: z.array(z.object({ name: text, action: text, zone: text, wasDead: z.boolean(), reason: text.nullable() })),
   roles: z.array(
-    z.object({ name: text, replicas: count, placed: count, finished: count, failed: count, slices: z.array(text) }),
+    z.object({
+      name: text,
+      replicas: count,
+      placed: count,
+      finished: count,
+      failed: count,
+      stopped: count,
+      slices: z.array(text),
+    }),
   ),
 });
 export type Outline = z.infer<typeof outlineSchema>;
@@ -33,6 +41,7 @@ export function outlineOf({ slices, ledger }: Plan): Outline {
         placed: placed.length,
         finished: replicas.filter((replica) => done.has(replica)).length,
         failed: replicas.filter((replica) => replica in ledger.failed).length,
+        stopped: replicas.filter((replica) => stoppedReplicas(ledger).has(replica)).length,
         slices: [...new Set(placed.flatMap(slicesOf))].sort(naturalOrder()),
       };
     }),

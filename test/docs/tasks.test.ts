@@ -33,6 +33,12 @@ test("a first job", async () => {
   expect(JSON.parse(read("results/lab.train.0/result.json"))).toEqual({ steps: 5, rate: 0.1 });
 });
 
+test("one-off runs, and stopping", async () => {
+  expect(await typeIn(project, blocksOf("docs/launch.md", "sh")[0])).toMatch(
+    /Finished: train\/launch.*Stopping 1 replica.*long\/launch\/0 +stopped/s,
+  );
+});
+
 test("when something goes wrong", async () => {
   project.write("Pulumi.dev.yaml", read("Pulumi.dev.yaml").replace(/^( +)workdir: src/m, "$&\n$1restarts: 1"));
   project.write("src/train.sh", `exit 3\n${script}`);

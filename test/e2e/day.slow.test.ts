@@ -20,7 +20,12 @@ async function lab(name, roles, pool = {}, more = {}) {
 test("with no watchdog, a launch gets its slice, has a role's set-up and secret, and lets the slice go", async () => {
   const train = { workdir: "src", setup: "echo made >made", secrets: ["TOKEN"], outputs: ["model"], count: 0 };
   const secrets = { TOKEN: "hunter2-token" };
-  const { project, fleet, json } = await lab("once", { train: { ...train, command: "true" } }, { idle: "release" }, { secrets });
+  const { project, fleet, json } = await lab(
+    "once",
+    { train: { ...train, command: "true" } },
+    { idle: "release" },
+    { secrets },
+  );
   await fleet("up", "--confirm");
   project.write("src/eval.sh", 'cat made; echo "$1 has $TOKEN"');
   const command = ["--like", "train", "--", "sh", "eval.sh", "it's $HOME"];
@@ -48,7 +53,9 @@ test("a typo ends --follow at once, and a bare stop or restart leaves a colleagu
   const bobs = (await project.awaitJobs(2)).filter(({ replica }) => replica === "long/launch/0");
 
   await fleet("restart");
-  project.configure({ deployments: { d: { roles: { train: { command: "echo No module named jxa; exit 4", restarts: 1000 } } } } });
+  project.configure({
+    deployments: { d: { roles: { train: { command: "echo No module named jxa; exit 4", restarts: 1000 } } } },
+  });
   expect(await project.run("tpu-fleet", "up", "--confirm", "--follow")).toMatchObject({
     code: 4,
     stdout: expect.stringContaining("| No module named jxa"),
