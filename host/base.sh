@@ -27,6 +27,20 @@ nap() {
   read -r -t "$1" -u "$silence" _ || :
 }
 
+# read_fifo DESCRIPTOR SECONDS: sets $heard to the next line, and fails if none comes in time.
+# A read that times out just as a line arrives may have taken its start, and may have left a byte in bash's buffer, which
+# the next `read` gets whatever file that is of. The rest is in the FIFO, since lines are written whole.
+read_fifo() {
+  local buffered='' rest=''
+  heard=''
+  IFS= read -r -t "$2" -u "$1" heard && return
+  if ! IFS= read -r buffered </dev/null; then
+    [[ $heard$buffered ]] || return 1
+    IFS= read -r -t 1 -u "$1" rest
+  fi
+  heard+=$buffered$rest
+}
+
 # within MILLISECONDS CONDITION...: waits for the condition, and fails if it does not come.
 within() {
   clock

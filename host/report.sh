@@ -45,8 +45,6 @@ describe_inits() {
 # The order of the reads matters: no part of a report is older than its generation, and no job older than `prepared`.
 command_report() {
   local file jobs='' retired='' line port beat cause raised earlier preempted=false tasks inits unsaved unmatched identity='"host":"","node":""'
-  # When a `read -t` times out just as bytes arrive, bash gives them to the next `read`, whatever file that is of.
-  while read -r _; do :; done </dev/null
   read_fence
   list_tasks
   describe_inits
@@ -94,8 +92,13 @@ command_watch() {
     fi
     command_report || exit
     keep_pulse
-    # One report serves for all the changes of a moment.
-    if [[ $wake ]]; then read -r -t "$1" -u "$wake" _ && read -r -t 0.02 -N 4096 -u "$wake" _; else nap "$1"; fi
+    if [[ -z $wake ]]; then
+      nap "$1"
+    elif read_fifo "$wake" "$1"; then
+      # One report serves for all the changes of a moment.
+      nap 0.02
+      while read -r -t 0 -u "$wake" && read_fifo "$wake" 1; do :; done
+    fi
   done
   echo "tpu-fleet-report bare"
 }

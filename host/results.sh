@@ -240,7 +240,7 @@ command_send() {
       ! is_due || send_in_turn 0
       due=$((SECONDS + send_seconds))
     fi
-    if [[ ${record[noticeAt]-null} == null ]]; then read -r -t 5 -u "$wake" _; else read -r -t 2 -u "$wake" _; fi
+    if [[ ${record[noticeAt]-null} == null ]]; then read_fifo "$wake" 5; else read_fifo "$wake" 2; fi
   done
   [[ ${record[attempt]-}:${record[exitCode]-}:${record[stopped]-}:${record[noticeAt]-} != "$own_attempt:0:false:null" ]] || is_finished=1
   send_in_turn "$is_finished"

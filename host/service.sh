@@ -59,16 +59,16 @@ spawn_supervisor() {
 # start_supervisor ATTEMPT: a supervisor runs nothing until the record names it. So one whose start was cut short, and
 # whose lock another start has taken, leaves without a trace.
 start_supervisor() {
-  local greeting word pid start
+  local greeting
   [[ -p $job/greeting ]] || mkfifo "$job/greeting" || return
   exec {greeting}<>"$job/greeting"
   spawn_supervisor {job_lock}>&- {greeting}>&-
-  read -r -t 60 -u "$greeting" word pid start || word='its supervisor did not answer'
+  read_fifo "$greeting" 60 || heard='its supervisor did not answer'
   exec {greeting}>&-
-  [[ $word == supervisor ]] || die "cannot start $replica: $word ${pid-} ${start-}"
+  [[ $heard =~ ^supervisor\ ([0-9]+)\ ([0-9]+)$ ]] || die "cannot start $replica: $heard"
   new_record "$1" running
   clock
-  record[pid]=$pid record[pidStart]=$start record[startedAt]=$now
+  record[pid]=${BASH_REMATCH[1]} record[pidStart]=${BASH_REMATCH[2]} record[startedAt]=$now
   save_record && echo recorded 1<>"$job/events"
 }
 

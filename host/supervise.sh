@@ -45,7 +45,7 @@ run_process() {
 watch_maintenance() {
   watch_notice maintenance-event TERMINATE_ON_HOST_MAINTENANCE '' &>/dev/null &
   pollers+=($!)
-  read -r -t 0.5 -u "$events" _
+  read_fifo "$events" 0.5
 }
 
 launch() {
@@ -170,21 +170,13 @@ on_stop() {
   wind_down "$grace_ms"
 }
 
-# Sets $event to the words of the next line, and fails if none comes within $1 seconds.
-read_event() {
-  local line='' rest=''
-  # A read that times out may have taken the start of a line. The rest is there, since lines are written whole.
-  IFS= read -r -t "$1" -u "$events" line || [[ -z $line ]] || IFS= read -r -t 1 -u "$events" rest
-  # shellcheck disable=SC2206 # A word and numbers.
-  event=($line$rest)
-  ((${#event[@]}))
-}
-
 handle_next_event() {
   local event index patience=$chores_seconds
   ((!deadline)) || patience=0.1
-  if read_event "$patience"; then
-    case ${event[0]} in
+  if read_fifo "$events" "$patience"; then
+    # shellcheck disable=SC2206 # A word and numbers.
+    event=($heard)
+    case ${event[0]-} in
       exit) on_exit "${event[1]}" "${event[2]}" ;;
       notice) on_notice "${event[1]}" ;;
       withdrawn) unset "notices[${event[1]}]" ;;
@@ -283,13 +275,13 @@ await_record() {
   alive $$
   echo "supervisor $$ $process_start"
   exec >/dev/null 2>&1
-  while read -r -t 90 -u "$events" word _ && [[ $word != recorded ]]; do :; done
+  while read_fifo "$events" 90 && [[ $heard != recorded ]]; do :; done
   read_record && [[ ${record[pid]} == "$$" ]] && supervisor_alive
 }
 
 # supervise REPLICA
 command_supervise() {
-  local running=() pumps=() pollers=() terminators=() shutdown='' all_were_signalled=0 culprit=0 checker='' word
+  local running=() pumps=() pollers=() terminators=() shutdown='' all_were_signalled=0 culprit=0 checker=''
   local deadline=0 never=$((1 << 62)) trap_patience=10 chores_due=0 oom_kills earlier_oom_kills
   local -A notices=()
   select_job "$1"
