@@ -85,7 +85,8 @@ export const slicesInUse = ({ placements }: Ledger): ReadonlySet<string> =>
 
 /** The slices where a role that lists `outputs` has a seat. */
 export function slicesWithOutputs({ placements, desired }: Pick<Ledger, "placements" | "desired">): Set<string> {
-  const roles = new Set(rolesOf(desired.config).flatMap(({ id, outputs }) => (outputs.length > 0 ? id : [])));
+  const saving = rolesOf(desired.config).filter(({ outputs, sync }) => outputs.length + sync.length > 0);
+  const roles = new Set(saving.map(({ id }) => id));
   const seats = Object.entries(placements).filter(([replica]) => roles.has(roleIdOf(replica)));
   return new Set(seats.flatMap(([, { hosts }]) => [...bySlice(hosts).keys()]));
 }

@@ -52,6 +52,10 @@ export interface JobSpec {
   readonly results?: string;
   /** Globs in the job's folder. */
   readonly outputs?: readonly string[];
+  /** A pattern that matches nothing is not reported. */
+  readonly outputsMayBeMissing?: boolean;
+  /** Folders in the job's folder, which are saved under `results` while it runs and put back on its next host. */
+  readonly sync?: readonly string[];
   /** One entry for each process to start, holding what it sees on top of `env`. Never empty. */
   readonly processes: readonly Env[];
   readonly onError?: string;
@@ -174,5 +178,7 @@ export const hostReportSchema = z.object({
   unmatched: z
     .array(z.object({ replica: z.string(), hosts: z.number(), at: z.number(), patterns: z.array(z.string()) }))
     .optional(),
+  /** Why some of a replica's `sync` folders are not being saved. */
+  unsynced: z.array(z.object({ replica: z.string(), why: z.string() })).optional(),
 });
 export type HostReport = z.infer<typeof hostReportSchema>;

@@ -220,6 +220,7 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
       mounts: mountsOf(role, slice.pool),
       workdir: desired.snapshots[role.id],
       outputs: role.outputs,
+      sync: role.sync,
       share: `${hostRank}of${members.length}`,
       usesChips: !role.serves,
       env: { ...shared, FLEET_SLICE: slice.name, FLEET_HOST: host },

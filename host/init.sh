@@ -22,6 +22,8 @@ is_staged() { [[ -f $job/spec ]] && read_record && [[ ${record[hash]} == "$hash"
 
 prepare_job() {
   mkdir -p "$job/beat" "$logs" "$tpu_logs" || die "cannot write to $root"
+  # What was saved of a folder that has been deleted is put back.
+  [[ -d $folder || ! -d $logs/sync ]] || rm -rf "$logs/sync"
   [[ $object ]] || mkdir -p "$folder"
   # A container may run as any user. The folders above keep the host's other users out.
   chmod 777 "$job/beat" "$tpu_logs"
@@ -86,6 +88,8 @@ stage_job() {
   mount_all || die "$obstacle"
   if [[ $point && $setup ]]; then set_up_point; else run_setup; fi
   lock_job
+  check_fence
+  stage_sync || die "$problem"
   check_fence
   if is_staged; then
     # A supervisor of release 0.1.0 reads the spec again at a notice or a stop, and would exit on another version.

@@ -119,6 +119,8 @@ command_start() {
   if ((record[attempt] < $3)); then
     [[ -d $folder ]] || { unlock_job && retire_job && die "the folder of $1 has been deleted from this host" 3; }
     is_set_up || is_past_setting_up || die "the setup of $1 has not run since this host was rebooted" 3
+    ((record[attempt])) || with_sync restore "$3" || { unlock_job && retire_job && die "$problem" 3; }
+    check_fence
     begin_attempt "$3" || die "cannot write $job/record"
     begin_results
   fi
@@ -143,7 +145,11 @@ retire_job() {
   [[ -d $job ]] || return 0
   lock_job
   check_fence
-  if load_spec && load_record; then end_attempt && keep_past; fi
+  if load_spec && load_record; then
+    end_attempt && keep_past
+    # The run may start elsewhere as soon as its record is gone.
+    ((!record[attempt] || !${#sync[@]})) || sync_now
+  fi
   [[ (-z $point && ! -e $job/point) || ${named-} == *" $replica "* ]] || marks=("$job"/{point,setup-{done,inputs,passed}})
   rm -f "${marks[@]}" "$job/spec" "$job/record" "$job"/env.* "$job/setup-failures" || die "cannot retire $replica"
   unlock_job

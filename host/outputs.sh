@@ -73,7 +73,7 @@ note_unmatched() {
   local number text patterns=''
   for number; do json_text "${outputs[number]}" && patterns+=",\"$text\""; done
   clock
-  if [[ $patterns ]] && has_ended_well "$started_at"; then
+  if [[ $patterns ]] && ((!may_lack_outputs)) && has_ended_well "$started_at"; then
     [[ -s $logs/unmatched ]] || echo "$now \"hosts\":${share#*of},\"patterns\":[${patterns#,}]" >"$logs/unmatched"
   else
     rm -f "$logs/unmatched"

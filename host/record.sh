@@ -19,7 +19,7 @@ unlock_job() { exec {job_lock}>&-; }
 parse_spec() {
   spec_version='' hash='' command='' image='' build='' bucket='' object='' setup='' on_error='' ready=''
   privileged=0 uses_chips=0 on_notice=signal grace_ms=0 processes=1 strict=0 work='' results='' setup_key='' point=''
-  about='' share=0of1
+  about='' share=0of1 may_lack_outputs=0 sync=()
   ready_seconds=600 mounts=() docker_args=() job_env=() process_env=() secrets=() outputs=() command_env=() setup_env=()
   eval "$1"
   [[ $spec_version == [12] ]] || die "this runner cannot read a job of format $spec_version; upgrade tpu-fleet"

@@ -44,7 +44,7 @@ describe_inits() {
 
 # The order of the reads matters: no part of a report is older than its generation, and no job older than `prepared`.
 command_report() {
-  local file jobs='' retired='' line port beat cause raised earlier preempted=false tasks inits unsaved unmatched identity='"host":"","node":""'
+  local file jobs='' retired='' line port beat cause raised earlier preempted=false tasks inits unsaved unmatched unsynced identity='"host":"","node":""'
   read_fence
   list_tasks
   describe_inits
@@ -72,11 +72,12 @@ command_report() {
   [[ ! -f $root/identity ]] || read -r identity <"$root/identity"
   list_unsaved
   list_unmatched
+  list_unsynced
   # It takes two forks, and reports come in bursts.
   [[ ${measured_at-} == "$SECONDS" ]] || { measure_disk && measured_at=$SECONDS; }
   clock
-  printf 'tpu-fleet-report {%s,%s,"bootId":"%s","now":%d,"diskPercent":%d,"preempted":%s,"jobs":[%s],"retired":[%s],"tasks":[%s],"unsaved":[%s],"unmatched":[%s]}\n' \
-    "$identity" "$inits" "$boot_id" "$now" "$disk_percent" "$preempted" "${jobs#,}" "${retired#,}" "${tasks#,}" "${unsaved#,}" "${unmatched#,}"
+  printf 'tpu-fleet-report {%s,%s,"bootId":"%s","now":%d,"diskPercent":%d,"preempted":%s,"jobs":[%s],"retired":[%s],"tasks":[%s],"unsaved":[%s],"unmatched":[%s],"unsynced":[%s]}\n' \
+    "$identity" "$inits" "$boot_id" "$now" "$disk_percent" "$preempted" "${jobs#,}" "${retired#,}" "${tasks#,}" "${unsaved#,}" "${unmatched#,}" "${unsynced#,}"
 }
 
 # A closed connection shows as a failed write.

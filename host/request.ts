@@ -55,6 +55,7 @@ function specLine(job: JobSpec): string {
     about: job.about && JSON.stringify(job.about),
     share: job.share,
     results: job.results,
+    may_lack_outputs: Number(job.outputsMayBeMissing ?? false),
   };
   const lists = {
     docker_args: job.dockerArgs.map(word),
@@ -65,6 +66,7 @@ function specLine(job: JobSpec): string {
     secrets: job.secrets.map(word),
     mounts: (job.mounts ?? []).flatMap(mountWords).map(word),
     outputs: job.outputs?.map(word) ?? [],
+    sync: job.sync?.map(word) ?? [],
   };
   return [
     ...Object.entries(texts).flatMap(([name, value]) => (value ? `${name}=${word(String(value))}` : [])),

@@ -16,20 +16,27 @@ find_run_id() {
   for entry in "${job_env[@]}"; do [[ $entry != FLEET_RUN_ID=* ]] || run_id=${entry#*=}; done
 }
 
+find_variables() {
+  local entry
+  variables=()
+  for entry in "${job_env[@]}"; do [[ $entry != FLEET_* ]] || variables+=("$entry"); done
+}
+
 # The spec goes when a job is retired, and its results may be saved later.
 note_results() {
-  local entry fields run_id rank=0 variables=()
+  local entry fields run_id rank=0 variables
   find_run_id
-  for entry in "${job_env[@]}"; do [[ $entry != FLEET_* ]] || variables+=("$entry"); done
+  find_variables
   for entry in "${process_env[@]}"; do [[ $entry != 0:FLEET_RANK=* ]] || rank=${entry#*=}; done
   printf -v fields '%s=%q ' results "$results" folder "$folder" run_id "$run_id" rank "$rank" share "$share" \
-    attempt "${record[attempt]}" started_at "${record[startedAt]}"
-  replace "$logs/results" "$fields variables=(${variables[*]@Q}) outputs=(${outputs[*]@Q})"
+    attempt "${record[attempt]}" started_at "${record[startedAt]}" may_lack_outputs "$may_lack_outputs" in_container "${image:+1}"
+  replace "$logs/results" "$fields variables=(${variables[*]@Q}) outputs=(${outputs[*]@Q}) sync=(${sync[*]@Q})"
 }
 
 # Sets $name too, which is the replica's folder among the parts.
 load_results() {
   results='' folder=$HOME run_id='' rank=0 share=0of1 attempt=0 started_at=0 variables=() outputs=() name=${replica//\//.}
+  may_lack_outputs=0 in_container='' sync=()
   # shellcheck disable=SC1091 # Written above.
   [[ ! -f $logs/results ]] || source "$logs/results"
 }
@@ -45,7 +52,7 @@ secure_outputs() {
 set_aside_unless() (
   load_results
   [[ $run_id != "$1" ]] || exit 0
-  secure_outputs && move_leftovers || exit
+  secure_outputs && move_leftovers && move_synced_files || exit
   clock
   if [[ -e $logs/saved ]]; then rm -rf "$logs"; else mkdir -p "$root/earlier" && mv "$logs" "$root/earlier/$name+$now"; fi
 )
@@ -66,7 +73,8 @@ secure_outputs_at_home() {
 begin_run() {
   local run_id
   find_run_id
-  [[ ! -f $logs/results ]] || set_aside_unless "$run_id" || die "$replica would overwrite, or go on from, the files of its last run"
+  { { [[ ! -f $logs/results ]] || set_aside_unless "$run_id"; } && forget_restored_unless "$run_id"; } ||
+    die "$replica would overwrite, or go on from, the files of its last run"
   [[ $folder != "$HOME" ]] || secure_outputs_at_home
   [[ -d $logs ]] || mkdir -p "$logs"
   [[ -e $logs/0.log || -e $logs/work ]] || touch -d '0.05 seconds ago' "$logs/work"
@@ -110,15 +118,22 @@ send_log() {
 # send_results FUNCTION WITH_OUTPUTS LIMIT: the function takes a part's name and a command that prints it, or none to
 # remove it. What has been sent is noted in $pending, for `commit_sent` to put in force. $left says what was too much.
 send_results() {
-  local send=$1 stay log is_over=0
+  local send=$1 stay log is_over=0 sync_problem=''
   pending=$logs/pending.$$ problem="cannot read its files, or write to $logs" left=''
   [[ $logs == "$root"/logs/* ]] && load_record && note_ending && [[ ${record[state]} == running ]] || is_over=1
   mkdir -p "$pending" && : >"$pending/sent" && find_stay || return
+  # First, since the log is told what cannot be saved. A running job's sender has its own times for this.
+  if [[ $send == print_part ]]; then
+    save_sync print_sync || sync_problem=$problem
+  elif ((is_over)) || [[ -s $logs/sync/trouble.refused ]]; then
+    save_sync upload_sync || return
+  fi
   for log in "$logs"/*.log; do
     log=${log##*/}
     send_log "${log%.log}" || return
   done
   (($2 == 0)) || send_outputs "$3" || return
+  left=${left:-$sync_problem}
   send_attempts $((is_over && ($2 || ${#outputs[@]} == 0))) || return
   (($2 == 0 || !is_over || ${#left})) || : >"$pending/saved"
 }
@@ -127,7 +142,10 @@ send_results() {
 commit_sent() {
   [[ ! -d $logs/pending.$1 ]] || mv -f "$logs/pending.$1"/* "$logs"
   rm -rf "$logs/pending.$1"
-  [[ $logs == "$root"/logs/* || ! -e $logs/saved ]] || rm -rf "$logs"
+  [[ -e $logs/saved ]] || return 0
+  # A host keeps the notes of every point that it has run, and has no room for their copies.
+  [[ ! -d $logs/sync ]] || rm -rf "$logs"/sync/{sound,copies,unsent}
+  [[ $logs == "$root"/logs/* ]] || rm -rf "$logs"
 }
 
 # saved REPLICA ID
@@ -227,7 +245,7 @@ send_in_turn() {
 
 # send REPLICA: follows one attempt. It is no child of the supervisor, whose end would take it along.
 command_send() {
-  local due=$send_seconds fifo=$root/watchers/$$ wake is_finished=0 own_run own_attempt
+  local due=$send_seconds sync_due=$sync_seconds fifo=$root/watchers/$$ wake is_finished=0 own_run own_attempt synced_notice=null
   # A shutdown signals every process, and the job's last lines are still to come. The uploads inherit this.
   trap '' TERM HUP
   select_job "$1"
@@ -236,6 +254,11 @@ command_send() {
   trap 'rm -f "$root/watchers/$$"' EXIT
   mkfifo "$fifo" && exec {wake}<>"$fifo" || exit
   while is_sending_attempt; do
+    if ((SECONDS >= sync_due)) || [[ ${record[noticeAt]} != "$synced_notice" ]]; then
+      synced_notice=${record[noticeAt]} sync_due=$((SECONDS + sync_seconds))
+      [[ $synced_notice == null ]] || sync_due=$((SECONDS + sync_seconds_on_notice))
+      sync_now
+    fi
     if ((SECONDS >= due)) || [[ ${record[noticeAt]} != null ]]; then
       ! is_due || send_in_turn 0
       due=$((SECONDS + send_seconds))
@@ -243,20 +266,24 @@ command_send() {
     if [[ ${record[noticeAt]-null} == null ]]; then read_fifo "$wake" 5; else read_fifo "$wake" 2; fi
   done
   [[ ${record[attempt]-}:${record[exitCode]-}:${record[stopped]-}:${record[noticeAt]-} != "$own_attempt:0:false:null" ]] || is_finished=1
+  sync_now
   send_in_turn "$is_finished"
 }
+
+start_sender() { setsid -f "$BASH" "$root/runner" send "$replica" </dev/null &>/dev/null {job_lock}>&-; }
 
 # Once an attempt has its record.
 begin_results() {
   rm -rf "$logs"/{saved,uploads,kept,partly,stored,unmatched,pending.*}
   read_record && note_results && note_beginning && [[ $results ]] || return 0
   : >"$logs/uploads"
-  setsid -f "$BASH" "$root/runner" send "$replica" </dev/null &>/dev/null {job_lock}>&-
+  start_sender
 }
 
 # Sets $unsaved, for the report.
 list_unsaved() {
-  local logs job replica name needs_copy stored results folder run_id rank share attempt started_at variables outputs
+  local logs job replica name needs_copy stored results folder run_id rank share attempt started_at variables outputs sync
+  local may_lack_outputs in_container
   unsaved=
   for logs in "$root"/{logs,earlier}/*; do
     [[ -f $logs/0.log && ! -e $logs/saved ]] || continue
@@ -265,7 +292,8 @@ list_unsaved() {
     replica=${name//.//}
     [[ $logs == "$root"/logs/* ]] && { [[ -e $logs/uploads ]] || ! is_due; } || needs_copy=true
     load_results
-    ((${#outputs[@]})) || stored=none
+    ! is_sync_stranded || needs_copy=true
+    ((${#outputs[@]} + ${#sync[@]})) || stored=none
     [[ ! -e $logs/partly ]] || stored=partly
     unsaved+=",{\"replica\":\"$replica\",\"run\":\"$run_id\",\"needsCopy\":$needs_copy,\"outputs\":\"$stored\"}"
   done

@@ -38,6 +38,7 @@ const commands = [
   "tasks",
   "attempts",
   "outputs",
+  "sync",
   "results",
   "main",
 ];
@@ -47,6 +48,7 @@ const programs = [
   "leftovers.pl",
   "logs.pl",
   "outputs.pl",
+  "sync.pl",
   "terminate.sh",
   "command.sh",
   "strict.sh",

@@ -32,6 +32,7 @@ const rows = {
   "delete-failed": { failsUp: true, webhookAfterMs: 15 * minute },
   unsaved: { failsUp: true, webhookAfterMs: 0 },
   "no-outputs": { failsUp: false, webhookAfterMs: 0 },
+  unsynced: { failsUp: false, webhookAfterMs: 15 * minute },
   protected: { failsUp: false, webhookAfterMs: 0 },
   disk: { failsUp: false, webhookAfterMs: 0 },
 

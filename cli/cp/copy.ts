@@ -8,21 +8,24 @@ import type { Target } from "../../fleet/host-status.ts";
 import { markOpening, skipGreeting } from "../shared/greeting.ts";
 import type { OpenSsh } from "../shared/openssh.ts";
 
-interface Copy {
+export interface Copy {
   readonly direction: "up" | "down";
   /** Empty if the remote path began with a bare colon. */
   readonly selectors: readonly string[];
   readonly sources: readonly string[];
   readonly destination: string;
+  /** No remote path begins with `~` or `/`. */
+  readonly isRelative: boolean;
 }
 
 const usage = "Write tpu-fleet cp FILE SELECTOR:PATH to copy up, or tpu-fleet cp SELECTOR:PATH FOLDER to copy down.";
 
 /** `SELECTOR:PATH` is remote. A local name with a colon in it begins with `.` or `/`. */
-function remote(word: string): { selector: string; path: string } | undefined {
+function remote(word: string): { selector: string; path: string; isRelative: boolean } | undefined {
   const [, selector, path = ""] = /^(?![./])([^:]*):(.*)$/s.exec(word) ?? [];
+  if (selector === undefined) return undefined;
   // No remote shell sees the path, so `~` would be taken for a name. rsync starts in the home folder anyway.
-  return selector === undefined ? undefined : { selector, path: path.replace(/^~(\/+|$)/, "") || "." };
+  return { selector, path: path.replace(/^~(\/+|$)/, "") || ".", isRelative: !/^(~$|~?\/)/.test(path) };
 }
 
 export function parseCopy(words: readonly string[]): Copy {
@@ -36,6 +39,7 @@ export function parseCopy(words: readonly string[]): Copy {
     throw new UserError(`Every source must name the same hosts. For a union, write ${selectors.join(",")}:PATH.`);
   return {
     selectors: selectors.filter(Boolean),
+    isRelative: (to ? [to] : from).every(({ isRelative }) => isRelative),
     ...(to
       ? { direction: "up", sources, destination: to.path }
       : { direction: "down", sources: from.map(({ path }) => path), destination }),
@@ -45,11 +49,15 @@ export function parseCopy(words: readonly string[]): Copy {
 /** So that neither a leading dash nor a colon means anything to rsync. */
 const asPath = (path: string): string => (/^(\/|\.\/|\.$)/.test(path) ? path : `./${path}`);
 
-export async function copyWith(openSsh: OpenSsh, target: Target, copy: Copy, signal: AbortSignal): Promise<void> {
-  const { direction, sources, destination } = copy;
-  const there = (path: string): string => `${target.host}:${asPath(path)}`;
-  if (signal.aborted) throw new UserError("interrupted");
-  await openSsh.admit(target);
+/** Remote paths start at `start`, which is a path from the home folder. */
+export async function copyWith(
+  openSsh: OpenSsh,
+  target: Target,
+  { direction, sources, destination }: Copy,
+  start: string,
+  signal: AbortSignal,
+): Promise<void> {
+  const there = (path: string): string => `${target.host}:${asPath(start + path)}`;
   if (direction === "up") return rsync(openSsh, [...sources.map(asPath), there(destination)], signal);
 
   const folder = join(destination, target.host);

@@ -1,91 +1,181 @@
-// Brings a run's results home, into a folder that holds that run's alone.
+// Brings runs' results home, once or for as long as it is left running.
 
-import { createWriteStream, existsSync, type Stats } from "node:fs";
-import { mkdir, readFile, rename, writeFile } from "node:fs/promises";
-import { join, normalize } from "node:path";
-import { buffer } from "node:stream/consumers";
-import { pipeline } from "node:stream/promises";
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import pLimit from "p-limit";
-import { extract, ReadEntry } from "tar";
-import { z } from "zod";
-import { groupBy, parseJson, sum } from "../../fleet/collections.ts";
-import { messageOf, UserError } from "../../fleet/errors.ts";
-import { fetchedMark, folderName } from "../../fleet/results.ts";
-import { mask, maskBytes } from "../../fleet/secrets.ts";
+import { listResults } from "../../cloud/storage/results.ts";
+import { systemClock } from "../../control/clock.ts";
+import { groupBy, sum } from "../../fleet/collections.ts";
+import { ApiError, messageOf, UserError } from "../../fleet/errors.ts";
+import { folderName } from "../../fleet/results.ts";
+import { mask } from "../../fleet/secrets.ts";
+import { latestChains } from "../../fleet/sync.ts";
 import { foldNames, plural } from "../../fleet/text.ts";
-import { harmless } from "../../host/terminal-text.ts";
 import { attemptsOf, provenanceOf, verdictOf } from "../runs/attempts.ts";
-import { listRuns, openRuns, readContents } from "../runs/read.ts";
-import { type Archive, findRun, type Log, type SavedReplica, type SavedRun, selectSaved } from "../runs/saved-runs.ts";
+import { listRuns, openRuns, type RunSource, readContents } from "../runs/read.ts";
+import { findRun, type SavedReplica, type SavedRun, selectSaved } from "../runs/saved-runs.ts";
+import { interruption } from "../shared/options.ts";
+import { RunFolder, setAsideOtherRun } from "./run-folder.ts";
 
-const longestHeld = 2 ** 20;
 const mostNamed = 10;
+const watchMs = 10_000;
+/** Reading the plan takes a call of Pulumi's. New runs and points show in the listings without it. */
+const planMs = 60_000;
+
+export interface FetchOptions {
+  readonly run?: string;
+  readonly watch?: boolean;
+  readonly json?: boolean;
+}
+
+interface Request extends FetchOptions {
+  readonly selectors: readonly string[];
+  readonly dir: string;
+  /** A temporary folder. */
+  readonly scratch: string;
+}
+
+/** A row of `--json`. */
+interface Fetched {
+  readonly replica: string;
+  readonly runId: string;
+  readonly folder: string;
+  readonly state: string;
+  /** Its outputs and its `sync` files, each counted once. */
+  readonly files: number;
+  readonly outputs: number;
+  readonly synced: number;
+}
+
+interface Round {
+  readonly saved: ReadonlyMap<string, SavedReplica>;
+  readonly replicas: readonly string[];
+  readonly runs: ReadonlyMap<string, SavedRun>;
+  /** Those that had news. */
+  readonly fetched: readonly Fetched[];
+}
+
+const folderOf = (dir: string, replica: string): string => join(dir, folderName(replica));
+const hasAny = ({ logs, archives }: SavedRun): boolean => logs.length + archives.length > 0;
 
 export async function fetchResults(
   stack: string,
   selectors: readonly string[],
   dir: string,
-  runId?: string,
+  options: FetchOptions,
 ): Promise<void> {
   const source = await openRuns(stack);
-  const saved = await listRuns(source, "outputs");
-  const hasAny = ({ logs, archives }: SavedRun): boolean => logs.length + archives.length > 0;
-  if (![...saved.values()].some(({ runs }) => runs.some(hasAny)))
-    throw new UserError("Nothing has been saved yet. Logs are sent every 30 s, and outputs when a job ends.");
-  const asked = runId ? findRun(saved, selectors, runId) : undefined;
+  const request = { ...options, selectors, dir, scratch: await mkdtemp(join(tmpdir(), "tpu-fleet-")) };
+  try {
+    if (options.watch) return await watch(stack, source, request);
+    const round = await fetchRound(source, request, new Map());
+    show(round.fetched, request);
+    warnOfGaps(round, dir);
+  } finally {
+    await rm(request.scratch, { recursive: true, force: true });
+  }
+}
+
+/** Only the first round can fail the command, which is where a wrong selector or folder shows. */
+async function watch(stack: string, first: RunSource, request: Request): Promise<void> {
+  const [signal, folders] = [interruption(), new Map<string, RunFolder>()];
+  let [source, openedAt, lastWarning] = [first, Date.now(), ""];
+  console.error(`Keeping ${request.dir} fresh, until Ctrl-C.`);
+  for (let rounds = 0; !signal.aborted; rounds++) {
+    const began = Date.now();
+    try {
+      if (began - openedAt > planMs) [source, openedAt] = [await openRuns(stack), began];
+      const { fetched } = await fetchRound(source, request, folders);
+      if (fetched.length > 0) show(fetched, request);
+      lastWarning = "";
+    } catch (error) {
+      if (rounds === 0) throw error;
+      if (messageOf(error) !== lastWarning) console.error(`warning: ${messageOf(error)}; trying again`);
+      lastWarning = messageOf(error);
+    }
+    // Listings are billed, and those of a large sweep take many pages.
+    await systemClock.sleep(Math.min(planMs, Math.max(watchMs, 4 * (Date.now() - began))), signal);
+  }
+}
+
+/** `folders` is what earlier rounds have fetched, by replica. */
+async function fetchRound(source: RunSource, request: Request, folders: Map<string, RunFolder>): Promise<Round> {
+  const { selectors, dir, scratch } = request;
+  const [saved, parts] = await Promise.all([listRuns(source, "outputs"), listResults(source, "sync")]);
+  const chains = groupBy(latestChains(parts), ({ replica, run }) => `${replica} ${run}`);
+  const isFetchable = (run: SavedRun): boolean => hasAny(run) || chains.has(`${run.replica} ${run.id}`);
+  if (!request.watch && ![...saved.values()].some(({ runs }) => runs.some(isFetchable)))
+    throw new UserError(
+      "Nothing has been saved yet. Logs are sent every 30 s, sync folders every minute, and outputs when a job ends.",
+    );
+  const asked = request.run ? findRun(saved, selectors, request.run) : undefined;
   const replicas = asked ? [asked.replica] : selectSaved(saved, selectors);
-  const runs = asked ? [asked] : replicas.flatMap((replica) => saved.get(replica)?.current ?? []).filter(hasAny);
-  const { records } = await readContents(source, runs, false);
-  const folderOf = (replica: string): string => join(dir, folderName(replica));
-  const fetchOne = async (replica: string): Promise<number> => {
-    const [run, folder] = [byReplica.get(replica), folderOf(replica)];
-    await setAsideOtherRun(folder, run?.id);
-    if (!run) return 0;
+  const chosen = asked ? [asked] : replicas.flatMap((replica) => saved.get(replica)?.current ?? []).filter(isFetchable);
+  const runs = new Map(chosen.map((run) => [run.replica, run]));
+  const { records } = await readContents(source, chosen, false);
+
+  const fetchOne = async (replica: string): Promise<Fetched[]> => {
+    const [run, known] = [runs.get(replica), folders.get(replica)];
+    const path = known?.path ?? folderOf(dir, replica);
+    const own = join(scratch, folderName(replica));
+    if (!known || known.runId !== run?.id) {
+      await setAsideOtherRun(path, run?.id);
+      if (folders.delete(replica)) await rm(own, { recursive: true, force: true });
+    }
+    if (!run) return [];
+    const folder = folders.get(replica) ?? new RunFolder(path, run.id, own);
+    folders.set(replica, folder);
     const attempts = attemptsOf(run, records);
-    const point = source.fleet?.points[replica] ?? attempts[0]?.about.point;
-    const facts = {
-      version: 1,
-      runId: run.id,
-      replica,
-      point,
-      state: verdictOf(run, attempts),
-      ...provenanceOf(attempts),
-      attempts,
-    };
-    await mkdir(folder, { recursive: true });
-    const text = JSON.stringify(
-      facts,
+    const [point, state] = [source.fleet?.points[replica] ?? attempts[0]?.about.point, verdictOf(run, attempts)];
+    const about = JSON.stringify(
+      { version: 1, runId: run.id, replica, point, state, ...provenanceOf(attempts), attempts },
       (_, value: unknown) => (typeof value === "string" ? mask(value, source.secrets) : value),
       2,
     );
-    await writeFile(join(folder, fetchedMark), `${text}\n`);
-    const logs = groupBy(run.logs, ({ host, process }) => `${host}${process > 0 ? `.${process}` : ""}.log`);
-    const files = await unpack(run, folder, [fetchedMark, ...logs.keys()]);
-    await writeLogs(logs, folder, source.secrets);
-    return files;
-  };
-  const byReplica = new Map(runs.map((run) => [run.replica, run]));
-  const counts = await pLimit(8)
-    .map(replicas, fetchOne)
-    .catch((error: unknown) => {
-      throw new UserError(`The results were not all fetched into ${dir}: ${messageOf(error)}`);
+    const update = (all = chains.get(`${replica} ${run.id}`) ?? []): Promise<boolean> =>
+      folder.update(run, all, `${about}\n`, source.secrets);
+    const hasNews = await update().catch(async (error: unknown) => {
+      if (!(error instanceof ApiError && error.status === 404)) throw error;
+      // A host has just replaced its parts with a new base.
+      const fresh = latestChains(await listResults(source, "sync", replica));
+      return update(fresh.filter((chain) => chain.replica === replica && chain.run === run.id));
     });
-  const into = runs.length === 1 ? folderOf(runs[0]?.replica ?? "") : dir;
-  console.log(
-    `Fetched the logs of ${plural(runs.length, "replica")} and ${plural(sum(counts), "output file")} into ${into}.`,
-  );
-  const partial = replicas.filter((replica, i) => counts[i] && byReplica.get(replica)?.isFinished === false);
+    if (!request.watch) await rm(own, { recursive: true, force: true });
+    const [outputs, synced] = [folder.outputs, folder.synced.placed];
+    const counts = { files: new Set([...outputs, ...synced.keys()]).size, outputs: outputs.size, synced: synced.size };
+    return hasNews ? [{ replica, runId: run.id, folder: path, state, ...counts }] : [];
+  };
+  // Each is left to end, so that no round overlaps the next.
+  const limit = pLimit(8);
+  const results = await Promise.allSettled(replicas.map((replica) => limit(fetchOne, replica)));
+  const fetched = results.flatMap((result) => {
+    if (result.status === "fulfilled") return result.value;
+    throw new UserError(`The results were not all fetched into ${dir}: ${messageOf(result.reason)}`);
+  });
+  return { saved, replicas, runs, fetched };
+}
+
+function show(fetched: readonly Fetched[], { dir, json }: Request): void {
+  const [outputs, synced] = [sum(fetched.map((each) => each.outputs)), sum(fetched.map((each) => each.synced))];
+  const files = `${synced > 0 ? `, ${plural(synced, "sync file")}` : ""} and ${plural(outputs, "output file")}`;
+  const into = (fetched.length === 1 && fetched[0]?.folder) || dir;
+  const said = `Fetched the logs of ${plural(fetched.length, "replica")}${files} into ${into}.`;
+  console.log(json ? JSON.stringify({ version: 1, fetched }) : said);
+}
+
+function warnOfGaps({ saved, replicas, runs, fetched }: Round, dir: string): void {
+  const byReplica = new Map(fetched.map((each) => [each.replica, each]));
+  const partial = replicas.filter((each) => byReplica.get(each)?.outputs && runs.get(each)?.isFinished === false);
   if (partial.length > 0)
     console.error(`Not finished, so these outputs are not final: ${foldNames(partial).slice(0, 300)}`);
-  const without = replicas.filter((replica, i) => counts[i] === 0 && saved.get(replica)?.runs.some(hasAny));
+  const without = replicas.filter((each) => !byReplica.get(each)?.files && saved.get(each)?.runs.some(hasAny));
   if (without.length > 0)
     console.error(
       `No outputs of ${foldNames(without).slice(0, 300)} are saved. A role's outputs are saved when it ends.`,
     );
-  for (const line of without
-    .flatMap((replica) => earlierOutputs(saved.get(replica), byReplica.get(replica), dir))
-    .slice(0, mostNamed))
-    console.error(line);
+  const earlier = without.flatMap((replica) => earlierOutputs(saved.get(replica), runs.get(replica), dir));
+  for (const line of earlier.slice(0, mostNamed)) console.error(line);
 }
 
 /** An archive with no file in it is smaller than this. */
@@ -95,84 +185,4 @@ function earlierOutputs(saved: SavedReplica | undefined, fetched: SavedRun | und
   const hasFiles = ({ archives }: SavedRun): boolean => archives.some(({ part }) => part.size > emptyBytes);
   const run = saved?.runs.findLast((each) => each !== fetched && hasFiles(each));
   return run ? [`Another run of ${run.replica} has some: tpu-fleet fetch --run ${run.id} ${run.replica} ${dir}`] : [];
-}
-
-/** What an earlier fetch has left there must not pass for this run's. */
-async function setAsideOtherRun(folder: string, id: string | undefined): Promise<void> {
-  const text = await readFile(join(folder, fetchedMark), "utf8").catch(() => undefined);
-  const other = parseJson(z.object({ runId: z.string().regex(/^[\w.-]+$/) }).parse, text)?.runId;
-  if (!other || other === id) return;
-  let aside = `${folder}@${other}`;
-  while (existsSync(aside)) aside += "~";
-  await rename(folder, aside);
-  console.error(`${folder} held run ${other}, and has been moved to ${aside}.`);
-}
-
-/**
- * The hosts' files are put together. One whose path is `ours`, or a lower rank's too, goes in a folder of its rank's.
- * One that only an earlier attempt has saved goes in a folder of that attempt's. Resolves to how many there are.
- */
-async function unpack(run: SavedRun, folder: string, ours: readonly string[]): Promise<number> {
-  const owners = new Map(ours.map((path) => [path, -1]));
-  const seen = new Set<string>();
-  for (const archive of [...run.archives, ...(run.earlierArchives ?? [])]) {
-    const { rank, attempt } = archive;
-    const isEarlier = !run.archives.includes(archive);
-    const own = new Set<string>();
-    await extractAs(archive, folder, (name) => {
-      if (isEarlier && seen.has(`${rank} ${name}`)) return undefined;
-      seen.add(`${rank} ${name}`);
-      const within = isEarlier ? `attempt-${attempt}` : "";
-      let path = join(within, name);
-      if ((owners.get(path) ?? rank) !== rank) path = join(within, `rank-${rank}`, name);
-      // Two names that are not UTF-8 may read alike.
-      while (own.has(path)) path += "~";
-      own.add(path);
-      owners.set(path, rank);
-      return path;
-    });
-  }
-  return owners.size - ours.length;
-}
-
-/** `pathOf` says where each file goes, or that it is left out. */
-async function extractAs({ part }: Archive, cwd: string, pathOf: (name: string) => string | undefined): Promise<void> {
-  let [entries, isWhole] = [0, false];
-  const filter = (name: string, entry: Stats | ReadEntry): boolean => {
-    entries++;
-    const path = entry instanceof ReadEntry && entry.type === "File" && pathOf(normalize(name));
-    if (path) entry.path = path;
-    return path !== undefined;
-  };
-  const failures: string[] = [];
-  // A name that this disk cannot hold costs that file, and no other.
-  const onwarn = (code: string, message: string): void => {
-    if (code !== "TAR_ENTRY_INFO") failures.push(harmless(`${part.name}: ${message}`));
-  };
-  const unpacker = extract({ cwd, preserveOwner: false, filter, onwarn });
-  unpacker.on("eof", () => {
-    isWhole = true;
-  });
-  // The library takes an archive with no entry for a bad one.
-  await pipeline(await part.open(), unpacker).catch((error) => (isWhole && entries === 0) || Promise.reject(error));
-  for (const failure of failures.slice(0, mostNamed)) console.error(`error: not fetched: ${failure}`);
-  if (failures.length > 0) process.exitCode = 1;
-}
-
-/** One file for each host's name, with every machine that has had it, oldest first. */
-async function writeLogs(logs: ReadonlyMap<string, Log[]>, folder: string, secrets: readonly string[]): Promise<void> {
-  for (const [name, alike] of logs) {
-    const content = async function* (): AsyncGenerator<Buffer> {
-      // A piece may end in the middle of a secret, so its last line waits for the next.
-      let rest = Buffer.alloc(0);
-      for (const piece of alike.flatMap(({ pieces }) => pieces)) {
-        const bytes = Buffer.concat([rest, await buffer(await piece.open())]);
-        const whole = Math.max(bytes.lastIndexOf("\n") + 1, bytes.length - longestHeld);
-        yield maskBytes(bytes.subarray(0, whole), secrets);
-        rest = bytes.subarray(whole);
-      }
-      yield maskBytes(rest, secrets);
-    };
-    await pipeline(content, createWriteStream(join(folder, name)));
-  }
 }

@@ -12,10 +12,10 @@ import { resultsInStore } from "../storage/results.ts";
 import type { Connection } from "./connection.ts";
 
 const deadlineMs = 30 * 60_000;
-/** The runner's own limit on outputs, and as much again for its logs. */
-const mostBytes = 2 * 2 ** 30;
+/** The runner's own limit on outputs, and as much again for its logs and for its `sync` folders, in base64. */
+const mostBytes = 4 * 2 ** 30;
 const longestLine = 1 << 16;
-const partName = /^(logs|outputs|values|runs)(\/\.*[\w-][\w.-]*){2,3}$/;
+const partName = /^(logs|outputs|values|runs|sync)(\/\.*[\w-][\w.-]*){2,4}$/;
 
 /** Spools each part to a file, so that only whole ones are stored. */
 class Spool {

@@ -45,6 +45,7 @@ function essenceOf(status: HostStatus | undefined): string {
         status.report.jobs.map((job) => ({ ...job, heartbeatAt: 0 })),
         status.report.tasks?.map(({ step }) => step),
         status.report.unsaved?.map(({ replica }) => replica),
+        status.report.unsynced?.length,
       ])
     : `${status?.kind}`;
 }

@@ -39,7 +39,7 @@ export async function noteResultsFolder(store: Store, folder: string | undefined
 /** The parts of that kind, of the replicas whose names start so. */
 export async function listResults(
   { store, google }: ResultSource,
-  kind: "logs" | "outputs" | "values" | "runs",
+  kind: "logs" | "outputs" | "values" | "runs" | "sync",
   replicaPrefix = "",
 ): Promise<ResultPart[]> {
   const buckets = (await readFolders(store)).map((folder) => ({ files: new Bucket(google, folder), within: "" }));

@@ -97,8 +97,13 @@ function* roleMistakes(role: Role, roles: readonly Role[], config: Config): Gene
 
   if (!role.command && !role.image) yield at("command", "give the role a command, an image or both");
   if (!role.image && role.dockerArgs.length > 0) yield at("dockerArgs", "set image, or remove dockerArgs");
-  if (role.image && !role.workdir && role.outputs.length > 0)
-    yield at("outputs", "a container's own files go with it; give the role a workdir, and write them there");
+  for (const key of ["outputs", "sync"] as const)
+    if (role.image && !role.workdir && role[key].length > 0)
+      yield at(key, "a container's own files go with it; give the role a workdir, and write them there");
+  if (role.sync.length > 0 && !config.bucket)
+    yield at("sync", "set tpu-fleet:bucket, where its folders are saved, or have tpu-fleet bootstrap make one");
+  if (role.sync.some((folder) => /[*?[{\\]|^[./]+$/.test(folder.replace(/\$\{FLEET_\w+\}/g, "_"))))
+    yield at("sync", "name folders inside the job's folder, such as tb or logs/$FLEET_RUN_ID, with no glob");
   if (role.readyTimeout && !role.ready) yield at("readyTimeout", "set ready, or remove readyTimeout");
   if (role.workdir && !config.bucket)
     yield at("workdir", "set tpu-fleet:bucket, where its snapshots are stored, or have tpu-fleet bootstrap make one");

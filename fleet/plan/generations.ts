@@ -14,7 +14,8 @@ import type { PlanInput } from "./types.ts";
 function settingsOf(role: Role, desired: Desired): string {
   const { config, secrets, commits, setupKeys } = desired;
   const code = [commits[role.id], setupKeys?.[role.id]];
-  const all = (): unknown => [launchDigest(role, desired), code, role.outputs, config.bucket];
+  // Spread, so that a role with no `sync` has the digest that it had before there was such a key.
+  const all = (): unknown => [launchDigest(role, desired), code, role.outputs, config.bucket, ...role.sync];
   return memo(desired, `told of ${role.id}`, () => digest([all(), secrets, config.secrets]));
 }
 

@@ -1,22 +1,41 @@
 import { EventEmitter, once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
+import { buffer } from "node:stream/consumers";
 
 export const TOKEN = "service-account-token";
 
 /** As much of a metadata server and of Cloud Storage as a host asks for, with faults to order. */
-export async function startGoogle() {
+export async function startGoogle(objects = new Map<string, Buffer | string>()) {
   const values: Record<string, string> = { preempted: "FALSE", "maintenance-event": "NONE" };
   const changes = new EventEmitter().setMaxListeners(0);
-  const objects = new Map<string, Buffer | string>();
   const pulses: string[] = [];
-  const faults = { tokenFailures: 0 };
+  const faults = { tokenFailures: 0, storage: 0, pageSize: 1000 };
   const server = createServer((request, response) => {
     const url = new URL(request.url ?? "", "http://host");
     const reply = (status: number, body: Buffer | string = "") => response.writeHead(status).end(body);
     const object = /^\/storage\/v1\/b\/code\/o\/([^/]+)$/.exec(url.pathname)?.[1];
-    if (object) {
+    if (url.pathname.includes("/storage/v1/b/code/o")) {
       if (request.headers.authorization !== `Bearer ${TOKEN}`) return reply(401);
+      if (faults.storage) return reply(faults.storage);
+      const query = (name: string) => url.searchParams.get(name) ?? "";
+      if (request.method === "POST")
+        return buffer(request).then(
+          (body) => objects.set(query("name"), body) && reply(200),
+          () => {},
+        );
+      if (!object) {
+        const names = [...objects.keys()].filter(
+          (name) => name.startsWith(query("prefix")) && name > query("pageToken"),
+        );
+        const items = names
+          .sort()
+          .slice(0, faults.pageSize)
+          .map((name) => ({ name, size: `${objects.get(name)?.length}` }));
+        const nextPageToken = items.length < names.length ? items.at(-1)?.name : undefined;
+        return reply(200, JSON.stringify({ nextPageToken, items }, null, 2));
+      }
+      if (request.method === "DELETE") return reply(objects.delete(decodeURIComponent(object)) ? 204 : 404);
       const body = objects.get(decodeURIComponent(object));
       return reply(body ? 200 : 404, body);
     }

@@ -124,9 +124,9 @@ export function drive(home: string, shell: (command: string) => ReturnType<typeo
 }
 
 /** A home folder on this machine with the runner in it, a sudo that refuses, and its own metadata server. */
-export async function localHost() {
+export async function localHost(objects?: Map<string, Buffer | string>) {
   const home = mkdtempSync(join(tmpdir(), "fleet host-"));
-  const google = await startGoogle();
+  const google = await startGoogle(objects);
   for (const folder of ["tmp", "bin"]) mkdirSync(join(home, folder));
   writeFileSync(join(home, "bin/sudo"), "#!/bin/sh\nexit 1\n", { mode: 0o755 });
   const env = {
@@ -166,8 +166,8 @@ export async function localHost() {
   };
 }
 
-export async function hostAndStore() {
-  const host = await localHost();
+export async function hostAndStore(objects?: Map<string, Buffer | string>) {
+  const host = await localHost(objects);
   const folder = mkdtempSync(join(tmpdir(), "fleet-store-"));
   onTestFinished(() => rmSync(folder, { recursive: true }));
   const connection = {

@@ -2,12 +2,14 @@
 
 import { lastReached } from "../../../fleet/applied.ts";
 import { backoffMs, scatter } from "../../../fleet/backoff.ts";
+import { groupBy } from "../../../fleet/collections.ts";
 import { slicesInUse } from "../../../fleet/gangs.ts";
 import type { Target } from "../../../fleet/host-status.ts";
 import { isBeingSetUp, jobsOn, reportOf, targetsOn } from "../../../fleet/host-status.ts";
 import { describeUnmatched, unmatchedIn, unsavedOn } from "../../../fleet/results.ts";
 import { roleIdOf } from "../../../fleet/roles.ts";
 import { parseToken } from "../../../fleet/runs.ts";
+import { unsyncedIn } from "../../../fleet/sync.ts";
 import type { SlicesDraft } from "./reducer.ts";
 
 const copyEveryMs = 30_000;
@@ -38,6 +40,12 @@ export function tendResults(draft: SlicesDraft): void {
       : "its slice is kept for an hour: correct outputs and run up, or copy the files with tpu-fleet cp";
     const [key, reason] = [`unmatched/${roleIdOf(replica)}`, describeUnmatched(unmatched)];
     draft.troubles.push({ key, kind: "no-outputs", replica, reason, next });
+  }
+  for (const [role, [first]] of groupBy(unsyncedIn(draft.seen.statuses), ({ replica }) => roleIdOf(replica))) {
+    if (!first) continue;
+    const reason = `not all of the sync folders of ${first.replica} are saved: ${first.why}`;
+    const next = "the job runs on; sync is for small files, and needs a bucket that the TPUs may write to";
+    draft.troubles.push({ key: `unsynced/${role}`, kind: "unsynced", replica: first.replica, reason, next });
   }
 }
 
