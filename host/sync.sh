@@ -140,7 +140,7 @@ remove_parts_before() {
   in_order $(cut -d ' ' -f 1 <<<"$listed")
   [[ " ${ordered[*]} " == *" $1 "* ]] || return
   for part in "${ordered[@]}"; do
-    [[ $part != "$1" ]] && ((${#urls[@]} < 1000)) || break
+    [[ $part != "$1" && ${#urls[@]} -lt 1000 ]] || break
     urls+=("$url/$prefix$part")
   done
   ((${#urls[@]} == 0)) || ask_storage -X DELETE "${urls[@]}" >/dev/null
@@ -187,10 +187,10 @@ sync_now() (load_results && save_sync upload_sync)
 
 # Whether a part is neither in the bucket nor copied.
 is_sync_stranded() {
-  local last copied=''
+  local last names=''
   [[ -s $logs/sync/trouble.refused ]] && read -r last _ <"$logs/sync/last" || return
-  read -r copied <"$logs/sync-copied"
-  [[ " $copied " != *" $last "* ]]
+  read -r names <"$logs/sync-copied"
+  [[ " $names " != *" $last "* ]]
 } 2>/dev/null
 
 # Puts the latest chain back, unless this host has those files or newer ones.

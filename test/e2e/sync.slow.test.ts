@@ -1,5 +1,5 @@
 // What the commands do with a role's `sync` folders, and with its job's folder.
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { needs } from "../support/programs.ts";
@@ -21,6 +21,7 @@ beforeAll(async () => {
   const quota = { a: { acceleratorType: "v3-8", zone } };
   const watchdog = { poll: "1s", backoff: "1s" };
   project = await Project.create(world, { bucket: "curves", quota, watchdog, deployments: deploymentsWith({}) });
+  mkdirSync(join(project.dir, "src"));
   project.write("src/shipped.txt", "shipped");
   await must("up", "--confirm");
 });

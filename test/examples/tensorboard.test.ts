@@ -1,5 +1,5 @@
 // TensorBoard's own writer on the hosts, and its own reader on the folder that `fetch --watch` keeps.
-import { readdirSync, writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Project, until, zone } from "../support/project.ts";
@@ -64,6 +64,7 @@ test("a reader that stays open sees every step once, through a preemption, and t
     watchdog: { poll: "1s", backoff: "1s" },
   };
   const project = await Project.create(world, settings);
+  mkdirSync(join(project.dir, "src"));
   project.write("src/train.py", trainer);
   project.write("read.py", reader);
   await project.must("tpu-fleet", "up", "--confirm");
