@@ -7,7 +7,7 @@
 #   turn     TURN_ATTEMPT. Without it the run has not started here since its files were put back, and has nothing to save
 #   run      whose these notes are
 #   last     the last part that was packed or put back, the bytes of its base, and those of the changes since
-#   sound    the boot in which the copies were last known to be as that part has them
+#   sound    the boot and the bucket for which the copies are known to be as that part has them
 #   unsent/  parts that the bucket has not taken
 #   over     the attempt whose end has been packed
 
@@ -69,7 +69,7 @@ pack_sync() {
   IFS=_ read -ra fields <<<"$last"
   [[ $last == "$turn"_* ]] || kind=base
   ((!is_calm || (fields[3] + 1 < longest_chain && change_bytes < base_bytes + most_sync_bytes / 16))) || kind=base
-  holds "$sync_dir/sound" "$boot_id" || kind=afresh
+  holds "$sync_dir/sound" "$boot_id $results" || kind=afresh
   become_owner
   : >"$sync_dir/sound" || return
   { left=$({ list_sync_files | run_sync_pl pack "$kind" "$job/files" "$most_sync_bytes" "$most_sync_files" 2>&5 |
@@ -89,7 +89,7 @@ pack_sync() {
     note_sync_trouble left "$problem"
     return 1
   fi
-  echo "$boot_id" >"$sync_dir/sound"
+  echo "$boot_id $results" >"$sync_dir/sound"
   note_sync_trouble left "$left"
   ((!has_ended)) || echo "$started_at" >"$sync_dir/over"
 }
@@ -201,7 +201,7 @@ put_chain_back() {
   ((${#chain[@]})) || return 0
   if read -r turn <"$sync_dir/turn"; then
     is_before "$turn" "${chain[0]%_*_*_*}" || return 0
-  elif holds "$sync_dir/sound" "$boot_id"; then
+  elif holds "$sync_dir/sound" "$boot_id $results"; then
     read -r last _ <"$sync_dir/last"
   fi
   for part in "${chain[@]}"; do
@@ -221,7 +221,7 @@ put_chain_back() {
   fi
   problem=$(gzip -dc <"$sync_dir/part" | run_sync_pl unpack 2>&1) || return 2
   rm "$sync_dir/part"
-  echo "${chain[-1]} 0 0" >"$sync_dir/last" && echo "$boot_id" >"$sync_dir/sound"
+  echo "${chain[-1]} 0 0" >"$sync_dir/last" && echo "$boot_id $results" >"$sync_dir/sound"
 }
 
 # take_sync_turn ATTEMPT, after a listing. The bucket may lack what an earlier turn here has packed, so all is sent again.
@@ -229,7 +229,7 @@ take_sync_turn() {
   local turn highest=0
   echo "$run_id" >"$sync_dir/run"
   [[ ! -e $sync_dir/turn ]] || rm -f "$sync_dir/sound"
-  [[ -e $sync_dir/turn || -e $sync_dir/last ]] || echo "$boot_id" >"$sync_dir/sound"
+  [[ -e $sync_dir/turn || -e $sync_dir/last ]] || echo "$boot_id $results" >"$sync_dir/sound"
   while IFS=_ read -r turn _; do ((turn <= highest)) || highest=$turn; done < <(cat "$sync_dir/turn"; echo "$listed")
   replace "$sync_dir/turn" "$((highest + 1))_$1"
 }

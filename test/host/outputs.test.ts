@@ -87,6 +87,13 @@ test("patterns take braces and FLEET_ variables, and run nothing", async () => {
   expect(await unmatched()).toMatchObject([{ replica: "lab/train/0", patterns: [outputs[2]] }]);
 });
 
+test("a run whose outputs may be missing saves what it has, and reports no pattern", async () => {
+  const { save, finish, filesOf, unmatched } = await rig();
+  await finish("one", { outputs: ["result", "nothing"], outputsMayBeMissing: true, command: "touch result" });
+  await save(true);
+  expect([await filesOf("one"), await unmatched()]).toEqual([["./result"], []]);
+});
+
 test("a pattern that is corrected after the finish is saved", async () => {
   const { host, save, finish, filesOf, unmatched } = await rig();
   await finish("one", { outputs: ["reslut"], command: "touch result" });

@@ -1,6 +1,16 @@
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import type { JobSpec, RegistryLogin } from "../../fleet/job.ts";
-import { builds, installRunner, logs, parseBuilds, parseReport, report, stop, watch } from "../../host/protocol.ts";
+import {
+  builds,
+  installRunner,
+  logs,
+  parseBuilds,
+  parseReport,
+  report,
+  save,
+  stop,
+  watch,
+} from "../../host/protocol.ts";
 import { canRunRealHost, IMAGE, REGISTRY, REGISTRY_LOGIN, type RealHost, startRealHost } from "../support/real-host.ts";
 import { startGoogle, TOKEN } from "./google.ts";
 import {
@@ -136,6 +146,28 @@ describe.runIf(canRunRealHost())("on real OpenSSH, sudo and Docker", () => {
     expect(inside).toMatchObject({ code: 6, stdout: `/workdir ${AWKWARD}\n` });
     expect((await host.exec({ command: "sleep 777; :", env: {}, inJob: true, timeoutMs: 1000 }).done).code).toBe(124);
     expect(await machine.asRoot("ps -e -o args=")).not.toContain("sleep 777");
+  });
+
+  test("a container's sync folder is saved and put back, though only root can read it", async () => {
+    const job = {
+      workdir: snapshot(google, { README: "" }),
+      command: "umask 077; mkdir -p tb; echo step >>tb/curve; echo seen $(cat tb/curve) $(stat -c %u:%a tb/curve)",
+      results: "code/results",
+      sync: ["tb"],
+      env: { FLEET_RUN_ID: "one" },
+    };
+    await host.ended(await launch(job));
+    await host.ok(retire("lab/train/0"));
+    await machine.asRoot("rm -rf /home/*/.tpu-fleet/work");
+    await host.ended(await launch({ ...job, hash: "moved" }));
+    expect([await host.log(), (await host.report()).unsynced]).toEqual([
+      expect.stringContaining("seen step step 0:600"),
+      [],
+    ]);
+    await host.ok(retire("lab/train/0"));
+    await host.ok(save("lab/train/0", true));
+    await eventually(async () => expect(await userProcesses()).toBe(""));
+    await machine.asRoot("rm -rf /home/*/.tpu-fleet/work");
   });
 
   test("a notice reaches a program under a shell in a container, which has time to save", async () => {
