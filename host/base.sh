@@ -28,17 +28,15 @@ nap() {
 }
 
 # read_fifo DESCRIPTOR SECONDS: sets $heard to the next line, and fails if none comes in time.
-# A read that times out just as a line arrives may have taken its start, and may have left a byte in bash's buffer, which
-# the next `read` gets whatever file that is of. The rest is in the FIFO, since lines are written whole.
+# A read that times out just as bytes arrive may have taken some, or have left them in bash's buffer, which the next
+# `read` gets whatever file that is of. So only one byte is waited for. The rest is there, since lines are written whole.
 read_fifo() {
-  local buffered='' rest=''
+  local first=''
   heard=''
-  IFS= read -r -t "$2" -u "$1" heard && return
-  if ! IFS= read -r buffered </dev/null; then
-    [[ $heard$buffered ]] || return 1
-    IFS= read -r -t 1 -u "$1" rest
-  fi
-  heard+=$buffered$rest
+  IFS= read -r -t "$2" -N 1 -u "$1" first || [[ $first ]] || IFS= read -r -N 1 first </dev/null || return 1
+  [[ $first != $'\n' ]] || return 0
+  IFS= read -r -t 5 -u "$1" heard
+  heard=$first$heard
 }
 
 # within MILLISECONDS CONDITION...: waits for the condition, and fails if it does not come.
