@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { quote } from "../host/scripts.ts";
+import { quote } from "../fleet/text.ts";
 import { idleJob, until, zone } from "../test/support/project.ts";
 import { medianOf, seconds } from "./gauges.ts";
 import { installedProject } from "./installed.ts";

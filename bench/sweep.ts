@@ -4,7 +4,7 @@ import { readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { Command } from "commander";
 import { groupBy, range, sum } from "../fleet/collections.ts";
-import { quote } from "../host/scripts.ts";
+import { quote } from "../fleet/text.ts";
 import { until, zone } from "../test/support/project.ts";
 import { cpuMeter, median } from "./gauges.ts";
 import { installedProject } from "./installed.ts";

@@ -1,6 +1,6 @@
 import { type Command, Option } from "commander";
 import { UserError } from "../fleet/errors.ts";
-import { quote } from "../host/scripts.ts";
+import { quote } from "../fleet/text.ts";
 import { COMMAND_FAULTS } from "../sandbox/fault-kinds.ts";
 
 const DAY_MS = 86_400_000;

@@ -1,6 +1,6 @@
 import { join, relative } from "node:path";
+import { quote } from "../fleet/text.ts";
 import { cliPath, packageRoot } from "../host/package-root.ts";
-import { quote } from "../host/scripts.ts";
 import { readRun } from "../stack/run-folder.ts";
 import type { TeardownStep } from "../stack/teardown.ts";
 

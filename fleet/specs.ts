@@ -221,6 +221,8 @@ export function specsOf(gang: Gang, gangs: Gangs, ledger: Ledger, nodeOf: NodeOf
       mounts: mountsOf(role, slice.pool),
       workdir: desired.snapshots[role.id],
       outputs: role.outputs,
+      outputsMayBeMissing: role.launch && true,
+      sync: role.sync,
       share: `${hostRank}of${members.length}`,
       usesChips: !role.serves,
       env: { ...shared, FLEET_SLICE: slice.name, FLEET_HOST: host },

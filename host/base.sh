@@ -27,6 +27,18 @@ nap() {
   read -r -t "$1" -u "$silence" _ || :
 }
 
+# read_fifo DESCRIPTOR SECONDS: sets $heard to the next line, and fails if none comes in time.
+# A read that times out just as bytes arrive may have taken some, or have left them in bash's buffer, which the next
+# `read` gets whatever file that is of. So only one byte is waited for. The rest is there, since lines are written whole.
+read_fifo() {
+  local first=''
+  heard=''
+  IFS= read -r -t "$2" -N 1 -u "$1" first || [[ $first ]] || IFS= read -r -N 1 first </dev/null || return 1
+  [[ $first != $'\n' ]] || return 0
+  IFS= read -r -t 5 -u "$1" heard
+  heard=$first$heard
+}
+
 # within MILLISECONDS CONDITION...: waits for the condition, and fails if it does not come.
 within() {
   clock

@@ -9,8 +9,9 @@ import {
   type RegistryLogin,
 } from "../fleet/job.ts";
 import type { JobAttempt } from "../fleet/next-step.ts";
+import { quote } from "../fleet/text.ts";
 import { envWords, initRequest, plain, word } from "./request.ts";
-import { bareSource, execScript, quote, runnerScript } from "./scripts.ts";
+import { bareSource, execScript, runnerScript } from "./scripts.ts";
 import { asDrawn } from "./terminal-text.ts";
 
 /** One SSH command. `command` is for the login shell and never holds a secret. */

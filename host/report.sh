@@ -44,9 +44,7 @@ describe_inits() {
 
 # The order of the reads matters: no part of a report is older than its generation, and no job older than `prepared`.
 command_report() {
-  local file jobs='' retired='' line port beat cause raised earlier preempted=false tasks inits unsaved unmatched identity='"host":"","node":""'
-  # When a `read -t` times out just as bytes arrive, bash gives them to the next `read`, whatever file that is of.
-  while read -r _; do :; done </dev/null
+  local file jobs='' retired='' line port beat cause raised earlier preempted=false tasks inits unsaved unmatched unsynced identity='"host":"","node":""'
   read_fence
   list_tasks
   describe_inits
@@ -74,11 +72,12 @@ command_report() {
   [[ ! -f $root/identity ]] || read -r identity <"$root/identity"
   list_unsaved
   list_unmatched
+  list_unsynced
   # It takes two forks, and reports come in bursts.
   [[ ${measured_at-} == "$SECONDS" ]] || { measure_disk && measured_at=$SECONDS; }
   clock
-  printf 'tpu-fleet-report {%s,%s,"bootId":"%s","now":%d,"diskPercent":%d,"preempted":%s,"jobs":[%s],"retired":[%s],"tasks":[%s],"unsaved":[%s],"unmatched":[%s]}\n' \
-    "$identity" "$inits" "$boot_id" "$now" "$disk_percent" "$preempted" "${jobs#,}" "${retired#,}" "${tasks#,}" "${unsaved#,}" "${unmatched#,}"
+  printf 'tpu-fleet-report {%s,%s,"bootId":"%s","now":%d,"diskPercent":%d,"preempted":%s,"jobs":[%s],"retired":[%s],"tasks":[%s],"unsaved":[%s],"unmatched":[%s],"unsynced":[%s]}\n' \
+    "$identity" "$inits" "$boot_id" "$now" "$disk_percent" "$preempted" "${jobs#,}" "${retired#,}" "${tasks#,}" "${unsaved#,}" "${unmatched#,}" "${unsynced#,}"
 }
 
 # A closed connection shows as a failed write.
@@ -94,8 +93,13 @@ command_watch() {
     fi
     command_report || exit
     keep_pulse
-    # One report serves for all the changes of a moment.
-    if [[ $wake ]]; then read -r -t "$1" -u "$wake" _ && read -r -t 0.02 -N 4096 -u "$wake" _; else nap "$1"; fi
+    if [[ -z $wake ]]; then
+      nap "$1"
+    elif read_fifo "$wake" "$1"; then
+      # One report serves for all the changes of a moment.
+      nap 0.02
+      while read -r -t 0 -u "$wake" && read_fifo "$wake" 1; do :; done
+    fi
   done
   echo "tpu-fleet-report bare"
 }

@@ -1,11 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { quote } from "../fleet/text.ts";
 import { packageRoot } from "./package-root.ts";
-
-/** One word for any POSIX shell. */
-export function quote(text: string): string {
-  return /^[\w./:@%+-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
-}
 
 function source(file: string): string {
   return readFileSync(join(packageRoot, "host", file), "utf8");
@@ -38,6 +34,7 @@ const commands = [
   "tasks",
   "attempts",
   "outputs",
+  "sync",
   "results",
   "main",
 ];
@@ -47,6 +44,7 @@ const programs = [
   "leftovers.pl",
   "logs.pl",
   "outputs.pl",
+  "sync.pl",
   "terminate.sh",
   "command.sh",
   "strict.sh",

@@ -3,7 +3,7 @@ import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 
 import { createRequire } from "node:module";
 import { dirname, extname, join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { quote } from "../../host/scripts.ts";
+import { quote } from "../../fleet/text.ts";
 import { mayBeAlive } from "../../stack/processes.ts";
 import { template } from "../init/template.ts";
 

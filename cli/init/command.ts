@@ -1,7 +1,7 @@
 import { resolve } from "node:path";
 import type { Command } from "commander";
 import { messageOf, UserError } from "../../fleet/errors.ts";
-import { quote } from "../../host/scripts.ts";
+import { quote } from "../../fleet/text.ts";
 
 export function registerInit(program: Command): void {
   program

@@ -3,7 +3,7 @@ import { appendFileSync, existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import ignore from "ignore";
 import { ignoredOf, isInRepository } from "../../cloud/workdir/git.ts";
-import { quote } from "../../host/scripts.ts";
+import { quote } from "../../fleet/text.ts";
 import { template } from "./template.ts";
 
 /** Adds only the lines that .gitignore lacks. `copy` is the path of the packed tpu-fleet. */

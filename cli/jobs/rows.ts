@@ -7,7 +7,7 @@ import { mask } from "../../fleet/secrets.ts";
 import { span } from "../../fleet/text.ts";
 import { harmless } from "../../host/terminal-text.ts";
 import type { Round } from "../../watchdog/types.ts";
-import { type Attempt, attemptsOf, type Provenance, provenanceOf, verdictOf } from "../runs/attempts.ts";
+import { type Attempt, attemptsOf, isStoppedIn, type Provenance, provenanceOf, verdictOf } from "../runs/attempts.ts";
 import type { Contents, RunSource } from "../runs/read.ts";
 import type { SavedRun } from "../runs/saved-runs.ts";
 import { safeValues, type Values } from "../runs/values.ts";
@@ -51,7 +51,6 @@ function liveAttempt({ seen, decision, at }: Round, replica: string): Attempt | 
 
 export function rowsOf(subjects: readonly Subject[], evidence: Evidence, byAttempt = false): JobRow[] {
   const { round, fleet, secrets } = evidence;
-  const stopped = new Set(fleet?.allStopped);
   const clean = (text: string | null | undefined): string | null => (text ? mask(harmless(text), secrets) : null);
   return subjects.flatMap(({ replica, run, isCurrent }) => {
     const live = isCurrent ? round?.decision.replicas.get(replica) : undefined;
@@ -65,9 +64,9 @@ export function rowsOf(subjects: readonly Subject[], evidence: Evidence, byAttem
     const past = isCurrent && run ? evidence.history?.jobs[replica] : undefined;
     const hasFailed =
       isCurrent && !run?.isFinished && (fleet?.failed.includes(replica) || past?.outage?.step === "give-up");
-    const isStopped = isCurrent && !run?.isFinished && stopped.has(replica);
-    const verdict = isStopped ? "stopped" : hasFailed ? "gave-up" : run ? verdictOf(run, attempts) : "unfinished";
-    const state = live?.state ?? verdict;
+    const unbegun = isStoppedIn(fleet, replica) ? "stopped" : "unfinished";
+    const state =
+      live?.state ?? (hasFailed && unbegun !== "stopped" ? "gave-up" : run ? verdictOf(run, attempts, fleet) : unbegun);
     const rowOf = (some: readonly Attempt[]): JobRow => {
       const [facts, failure] = [provenanceOf(some), some.findLast(({ ending }) => ending === "failed")];
       return {

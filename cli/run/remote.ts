@@ -7,9 +7,8 @@ import type { Target } from "../../fleet/host-status.ts";
 import type { Env } from "../../fleet/job.ts";
 import { locate } from "../../fleet/layout.ts";
 import type { Desired } from "../../fleet/ledger.ts";
-import { span } from "../../fleet/text.ts";
+import { quote, span } from "../../fleet/text.ts";
 import { type ExecOptions, exec } from "../../host/protocol.ts";
-import { quote } from "../../host/scripts.ts";
 import { withoutGreeting } from "../shared/greeting.ts";
 import { Lines } from "../shared/lines.ts";
 

@@ -1,6 +1,7 @@
 // A run's attempts, from the records that their hosts have saved.
 import { sortBy, sum } from "../../fleet/collections.ts";
-import { type About, type AttemptRecord, byAttempt } from "../../fleet/run-records.ts";
+import { memo } from "../../fleet/memo.ts";
+import { type About, type AttemptRecord, byAttempt, type LastFleet } from "../../fleet/run-records.ts";
 import type { SavedRun } from "./saved-runs.ts";
 
 export interface Attempt {
@@ -85,9 +86,15 @@ export function provenanceOf(attempts: readonly Attempt[]): Provenance {
   };
 }
 
+export const isStoppedIn = (fleet: LastFleet | undefined, replica: string): boolean =>
+  fleet !== undefined && memo(fleet, "stopped", () => new Set(fleet.allStopped)).has(replica);
+
 /** Of a run that no plan is working on. */
-export function verdictOf({ isFinished, isSaving }: SavedRun, attempts: readonly Attempt[]): string {
+export function verdictOf(run: SavedRun, attempts: readonly Attempt[], fleet: LastFleet | undefined): string {
+  const { replica, id, isFinished, isSaving } = run;
   if (isFinished === undefined) return "unknown";
   if (isSaving) return "saving";
-  return isFinished ? "finished" : attempts.at(-1)?.ending === "failed" ? "failed" : "unfinished";
+  if (isFinished) return "finished";
+  if (isStoppedIn(fleet, replica) && fleet?.runs[replica]?.at(-1)?.id === id) return "stopped";
+  return attempts.at(-1)?.ending === "failed" ? "failed" : "unfinished";
 }

@@ -10,8 +10,8 @@ import {
   type WatchdogMachine,
   watchdogDiskGb,
 } from "../../fleet/setup/watchdog.ts";
+import { quote } from "../../fleet/text.ts";
 import { packageRoot } from "../../host/package-root.ts";
-import { quote } from "../../host/scripts.ts";
 import { gcp } from "./gcp.ts";
 
 export interface WatchdogArgs extends WatchdogMachine, WatchdogLaunch {

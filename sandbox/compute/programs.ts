@@ -2,8 +2,8 @@
 import { cpSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
+import { quote } from "../../fleet/text.ts";
 import { findOnPath } from "../../host/path.ts";
-import { quote } from "../../host/scripts.ts";
 import { pathIn } from "../folder.ts";
 import { unitsFolder } from "./services.ts";
 

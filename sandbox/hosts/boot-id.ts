@@ -2,7 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { quote } from "../../host/scripts.ts";
+import { quote } from "../../fleet/text.ts";
 
 /** `folder` must come first on the host's PATH. */
 export function renewBootId(folder: string): void {

@@ -5,7 +5,7 @@ import { constants } from "node:os";
 import type { Readable, Writable } from "node:stream";
 import pLimit from "p-limit";
 import type { PseudoTtyInfo, ServerChannel, Session } from "ssh2";
-import { quote } from "../../host/scripts.ts";
+import { quote } from "../../fleet/text.ts";
 import type { Environment } from "../environment.ts";
 import { takePipe } from "./pipes.ts";
 

@@ -1,6 +1,6 @@
 import { lstatSync, readdirSync, readlinkSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { quote } from "../../host/scripts.ts";
+import { quote } from "../../fleet/text.ts";
 
 /**
  * The real gcp plugin asks Google whose token it holds, and only a proxy can stop it. No other program is given the

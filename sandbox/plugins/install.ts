@@ -2,8 +2,8 @@ import { existsSync, mkdirSync, rmSync, symlinkSync, writeFileSync } from "node:
 import { createRequire } from "node:module";
 import { extname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
+import { quote } from "../../fleet/text.ts";
 import { packageRoot } from "../../host/package-root.ts";
-import { quote } from "../../host/scripts.ts";
 
 interface Plugin {
   readonly kind: "language" | "resource";

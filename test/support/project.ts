@@ -5,8 +5,8 @@ import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, symlinkSync
 import { join } from "node:path";
 import { parse, stringify } from "yaml";
 import { eventSchema } from "../../fleet/events.ts";
+import { quote } from "../../fleet/text.ts";
 import { packageRoot } from "../../host/package-root.ts";
-import { quote } from "../../host/scripts.ts";
 import { objectFile } from "../../sandbox/cloud/objects.ts";
 import type { TestSandbox } from "./world.ts";
 
