@@ -1,8 +1,17 @@
 // Whose `up` or `launch` this is.
 import { spawnSync } from "node:child_process";
+import { userInfo } from "node:os";
 import type { Author } from "../fleet/authors.ts";
-import { localUser } from "./backend.ts";
 import { projectRoot } from "./project.ts";
+
+/** A container's user may have no name. */
+function localUser(): string | undefined {
+  try {
+    return userInfo().username;
+  } catch {
+    return process.env.USER;
+  }
+}
 
 export function localAuthor(): Author {
   const folder = projectRoot();

@@ -1,5 +1,5 @@
 // What is kept beside the stack's state: its locks, and the history that nothing else prunes.
-import { hostname, userInfo } from "node:os";
+import { hostname } from "node:os";
 import { basename } from "node:path";
 import { z } from "zod";
 import { Google } from "../cloud/google.ts";
@@ -17,15 +17,6 @@ const keptStateCopies = 20;
 const keptUpdates = 1000;
 
 const stacksSchema = z.array(z.object({ name: z.string(), updateInProgress: z.boolean().optional() }));
-
-/** A container's user may have no name. */
-export function localUser(): string | undefined {
-  try {
-    return userInfo().username;
-  } catch {
-    return process.env.USER;
-  }
-}
 
 /** Only file:// and gs:// show their files. On s3:// and the like, a run learns of a lock when it is refused. */
 export class Backend {

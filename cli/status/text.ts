@@ -173,8 +173,9 @@ function rowLines({ at, hosts }: Status, seats: readonly Seat[], { paint }: Scre
   });
 }
 
+/** A replica that has a seat is in its hosts' row, which says what they lack. */
 function waitLines({ replicas }: Status): string[] {
-  const waiting = replicas.filter(({ waitsFor }) => waitsFor);
+  const waiting = replicas.filter(({ waitsFor, hosts }) => waitsFor && hosts.length === 0);
   return [...groupBy(waiting, ({ role, waitsFor }) => `${role} ${waitsFor}`).values()]
     .slice(0, mostTroubles)
     .map((some) => `${some[0]?.role}: ${some.length} waiting for ${cut(some[0]?.waitsFor ?? "", 300)}`);

@@ -39,7 +39,7 @@ test("with no watchdog, a launch gets its slice, has a role's set-up and secret,
   await fleet("down", "--confirm");
   expect((await json("jobs", "--all", "eval,launch")).jobs).toMatchObject([
     { runId: "once-eval-launch-0-1", state: "finished", attempts: 1 },
-    { runId: "once-launch-launch-0-1", state: "failed", attempts: 1 },
+    { runId: "once-launch-launch-0-1", state: "gave-up", attempts: 1 },
   ]);
 });
 
