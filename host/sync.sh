@@ -187,10 +187,10 @@ sync_now() (load_results && save_sync upload_sync)
 
 # Whether a part is neither in the bucket nor copied.
 is_sync_stranded() {
-  local last names=''
+  local last copied_parts=''
   [[ -s $logs/sync/trouble.refused ]] && read -r last _ <"$logs/sync/last" || return
-  read -r names <"$logs/sync-copied"
-  [[ " $names " != *" $last "* ]]
+  read -r copied_parts <"$logs/sync-copied"
+  [[ " $copied_parts " != *" $last "* ]]
 } 2>/dev/null
 
 # Puts the latest chain back, unless this host has those files or newer ones.
@@ -216,7 +216,8 @@ put_chain_back() {
   rm -f "$sync_dir"/{turn,sound,last,trouble.*,unsent/*}
   echo "$run_id" >"$sync_dir/run"
   if ((${#urls[@]} == ${#chain[@]})); then
-    { [[ ! -e $logs/results ]] || list_sync_files; } | run_sync_pl clear "$job/files"
+    # What the run has written here and never saved goes too, but not from the home folder, where it may be another job's.
+    { [[ ! -e $logs/results || $folder == "$HOME" ]] || list_sync_files; } | run_sync_pl clear "$job/files"
     rm -rf "$sync_dir"/{index,copies} && mkdir "$sync_dir/copies"
   fi
   problem=$(gzip -dc <"$sync_dir/part" | run_sync_pl unpack 2>&1) || return 2

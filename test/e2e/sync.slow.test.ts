@@ -12,6 +12,8 @@ const deploymentsWith = (more: object) => ({ d: { roles: { train: { ...train, ..
 let project: Project;
 const must = (...args: string[]) => project.must("tpu-fleet", ...args);
 const read = (...path: string[]) => readFileSync(join(...path), "utf8");
+const statusSays = (text: string) =>
+  until(async () => expect((await project.run("tpu-fleet", "status")).stdout).toContain(text));
 const folders = async () => {
   const [{ home }] = (await world.sandbox.nodes())[0].hosts;
   return { home, job: join(home, ".tpu-fleet/work/d.train.0") };
@@ -45,23 +47,35 @@ test.runIf(needs("ssh", "ssh-agent", "rsync"))("cp reaches a job's folder, and w
 
 test("sync is added with no restart, follows a replaced slice, tells of its limit, and is saved by down", async () => {
   const [{ pid }] = await project.awaitJobs(1);
-  project.configure({ deployments: deploymentsWith({ sync: ["tb"] }) });
+  project.configure({ deployments: deploymentsWith({ sync: ["tb"], restarts: 0 }) });
   await must("up", "--confirm");
   expect(project.jobs()).toMatchObject([{ pid }]);
 
-  await must("replace", "a-1", "--confirm");
-  await until(async () => expect(read((await folders()).job, "tb/curve")).toBe("1\n2\n"));
+  // A later base that is damaged holds up the start, until it is removed.
+  await must("restart", "d");
+  const headers = { Authorization: `Bearer ${world.sandbox.manifest.token}` };
+  const storage = (path: string, init = {}) =>
+    fetch(`${world.env.STORAGE_EMULATOR_HOST}/${path}`, { ...init, headers });
+  const damaged = await until(async () => {
+    const { items } = await (await storage("storage/v1/b/curves/o")).json();
+    return encodeURIComponent(items.find(({ name }) => name.includes("/sync/")).name.replace(/\w+$/, "9_9_1_0_3"));
+  });
+  await storage(`upload/storage/v1/b/curves/o?uploadType=media&name=${damaged}`, { method: "POST", body: "bad" });
+  await project.run("tpu-fleet", "replace", "a-1", "--confirm");
+  const watchdog = project.start("tpu-fleet", "watch");
+  await statusSays("cannot put back the sync folders of d/train/0");
+  expect(project.jobs()).toEqual([]);
+  await storage(`storage/v1/b/curves/o/${damaged}`, { method: "DELETE" });
+  await until(async () => expect(read((await folders()).job, "tb/curve")).toBe("1\n2\n3\n"));
+  await watchdog.stop();
   await must("run", "d", "--in-job", "--", "truncate -s 2G tb/checkpoint");
   await must("restart", "d");
-  await until(async () => {
-    const { stdout } = await project.run("tpu-fleet", "status");
-    expect(stdout).toContain("tb/checkpoint would pass the limit of 1 GB");
-  });
-  await until(async () => expect(read((await folders()).job, "tb/curve")).toBe("1\n2\n3\n"));
+  await statusSays("tb/checkpoint would pass the limit of 1 GB");
+  await until(async () => expect(read((await folders()).job, "tb/curve")).toBe("1\n2\n3\n4\n"));
   await must("run", "d", "--in-job", "--", "echo last >>tb/curve");
 
   await must("down", "--confirm");
   const { fetched } = JSON.parse((await must("fetch", "--json", "d", "results")).stdout);
   expect(fetched).toMatchObject([{ replica: "d/train/0", runId: expect.any(String), folder: "results/d.train.0" }]);
-  expect(read(project.dir, "results/d.train.0/tb/curve")).toBe("1\n2\n3\nlast\n");
+  expect(read(project.dir, "results/d.train.0/tb/curve")).toBe("1\n2\n3\n4\nlast\n");
 });
