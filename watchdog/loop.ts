@@ -88,7 +88,8 @@ class Loop {
     };
     const look = async (polls: boolean): Promise<Round> => {
       const ownRun = running.some(({ kind }) => kind === "repair");
-      if (polls) await observer.poll({ ownRun, stale: outcomes.some(({ action }) => action.kind === "repair") });
+      if (polls)
+        await observer.poll({ skipsState: ownRun, stale: outcomes.some(({ action }) => action.kind === "repair") });
       const { isValid, failure = "it is overdue" } = this.options.lease;
       const standing = { awakeSince: Math.max(this.began, clock.wokeAt), leaseFailure: isValid ? undefined : failure };
       const [seen, at] = [{ ...observer.take(), ...own, ...standing }, clock.now()];

@@ -56,17 +56,17 @@ export class Observer {
     private readonly only?: (plan: Ledger) => readonly string[],
   ) {}
 
-  /** `ownRun` says that the lock is ours, and that the state is in flux. `stale` forces the state to be read. */
-  async poll({ ownRun = false, stale = false } = {}): Promise<void> {
+  /** `skipsState` leaves the state and its lock unread, as while a run of ours has them. `stale` forces the state to be read. */
+  async poll({ skipsState = false, stale = false } = {}): Promise<void> {
     const { view } = this;
     const { clock, engine, slices, hosts } = this.session;
     try {
       // The lock before the state: if no one holds it, no run can be about to overwrite what is read next.
-      const holder = ownRun ? undefined : await engine.lockHolder();
+      const holder = skipsState ? undefined : await engine.lockHolder();
       if (holder !== view.lockHolder) view.lockedSince = holder ? clock.now() : undefined;
       view.lockHolder = holder;
       const known = this.session.ledger;
-      const isNewState = !ownRun && (await this.readState(stale));
+      const isNewState = !skipsState && (await this.readState(stale));
       if (this.isDestroyed) return;
       const ledger = await this.readPlan(isNewState);
       const cloud = await survey(

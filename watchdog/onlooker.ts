@@ -73,7 +73,8 @@ export async function* keepLooking(
       if (!wasUnwatched || !unwatched) history = await journal.loadHistory();
       loadedAt = clock.now();
     }
-    if (observer.isDue) await observer.poll();
+    // To read the state again takes a run of Pulumi, for which a job's first line should not wait.
+    if (observer.isDue) await observer.poll({ skipsState: Boolean(only) && observer.pollAt === 0 });
     if (observer.isDestroyed) throw new UserError("The fleet has been destroyed.");
     const observed = observer.take();
     if (!observed.cloud) throw new UserError(observed.readFailure?.message);
