@@ -19,7 +19,7 @@ const launchSchema = z.object({
   code: codeSchema,
   by: z.string(),
   at: z.number(),
-  /** Its end is no news to its owner any more. */
+  /** Its owner has watched it end, or someone has stopped it. */
   isSeen: z.boolean().optional(),
 });
 export type Launch = z.infer<typeof launchSchema>;

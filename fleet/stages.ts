@@ -50,7 +50,7 @@ export function stoppedAmong(roles: readonly Role[], named: readonly string[], d
   const stopped = new Set(named.filter((each) => !done.has(each)));
   const has = (replica: string): boolean => stopped.has(replica);
   const isOff = ({ id, points, replicas }: Role): boolean =>
-    has(id) || (replicas.some(has) && (!points || replicas.every(has)));
+    replicas.some(has) && (!points || has(id) || replicas.every(has));
   for (let before = 0; before !== stopped.size; ) {
     before = stopped.size;
     for (const role of roles) {

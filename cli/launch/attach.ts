@@ -3,7 +3,7 @@ import { Reconciler } from "../../control/reconcile.ts";
 import { patienceOf } from "../../control/run.ts";
 import { targetsOf } from "../../control/session.ts";
 import { updatePlan } from "../../control/stored-plan.ts";
-import { messageOf } from "../../fleet/errors.ts";
+import { messageOf, UserError } from "../../fleet/errors.ts";
 import { type Statuses, withoutReport } from "../../fleet/host-status.ts";
 import { launchReplica } from "../../fleet/launches.ts";
 import { bySlice } from "../../fleet/layout.ts";
@@ -15,7 +15,7 @@ import { parseToken, withNews } from "../../fleet/runs.ts";
 import { isSettled } from "../../watchdog/settled.ts";
 import type { Round } from "../../watchdog/types.ts";
 import type { LiveSession } from "../shared/connect.ts";
-import { converge, onTheSide } from "../shared/converge.ts";
+import { converge, onTheSide, unwatchedWarning } from "../shared/converge.ts";
 import { exitCodes, readerGone } from "../shared/options.ts";
 import { AttemptLogs, attemptsOn } from "../up/attempts.ts";
 import { showHostProgress } from "../up/progress.ts";
@@ -42,7 +42,7 @@ export async function attach(
     for (const host of placements[replica]?.hosts ?? []) used.add(host);
     return [...used];
   };
-  let isConcluded = false;
+  let [isConcluded, isUnwatched] = [false, false];
   const until = async (round: Round): Promise<boolean> => {
     const { ledger, cloud, statuses, duringUp: isLeading } = round.seen;
     const hosts = only(ledger);
@@ -53,7 +53,12 @@ export async function attach(
         live,
         attemptsOn(targets, heard).filter(({ record }) => parseToken(record.work ?? "")?.id === run),
       );
+    isUnwatched = Boolean(isLeading);
     if (!isConcluded) {
+      if (ledger.desired.launches?.[name]?.at !== plan.ledger.desired.launches?.[name]?.at)
+        throw new UserError(
+          `${name} has ended, and its name has gone to other work. See run ${run} in tpu-fleet jobs --all.`,
+        );
       show(statuses);
       logs.hangUp(({ target }) => !targets.some(({ node }) => node.id === target.node.id));
       const standing = standingOf(round, [replica]);
@@ -66,7 +71,7 @@ export async function attach(
       logs.hangUp(() => true);
       await logs.showSaved(live, replica, run);
       await conclude(live, round, standing, hosts);
-      await noteSeen(live, round, name);
+      if (!ledger.isGoing) await noteSeen(live, round, name);
       isConcluded = true;
     }
     return !isLeading || isSettled(round, plan.ledger, (slice) => bySlice(hosts).has(slice));
@@ -75,6 +80,7 @@ export async function attach(
   if (isConcluded) return;
   process.exitCode = interrupted.aborted ? exitCodes.interrupted : exitCodes.readerGone;
   console.error(`${name} is left running. To see to it: tpu-fleet logs -f ${name}, wait ${name}, or stop ${name}`);
+  if (isUnwatched) console.error(unwatchedWarning);
 }
 
 /** With its finish, which a watchdog may not have stored by the time of the next launch. */

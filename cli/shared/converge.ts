@@ -90,6 +90,9 @@ export const onTheSide = (ran: Omit<Outcome, "action"> = {}): Wait["leads"] => (
   afterUp: { ...ran, action: { kind: "repair", scope: [], nodes: [], at: Date.now() } },
 });
 
+export const unwatchedWarning =
+  "No watchdog runs, so nothing more is started, restarted or released: run tpu-fleet watch.";
+
 /** With no watchdog, nothing else would act on a change to the plan. */
 export async function seeThrough(session: LiveSession, hosts: readonly string[], signal: AbortSignal): Promise<void> {
   if (await readWatcher(session.store)) return;
@@ -101,6 +104,5 @@ export async function seeThrough(session: LiveSession, hosts: readonly string[],
     () => `no watchdog runs, so this command sees to ${foldNames([...slices.keys()])}`,
   );
   if (!last) process.exitCode = exitCodes.interrupted;
-  if (last && [...last.decision.replicas.values()].some(({ isOver }) => !isOver))
-    console.error("No watchdog runs, so nothing more is started, restarted or released: run tpu-fleet watch.");
+  if (last && [...last.decision.replicas.values()].some(({ isOver }) => !isOver)) console.error(unwatchedWarning);
 }

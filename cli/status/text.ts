@@ -1,6 +1,7 @@
 // A status as one screen: trouble first, then a row for all the hosts that are doing the same.
 import { describeAuthors } from "../../fleet/authors.ts";
 import { groupBy, sortBy, sum } from "../../fleet/collections.ts";
+import { launchRoleId } from "../../fleet/launches.ts";
 import { isPoint } from "../../fleet/matrix.ts";
 import { roleIdOf } from "../../fleet/roles.ts";
 import { foldNames, plural, span } from "../../fleet/text.ts";
@@ -141,9 +142,15 @@ const tally = (seats: readonly Seat[]): string =>
     })
     .join(", ");
 
+/** A day's launches would fill the screen. */
+const roleShown = (replica: ReplicaRow | undefined): string | undefined =>
+  replica?.state === "finished" && replica.role.endsWith(launchRoleId("")) ? launchRoleId("*") : replica?.role;
+
 function rowLines({ at, hosts }: Status, seats: readonly Seat[], { paint }: Screen): string[] {
   const sizes = groupBy(hosts, ({ slice }) => slice);
-  const groups = [...groupBy(seats, (seat) => `${seat.replica?.role} ${!isInSweepLine(seat) && seat.state}`).values()];
+  const groups = [
+    ...groupBy(seats, (seat) => `${roleShown(seat.replica)} ${!isInSweepLine(seat) && seat.state}`).values(),
+  ];
   const rows = sortBy(groups, ([first]) => [Number(rankOf(first?.state ?? "") > 0)]).map((group) => {
     const here = [...new Set(group.flatMap(({ host }) => host ?? []))];
     const names = [...groupBy(here, ({ slice }) => slice)].flatMap(([slice, some]) =>
@@ -155,7 +162,7 @@ function rowLines({ at, hosts }: Status, seats: readonly Seat[], { paint }: Scre
     const attempts = replicas.flatMap(({ attempt }) => attempt ?? []);
     return [
       shorten(foldNames(names), namesWidth) || "-",
-      replicas[0]?.role ?? "-",
+      (replicas.length > 1 ? roleShown(replicas[0]) : replicas[0]?.role) ?? "-",
       state,
       replicas.length > 0 ? String(replicas.length) : "",
       state.includes("working") ? spread(ages, span) : "",

@@ -3,7 +3,7 @@ import { sortBy } from "../collections.ts";
 import { type Mistake, roleMistakes } from "../config/cross-check.ts";
 import { childOf, valueAt } from "../config/tree.ts";
 import { refusal, UserError } from "../errors.ts";
-import { hasEnded, type Launch, launchReplica, launchRoleId, withLaunches } from "../launches.ts";
+import { hasEnded, isPast, type Launch, launchReplica, launchRoleId, withLaunches } from "../launches.ts";
 import { layoutOf } from "../layout.ts";
 import type { Desired, Ledger } from "../ledger.ts";
 import { type Role, rolesOf } from "../roles.ts";
@@ -58,7 +58,7 @@ function isTaken(name: string, { written, config }: Desired): boolean {
   return isSlice || name in config.quota || valueAt(written, ["deployments", name]) !== undefined;
 }
 
-/** To launch the same command again is a new run under the same name, which finds its `setup` done. */
+/** To launch a command again that its owner has seen end is a new run under the same name, which finds its `setup` done. */
 export function nameLaunch(given: string | undefined, command: string, by: string, ledger: Ledger): string {
   const { desired, runs } = ledger;
   const launches = new Map(Object.entries(desired.launches ?? {}));
@@ -66,7 +66,7 @@ export function nameLaunch(given: string | undefined, command: string, by: strin
     const isFree = (name: string): boolean => {
       const earlier = launches.get(name);
       if (!earlier) return !isTaken(name, desired) && !runs[launchReplica(name)];
-      return earlier.by === by && childOf(earlier.role, "command") === command && hasEnded(name, ledger);
+      return earlier.by === by && childOf(earlier.role, "command") === command && isPast(name, ledger);
     };
     let number = 1;
     const candidate = (): string => stemOf(command) + (number > 1 ? `-${number}` : "");
@@ -94,10 +94,7 @@ export function addLaunch(name: string, launch: Launch & { readonly role: object
   const ended = sortBy(
     others.filter(([other]) => hasEnded(other, ledger)),
     ([, { at }]) => [-at],
-  ).map(([other, each]) => {
-    const isOld = each.by === launch.by && launchReplica(other) in ledger.finished;
-    return [other, isOld ? { ...each, isSeen: true } : each] as const;
-  });
+  );
   // Another runId is other work, and so a new run, whatever became of the last.
   const runId = 1 + Math.max(0, ...(ledger.runs[replica] ?? []).map(({ id }) => Number(/\d+$/.exec(id)?.[0] ?? 0)));
   const own = { ...launch, role: { ...launch.role, runId } };

@@ -1,6 +1,7 @@
 // One seed of two people's week on one fleet: edits, `up` with each flag, `launch`, `stop`, `replace`, `down` and `fetch`, among the faults.
 import { range } from "../../fleet/collections.ts";
 import { launchReplica } from "../../fleet/launches.ts";
+import { withLaunchesSeen } from "../../fleet/plan/launching.ts";
 import { rolesOf } from "../../fleet/roles.ts";
 import type { Intent } from "../../fleet/shipping.ts";
 import { type Fault, faults, longestFaultMs, type Stage } from "./faults.ts";
@@ -11,7 +12,7 @@ import { Violation } from "./model/referee.ts";
 import type { World } from "./model/world.ts";
 import { deeds } from "./people.ts";
 import { Promises } from "./promises.ts";
-import { type Copy, editorOf, launch, resume, stop, takeDown } from "./researchers.ts";
+import { amend, type Copy, editorOf, launch, resume, stop, takeDown } from "./researchers.ts";
 import { rage, type SeedOptions, simulate, type Verdict } from "./seed.ts";
 
 const lasting = (dice: Dice): string => `exit 0 after ${Math.round(dice.span(20, 2500))}`;
@@ -45,13 +46,19 @@ interface Lab extends Stage {
   readonly earlier: Project[];
 }
 
-/** Waits for the run, since a person types one command at a time. */
-async function up({ world, promises }: Lab, copy: Copy, intent: Partial<Intent> = {}): Promise<string> {
+/** Waits for the run, since a person types one command at a time. Someone else may do something `meanwhile`. */
+async function up(
+  { world, promises }: Lab,
+  copy: Copy,
+  intent: Partial<Intent> = {},
+  meanwhile?: () => Promise<unknown>,
+): Promise<string> {
   const whole = { selectors: [], ...intent };
   const how = world.dice.chance(0.3) ? "pulumi up" : "tpu-fleet up";
   const heard = promises.beforeUp(copy, whole);
   const run = world.clock.spawn(world.stack.up(editorOf(world, copy, whole, heard.onMade), how));
   world.clock.after(10 * second, () => world.startWatchdog());
+  await meanwhile?.();
   while (!run.done) await world.clock.advance(5 * second);
   heard.onEnd(!run.value?.error);
   const refusal = run.value?.error ? `, which fails: ${run.value.error.slice(0, 300)}` : "";
@@ -119,6 +126,7 @@ const acts: Record<string, (lab: Lab) => Promise<string | undefined>> = {
     const { dice, referee } = world;
     const command = dice.chance(0.5) ? "exit 0 after 90" : lasting(dice);
     const name = await launch(world, dice.pick(copies) ?? copies[0], command, dice.pick([undefined, "train", "grid"]));
+    if (dice.chance(0.5)) await amend(world, (plan) => withLaunchesSeen(plan, [name]));
     referee.stoppedAt.delete(launchReplica(name));
     return name;
   },
@@ -133,6 +141,14 @@ const acts: Record<string, (lab: Lab) => Promise<string | undefined>> = {
     const some = [...world.referee.stoppedAt.keys()].filter(() => world.dice.chance(0.7));
     await resume(world, some);
     return `${some}`;
+  },
+  "a launch or a stop during an up": async (lab) => {
+    const { dice, clock } = lab.world;
+    const meanwhile = async (): Promise<void> => {
+      await clock.advance(dice.span(100, 30 * second));
+      lab.world.note(`meanwhile: ${await acts[dice.chance(0.5) ? "launch" : "stop"]?.(lab)}`);
+    };
+    return `${edit(lab)}; ${await up(lab, lab.copies[0], {}, meanwhile)}`;
   },
   fetch: async ({ promises }) => String(promises.checkFetch()),
   "no watchdog for a while": async (lab) => {

@@ -1,6 +1,7 @@
 // Runs that are in no config.
 import { expect, test } from "vitest";
-import { launch, resume, stop } from "../simulation/researchers.ts";
+import { withLaunchesSeen } from "../../fleet/plan/launching.ts";
+import { amend, launch, resume, stop } from "../simulation/researchers.ts";
 import { lab, long, roleOf, short } from "./lab.ts";
 import { hour, minute, second, vms } from "./scene.ts";
 
@@ -50,13 +51,14 @@ test("launches wait in their order, and take no seat that a role has lost to a p
   expect(made.referee.starts.map(({ replica }) => replica.split("/")[0])).toEqual(["d", "d", "z", "b"]);
 });
 
-test("the same command again is a new run under the same name, and any other launch gets another", async () => {
+test("a command that its owner has watched end is a new run under the same name, and any other launch gets another", async () => {
   const made = await lab({}, vms(3));
   const names = [await launch(made.world, made.ann, short), await launch(made.world, made.ann, short)];
   await made.wait(5 * minute);
-  names.push(await launch(made.world, { ...made.ann, name: "Bob" }, short), await launch(made.world, made.ann, short));
+  await amend(made.world, (plan) => withLaunchesSeen(plan, ["launch"]));
+  for (const name of ["Bob", "Ann", "Ann"]) names.push(await launch(made.world, { ...made.ann, name }, short));
   await made.wait(5 * minute);
-  expect(names).toEqual(["launch", "launch-2", "launch-3", "launch"]);
+  expect(names).toEqual(["launch", "launch-2", "launch-3", "launch", "launch-4"]);
   expect(made.world.stack.ledger.runs["launch/launch/0"].map(({ finished }) => finished)).toEqual([true, true]);
 });
 

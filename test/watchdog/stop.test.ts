@@ -55,6 +55,15 @@ test("it does not start after a sweep that was stopped whole, though some points
   expect(new Set(made.states())).toEqual(new Set(["finished"]));
 });
 
+test("it follows a sweep whose stopped points have all given way to others", async () => {
+  const made = await lab(sweepAndScore(), vms(1));
+  await stop(made.world, pointsOf(made, "1", "2", "3"));
+  made.roles.sweep.matrix = { N: [4] };
+  await made.apply();
+  await made.wait(hour);
+  expect(made.begun).toEqual(["4 1 v1", "score 1 v1"]);
+});
+
 test("what cannot run without a stopped role stops with it, and comes back with it", async () => {
   const made = await lab({
     board: { command: "serve board", alongside: "train" },
