@@ -141,10 +141,10 @@ export class Launch extends Reconciler {
     return !isSilent && super.wantsInit(target);
   }
 
-  protected override init(target: Target, setup: HostSetup): Promise<void> {
+  protected override async init(target: Target, setup: HostSetup): Promise<void> {
     const { run, resources } = this.program;
     const waitMs = run.kind === "plain" ? undefined : this.launch.waitMs;
-    const isOurs = resources.isPreview || mayBeUsed(target, this);
+    const isOurs = resources.isPreview || (mayBeUsed(target, this) && (await this.isStillItsWork(target)));
     return this.declare(target, "init", isOurs ? { kind: "init", setup, waitMs } : { kind: "idle" });
   }
 

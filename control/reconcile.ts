@@ -128,12 +128,14 @@ export class Reconciler implements Outlook {
   }
 
   protected async init(target: Target, setup: HostSetup): Promise<void> {
-    // A host that has lost its disk has lost its generation too, and would obey a plan of any age.
-    if (reportOf(target, this.statuses) === "bare") {
-      const { generations } = await readPlan(this.ports.store, this.stored);
-      if (generations[target.host] !== this.stored.generations[target.host]) return;
-    }
-    await this.ports.hosts.init(target, setup, this.options.waitMs);
+    if (await this.isStillItsWork(target)) await this.ports.hosts.init(target, setup, this.options.waitMs);
+  }
+
+  /** A host that has lost its disk has lost its generation too, and would obey a plan of any age. */
+  protected async isStillItsWork(target: Target): Promise<boolean> {
+    if (reportOf(target, this.statuses) !== "bare") return true;
+    const { generations } = await readPlan(this.ports.store, this.stored);
+    return generations[target.host] === this.stored.generations[target.host];
   }
 
   protected beginStart(_gang: Gang, start: GangAttempt): Promise<void> {

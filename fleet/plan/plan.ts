@@ -39,7 +39,7 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
   const { finished } = choice;
   const done = doneAmong(roles, { ...ledger, ...choice });
   const lastEndpoints = lastEndpointsOf(done, roles, ledger, (slice) => findings.get(slice)?.node);
-  const stopped = stoppedAmong(roles, ledger.stopped, done);
+  const stopped = stoppedAmong(roles, choice.stopped, done);
   const failed = failedOf(input, choice.chosen, stopped);
   const needsSeat = seatTest(roles, done, stopped, failed);
   const blocked = blockedRoles(roles, new Set(Object.keys(failed)));
@@ -82,8 +82,7 @@ export function planFleet(given: PlanInput, found: readonly Finding[] = findSlic
     runs: assignRuns(choice, Object.keys(assigned), input),
     finished,
     failed,
-    // A replica may finish just as it is stopped.
-    stopped: ledger.stopped.filter((replica) => !(replica in finished) || choice.runs[replica]?.at(-1)?.savingOn),
+    stopped: choice.stopped,
     lastEndpoints,
     past: pastOf(placements, input),
     restarted: Object.fromEntries(Object.entries(ledger.restarted).filter(([replica]) => replica in placements)),

@@ -23,6 +23,7 @@ export interface ChosenRuns {
   /** By role id, the highest serial among the runs of its earlier stages. Infinite until those have finished. */
   readonly bases: ReadonlyMap<string, number>;
   readonly finished: Ledger["finished"];
+  readonly stopped: Ledger["stopped"];
 }
 
 export function chooseRuns(findings: readonly Finding[], input: Input): ChosenRuns {
@@ -35,12 +36,15 @@ export function chooseRuns(findings: readonly Finding[], input: Input): ChosenRu
   const edit = memo(desired, "digest", () => digest([desiredDigest(desired), desired.launches]));
   const choice = memo(runs, "chosen", () => choose(runs), `${edit} ${ledger.stopped}`);
   if (!reruns) return choice;
-  const stopped = new Set(ledger.stopped);
-  const begun = reruns.replicas.filter((replica) => runs[replica] && !stopped.has(replica));
+  // A replica may have finished just as it was stopped. `restart` would leave that one alone, so a rerun takes it.
+  const held = new Set(ledger.stopped.filter((replica) => !(replica in choice.finished)));
+  const begun = reruns.replicas.filter((replica) => runs[replica] && !held.has(replica));
+  const isRerun = new Set(begun);
   // A later stage that is named too gets its new run once the earlier ones have finished.
   const { bases } = choose(withNewRuns(choice, begun, input, reruns.by));
   const isDue = (replica: string): boolean => Number.isFinite(bases.get(roleIdOf(replica)));
-  return choose(withNewRuns(choice, begun.filter(isDue), input, reruns.by));
+  const stopped = ledger.stopped.filter((replica) => !isRerun.has(replica));
+  return { ...choose(withNewRuns(choice, begun.filter(isDue), input, reruns.by)), stopped };
 }
 
 /** A node has stored a run's outputs once all its hosts answer and none says otherwise. */
@@ -135,7 +139,7 @@ function chooseAmong(runs: Runs, desired: Desired, { stack, stopped }: Ledger): 
     if (run) chosen.set(replica, run);
     if (run?.finished) finished[replica] = run.id;
   }
-  return { runs, chosen, finished, bases: new Map(roles.map((role) => [role.id, basisOf(role)])) };
+  return { runs, chosen, finished, stopped, bases: new Map(roles.map((role) => [role.id, basisOf(role)])) };
 }
 
 /** The latest run of this work that is no older than its earlier stages. If those have gone back to older runs, so does this. */

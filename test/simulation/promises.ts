@@ -67,6 +67,9 @@ export class Promises {
           if (isOfNamed(spec) && (intent.rerun || (intent.follow && !spec.point && spec.code !== files)))
             referee.mayBeRedone.add(spec.run);
         for (const finish of referee.standing) this.finishes.add(finish);
+        // A stopped replica that has gone back to a finished run is rerun like any other that has finished.
+        for (const { spec } of referee.standing)
+          if (isOfNamed(spec) && referee.mayBeRedone.has(spec.run)) referee.stoppedAt.delete(spec.replica);
         // A stage that is named with the one before it is due only once that has run again, which an undo calls off.
         const follows = ({ replica }: Spec): boolean => replica === "lab/train/0" && named.has("lab/prep/0");
         if (intent.rerun) referee.standing = referee.standing.filter(({ spec }) => !isOfNamed(spec) || follows(spec));

@@ -32,6 +32,20 @@ test("a stopped run frees its slice with its results saved, and only restart sta
   expect(made.begun).toEqual(["train 1 v2"]);
 });
 
+test("it stays stopped through an edit that is undone and made again", async () => {
+  const made = await lab({ train: roleOf(short) }, vms(1));
+  made.roles.train.command = long;
+  await made.apply();
+  await stop(made.world, ["d/train/0"]);
+  for (const command of [short, long]) {
+    made.roles.train.command = command;
+    expect(await made.apply()).toEqual([]);
+  }
+  made.roles.train.command = short;
+  await made.apply();
+  expect(await made.apply({ selectors: ["d"], rerun: true })).toEqual(["train 1.r3 v1"]);
+});
+
 test("a later stage does without stopped points, and runs again once one of them has finished", async () => {
   const made = await lab(sweepAndScore(), vms(1));
   const stopped = pointsOf(made, "1", "2");
