@@ -17,6 +17,7 @@ import { describeCosts } from "../fleet/plan/costs.ts";
 import { addressWarnings } from "../fleet/plan/places.ts";
 import { describePlan } from "../fleet/plan/summary.ts";
 import type { Plan, SlicePlan } from "../fleet/plan/types.ts";
+import { namePoints, pointsIn } from "../fleet/points.ts";
 import { resultsFolder } from "../fleet/results.ts";
 import { types } from "../stack/resources.ts";
 import type { StackState } from "../stack/state.ts";
@@ -69,18 +70,18 @@ export class FleetResources implements Resources {
     const { fleet, ledger, shipment, api, store } = this.args;
     const files = (await shipment.describeFiles?.(store)) ?? [];
     const costs = [...runs, ...files, ...describeCosts(plan, ledger), ...releaseAnnouncement(plan.ledger)];
-    await pulumi.log.info([describePlan(plan), ...costs].join("\n"), fleet);
+    await pulumi.log.info(this.named([describePlan(plan), ...costs].join("\n")), fleet);
     const places = [await bucketWarning(shipment.desired.config, api.google), ...addressWarnings(plan, cloud)];
     for (const warnings of [[parallelWarning(plan), ...places, ...plan.warnings], shipment.warnings ?? []])
-      for (const warning of warnings.slice(0, 50)) if (warning) await pulumi.log.warn(warning, fleet);
+      for (const warning of warnings.slice(0, 50)) if (warning) await this.warn(warning);
   }
 
   showProgress(text: string): Promise<void> {
-    return pulumi.log.info(text, this.args.fleet, undefined, true);
+    return pulumi.log.info(this.named(text), this.args.fleet, undefined, true);
   }
 
   warn(text: string): Promise<void> {
-    return pulumi.log.warn(text, this.args.fleet);
+    return pulumi.log.warn(this.named(text), this.args.fleet);
   }
 
   async addSshKey(node: TpuNode): Promise<void> {
@@ -135,6 +136,10 @@ export class FleetResources implements Resources {
 
   holdCommand(host: string, name: string): void {
     this.hostNamed(host).hold(name);
+  }
+
+  private named(text: string): string {
+    return namePoints(text, pointsIn(this.args.shipment.desired));
   }
 
   private readonly hostNamed = once(

@@ -27,6 +27,8 @@ const holderSchema = z.object({
   birth: z.string(),
   /** The id of the `watch --deploy` that it came from. */
   deployment: z.string().optional(),
+  /** A command, which leads only until it has done its own work. */
+  isCommand: z.boolean().optional(),
   format: z.number().optional(),
 });
 export type Holder = z.infer<typeof holderSchema>;

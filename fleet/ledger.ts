@@ -114,6 +114,8 @@ const failureSchema = z.object({
   /** Its last. */
   attempt: z.number().optional(),
   exitCode: z.number().optional(),
+  /** Of a launch, whose command may end before the watchdog has saved its history. */
+  why: z.string().optional(),
   /** It did not fail itself: this replica, which it needs, did. */
   needs: z.string().optional(),
 });

@@ -77,7 +77,18 @@ begin_run() {
     die "$replica would overwrite, or go on from, the files of its last run"
   [[ $folder != "$HOME" ]] || secure_outputs_at_home
   [[ -d $logs ]] || mkdir -p "$logs"
+  [[ -f $logs/results ]] || name_log
   [[ -e $logs/0.log || -e $logs/work ]] || touch -d '0.05 seconds ago' "$logs/work"
+}
+
+# A run's log is that run's from its `setup` on, which may fail before any attempt. A log of release 0.1.0 stays no run's.
+name_log() {
+  local content stay
+  slurp "$logs/stay"
+  [[ $content != *"_$run_id"$'\n' && (! -e $logs/0.log || -e $logs/work) ]] || return 0
+  [[ ! -e $logs/saved ]] || rm -f "$logs"/*.log
+  rm -f "$logs"/{stay,saved,sent*}
+  find_stay
 }
 
 # Sets $stay, which names this host's share of the replica's log.

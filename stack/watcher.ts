@@ -20,16 +20,22 @@ export async function readWatcher(store: Store): Promise<Holder | undefined> {
   return lease.holder && !isExpired(lease) && !isDead(lease.holder) ? lease.holder : undefined;
 }
 
+/** Whether a watchdog will still be there when the commands that are running have ended. */
+export async function isWatched(store: Store): Promise<boolean> {
+  const watcher = await readWatcher(store);
+  return watcher !== undefined && !watcher.isCommand;
+}
+
 export const describeWatcher = (holder: Holder): string =>
   isHere(holder) ? `pid ${holder.pid}` : `on ${holder.hostname}`;
 
 /** Undefined while another has it. `home` is this machine's folder for the stack. */
-export async function takeLease(store: Store, home: string): Promise<Lease | undefined> {
+export async function takeLease(store: Store, home: string, isCommand?: true): Promise<Lease | undefined> {
   const { pid, env } = process;
   const deployment = env.TPU_FLEET_DEPLOYED || undefined;
   const me = { id: randomUUID(), hostname: hostname(), machine: thisMachine(), pid, birth: birthOf(pid), deployment };
   const { holder: before } = await readLease(store);
-  const lease = await Lease.take({ store, clock: systemClock }, me, isDead);
+  const lease = await Lease.take({ store, clock: systemClock }, { ...me, isCommand }, isDead);
   // One that was only suspended could wake with its run, and write the state over its successor's.
   if (lease) endOrphanedRuns(home, before && isHere(before) ? before.pid : undefined);
   return lease;

@@ -128,7 +128,7 @@ function failuresOf(
       fail(replica, `${why}, and nothing has restarted it`, exitCode);
   }
   for (const replica of recordedFailures(ledger, judged).filter((each) => !doubted.has(each))) {
-    const why = history.jobs[replica]?.outage?.why ?? "it failed";
+    const why = history.jobs[replica]?.outage?.why ?? ledger.failed[replica]?.why ?? "it failed";
     fail(replica, `${why}, and it was given up on`, ledger.failed[replica]?.exitCode);
   }
   const blocked = blockedRoles(enabledRoles(ledger), new Set(failures.keys()));

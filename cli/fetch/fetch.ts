@@ -1,5 +1,6 @@
 // Brings runs' results home, once or for as long as it is left running.
 
+import { once } from "node:events";
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -24,6 +25,7 @@ import { RunFolder, setAsideOtherRun } from "./run-folder.ts";
 
 const mostNamed = 10;
 const watchMs = 10_000;
+const lastRoundMs = 3000;
 /** Reading the plan takes a call of Pulumi's. New runs and points show in the listings without it. */
 const planMs = 60_000;
 
@@ -73,7 +75,12 @@ export async function fetchResults(
   const source = await openRuns(stack);
   const request = { ...options, selectors, dir, scratch: await mkdtemp(join(tmpdir(), "tpu-fleet-")) };
   try {
-    if (options.watch) return await watch(stack, source, request);
+    if (options.watch) {
+      const signal = interruption();
+      // A round may be waiting for a bucket that does not answer.
+      const overdue = once(signal, "abort").then(() => systemClock.sleep(lastRoundMs));
+      return await Promise.race([watch(stack, source, request, signal), overdue]);
+    }
     const round = await fetchRound(source, request, new Map());
     show(round.fetched, request);
     warnOfGaps(round, dir);
@@ -83,8 +90,8 @@ export async function fetchResults(
 }
 
 /** Only the first round can fail the command, which is where a wrong selector or folder shows. */
-async function watch(stack: string, first: RunSource, request: Request): Promise<void> {
-  const [signal, folders] = [interruption(), new Map<string, RunFolder>()];
+async function watch(stack: string, first: RunSource, request: Request, signal: AbortSignal): Promise<void> {
+  const folders = new Map<string, RunFolder>();
   let [source, openedAt, lastWarning] = [first, Date.now(), ""];
   console.error(`Keeping ${request.dir} fresh, until Ctrl-C.`);
   for (let rounds = 0; !signal.aborted; rounds++) {

@@ -2,10 +2,11 @@
 
 import { UserError } from "../../fleet/errors.ts";
 import type { History } from "../../fleet/history.ts";
+import { splitSelectors } from "../../fleet/points.ts";
 import { selectedStack } from "../../stack/pulumi.ts";
 import { lookOnce } from "../../watchdog/onlooker.ts";
 import { chooseSaved, listRuns, openRuns, type RunSource, readContents, sourceOf } from "../runs/read.ts";
-import type { SavedReplica } from "../runs/saved-runs.ts";
+import { type SavedReplica, type SavedRun, selectSaved } from "../runs/saved-runs.ts";
 import type { LiveSession } from "../shared/connect.ts";
 import { select } from "../shared/selection.ts";
 import { type Evidence, type JobRow, rowsOf, type Subject } from "./rows.ts";
@@ -34,7 +35,7 @@ export async function readRows(
   return rowsFrom(source, saved, shown, scope, { round, history: round.decision.history });
 }
 
-/** Without --all, of the replicas that the last fleet had. */
+/** Without --all, each selector means the replicas that the last fleet had, if it had any of that name. */
 export async function readSavedRows(
   source: RunSource,
   selectors: readonly string[],
@@ -45,12 +46,22 @@ export async function readSavedRows(
   if (saved.size === 0 && !history)
     throw new UserError("This stack has no fleet, and no saved runs. Launch one with: tpu-fleet up --confirm");
   const { replicas: named } = await chooseSaved(source, saved, selectors);
-  const chosen = new Set(named);
-  const last = Object.keys(source.fleet?.current ?? {}).filter((replica) => chosen.has(replica));
-  return rowsFrom(source, saved, scope.all || last.length === 0 ? [...new Set([...last, ...named])] : last, scope, {
-    history,
+  const [chosen, current] = [new Set(named), source.fleet?.current ?? {}];
+  const { names } = splitSelectors(selectors);
+  const shown = (names.length > 0 ? names : ["*"]).flatMap((name) => {
+    const own = selectSaved(saved, [name]).filter((replica) => chosen.has(replica));
+    const last = own.filter((replica) => replica in current);
+    // A point that was only ever queued has left nothing to show, and no values.
+    const begun = own.filter((replica) => replica in current || saved.get(replica)?.runs.some(hasBegun));
+    return scope.all || last.length === 0 ? begun : last;
   });
+  const isShown = new Set(shown);
+  const inOrder = new Set([...Object.keys(current).filter((replica) => isShown.has(replica)), ...shown]);
+  return rowsFrom(source, saved, [...inOrder], scope, { history });
 }
+
+const hasBegun = ({ logs, records, archives, isFinished, isSaving }: SavedRun): boolean =>
+  logs.length + records.length + archives.length > 0 || Boolean(isFinished || isSaving);
 
 async function rowsFrom(
   source: RunSource,
@@ -61,7 +72,7 @@ async function rowsFrom(
 ): Promise<JobRow[]> {
   const subjects = replicas.flatMap((replica): Subject[] => {
     const { runs = [], current } = saved.get(replica) ?? {};
-    const begun = runs.filter(({ logs, isFinished, isSaving }) => logs.length > 0 || isFinished || isSaving);
+    const begun = runs.filter(hasBegun);
     const earlier = scope.all ? begun.filter((run) => run !== current) : [];
     return [...earlier.map((run) => ({ replica, run, isCurrent: false })), { replica, run: current, isCurrent: true }];
   });

@@ -23,6 +23,8 @@ export interface JobRow extends Provenance {
   readonly attempt?: number;
   readonly startedAt: string | null;
   readonly lastError: string | null;
+  /** Of its last attempt. */
+  readonly exitCode: number | null;
   readonly values: Values;
 }
 
@@ -80,6 +82,7 @@ export function rowsOf(subjects: readonly Subject[], evidence: Evidence, byAttem
         ...{ ...facts, by: clean(facts.by), commit: clean(facts.commit) },
         startedAt: some[0] ? new Date(some[0].startedAt).toISOString() : null,
         lastError: failure ? `exited ${failure.exitCode}` : null,
+        exitCode: some.at(-1)?.exitCode ?? null,
         // What an unfinished run has saved is not its result.
         values: safeValues(
           (run && !["unfinished", "running", "starting"].includes(state) && evidence.values.get(run)) || {},

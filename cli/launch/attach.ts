@@ -12,10 +12,11 @@ import { withLaunchesSeen } from "../../fleet/plan/launching.ts";
 import { withRuns } from "../../fleet/plan/runs.ts";
 import type { Plan } from "../../fleet/plan/types.ts";
 import { parseToken, withNews } from "../../fleet/runs.ts";
+import { isWatched } from "../../stack/watcher.ts";
 import { isSettled } from "../../watchdog/settled.ts";
 import type { Round } from "../../watchdog/types.ts";
 import type { LiveSession } from "../shared/connect.ts";
-import { converge, onTheSide, unwatchedWarning } from "../shared/converge.ts";
+import { converge, onTheSide, warnIfUnwatched } from "../shared/converge.ts";
 import { exitCodes, readerGone } from "../shared/options.ts";
 import { AttemptLogs, attemptsOn } from "../up/attempts.ts";
 import { showHostProgress } from "../up/progress.ts";
@@ -42,7 +43,8 @@ export async function attach(
     for (const host of placements[replica]?.hosts ?? []) used.add(host);
     return [...used];
   };
-  let [isConcluded, isUnwatched] = [false, false];
+  let isConcluded = false;
+  let last: Round | undefined;
   const until = async (round: Round): Promise<boolean> => {
     const { ledger, cloud, statuses, duringUp: isLeading } = round.seen;
     const hosts = only(ledger);
@@ -53,7 +55,7 @@ export async function attach(
         live,
         attemptsOn(targets, heard).filter(({ record }) => parseToken(record.work ?? "")?.id === run),
       );
-    isUnwatched = Boolean(isLeading);
+    last = round;
     if (!isConcluded) {
       if (ledger.desired.launches?.[name]?.at !== plan.ledger.desired.launches?.[name]?.at)
         throw new UserError(
@@ -74,13 +76,19 @@ export async function attach(
       if (!ledger.isGoing) await noteSeen(live, round, name);
       isConcluded = true;
     }
-    return !isLeading || isSettled(round, plan.ledger, (slice) => bySlice(hosts).has(slice));
+    // Another command that leads may end before it has released that slice.
+    if (!isLeading && (await isWatched(session.store))) return true;
+    return isSettled(round, plan.ledger, (slice) => bySlice(hosts).has(slice));
   };
   await converge(session, { until, only, signal, everyMs: 50, isPatient: true, leads: onTheSide() });
-  if (isConcluded) return;
-  process.exitCode = interrupted.aborted ? exitCodes.interrupted : exitCodes.readerGone;
-  console.error(`${name} is left running. To see to it: tpu-fleet logs -f ${name}, wait ${name}, or stop ${name}`);
-  if (isUnwatched) console.error(unwatchedWarning);
+  if (!isConcluded) {
+    process.exitCode = interrupted.aborted ? exitCodes.interrupted : exitCodes.readerGone;
+    const standing = last?.decision.replicas.get(replica)?.state === "running" ? "running" : "in the plan";
+    console.error(
+      `${name} is left ${standing}. To see to it: tpu-fleet logs -f ${name}, wait ${name}, or stop ${name}`,
+    );
+  }
+  await warnIfUnwatched(session, last);
 }
 
 /** With its finish, which a watchdog may not have stored by the time of the next launch. */

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { UserError } from "../../fleet/errors.ts";
-import { openFleet } from "../shared/open-fleet.ts";
+import { findFleet } from "../shared/open-fleet.ts";
 import { type StackOption, splitAtDashes, stackCommand } from "../shared/options.ts";
 
 export interface LaunchFlags extends StackOption {
@@ -31,7 +31,11 @@ export function registerLaunch(program: Command): void {
       const { before, after } = splitAtDashes(words);
       if (before.length > 0 || after.join("").trim() === "")
         throw new UserError("Put the command after --, as in: tpu-fleet launch --confirm -- python eval.py");
-      const [session, { launch }] = await Promise.all([openFleet(flags.stack), import("./launch.ts")]);
+      const [session, { launch }] = await Promise.all([findFleet(flags.stack), import("./launch.ts")]);
+      if (!session)
+        throw new UserError(
+          "This stack has no fleet yet: run tpu-fleet up --confirm first. That starts no role that has count: 0, and no TPU in a pool with idle: release.",
+        );
       await launch(session, after, flags);
     });
 }

@@ -6,8 +6,8 @@ import type { FleetEvent } from "../../fleet/events.ts";
 import { bySlice } from "../../fleet/layout.ts";
 import type { Ledger } from "../../fleet/ledger.ts";
 import { rolesOf } from "../../fleet/roles.ts";
-import { foldNames, span } from "../../fleet/text.ts";
-import { readWatcher, takeLease } from "../../stack/watcher.ts";
+import { foldNames, namesOf, span } from "../../fleet/text.ts";
+import { isWatched, readWatcher, takeLease } from "../../stack/watcher.ts";
 import { keepLooking } from "../../watchdog/onlooker.ts";
 import { isSettled } from "../../watchdog/settled.ts";
 import type { Observation, Outcome, Round } from "../../watchdog/types.ts";
@@ -60,7 +60,7 @@ async function* roundsOf(
   const { store, home } = session;
   const absence = async (): Promise<Observation["unwatched"]> => ((await readWatcher(store)) ? undefined : unwatched);
   while (!signal.aborted) {
-    const lease = leads && (await takeLease(store, home.location));
+    const lease = leads && (await takeLease(store, home.location, true));
     if (lease)
       try {
         for await (const round of watchFleet(session, { ...leads, signal, lease }))
@@ -90,12 +90,19 @@ export const onTheSide = (ran: Omit<Outcome, "action"> = {}): Wait["leads"] => (
   afterUp: { ...ran, action: { kind: "repair", scope: [], nodes: [], at: Date.now() } },
 });
 
-export const unwatchedWarning =
-  "No watchdog runs, so nothing more is started, restarted or released: run tpu-fleet watch.";
+/** For a command that has changed the plan, as it ends. `last` is the latest round that it has seen. */
+export async function warnIfUnwatched({ store }: LiveSession, last: Round | undefined): Promise<void> {
+  if (await isWatched(store)) return;
+  const billing = last?.decision.plan?.slices.filter(({ node }) => node && node.phase !== "deleting") ?? [];
+  const hasWork = !last || [...last.decision.replicas.values()].some(({ isOver }) => !isOver);
+  const bills = billing.length > 0 ? `, and ${namesOf(billing)} bills` : "";
+  if (hasWork || bills)
+    console.error(`No watchdog runs, so nothing more is started, restarted or released${bills}. Run: tpu-fleet watch`);
+}
 
 /** With no watchdog, nothing else would act on a change to the plan. */
 export async function seeThrough(session: LiveSession, hosts: readonly string[], signal: AbortSignal): Promise<void> {
-  if (await readWatcher(session.store)) return;
+  if (await isWatched(session.store)) return;
   const slices = bySlice(hosts);
   const until = (round: Round): boolean => isSettled(round, session.ledger, (slice) => slices.has(slice));
   const settling = converge(session, { until, signal, leads: onTheSide() });
@@ -104,5 +111,5 @@ export async function seeThrough(session: LiveSession, hosts: readonly string[],
     () => `no watchdog runs, so this command sees to ${foldNames([...slices.keys()])}`,
   );
   if (!last) process.exitCode = exitCodes.interrupted;
-  if (last && [...last.decision.replicas.values()].some(({ isOver }) => !isOver)) console.error(unwatchedWarning);
+  await warnIfUnwatched(session, last);
 }

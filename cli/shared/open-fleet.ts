@@ -1,13 +1,16 @@
 import { errorOf, maskedResult } from "../../control/run.ts";
 import { UserError } from "../../fleet/errors.ts";
 import { findBackend } from "../../stack/location.ts";
+import { projectName } from "../../stack/project.ts";
 import { exportState, selectedStack } from "../../stack/pulumi.ts";
 import { awaitTurn } from "../../stack/turn.ts";
 import type { LiveSession } from "./connect.ts";
 
 /** Loading Google's client and SSH takes about as long as exporting the state, so they overlap. */
 export async function findFleet(stack: string | undefined): Promise<LiveSession | undefined> {
-  const [exported, { connect }] = await Promise.all([exportState(stack), import("./connect.ts"), findBackend()]);
+  // Outside a project, Pulumi's own advice would be to start a new one.
+  const exporting = exportState(stack).catch((error: unknown) => projectName().then(() => Promise.reject(error)));
+  const [exported, { connect }] = await Promise.all([exporting, import("./connect.ts"), findBackend()]);
   return connect(stack, exported);
 }
 

@@ -49,8 +49,18 @@ export function rosterOf(ledger: Ledger): Roster {
   };
 }
 
-export const select = (ledger: Ledger, selectors: readonly string[]): Selection =>
-  selectIn(rosterOf(ledger), selectors);
+export function select(ledger: Ledger, selectors: readonly string[]): Selection {
+  try {
+    return selectIn(rosterOf(ledger), selectors);
+  } catch (error) {
+    const isEarlier = (name: string): boolean =>
+      !(name in ledger.desired.config.deployments) &&
+      Object.keys(ledger.runs).some((each) => each.startsWith(`${name}/`));
+    const earlier = splitSelectors(selectors).names.find((name) => isEarlier(name.split("/")[0] ?? ""));
+    if (!(error instanceof UserError) || !earlier) throw error;
+    throw new UserError(`${earlier} is no part of the fleet now. For its runs, use jobs --all, fetch, or logs --run.`);
+  }
+}
 
 export function selectIn({ slices, roles, points, placements }: Roster, selectors: readonly string[]): Selection {
   const layout = new Map(slices.map((slice) => [slice.name, slice]));

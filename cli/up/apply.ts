@@ -130,8 +130,9 @@ async function showWatchdog(store: Store, { stack, account }: Options): Promise<
   const watcher = await readWatcher(store);
   const notices = await watchdogNotices(store, watcher);
   for (const { reason, next } of notices) account.warn(`${reason}; ${next}`);
-  printJson({ watched: Boolean(watcher) });
-  if (!watcher && !notices.some(({ kind }) => kind === "watchdog-quiet"))
+  const watched = watcher !== undefined && !watcher.isCommand;
+  printJson({ watched });
+  if (!watched && !notices.some(({ kind }) => kind === "watchdog-quiet"))
     console.error(
       `Nothing is watching the fleet. To keep it working, run: tpu-fleet watch --stack ${stack} [--deploy]`,
     );

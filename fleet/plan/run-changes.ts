@@ -2,7 +2,6 @@
 import { digest, groupBy } from "../collections.ts";
 import { doneReplicas, enabledRoles, stoppedReplicas } from "../gangs.ts";
 import type { Ledger } from "../ledger.ts";
-import { namePoints, pointsIn } from "../points.ts";
 import { type Role, rolesOf } from "../roles.ts";
 import { codeMarkOf, currentRun, type Run, settingsOf } from "../runs.ts";
 import { foldNames, plural } from "../text.ts";
@@ -48,7 +47,7 @@ export function describeRuns(next: Ledger, before: Ledger): string[] {
     };
     return [...groupBy(role.replicas, fateOf)].flatMap(([fate, some]) => {
       const names = role.points && some.length > 1 ? `${role.id} (${plural(some.length, "point")})` : foldNames(some);
-      return fate ? `${namePoints(names, pointsIn(next.desired))} ${fate}` : [];
+      return fate ? `${names} ${fate}` : [];
     });
   });
 }

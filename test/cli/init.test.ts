@@ -94,7 +94,8 @@ test("what git would still ignore is named, and the editors' line stays first", 
   expect((await cli(dir, "init")).stdout).toMatch(/^ {2}git add --force '?package\.json'? +#/m);
   await run("env", ["-C", dir, "pulumi", "config", "set", "--secret", "--path", "tpu-fleet:secrets.A", "b"], world.env);
   const text = withSetting(readFileSync(join(dir, "Pulumi.dev.yaml"), "utf8"), { path: ["bucket"], value: "gs://b" });
-  expect(text).toMatch(/^# yaml-language-server: \$schema=.*encryptionsalt.*secure:/s);
+  // Engines differ in where they put the salt.
+  expect(text).toMatch(/^# yaml-language-server: \$schema=(?=.*encryptionsalt).*secure:/s);
 });
 
 const [project, built] = ["[project]\n", "[project]\n[build-system]\n"];

@@ -18,7 +18,13 @@ async function lab(name, roles, pool = {}, more = {}) {
 }
 
 test("with no watchdog, a launch gets its slice, has a role's set-up and secret, and lets the slice go", async () => {
-  const train = { workdir: "src", setup: "echo made >made", secrets: ["TOKEN"], outputs: ["model"], count: 0 };
+  const train = {
+    workdir: "src",
+    setup: "if [ -e broken ]; then echo no such package; exit 1; fi; echo made >made",
+    secrets: ["TOKEN"],
+    outputs: ["model"],
+    count: 0,
+  };
   const secrets = { TOKEN: "hunter2-token" };
   const { project, fleet, json } = await lab(
     "once",
@@ -36,11 +42,32 @@ test("with no watchdog, a launch gets its slice, has a role's set-up and secret,
   expect(stdout).toMatch(/\| made\n.*\| it's \$HOME has \[secret\]\n.*Finished: eval/s);
   expect(await project.nodeIds()).toEqual({});
   expect(await project.run("tpu-fleet", "launch", "--confirm", "--", "exit 7")).toMatchObject({ code: 7 });
+  project.write("src/broken", "");
+  const broken = await project.run("tpu-fleet", "launch", "--confirm", "--name", "unset", ...command);
+  expect(broken).toMatchObject({ code: 1, stdout: expect.stringContaining("| no such package") });
   await fleet("down", "--confirm");
+  expect((await fleet("logs", "unset")).stdout).toContain("no such package");
+  expect((await project.run("tpu-fleet", "wait", "eval", "launch")).code).toBe(7);
   expect((await json("jobs", "--all", "eval,launch")).jobs).toMatchObject([
     { runId: "once-eval-launch-0-1", state: "finished", attempts: 1 },
     { runId: "once-launch-launch-0-1", state: "gave-up", attempts: 1 },
   ]);
+});
+
+test("a detached launch starts although the command that was leading goes away", async () => {
+  const { project, fleet } = await lab("relay", {}, { idle: "release" });
+  await fleet("up", "--confirm");
+  const attached = project.start("tpu-fleet", "-C", "src", "launch", "--confirm", "--", idleJob);
+  await project.awaitJobs(1);
+  const detached = project.start("tpu-fleet", "-C", "src", "launch", "--detach", "--confirm", "--", idleJob);
+  await until(() => expect(detached.ran.stdout).toContain("Launching"));
+  expect(await attached.stop("SIGINT")).toMatchObject({
+    code: 130,
+    stderr: expect.stringMatching(/No watchdog.*bills/),
+  });
+  expect(await detached.ended).toMatchObject({ code: 0, stderr: expect.stringContaining("No watchdog") });
+  await project.awaitJobs(2);
+  await fleet("down", "--confirm");
 });
 
 test("a typo ends --follow at once, and a bare stop or restart leaves a colleague's launch alone", async () => {

@@ -110,7 +110,7 @@ test("a sweep keeps its code, and one point can be given a fix", async () => {
   expect((await project.run("tpu-fleet", "up", "--confirm")).output).toMatch(/new points.*--new-code.*--keep-code/);
   const failed = (await rows()).find(({ state }) => state === "gave-up").replica;
   await until(async () =>
-    expect((await fleet("status")).stdout.replace(/\s+/g, " ")).toContain(`up ${failed} --new-code`),
+    expect((await fleet("status")).stdout.replace(/\s+/g, " ")).toContain("up d/sweep N=2 --new-code"),
   );
   await fleet("up", failed, "--new-code", "--confirm");
   await fleet("up", "--keep-code", "--confirm");

@@ -130,7 +130,7 @@ const labMutations: typeof mutations = {
   "a new fleet forgets what the last one had finished": [
     /run again|id of a finished run/,
     ["down and up"],
-    ["control/records.ts", "return { ...ledger, runs, past };", "return ledger;"],
+    ["control/records.ts", "return { ...ledger, runs, past, stopped };", "return ledger;"],
     ["control/records.ts", "prefixes.map(list)", "[]"],
   ],
   "a finish is learnt only from a host that still answers": [
@@ -166,7 +166,7 @@ const labMutations: typeof mutations = {
   "a stage with count: 0 counts as finished": [
     /before lab\/prep had finished/,
     ["edit and up"],
-    ["fleet/stages.ts", ": !done.has(id)", ": false"],
+    ["fleet/stages.ts", ": !over.has(id)", ": false"],
   ],
   "a value from a stale copy may delete a slice": [
     /had never had it/,

@@ -30,10 +30,10 @@ describe("a sweep", () => {
     expect(scene.incidents()).toEqual([]);
   });
 
-  test("the log names a point by its values too", async () => {
+  test("the log names a point by its values", async () => {
     const scene = await begun({ quota: { a: vms(1) }, roles: { s: sweep(0, { matrix: { LR: ["$&"] } }) } });
     await scene.until(() => finished(scene) === 1);
-    expect(scene.said("finished")).toEqual([`d/${pointsOf(scene)[0]} (LR=$&) finished: every rank exited 0`]);
+    expect(scene.said("finished")).toEqual(["d/s LR='$&' finished: every rank exited 0"]);
   });
 
   test("a slice on which alone points fail is named, and kept", async () => {

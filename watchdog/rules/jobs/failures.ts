@@ -32,7 +32,7 @@ export function failureOf(draft: JobsDraft, view: GangView, past: ReplicaHistory
   const isFollowed = Object.values(ledger.lineUp).some(({ hosts }) => hosts[0] === view.gang.hosts[0]);
   if (slice.pool.idle === "release" && !isFollowed && mayBeExcused(past)) return undefined;
   const leaves = role.points || role.launch || (wouldBill && draft.isDue(outage.dueAt + keptMs));
-  return leaves ? { ...failure, exitCode: outage.exitCode } : undefined;
+  return leaves ? { ...failure, exitCode: outage.exitCode, why: role.launch && outage.why } : undefined;
 }
 
 /** A sweep's failures are one trouble. */
