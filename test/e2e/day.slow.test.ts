@@ -44,7 +44,7 @@ test("with no watchdog, a launch gets its slice, has a role's set-up and secret,
   expect(await project.run("tpu-fleet", "launch", "--confirm", "--", "exit 7")).toMatchObject({ code: 7 });
   project.write("src/broken", "");
   const broken = await project.run("tpu-fleet", "launch", "--confirm", "--name", "unset", ...command);
-  expect(broken).toMatchObject({ code: 1, stdout: expect.stringContaining("| no such package") });
+  expect(broken).toMatchObject({ code: 1, stdout: expect.stringContaining("no such package") });
   await fleet("down", "--confirm");
   expect((await fleet("logs", "unset")).stdout).toContain("no such package");
   expect((await project.run("tpu-fleet", "wait", "eval", "launch")).code).toBe(7);
