@@ -69,7 +69,7 @@ const replicaHistory = z.object({
   /** Of its last failure: the error that came first, or else the last line that it printed. */
   lastError: z.string().optional(),
   /** Its first attempt with these settings failed at once, as a typo does. */
-  falseStart: z.object({ exitCode: z.number(), why: z.string() }).optional(),
+  falseStart: z.object({ attempt: z.number(), exitCode: z.number(), why: z.string() }).optional(),
   /** The `tokenOf` the run that it has finished. */
   finished: z.string().optional(),
 });

@@ -164,7 +164,9 @@ export class Follower {
 const falseStartsAmong = (replicas: readonly string[], { decision }: Round): Standing["failed"] =>
   replicas.flatMap((replica) => {
     const { falseStart } = decision.history.jobs[replica] ?? {};
-    return falseStart ? { replica, ...falseStart } : [];
+    // A replica that this up has only moved may have had one long ago.
+    const isNew = falseStart && falseStart.attempt >= (decision.gangs.get(replica)?.gang.attempt ?? 0);
+    return isNew ? { replica, why: falseStart.why, exitCode: falseStart.exitCode } : [];
   });
 
 const hasHeardAll = ({ seen: { ledger, cloud, statuses } }: Round): boolean =>

@@ -181,7 +181,7 @@ function countFailure(
   const { exitCode, why = "" } = past.outage ?? {};
   const isOrdinary = exitCode !== undefined && exitCode <= 128 && !past.here.deviceErrors;
   const isFalseStart = isOrdinary && past.failures === 1 && !past.run?.earlierMs && (view.ageMs ?? 0) < falseStartMs;
-  if (isFalseStart) past.falseStart = { exitCode, why };
+  if (isFalseStart) past.falseStart = { attempt: view.attempt, exitCode, why };
   // Whoever has launched a typo launches again.
   if (view.hopeless || (isFalseStart && view.gang.role.launch)) return "give-up";
   return nextStep(past, view.gang.role, suspectsMachine(view, seen.gangs.values(), history, seen.now - here.at));
