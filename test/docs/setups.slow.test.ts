@@ -27,19 +27,23 @@ const setups = [...new Set(files.flatMap(setupsIn))];
 
 const makeWheels = `
 import sys, zipfile
-uv = """
-import os, subprocess, sys
-def main():
-    if sys.argv[1] == "venv": os.execv("/usr/bin/python3", ["python3", "-m", "venv", ".venv"])
-    subprocess.run([".venv/bin/pip", "install", *[word for word in sys.argv[3:] if word[0] != "-"]], check=True)
+uv = """#!/bin/sh
+if [ "$1" != pip ]; then exec /usr/bin/python3 -m venv .venv; fi
+shift 2
+for word; do case $word in -*) ;; *) .venv/bin/pip install "$word" || exit ;; esac; done
 """
-programs = {"uv": ("uv", uv), "maxtext": ("install_tpu_pre_train_extra_deps", "def main(): pass")}
+programs = {"maxtext": ("install_tpu_pre_train_extra_deps", "def main(): pass")}
 for name in "jax gcsfs ipython ray tensorflow_cpu uv maxtext".split():
     with zipfile.ZipFile(f"{sys.argv[1]}/{name}-0.2.5-py3-none-any.whl", "w") as wheel:
         info = f"{name}-0.2.5.dist-info"
         wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\\nName: {name}\\nVersion: 0.2.5\\n")
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
         wheel.writestr(f"{info}/RECORD", "")
+        # The real one is a binary, which needs no module beside it.
+        if name == "uv":
+            binary = zipfile.ZipInfo("uv-0.2.5.data/scripts/uv")
+            binary.external_attr = 0o100755 << 16
+            wheel.writestr(binary, uv)
         program, code = programs.get(name, ("", ""))
         wheel.writestr(f"{name}.py", code)
         if program: wheel.writestr(f"{info}/entry_points.txt", f"[console_scripts]\\n{program} = {name}:main\\n")

@@ -32,7 +32,7 @@ test("a sweep with a failing point blocks its next stage, until restart --failed
   const failed = await project.run("tpu-fleet", "wait");
   expect([failed.code, failed.stdout]).toEqual([
     7,
-    expect.stringContaining("Failed: lab/score/0: it waits for lab/sweep/"),
+    expect.stringContaining("Failed: lab/score/0: it waits for lab/sweep N=3"),
   ]);
   expect((await fleet("status")).stdout).toMatch(/lab\/score +blocked.*/);
   expect((await fleet("status")).stdout).toMatch(/lab\/sweep +5 finished, 1 gave-up +6/);
