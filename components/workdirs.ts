@@ -1,7 +1,6 @@
 // Names each role's snapshot, and stores it once the plan has passed its checks.
 import { existsSync, realpathSync } from "node:fs";
-import { homedir } from "node:os";
-import { join, resolve } from "node:path";
+import { join } from "node:path";
 import type { Google } from "../cloud/google.ts";
 import type { Files } from "../cloud/storage/files.ts";
 import type { Contents, Filter } from "../cloud/workdir/contents.ts";
@@ -15,6 +14,7 @@ import { settingsOf } from "../fleet/runs.ts";
 import { secretsOf } from "../fleet/secrets.ts";
 import { needsFolder, type Outcome, type Shipping, storedCodeOf, withCode } from "../fleet/shipping.ts";
 import type { Wishes } from "../fleet/wishes.ts";
+import { workdirPath } from "../stack/project.ts";
 import { filterOf } from "../stack/project-filter.ts";
 
 export interface Shipment {
@@ -39,7 +39,7 @@ interface Packed extends Contents {
 const listing = (): Promise<typeof import("../cloud/workdir/contents.ts")> => import("../cloud/workdir/contents.ts");
 const packing = (): Promise<typeof import("../cloud/workdir/snapshot.ts")> => import("../cloud/workdir/snapshot.ts");
 
-const folderOf = (role: Role): string => resolve((role.workdir ?? "").replace(/^~(?=\/|$)/, homedir()));
+const folderOf = (role: Role): string => workdirPath(".", role.workdir ?? "");
 const subjectOf = (role: Role, key: "workdir" | "setupInputs" = "workdir"): string =>
   `tpu-fleet:deployments.${role.deployment}.roles.${role.name}.${key} is ${JSON.stringify(role[key])}`;
 

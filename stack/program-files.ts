@@ -1,14 +1,13 @@
 // Which of the project's files a repair needs, and which of those may be stored in clear.
 import { accessSync, constants, readFileSync, statSync } from "node:fs";
-import { homedir } from "node:os";
-import { dirname, join, relative, resolve } from "node:path";
+import { dirname, join, relative } from "node:path";
 import { type File, filesAt, shippableIn } from "../cloud/workdir/contents.ts";
 import { hashFiles } from "../cloud/workdir/snapshot.ts";
 import { type Entry, neverShipped } from "../cloud/workdir/walk.ts";
 import { sortBy } from "../fleet/collections.ts";
 import type { Config } from "../fleet/config/schema.ts";
 import { rolesOf } from "../fleet/roles.ts";
-import { projectRoot } from "./project.ts";
+import { projectRoot, workdirPath } from "./project.ts";
 import { filterOf, mainOf, manifests } from "./project-filter.ts";
 
 const mostFiles = 2000;
@@ -40,7 +39,7 @@ export interface LocalProgram {
 export async function localProgram(config: Config, secrets: readonly string[]): Promise<LocalProgram> {
   const root = projectRoot();
   const workdirs = rolesOf(config).flatMap(({ workdir }) =>
-    workdir ? `${relative(root, resolve(root, workdir.replace(/^~(?=\/|$)/, homedir())))}/` : [],
+    workdir ? `${relative(root, workdirPath(root, workdir))}/` : [],
   );
   const needed = neededFiles(root);
   // Where the project is itself a job's folder, the rest of it is the job's, unless something else may read it.

@@ -1,4 +1,5 @@
 import { existsSync, readFileSync } from "node:fs";
+import { homedir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import { FolderStore } from "../cloud/storage/folder.ts";
 import { UserError } from "../fleet/errors.ts";
@@ -12,6 +13,10 @@ export function projectRoot(): string {
     if (projectFile(folder)) return folder;
   return process.cwd();
 }
+
+/** Where a role's `workdir` is on this machine. */
+export const workdirPath = (from: string, workdir: string): string =>
+  resolve(from, workdir.replace(/^~(?=\/|$)/, homedir()));
 
 export async function projectName(): Promise<string> {
   const file = projectFile(projectRoot());

@@ -1,6 +1,4 @@
 // `tpu-fleet launch`: ships the folder, and adds the launch to the plan.
-import { homedir } from "node:os";
-import { resolve } from "node:path";
 import { type Contents, contentsOf } from "../../cloud/workdir/contents.ts";
 import { setupKeyOf } from "../../cloud/workdir/setup-key.ts";
 import { nameSnapshot, storeSnapshot } from "../../cloud/workdir/snapshot.ts";
@@ -19,7 +17,7 @@ import { firstRunId } from "../../fleet/runs.ts";
 import { secretsOf, withoutSecrets } from "../../fleet/secrets.ts";
 import { foldNames, plural } from "../../fleet/text.ts";
 import { localAuthor } from "../../stack/author.ts";
-import { projectRoot } from "../../stack/project.ts";
+import { projectRoot, workdirPath } from "../../stack/project.ts";
 import { filterOf } from "../../stack/project-filter.ts";
 import { shellLine } from "../run/remote.ts";
 import type { LiveSession } from "../shared/connect.ts";
@@ -78,7 +76,7 @@ async function pack(like: Role | undefined, desired: Desired): Promise<Contents 
     throw new UserError(
       "A launch needs tpu-fleet:bucket for its files. Run tpu-fleet bootstrap --confirm, and then up.",
     );
-  const folder = like?.workdir ? resolve(projectRoot(), like.workdir.replace(/^~(?=\/|$)/, homedir())) : process.cwd();
+  const folder = like?.workdir ? workdirPath(projectRoot(), like.workdir) : process.cwd();
   try {
     const contents = contentsOf(folder, { ...filterOf(secretsOf(desired)), ignored: like?.workdirIgnore });
     const snapshot = await nameSnapshot(folder, contents.files, bucket);

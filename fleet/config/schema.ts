@@ -8,8 +8,8 @@ import { role } from "./role.ts";
 import { ssh } from "./ssh.ts";
 
 const { flag, list, map, oneOf, script, section, whole, word } = field;
-const partName = /^[A-Za-z][\w-]{0,39}$/;
-const partNameFix = "start with a letter, then use at most 39 letters, digits, _ and -";
+export const partName = /^[A-Za-z][\w-]{0,39}$/;
+export const partNameFix = "start with a letter, then use at most 39 letters, digits, _ and -";
 
 const deployment = section({
   enabled: flag.prefault(true).describe("Whether its roles run."),

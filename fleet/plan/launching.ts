@@ -1,6 +1,7 @@
 // Adds a launch to the plan: its name, its role, and which earlier launches make room for it.
 import { sortBy } from "../collections.ts";
 import { type Mistake, roleMistakes } from "../config/cross-check.ts";
+import { partName, partNameFix } from "../config/schema.ts";
 import { childOf, valueAt } from "../config/tree.ts";
 import { refusal, UserError } from "../errors.ts";
 import { hasEnded, isPast, type Launch, launchReplica, launchRoleId, withLaunches } from "../launches.ts";
@@ -75,8 +76,7 @@ export function nameLaunch(given: string | undefined, command: string, by: strin
   }
   const earlier = launches.get(given);
   const mistake = (fix: string): UserError => new UserError(`--name is "${given}": ${fix}`);
-  if (!/^[A-Za-z][\w-]{0,39}$/.test(given) || given in {})
-    throw mistake("start with a letter, then use at most 39 letters, digits, _ and -");
+  if (!partName.test(given) || given in {}) throw mistake(partNameFix);
   if (isTaken(given, desired)) throw mistake("a deployment, pool, slice or host has that name; choose another");
   if (earlier && earlier.by !== by) throw mistake(`that is a launch of ${earlier.by}'s; choose another`);
   if (earlier && !hasEnded(given, ledger))
